@@ -1,0 +1,47 @@
+# Compiler settings for Skiff's own targets. They stay inside this directory's scope, so a parent
+# project keeps its flags.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+# Every fused multiply-add is written out, so that results do not depend on the compiler.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-psabi
+                    -ffp-contract=off -ffunction-sections -fdata-sections)
+add_compile_definitions(_FILE_OFFSET_BITS=64)
+if(SKIFF_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(SKIFF_SANITIZE)
+  add_compile_options(-fsanitize=${SKIFF_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${SKIFF_SANITIZE})
+  add_compile_definitions(SKIFF_SANITIZED)
+endif()
+include_directories("${PROJECT_SOURCE_DIR}")
+
+# Makes header-only libraries of the build machine visible to a cross compiler, which must not see
+# the rest of /usr/include. Each argument is a file or a folder directly under an include path.
+set(SKIFF_BORROWED_HEADERS "${PROJECT_BINARY_DIR}/borrowed")
+file(MAKE_DIRECTORY "${SKIFF_BORROWED_HEADERS}")
+include_directories(SYSTEM "${SKIFF_BORROWED_HEADERS}")
+function(skiff_borrow_headers)
+  foreach(name IN LISTS ARGN)
+    string(MAKE_C_IDENTIFIER "SKIFF_HEADERS_${name}" variable)
+    find_path(${variable} ${name} PATHS /usr/include /usr/local/include /opt/homebrew/include
+              NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+    file(CREATE_LINK "${${variable}}/${name}" "${SKIFF_BORROWED_HEADERS}/${name}" SYMBOLIC)
+  endforeach()
+endfunction()
+
+# Adds the .cpp files of the given folders. Outside Debug builds, `level` replaces the optimization
+# level: code that runs once is built for size and for a quick build.
+function(skiff_add_sources target level)
+  list(TRANSFORM ARGN APPEND "/*.cpp" OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  target_sources(${target} PRIVATE ${sources})
+  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS
+               "$<$<NOT:$<CONFIG:Debug>>:${level}>")
+endfunction()
