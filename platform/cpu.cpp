@@ -1,0 +1,177 @@
+#include "platform/cpu.h"
+
+#include <cpuinfo.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <iterator>
+#include <mutex>
+#include <optional>
+
+#include "platform/error.h"
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace skiff {
+namespace {
+
+constexpr const char* kIsaNames[] = {"portable", "avx2", "avx512", "avx512vnni", "neon", "neondot"};
+
+void initialize_cpuinfo() {
+  if (!cpuinfo_initialize()) fail(Status::unsupported, "cannot read the CPU's features");
+}
+
+std::vector<Isa> detect_isas() {
+  initialize_cpuinfo();
+  std::vector<Isa> found{Isa::portable};
+#if defined(__x86_64__)
+  if (!cpuinfo_has_x86_avx2() || !cpuinfo_has_x86_fma3() || !cpuinfo_has_x86_f16c()) return found;
+  found.push_back(Isa::avx2);
+#ifndef SKIFF_EMULATE_AVX512
+  if (!cpuinfo_has_x86_avx512f() || !cpuinfo_has_x86_avx512bw() || !cpuinfo_has_x86_avx512dq() ||
+      !cpuinfo_has_x86_avx512vl()) {
+    return found;
+  }
+  found.push_back(Isa::avx512);
+  if (cpuinfo_has_x86_avx512vnni()) found.push_back(Isa::avx512vnni);
+#else
+  found.insert(found.end(), {Isa::avx512, Isa::avx512vnni});
+#endif
+#elif defined(__aarch64__)
+  found = {Isa::neon};
+  if (cpuinfo_has_arm_neon_dot()) found.push_back(Isa::neondot);
+#elif defined(__arm__)
+  if (cpuinfo_has_arm_neon()) found.push_back(Isa::neon);
+#endif
+  return found;
+}
+
+// XNNPACK has no switch of its own: it reads cpuinfo's table once, so the table is edited.
+void hide_features_above(Isa cap) {
+#if defined(__x86_64__)
+  cpuinfo_x86_isa& isa = cpuinfo_isa;
+  if (cap < Isa::avx512vnni) isa.avx512vnni = isa.avx512bf16 = isa.avx512fp16 = false;
+  if (cap < Isa::avx512) {
+    isa.avx512f = isa.avx512bw = isa.avx512dq = isa.avx512vl = isa.avx512vbmi = false;
+    isa.avxvnni = false;
+  }
+  if (cap < Isa::avx2) isa.avx = isa.avx2 = isa.fma3 = isa.f16c = false;
+#elif defined(__aarch64__)
+  if (cap < Isa::neondot) cpuinfo_isa.dot = cpuinfo_isa.i8mm = false;
+#else
+  static_cast<void>(cap);
+#endif
+}
+
+std::mutex isa_mutex;
+std::optional<Isa> chosen_isa;
+
+bool may_run_on([[maybe_unused]] const cpuinfo_core& core) {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return true;
+  for (uint32_t i = 0; i < core.processor_count; ++i) {
+    if (CPU_ISSET(cpuinfo_get_processor(core.processor_start + i)->linux_id, &allowed)) return true;
+  }
+  return false;
+#else
+  return true;
+#endif
+}
+
+size_t read_float_mode() {
+  size_t mode = 0;
+#if defined(__x86_64__)
+  mode = _mm_getcsr();
+#elif defined(__aarch64__)
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+#elif defined(__arm__)
+  asm volatile("vmrs %0, fpscr" : "=r"(mode));
+#endif
+  return mode;
+}
+
+void write_float_mode([[maybe_unused]] size_t mode) {
+#if defined(__x86_64__)
+  _mm_setcsr(static_cast<unsigned>(mode));
+#elif defined(__aarch64__)
+  asm volatile("msr fpcr, %0" : : "r"(mode));
+#elif defined(__arm__)
+  asm volatile("vmsr fpscr, %0" : : "r"(mode));
+#endif
+}
+
+#if defined(__x86_64__)
+constexpr size_t kFlushDenormals = 0x8040;  // FTZ and DAZ
+#else
+constexpr size_t kFlushDenormals = size_t{1} << 24;  // FZ
+#endif
+
+}  // namespace
+
+const char* isa_name(Isa isa) { return kIsaNames[static_cast<int>(isa)]; }
+
+Isa parse_isa(std::string_view name) {
+  const auto* found = std::find(std::begin(kIsaNames), std::end(kIsaNames), name);
+  require_argument(found != std::end(kIsaNames), "unknown instruction set ", Quoted{name},
+                   "; choose portable, avx2, avx512, avx512vnni, neon or neondot");
+  return static_cast<Isa>(found - std::begin(kIsaNames));
+}
+
+std::vector<Isa> supported_isas() {
+  static const std::vector<Isa> detected = detect_isas();
+  return detected;
+}
+
+Isa active_isa() {
+  const std::lock_guard lock(isa_mutex);
+  if (!chosen_isa) chosen_isa = supported_isas().back();
+  return *chosen_isa;
+}
+
+void cap_isa(Isa isa) {
+  const std::vector<Isa> supported = supported_isas();
+  require_supported(std::find(supported.begin(), supported.end(), isa) != supported.end(),
+                    "this CPU has no ", isa_name(isa), "; its widest instruction set is ",
+                    isa_name(supported.back()));
+  const std::lock_guard lock(isa_mutex);
+  if (chosen_isa == isa) return;
+  require_argument(!chosen_isa, "the instruction set can be chosen only before the first load");
+  chosen_isa = isa;
+  hide_features_above(isa);
+}
+
+int fast_core_count() {
+  initialize_cpuinfo();
+  // cpuinfo lists the fastest cores first, so the last one is of the slow kind, if there is one.
+  const cpuinfo_core* cores = cpuinfo_get_cores();
+  const uint32_t count = cpuinfo_get_cores_count();
+  int usable = 0;
+  int fast = 0;
+  for (uint32_t i = 0; i < count; ++i) {
+    if (!may_run_on(cores[i])) continue;
+    ++usable;
+    if (cores[i].uarch != cores[count - 1].uarch) ++fast;
+  }
+  return std::max(fast > 0 ? fast : usable, 1);
+}
+
+size_t l2_cache_bytes() {
+  initialize_cpuinfo();
+  return cpuinfo_get_l2_caches_count() > 0 ? cpuinfo_get_l2_cache(0)->size : size_t{256} << 10;
+}
+
+std::string cpu_name() {
+  initialize_cpuinfo();
+  return text(cpuinfo_get_package(0)->name, " ", static_cast<uint32_t>(cpuinfo_get_core(0)->uarch));
+}
+
+DenormalsOff::DenormalsOff() : saved_(read_float_mode()) {
+  write_float_mode(saved_ | kFlushDenormals);
+}
+
+DenormalsOff::~DenormalsOff() { write_float_mode(saved_); }
+
+}  // namespace skiff

@@ -1,0 +1,28 @@
+// Files: mapped for reading, and written whole or not at all.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "platform/memory.h"
+
+namespace skiff {
+
+// A pipe is read to its end instead of being mapped.
+Blob map_file(const std::string& path);
+
+// Maps `length` bytes at `offset`, or the rest of the file if `length` is 0. The descriptor may be
+// closed afterwards.
+Blob map_descriptor(int descriptor, uint64_t offset, uint64_t length);
+
+// Gives the whole pages of a mapped blob back to the system. They are read again when touched.
+void drop_pages(const Blob& blob);
+
+// Writes the parts to a temporary file beside `path`, then renames it.
+void write_file(const std::string& path, std::span<const Blob> parts);
+inline void write_file(const std::string& path, const Blob& bytes) {
+  write_file(path, {&bytes, 1});
+}
+
+}  // namespace skiff

@@ -1,0 +1,14 @@
+skiff_borrow_headers(xxhash.h)
+
+add_library(skiff_runtime OBJECT)
+skiff_add_sources(skiff_runtime -Os graph format ops passes memory schedule schedule/candidates api)
+target_link_libraries(skiff_runtime PRIVATE skiff_schema)
+target_include_directories(skiff_runtime PRIVATE include)
+
+set(objects skiff_platform ${SKIFF_KERNEL_TARGETS} skiff_runtime)
+list(TRANSFORM objects REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
+
+# The runtime with its C++ symbols in reach, for the converter and the tests.
+add_library(skiff_internal STATIC ${objects})
+target_link_libraries(skiff_internal PUBLIC skiff_xnnpack)
+target_include_directories(skiff_internal PUBLIC include)

@@ -1,0 +1,274 @@
+#include "runtime/api/session.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "platform/cpu.h"
+#include "runtime/passes/optimize.h"
+#include "runtime/passes/specialize.h"
+
+namespace skiff {
+namespace {
+
+Options with_model_half(Options options, const Options& model) {
+  options.limits = model.limits;
+  options.precision = model.precision;
+  return options;
+}
+
+bool is_fixed(const Tensor& tensor) {
+  return tensor.has_shape &&
+         std::count(tensor.shape.begin(), tensor.shape.end(), kUnknownExtent) == 0;
+}
+
+bool accepts(const Tensor& declared, const Shape& shape) {
+  return !declared.has_shape || std::equal(shape.begin(), shape.end(), declared.shape.begin(),
+                                           declared.shape.end(), [](int64_t given, int64_t wanted) {
+                                             return given == wanted || wanted == kUnknownExtent;
+                                           });
+}
+
+const char* layout_hint(const Tensor& declared, const Shape& shape) {
+  if (shape.rank() != 4 || accepts(declared, shape)) return "";
+  if (accepts(declared, permuted(shape, {0, 3, 1, 2}))) return " (channels first)";
+  return accepts(declared, permuted(shape, {0, 2, 3, 1})) ? " (channels last)" : "";
+}
+
+bool overlap(const void* a, size_t a_size, const void* b, size_t b_size) {
+  const auto first = reinterpret_cast<uintptr_t>(a);
+  const auto second = reinterpret_cast<uintptr_t>(b);
+  return a != nullptr && b != nullptr && first < second + b_size && second < first + a_size;
+}
+
+void copy_bytes(void* to, const void* from, size_t size) {
+  if (size != 0) std::memmove(to, from, size);
+}
+
+}  // namespace
+
+Session::Session(std::shared_ptr<const Model> model, Options options)
+    : model_(std::move(model)),
+      options_(with_model_half(std::move(options), model_->options())),
+      plain_(model_->entry(options_.entry)),
+      pool_(options_.threads == 0 ? fast_core_count() : options_.threads),
+      inputs_(plain_.inputs.size()),
+      outputs_(plain_.outputs.size()) {
+  control_.loop_iterations = options_.limits.loop_iterations;
+  const std::vector<bool> deciding = inputs_that_decide_shapes(plain_);
+  bool ready = true;
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    if (is_fixed(declared_input(index))) set_input_shape(index, declared_input(index).shape);
+    inputs_[index].decides_shapes = deciding[index];
+    ready = ready && inputs_[index].has_shape && !deciding[index];
+  }
+  if (ready) prepare();
+}
+
+Session::~Session() = default;
+
+const Shape* Session::input_shape(size_t index) const {
+  return inputs_[index].has_shape ? &inputs_[index].shape : nullptr;
+}
+
+size_t Session::input_bytes(size_t index) const {
+  return static_cast<size_t>(inputs_[index].shape.elements()) *
+         element_size(declared_input(index).type);
+}
+
+void Session::check_input(size_t index, DType type, const Shape& shape) const {
+  const Tensor& declared = declared_input(index);
+  const bool valid = std::all_of(shape.begin(), shape.end(), [](int64_t n) { return n >= 0; });
+  if (type != declared.type || !valid || !accepts(declared, shape)) {
+    fail(Status::invalid_argument, "input ", Quoted{declared.name}, " is ", type, " ", shape,
+         ", but the model takes ", declared.type,
+         declared.has_shape ? text(" ", declared.shape) : "", layout_hint(declared, shape));
+  }
+  if (static_cast<int64_t>(checked_bytes(type, shape)) > options_.limits.tensor_bytes) {
+    fail(Status::limit_exceeded, "input ", Quoted{declared.name}, " ", shape,
+         " is above the limit of ", options_.limits.tensor_bytes, " bytes");
+  }
+}
+
+void Session::set_input_shape(size_t index, const Shape& shape) {
+  Input& input = inputs_[index];
+  if (input.has_shape && input.shape == shape) return;
+  check_input(index, declared_input(index).type, shape);
+  input.in_arena = false;
+  discard_plan();
+  input.shape = shape;
+  input.has_shape = true;
+  input.bound = nullptr;
+  input.staged = {};
+}
+
+void Session::set_input(size_t index, const TensorView& value) {
+  check_input(index, value.type, value.shape);
+  set_input_shape(index, value.shape);
+  Input& input = inputs_[index];
+  if (plan_ && !input.decides_shapes) {
+    copy_bytes(plan_->slot(plain_.inputs[index]), value.data, value.bytes());
+    input.in_arena = true;
+  } else {
+    if (input.staged.data() == nullptr) input.staged = Buffer(value.bytes());
+    copy_bytes(input.staged.data(), value.data, value.bytes());
+  }
+  input.bound = nullptr;
+}
+
+void Session::bind_input(size_t index, const TensorView& value) {
+  check_input(index, value.type, value.shape);
+  set_input_shape(index, value.shape);
+  Input& input = inputs_[index];
+  input.bound = value.data;
+  input.staged = {};
+  input.in_arena = false;
+}
+
+void Session::bind_output(size_t index, void* data, size_t capacity) {
+  outputs_[index] = {data, capacity};
+  has_results_ = false;
+}
+
+const void* Session::input_data(size_t index) const {
+  const Input& input = inputs_[index];
+  if (input.bound != nullptr) return input.bound;
+  if (input.in_arena) return plan_->slot(plain_.inputs[index]);
+  require_argument(input.staged.data() != nullptr || (input.has_shape && input_bytes(index) == 0),
+                   "input ", Quoted{declared_input(index).name}, " has not been set");
+  return input.staged.data();
+}
+
+bool Session::plan_fits_values() const {
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    const Blob& planned = inputs_[index].planned_value;
+    if (planned.size != 0 && std::memcmp(input_data(index), planned.data, planned.size) != 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// The next plan puts inputs elsewhere, so their copies leave the arena first.
+void Session::discard_plan() {
+  has_results_ = false;
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    if (!inputs_[index].in_arena) continue;
+    inputs_[index].staged = Buffer(input_bytes(index));
+    copy_bytes(inputs_[index].staged.data(), input_data(index), input_bytes(index));
+    inputs_[index].in_arena = false;
+  }
+  plan_.reset();
+}
+
+std::unique_ptr<Plan> Session::make_plan() {
+  std::vector<InputFacts> facts(inputs_.size());
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    Input& input = inputs_[index];
+    require_argument(input.has_shape, "input ", Quoted{declared_input(index).name},
+                     " needs a shape: the model leaves it open");
+    facts[index].shape = input.shape;
+    if (!input.decides_shapes) continue;
+    input.planned_value = Blob::copy_of(input_data(index), input_bytes(index));
+    facts[index].value = Constant(input.planned_value);
+  }
+  Graph graph = specialize(plain_, facts, options_);
+  if (options_.optimize) optimize(graph, options_);
+  return std::make_unique<Plan>(std::move(graph), PlanContext{options_, model_->policy(),
+                                                              model_->weights(), pool_, control_});
+}
+
+void Session::reserve_arena(size_t bytes) {
+  const uint32_t shift = std::min(model_->module().shift_factor, 24U);
+  const bool too_large = shift != 0 && arena_.size() >= uint64_t{bytes} << shift;
+  if (bytes <= arena_.size() && !too_large) return;
+  arena_ = {};
+  arena_ = Buffer(bytes);
+}
+
+void Session::prepare() {
+  if (plan_ && plan_fits_values()) return;
+  discard_plan();
+  std::unique_ptr<Plan> plan = make_plan();
+  const size_t bytes = plan->memory().arena_bytes;
+  uint64_t budget = options_.memory_budget.value_or(model_->module().memory_budget);
+  if (budget == 0) budget = static_cast<uint64_t>(options_.limits.arena_bytes);
+  if (bytes > budget) {
+    const std::vector<Node>& nodes = plan->graph().nodes;
+    const auto peak = static_cast<size_t>(plan->memory().peak.node);
+    fail(Status::limit_exceeded, "the model needs ", bytes, " bytes of arena and the budget is ",
+         budget, "; the peak is at ", Quoted{peak < nodes.size() ? nodes[peak].name : "the end"});
+  }
+  reserve_arena(bytes);
+  plan->place(arena_.data());
+  plan_ = std::move(plan);
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    Input& input = inputs_[index];
+    if (input.decides_shapes || input.staged.data() == nullptr) continue;
+    copy_bytes(plan_->slot(plain_.inputs[index]), input.staged.data(), input.staged.size());
+    input.staged = {};
+    input.in_arena = true;
+  }
+}
+
+// A caller's buffer is used where it lies if the kernels can, and else copied.
+void Session::connect_inputs() {
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    if (inputs_[index].decides_shapes) continue;
+    const TensorId id = plain_.inputs[index];
+    void* data = const_cast<void*>(input_data(index));
+    if (!inputs_[index].in_arena && (data == nullptr || plan_->needs_slack(id) ||
+                                     !is_aligned(data, element_size(plain_[id].type)))) {
+      copy_bytes(plan_->slot(id), data, input_bytes(index));
+      data = plan_->slot(id);
+    }
+    plan_->redirect(id, data);
+  }
+}
+
+void Session::connect_outputs() {
+  for (size_t index = 0; index < outputs_.size(); ++index) {
+    const TensorId id = plan_->graph().outputs[index];
+    const Output& output = outputs_[index];
+    bool direct = output.bound != nullptr;
+    if (direct) {
+      const Tensor& planned = plan_->graph()[id];
+      require_argument(output.capacity >= planned.bytes(), "output ",
+                       Quoted{declared_output(index).name}, " needs ", planned.bytes(),
+                       " bytes, but its buffer has ", output.capacity);
+      direct = is_aligned(output.bound, element_size(planned.type)) && !plan_->needs_slack(id);
+    }
+    for (size_t input = 0; direct && input < inputs_.size(); ++input) {
+      direct = !overlap(output.bound, output.capacity, inputs_[input].bound, input_bytes(input));
+    }
+    for (size_t other = 0; other < index; ++other) {
+      require_argument(
+          !overlap(output.bound, output.capacity, outputs_[other].bound, outputs_[other].capacity),
+          "the buffers of outputs ", other, " and ", index, " overlap");
+    }
+    plan_->redirect(id, direct ? output.bound : plan_->slot(id));
+  }
+}
+
+void Session::run(const Plan::Observer& after_step) {
+  has_results_ = false;
+  control_.begin(options_.deadline_ms);
+  prepare();
+  connect_inputs();
+  connect_outputs();
+  const DenormalsOff denormals_off;
+  plan_->run(after_step);
+  for (size_t index = 0; index < outputs_.size(); ++index) {
+    const TensorView& result = plan_->view(plan_->graph().outputs[index]);
+    void* bound = outputs_[index].bound;
+    if (bound != nullptr && bound != result.data) copy_bytes(bound, result.data, result.bytes());
+  }
+  has_results_ = true;
+}
+
+TensorView Session::output(size_t index) const {
+  const TensorId id = plan_->graph().outputs[index];
+  if (has_results_) return plan_->view(id);
+  return {nullptr, plan_->graph()[id].type, plan_->graph()[id].shape};
+}
+
+}  // namespace skiff

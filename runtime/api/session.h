@@ -1,0 +1,89 @@
+// One entry of a model with its arena, its threads and its current shapes. It serves one thread at
+// a time.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/api/model.h"
+#include "runtime/schedule/plan.h"
+
+namespace skiff {
+
+class Session {
+ public:
+  // Prepares at once where the model fixes all shapes. Takes the model's half of the options from
+  // the model.
+  Session(std::shared_ptr<const Model> model, Options options);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  size_t input_count() const { return inputs_.size(); }
+  size_t output_count() const { return outputs_.size(); }
+  // As the model declares them.
+  const Tensor& declared_input(size_t index) const { return plain_[plain_.inputs[index]]; }
+  const Tensor& declared_output(size_t index) const { return plain_[plain_.outputs[index]]; }
+  // Null while it is not known.
+  const Shape* input_shape(size_t index) const;
+
+  // A new shape forgets the input's data.
+  void set_input_shape(size_t index, const Shape& shape);
+  // Copies the elements. They stay for later runs.
+  void set_input(size_t index, const TensorView& value);
+  // Reads the caller's elements in every run from now on.
+  void bind_input(size_t index, const TensorView& value);
+  // Writes to the caller's buffer in every run from now on; null ends that.
+  void bind_output(size_t index, void* data, size_t capacity);
+
+  // Does nothing if the plan still fits the inputs.
+  void prepare();
+  void run(const Plan::Observer& after_step = {});
+  // The one call that another thread may make meanwhile.
+  void cancel() { control_.cancel(); }
+
+  // Null unless prepared.
+  const Plan* plan() const { return plan_.get(); }
+  int threads() const { return pool_.threads(); }
+  // Needs a plan. Has data only after a run that succeeded, and until the next call that changes
+  // the session.
+  TensorView output(size_t index) const;
+
+ private:
+  struct Input {
+    Shape shape;
+    bool has_shape = false;
+    bool decides_shapes = false;
+    const void* bound = nullptr;
+    Buffer staged;          // a copy that waits for its slot, or that decides shapes
+    bool in_arena = false;  // its slot holds a copy
+    Blob planned_value;     // where it decides shapes: what the plan was made for
+  };
+  struct Output {
+    void* bound = nullptr;
+    size_t capacity = 0;
+  };
+
+  void check_input(size_t index, DType type, const Shape& shape) const;
+  size_t input_bytes(size_t index) const;
+  const void* input_data(size_t index) const;
+  bool plan_fits_values() const;
+  void discard_plan();
+  std::unique_ptr<Plan> make_plan();
+  void reserve_arena(size_t bytes);
+  void connect_inputs();
+  void connect_outputs();
+
+  std::shared_ptr<const Model> model_;
+  Options options_;
+  const Graph& plain_;
+  ThreadPool pool_;
+  RunControl control_;
+  std::vector<Input> inputs_;
+  std::vector<Output> outputs_;
+  Buffer arena_;
+  std::unique_ptr<Plan> plan_;
+  bool has_results_ = false;
+};
+
+}  // namespace skiff

@@ -1,0 +1,68 @@
+#include "runtime/graph/constant.h"
+
+#include "platform/file.h"
+
+namespace skiff {
+
+struct Constant::State {
+  Blob stored;
+  std::vector<Constant> sources;
+  Compute compute;
+  int steps = 0;  // recipes that one load() follows
+};
+
+Constant::Constant(Blob bytes) : state_(new State{std::move(bytes), {}, {}, 0}) {}
+
+Constant Constant::derive(Key method, std::vector<Constant> sources, Compute compute) {
+  Constant result;
+  int steps = 1;
+  for (const Constant& source : sources) {
+    method = method.with(source.key());
+    result.transient_ = result.transient_ || source.transient_;
+    steps += source.state_->steps;
+  }
+  result.key_ = method;
+  result.state_.reset(new State{{}, std::move(sources), std::move(compute), steps});
+  // Recipes that share sources would otherwise cost time exponential in their depth.
+  constexpr int kLongestRecipe = 24;
+  if (steps > kLongestRecipe) result.state_ = Constant(result.load()).state_;
+  return result;
+}
+
+Blob Constant::load() const {
+  if (is_stored()) return state_->stored;
+  std::vector<Blob> sources;
+  sources.reserve(state_->sources.size());
+  for (const Constant& source : state_->sources) sources.push_back(source.load());
+  return state_->compute(sources);
+}
+
+bool Constant::is_stored() const { return !state_->compute; }
+
+Key Constant::key() const {
+  return key_ != Key{} ? key_ : Key::of_bytes(state_->stored.data, state_->stored.size);
+}
+
+Constant Constant::named(Key key) const {
+  Constant result = *this;
+  result.key_ = key;
+  return result;
+}
+
+Constant Constant::transient(bool value) const {
+  Constant result = *this;
+  result.transient_ = value;
+  return result;
+}
+
+void Constant::drop_source_pages() const {
+  drop_pages(state_->stored);
+  for (const Constant& source : state_->sources) source.drop_source_pages();
+}
+
+Blob aligned_for(Blob bytes, size_t element_size) {
+  if (bytes.data != nullptr && is_aligned(bytes.data, element_size)) return bytes;
+  return Blob::copy_of(bytes.data, bytes.size);
+}
+
+}  // namespace skiff

@@ -1,0 +1,121 @@
+// The one graph type. Importers and the loader make a plain graph, in which only inputs and
+// constants need a type and a shape. specialize() makes a copy in which every tensor has both.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/tensor_view.h"
+#include "platform/error.h"
+#include "runtime/graph/attributes.h"
+#include "runtime/graph/constant.h"
+#include "runtime/graph/options.h"
+
+namespace skiff {
+
+// A position in Graph::tensors. No pass changes what an id stands for.
+using TensorId = int32_t;
+inline constexpr TensorId kAbsent = -1;
+
+// In a plain graph, an extent that the caller chooses or that follows from such a one.
+inline constexpr int64_t kUnknownExtent = -1;
+
+// real = scale * (q - zero_point), with one pair for the tensor or one per position along `axis`.
+struct Quantization {
+  std::vector<float> scales;
+  std::vector<int32_t> zero_points;  // as many as scales
+  int axis = 0;
+
+  explicit operator bool() const { return !scales.empty(); }
+  bool operator==(const Quantization&) const = default;
+};
+
+struct Tensor {
+  std::string name;
+  DType type = DType::unknown;
+  Shape shape;
+  bool has_shape = false;
+  std::vector<std::string> extent_names;  // empty, or one per axis
+  Quantization quantization;
+  Constant value;                // constants only
+  int64_t recorded_offset = -1;  // in the converter's plan; shown, never trusted
+
+  // The rest is set by specialize() and the passes.
+
+  // The shape is a capacity, and each run finds the extents within it.
+  bool dynamic = false;
+  // For a value that follows from dynamic extents: what it is with all of them at capacity.
+  Constant value_at_capacity;
+  // For a float constant: the float16 or quantized constant of which it is the exact expansion.
+  TensorId compact = kAbsent;
+  // Where a pass changed the layout: transposing this by `origin_order` gives tensor `origin`.
+  TensorId origin = kAbsent;
+  Shape origin_order;
+
+  bool is_constant() const { return static_cast<bool>(value); }
+  size_t bytes() const { return checked_bytes(type, shape); }
+};
+
+struct Node {
+  std::string name;
+  std::string op;
+  std::vector<TensorId> inputs;  // kAbsent for an optional one that is left out
+  std::vector<TensorId> outputs;
+  Attributes attributes;
+  std::optional<Policy> policy;
+
+  TensorId input(size_t index) const { return index < inputs.size() ? inputs[index] : kAbsent; }
+  TensorId output(size_t index = 0) const {
+    return index < outputs.size() ? outputs[index] : kAbsent;
+  }
+};
+
+// The body of a control-flow operator is a graph in an attribute. It sees only its own inputs.
+struct Graph {
+  std::string name;
+  std::deque<Tensor> tensors;  // a deque, so that adding one leaves references valid
+  std::vector<Node> nodes;     // producers first, once checked
+  std::vector<TensorId> inputs;
+  std::vector<TensorId> outputs;
+  uint64_t recorded_arena_bytes = 0;
+
+  Tensor& operator[](TensorId id) { return tensors[static_cast<size_t>(id)]; }
+  const Tensor& operator[](TensorId id) const { return tensors[static_cast<size_t>(id)]; }
+};
+
+// What a file holds.
+struct Module {
+  std::string name;
+  std::vector<Graph> entries;  // the first is the default
+  std::map<std::string, std::string> metadata;
+  Policy policy;
+  uint64_t memory_budget = 0;
+  uint32_t shift_factor = 0;
+};
+
+// A constant's elements, kept alive as long as this is.
+struct LoadedConstant : TensorView {
+  explicit LoadedConstant(const Tensor& tensor) : LoadedConstant(tensor, tensor.value.load()) {}
+  LoadedConstant(const Tensor& tensor, Blob value);
+  Blob storage;
+};
+
+// `node "name" (Op)`
+std::string describe(std::string_view name, std::string_view op);
+
+// Runs `action`, and names the node in any error.
+template <class Action>
+auto at_node(const Node& node, const Action& action) {
+  try {
+    return action();
+  } catch (Error& error) {
+    error.locate(describe(node.name, node.op));
+    throw;
+  }
+}
+
+}  // namespace skiff

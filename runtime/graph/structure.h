@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/graph/graph.h"
+
+namespace skiff {
+
+// Checks what needs no knowledge of operators: indices, one producer for each tensor, the sizes
+// of constants, quantization parameters and the absence of cycles. Then puts producers first.
+void check_and_sort(Graph& graph, const Limits& limits);
+
+// `tensor "name"`, or `tensor 7` where it has none.
+std::string describe_tensor(const Graph& graph, TensorId id);
+
+}  // namespace skiff

@@ -1,0 +1,133 @@
+#include "runtime/memory/memory_plan.h"
+
+#include <algorithm>
+
+#include "runtime/ops/registry.h"
+
+namespace skiff {
+namespace {
+
+// For each tensor, the first one in its chain of views.
+std::vector<TensorId> view_roots(const Graph& graph) {
+  std::vector<TensorId> roots(graph.tensors.size());
+  for (size_t id = 0; id < roots.size(); ++id) roots[id] = static_cast<TensorId>(id);
+  for (const Node& node : graph.nodes) {
+    if (op_def(node.op).view && !graph[node.input(0)].is_constant()) {
+      roots[node.output()] = roots[node.input(0)];
+    }
+  }
+  return roots;
+}
+
+class Planner {
+ public:
+  Planner(const Graph& graph, bool reuse)
+      : graph_(graph),
+        reuse_(reuse),
+        end_(static_cast<int>(graph.nodes.size())),
+        roots_(view_roots(graph)),
+        last_read_(graph.tensors.size(), -1) {
+    plan_.tensors.resize(graph.tensors.size());
+    for (int index = 0; index < end_; ++index) {
+      const Node& node = graph.nodes[index];
+      const OpDef& def = op_def(node.op);
+      for (size_t input = 0; input < node.inputs.size(); ++input) {
+        if (node.inputs[input] == kAbsent || contains(def.metadata_only, input)) continue;
+        last_read_[roots_[node.inputs[input]]] = index;
+      }
+    }
+    for (const TensorId id : graph.outputs) last_read_[roots_[id]] = end_;
+    for (const TensorId id : graph.inputs) {
+      last_read_[id] = end_;
+      if (!graph[id].is_constant()) plan_.tensors[id].block = new_block(graph[id].bytes(), 0, end_);
+    }
+  }
+
+  void place(int index, const NodeNeeds& needs) {
+    const Node& node = graph_.nodes[index];
+    for (const TensorId id : node.outputs) {
+      if (id == kAbsent) continue;
+      const int last = std::max(index, last_read_[id]);
+      TensorId host = roots_[id];
+      if (host == id && id == node.output()) host = overwritable_input(index, needs.in_place);
+      if (host == id || host == kAbsent) {
+        plan_.tensors[id].block = new_block(graph_[id].bytes(), index, last);
+        continue;
+      }
+      plan_.tensors[id] = plan_.tensors[host];
+      Block& block = plan_.blocks[plan_.tensors[id].block];
+      block.last = std::max(block.last, last);
+      block.size = std::max(block.size, graph_[id].bytes());
+    }
+    const size_t scratch = needs.scratch_bytes;
+    plan_.scratch.push_back(scratch != 0 ? new_block(scratch, index, index) : kNoBlock);
+  }
+
+  MemoryPlan finish() {
+    plan_.arena_bytes = assign_offsets(plan_.blocks) + kSlack;
+    plan_.peak = find_peak(plan_.blocks);
+    return std::move(plan_);
+  }
+
+ private:
+  int new_block(size_t size, int first, int last) {
+    plan_.blocks.push_back({size, first, reuse_ ? last : end_});
+    return static_cast<int>(plan_.blocks.size()) - 1;
+  }
+
+  TensorId overwritable_input(int index, InputSet allowed) const {
+    const Node& node = graph_.nodes[index];
+    const Tensor& output = graph_[node.output()];
+    for (size_t input = 0; input < node.inputs.size() && !output.dynamic; ++input) {
+      const TensorId id = node.inputs[input];
+      if (id == kAbsent || !contains(allowed, input)) continue;
+      const int block = plan_.tensors[id].block;
+      if (block == kNoBlock || plan_.blocks[block].last != index) continue;
+      const auto reads = std::count_if(node.inputs.begin(), node.inputs.end(), [&](TensorId other) {
+        return other != kAbsent && plan_.tensors[other].block == block;
+      });
+      if (reads == 1 && plan_.blocks[block].size == output.bytes() &&
+          graph_[id].shape.elements() == output.shape.elements()) {
+        return id;
+      }
+    }
+    return kAbsent;
+  }
+
+  const Graph& graph_;
+  bool reuse_;
+  int end_;
+  std::vector<TensorId> roots_;
+  std::vector<int> last_read_;  // by root
+  MemoryPlan plan_;
+};
+
+}  // namespace
+
+void isolate_outputs(Graph& graph) {
+  const std::vector<TensorId> roots = view_roots(graph);
+  std::vector<bool> taken(roots.size());
+  for (const TensorId id : graph.inputs) taken[id] = true;
+  for (TensorId& id : graph.outputs) {
+    if (!taken[roots[id]] && !graph[id].is_constant()) {
+      taken[roots[id]] = true;
+      continue;
+    }
+    Tensor copy = graph[id];
+    copy.value = {};
+    const auto copy_id = static_cast<TensorId>(graph.tensors.size());
+    graph.nodes.push_back({copy.name, "Copy", {id}, {copy_id}, {}, {}});
+    graph.tensors.push_back(std::move(copy));
+    id = copy_id;
+  }
+}
+
+MemoryPlan plan_memory(const Graph& graph, std::span<const NodeNeeds> needs, bool reuse) {
+  Planner planner(graph, reuse);
+  for (size_t index = 0; index < needs.size(); ++index) {
+    planner.place(static_cast<int>(index), needs[index]);
+  }
+  return planner.finish();
+}
+
+}  // namespace skiff

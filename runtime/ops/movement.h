@@ -1,0 +1,37 @@
+#pragma once
+
+#include "kernels/strided_copy.h"
+#include "runtime/ops/operator.h"
+
+namespace skiff {
+
+// An operator whose output is one strided read of input 0.
+class StridedRead : public Operator {
+ public:
+  void run(const Call& call) final { copy_.run(call.in().address(first_), call.out().data); }
+  const StridedCopy& copy() const { return copy_; }
+  int64_t first() const { return first_; }
+
+ protected:
+  // The output has `shape`, and its elements in order are those of the box `extents`.
+  void set_read(const Call& call, const Shape& shape, const Shape& extents, const Shape& strides,
+                int64_t first = 0);
+
+ private:
+  StridedCopy copy_;
+  int64_t first_ = 0;
+};
+
+// A Transpose node's order of axes. Without the attribute it reverses them.
+Shape transpose_order(const Attributes& attributes, int rank);
+
+// What a Slice takes along each axis.
+struct SliceBox {
+  Shape begin, extents, steps;
+};
+// The operands after the data are begins, ends, and optionally axes and steps. As in NumPy,
+// negative positions count from the end and those out of range are clamped.
+SliceBox slice_box(const Shape& shape, const Shape& begins, const Shape& ends, const Shape& axes,
+                   const Shape& steps);
+
+}  // namespace skiff

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "platform/clock.h"
+#include "platform/error.h"
+
+namespace skiff {
+
+// What can end a run early. check() is called between steps, and by kernels that may take long.
+class RunControl {
+ public:
+  void begin(int64_t deadline_ms) {
+    deadline_ = deadline_ms == 0 ? 0 : monotonic_seconds() + static_cast<double>(deadline_ms) / 1e3;
+    cancelled_.store(false, std::memory_order_relaxed);
+  }
+  void cancel() { cancelled_.store(true, std::memory_order_relaxed); }
+
+  void check() const {
+    if (cancelled_.load(std::memory_order_relaxed))
+      fail(Status::cancelled, "the run was cancelled");
+    if (deadline_ != 0 && monotonic_seconds() > deadline_) {
+      fail(Status::cancelled, "the run passed its deadline");
+    }
+  }
+
+  int64_t loop_iterations = 0;
+
+ private:
+  std::atomic<bool> cancelled_{false};
+  double deadline_ = 0;
+};
+
+}  // namespace skiff

@@ -1,0 +1,200 @@
+#include "runtime/passes/evaluate.h"
+
+#include "runtime/graph/structure.h"
+
+namespace skiff {
+namespace {
+
+// Below this a result is computed at once: it is cheap, and shape rules will ask for it.
+constexpr size_t kEagerBytes = 1024;
+
+// One node with operands of its own, outside any plan.
+class Evaluation {
+ public:
+  // `inputs` has the type and shape of each input, and type `unknown` for an absent one.
+  Evaluation(const Node& node, const OpDef& def, std::vector<TensorView> inputs)
+      : op_(def.create(node)), views_(std::move(inputs)), input_count_(views_.size()) {
+    views_.resize(input_count_ + node.outputs.size());
+    for (size_t index = 0; index < views_.size(); ++index) {
+      const TensorId id =
+          index < input_count_ ? node.inputs[index] : node.output(index - input_count_);
+      operands_.push_back(id == kAbsent ? nullptr : &views_[index]);
+    }
+    const std::span<TensorView* const> all(operands_);
+    call_ = {all.first(input_count_), all.subspan(input_count_), nullptr, &pool_};
+  }
+
+  void give(size_t input, Blob value) {
+    held_.push_back(aligned_for(std::move(value), element_size(views_[input].type)));
+    views_[input].data = const_cast<std::byte*>(held_.back().data);
+  }
+  void infer() { op_->infer(call_); }
+  double multiply_adds() const { return op_->multiply_adds(call_); }
+  const TensorView& output(size_t index) const { return call_.out(index); }
+
+  std::vector<Blob> run() {
+    std::vector<Blob> results;
+    size_t total = 0;
+    for (TensorView* view : call_.outputs) {
+      const Buffer buffer(view != nullptr ? view->bytes() : 0);
+      if (view != nullptr) view->data = buffer.data();
+      total += buffer.size();
+      results.push_back(buffer);
+    }
+    op_->reshape(call_);
+    const size_t scratch_bytes = op_->scratch_bytes(call_);
+    const Buffer scratch = scratch_bytes != 0 ? Buffer(scratch_bytes) : Buffer();
+    call_.scratch = scratch.data();
+    if (total != 0) op_->run(call_);
+    for (size_t index = 0; index < results.size(); ++index) {
+      if (call_.has_output(index)) results[index].size = output(index).bytes();
+    }
+    return results;
+  }
+
+ private:
+  std::unique_ptr<Operator> op_;
+  std::vector<TensorView> views_;
+  size_t input_count_;
+  std::vector<TensorView*> operands_;
+  std::vector<Blob> held_;
+  ThreadPool pool_;
+  Call call_;
+};
+
+const Constant& known_value(const Tensor& tensor) {
+  return tensor.is_constant() ? tensor.value : tensor.value_at_capacity;
+}
+
+bool reads_data(const Node& node, const OpDef& def, size_t input) {
+  return node.inputs[input] != kAbsent && !contains(def.metadata_only, input);
+}
+
+// What a node's inputs allow to be said of its outputs.
+struct Knowledge {
+  bool constant = true;
+  bool known_at_capacity = true;
+  bool dynamic = false;
+  bool transient = false;
+};
+
+Knowledge knowledge_of(const Graph& graph, const Node& node, const OpDef& def) {
+  Knowledge known;
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    if (node.inputs[index] == kAbsent) continue;
+    const Tensor& input = graph[node.inputs[index]];
+    if (contains(def.metadata_only, index)) {
+      known.constant = known.constant && !input.dynamic;
+      known.transient = known.transient || !input.is_constant();
+      continue;
+    }
+    known.constant = known.constant && input.is_constant();
+    known.known_at_capacity = known.known_at_capacity && known_value(input);
+    known.transient = known.transient || input.value.is_transient();
+    known.dynamic = known.dynamic || input.dynamic ||
+                    (contains(def.shape_values, index) && !input.is_constant());
+  }
+  if (def.never_fold || def.has_effect) known.constant = known.known_at_capacity = false;
+  known.dynamic = known.dynamic || (def.data_dependent && !known.constant);
+  return known;
+}
+
+Constant recipe_for(const Graph& graph, const Node& node, const OpDef& def,
+                    const std::vector<TensorView>& inputs) {
+  Key method = node.attributes.key().with(node.op);
+  std::vector<Constant> sources;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    method = method.with(inputs[index].type, inputs[index].shape);
+    if (reads_data(node, def, index)) sources.push_back(graph[node.inputs[index]].value);
+  }
+  return Constant::derive(method, std::move(sources), [node, &def, inputs](auto values) {
+    return at_node(node, [&] {
+      Evaluation evaluation(node, def, inputs);
+      for (size_t index = 0, next = 0; index < inputs.size(); ++index) {
+        if (reads_data(node, def, index)) evaluation.give(index, values[next++]);
+      }
+      evaluation.infer();
+      return evaluation.run()[0];
+    });
+  });
+}
+
+// Returns the outputs' bytes.
+size_t record_shapes(Graph& graph, const Node& node, const Evaluation& evaluation, bool dynamic,
+                     const Limits& limits) {
+  size_t total = 0;
+  for (size_t index = 0; index < node.outputs.size(); ++index) {
+    if (node.outputs[index] == kAbsent) continue;
+    Tensor& output = graph[node.outputs[index]];
+    output.type = evaluation.output(index).type;
+    output.shape = evaluation.output(index).shape;
+    output.has_shape = true;
+    output.dynamic = dynamic;
+    output.extent_names.clear();
+    if (static_cast<int64_t>(output.bytes()) > limits.tensor_bytes ||
+        output.shape.rank() > limits.rank) {
+      fail(Status::limit_exceeded, "its output ", output.type, " ", output.shape,
+           " is above the limit of ", limits.tensor_bytes, " bytes or of rank ", limits.rank);
+    }
+    total += output.bytes();
+  }
+  return total;
+}
+
+}  // namespace
+
+bool infer_and_fold(Graph& graph, const Node& node, const OpDef& def, const Limits& limits,
+                    double& fold_work) {
+  std::vector<TensorView> inputs(node.inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const TensorId id = node.inputs[index];
+    if (id != kAbsent) inputs[index] = {nullptr, graph[id].type, graph[id].shape};
+  }
+  Evaluation evaluation(node, def, inputs);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (!reads_data(node, def, index) || !contains(def.shape_values, index)) continue;
+    const Constant& value = known_value(graph[node.inputs[index]]);
+    if (!value) {
+      fail(Status::unsupported, "its shape depends on ", describe_tensor(graph, node.inputs[index]),
+           ", which has no bound before the run");
+    }
+    evaluation.give(index, value.load());
+  }
+  evaluation.infer();
+  const Knowledge known = knowledge_of(graph, node, def);
+  const size_t bytes = record_shapes(graph, node, evaluation, known.dynamic, limits);
+
+  if (known.constant && def.view) {
+    graph[node.output()].value = graph[node.input(0)].value;
+    return true;
+  }
+  const double work = static_cast<double>(bytes) + evaluation.multiply_adds();
+  const bool wanted = known.constant || (known.known_at_capacity && bytes <= kEagerBytes);
+  if (!wanted || work > fold_work) return false;
+  fold_work -= work;
+  if (bytes > kEagerBytes && node.outputs.size() == 1 && !def.data_dependent) {
+    graph[node.output()].value = recipe_for(graph, node, def, inputs).transient(known.transient);
+    return true;
+  }
+
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (reads_data(node, def, index) && !contains(def.shape_values, index)) {
+      evaluation.give(index, known_value(graph[node.inputs[index]]).load());
+    }
+  }
+  const std::vector<Blob> results = evaluation.run();
+  for (size_t index = 0; index < results.size(); ++index) {
+    if (node.outputs[index] == kAbsent) continue;
+    Tensor& output = graph[node.outputs[index]];
+    const Constant value = Constant(results[index]).transient(known.transient);
+    if (known.constant) {
+      output.shape = evaluation.output(index).shape;
+      output.value = value;
+    } else if (!def.data_dependent) {
+      output.value_at_capacity = value;
+    }
+  }
+  return known.constant;
+}
+
+}  // namespace skiff

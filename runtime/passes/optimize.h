@@ -1,0 +1,19 @@
+// The passes, which make a specialized graph faster without changing what it computes.
+#pragma once
+
+#include "runtime/passes/rewriter.h"
+
+namespace skiff {
+
+void optimize(Graph& graph, const Options& options);
+
+// Removes what does nothing, and merges neighbours of one kind.
+void simplify(Rewriter& graph);
+// Pushes transposes downstream until they cancel, which leaves convolutions channels-last.
+void sink_transposes(Rewriter& graph);
+// Turns transposes that move no data into views.
+void drop_trivial_transposes(Rewriter& graph);
+// Folds scales and shifts into weights, and residual adds and activations into the store.
+void fuse_epilogues(Rewriter& graph);
+
+}  // namespace skiff

@@ -1,0 +1,155 @@
+#include "runtime/passes/rewriter.h"
+
+#include <algorithm>
+
+#include "runtime/ops/registry.h"
+#include "runtime/passes/evaluate.h"
+
+namespace skiff {
+
+Rewriter::Rewriter(Graph& graph, const Options& options)
+    : GraphBuilder(graph),
+      options_(options),
+      fold_work_(static_cast<double>(options.limits.fold_work)) {}
+
+Rewriter::Usage& Rewriter::usage(TensorId id) {
+  if (static_cast<size_t>(id) >= usage_.size()) usage_.resize(graph_.tensors.size());
+  return usage_[id];
+}
+
+Rewriter::Usage Rewriter::usage_of(TensorId id) const {
+  return id != kAbsent && static_cast<size_t>(id) < usage_.size() ? usage_[id] : Usage{};
+}
+
+TensorId Rewriter::resolve(TensorId id) const {
+  while (usage_of(id).replacement != kAbsent) id = usage_[id].replacement;
+  return id;
+}
+
+void Rewriter::add(Node node) {
+  for (TensorId& id : node.inputs) id = resolve(id);
+  const OpDef& def = op_def(node.op);
+  check_signature(node, def);
+  if (lower(node, def)) return;
+  if (!infer_and_fold(graph_, node, def, options_.limits, fold_work_)) keep(std::move(node));
+}
+
+bool Rewriter::lower(const Node& node, const OpDef& def) {
+  if (def.lower == nullptr) return false;
+  const bool may_lower = def.lowers_dynamic || !has_dynamic_operand(graph_, node);
+  if (may_lower && def.lower(*this, node)) return true;
+  require_supported(def.create != nullptr, "it cannot take extents that are known only in a run");
+  return false;
+}
+
+void Rewriter::assign(TensorId target, TensorId source) {
+  if (target == kAbsent) return;
+  source = resolve(source);
+  // Whoever made `target` may go on to look at it.
+  Tensor& replaced = graph_[target];
+  Tensor copy = graph_[source];
+  copy.name = replaced.name;
+  if (graph_[source].name.empty()) graph_[source].name = replaced.name;
+  replaced = std::move(copy);
+  const int reads = std::exchange(usage(target).reads, 0);
+  usage(source).reads += reads;
+  usage(target).replacement = source;
+}
+
+void Rewriter::keep(Node node) {
+  for (const TensorId id : node.inputs) {
+    if (id != kAbsent) ++usage(id).reads;
+  }
+  for (const TensorId id : node.outputs) {
+    if (id != kAbsent) usage(id).producer = static_cast<int>(entries_.size());
+  }
+  entries_.push_back({std::move(node)});
+}
+
+bool Rewriter::is_needed(const Node& node) const {
+  return std::any_of(node.outputs.begin(), node.outputs.end(),
+                     [&](TensorId id) { return usage_of(id).reads > 0; }) ||
+         op_def(node.op).has_effect;
+}
+
+void Rewriter::release_inputs(const Node& node) {
+  for (std::vector<TensorId> released = node.inputs; !released.empty();) {
+    const TensorId id = resolve(released.back());
+    released.pop_back();
+    if (id == kAbsent || --usage(id).reads > 0 || usage(id).producer < 0) continue;
+    Entry& entry = entries_[usage(id).producer];
+    if (!entry.alive || is_needed(entry.node)) continue;
+    entry.alive = false;
+    released.insert(released.end(), entry.node.inputs.begin(), entry.node.inputs.end());
+  }
+}
+
+// Also counts the reads afresh.
+void Rewriter::drop_dead_nodes() {
+  usage_.assign(graph_.tensors.size(), {});
+  for (const TensorId id : graph_.outputs) ++usage(id).reads;
+  auto kept = graph_.nodes.rbegin();
+  for (auto node = kept; node != graph_.nodes.rend(); ++node) {
+    if (!is_needed(*node)) continue;
+    for (const TensorId id : node->inputs) {
+      if (id != kAbsent) ++usage(id).reads;
+    }
+    if (kept != node) *kept = std::move(*node);
+    ++kept;
+  }
+  graph_.nodes.erase(graph_.nodes.begin(), kept.base());
+}
+
+bool Rewriter::sweep(FunctionRef<bool(const Node&)> rule, Scope scope) {
+  if (usage_.empty()) drop_dead_nodes();
+  bool changed = false;
+  for (Node& node : graph_.nodes) {
+    for (TensorId& id : node.inputs) id = resolve(id);
+    begin_node(node.name, node.policy);
+    const bool shown = scope == Scope::all_nodes || !has_dynamic_operand(graph_, node);
+    if (shown && at_node(node, [&] { return rule(node); })) {
+      release_inputs(node);
+      changed = true;
+      continue;
+    }
+    for (const TensorId id : node.inputs) {
+      if (id != kAbsent) --usage(id).reads;
+    }
+    keep(std::move(node));
+  }
+  graph_.nodes.clear();
+  for (Entry& entry : entries_) {
+    if (entry.alive) graph_.nodes.push_back(std::move(entry.node));
+  }
+  entries_.clear();
+  for (TensorId& id : graph_.outputs) id = resolve(id);
+  if (changed) drop_dead_nodes();
+  for (Usage& each : usage_) each.producer = -1;
+  return changed;
+}
+
+int Rewriter::uses(TensorId id) const { return usage_of(resolve(id)).reads; }
+
+const Node* Rewriter::producer(TensorId id, std::string_view op) const {
+  const int index = usage_of(resolve(id)).producer;
+  if (index < 0) return nullptr;
+  const Node& node = entries_[index].node;
+  return op.empty() || node.op == op ? &node : nullptr;
+}
+
+const Node* Rewriter::private_producer(TensorId id, std::string_view op) const {
+  return uses(id) == 1 ? producer(id, op) : nullptr;
+}
+
+std::optional<double> Rewriter::scalar_value(TensorId id) const {
+  if (id == kAbsent || !graph_[id].is_constant() || graph_[id].shape.elements() != 1) return {};
+  return LoadedConstant(graph_[id]).real(0);
+}
+
+bool has_dynamic_operand(const Graph& graph, const Node& node) {
+  const auto is_dynamic = [&](TensorId id) { return id != kAbsent && graph[id].dynamic; };
+  return std::any_of(node.inputs.begin(), node.inputs.end(), is_dynamic) ||
+         std::any_of(node.outputs.begin(), node.outputs.end(), is_dynamic);
+}
+
+}  // namespace skiff

@@ -1,0 +1,23 @@
+// From the plain graph of a model to the graph that runs for one set of input shapes.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/graph/graph.h"
+
+namespace skiff {
+
+struct InputFacts {
+  Shape shape;
+  Constant value;        // for an input that decides a shape
+  bool dynamic = false;  // the shape is a capacity
+};
+
+// For each input, whether some shape depends on its values.
+std::vector<bool> inputs_that_decide_shapes(const Graph& plain);
+
+// Lowers, infers every shape and folds constants, which include all arithmetic on shapes.
+Graph specialize(const Graph& plain, std::span<const InputFacts> inputs, const Options& options);
+
+}  // namespace skiff

@@ -1,0 +1,197 @@
+#include <algorithm>
+
+#include "runtime/ops/movement.h"
+#include "runtime/ops/reduction.h"
+#include "runtime/passes/optimize.h"
+
+namespace skiff {
+namespace {
+
+// A tensor that is `source` transposed by `order`.
+struct Transposed {
+  TensorId source = kAbsent;
+  Shape order;
+};
+
+Transposed as_transposed(Rewriter& graph, TensorId id) {
+  const Node* node = graph.producer(id, "Transpose");
+  if (node == nullptr) return {};
+  return {node->input(0), transpose_order(node->attributes, graph[id].shape.rank())};
+}
+
+bool moves_data(const Shape& shape, const Shape& order) {
+  int64_t previous = -1;
+  for (const int64_t axis : order) {
+    if (shape[static_cast<int>(axis)] == 1) continue;
+    if (axis < previous) return true;
+    previous = axis;
+  }
+  return false;
+}
+
+// The order after a convolution, which another is likely to undo.
+bool restores_channels_first(const Shape& order) {
+  if (order.rank() < 4 || order[0] != 0) return false;
+  for (int axis = 2; axis < order.rank(); ++axis) {
+    if (order[axis] != axis - 1) return false;
+  }
+  return true;
+}
+
+// Gives the node's output as a transpose of `result`.
+void finish(Rewriter& graph, const Node& node, TensorId result, const Shape& order) {
+  graph[result].origin = node.output();
+  graph[result].origin_order = order;
+  if (graph[result].name.empty()) graph[result].name = graph[node.output()].name;
+  graph.op_into(node.outputs, "Transpose", {result}, {{"order", order}});
+}
+
+bool merge_transposes(Rewriter& graph, const Node& node) {
+  const int rank = graph[node.output()].shape.rank();
+  Transposed merged{node.input(0), transpose_order(node.attributes, rank)};
+  const Transposed before = as_transposed(graph, node.input(0));
+  if (before.source != kAbsent) merged = {before.source, permuted(before.order, merged.order)};
+  if (merged.order == identity_order(rank)) {
+    graph.assign(node.output(), merged.source);
+    return true;
+  }
+  if (before.source == kAbsent) return false;
+  graph.op_into(node.outputs, "Transpose", {merged.source}, {{"order", merged.order}});
+  return true;
+}
+
+// For operators that treat all inputs alike, along every axis but perhaps the attribute "axis".
+bool sink_through_all_inputs(Rewriter& graph, const Node& node) {
+  const int rank = graph[node.output()].shape.rank();
+  Transposed lead;
+  for (const TensorId id : node.inputs) {
+    const Transposed candidate = as_transposed(graph, id);
+    if (candidate.source == kAbsent || candidate.order.rank() != rank) continue;
+    if (lead.source == kAbsent || graph[id].bytes() > graph[lead.source].bytes()) lead = candidate;
+  }
+  if (lead.source == kAbsent) return false;
+  const Shape undo = inverse_order(lead.order);
+  const auto full_shape = [&](TensorId id) {
+    Shape shape = Shape::filled(rank - graph[id].shape.rank(), 1);
+    shape.append(graph[id].shape);
+    return shape;
+  };
+  const bool is_free = std::all_of(node.inputs.begin(), node.inputs.end(), [&](TensorId id) {
+    return graph[id].is_constant() || as_transposed(graph, id).order == lead.order ||
+           !moves_data(full_shape(id), undo);
+  });
+  if (!is_free && !restores_channels_first(lead.order)) return false;
+
+  std::vector<TensorId> inputs = node.inputs;
+  for (TensorId& id : inputs) {
+    const Transposed input = as_transposed(graph, id);
+    if (input.order == lead.order) {
+      id = input.source;
+    } else if (graph[id].shape.rank() == rank) {
+      id = graph.transpose(id, undo);
+    } else if (graph[id].shape.elements() != 1) {
+      id = graph.transpose(graph.reshape(id, full_shape(id)), undo);
+    }
+  }
+  Attributes attributes = node.attributes;
+  if (node.op == "Concat" || node.op == "Softmax") {
+    const int axis = resolve_axis(attributes.integer("axis", node.op == "Concat" ? 0 : -1), rank);
+    attributes.set({"axis", lead.order[axis]});
+  }
+  finish(graph, node, graph.op(node.op, inputs, attributes), lead.order);
+  return true;
+}
+
+// For operators on input 0 whose input `axes_input` lists the axes that the others speak of.
+bool sink_through_axes(Rewriter& graph, const Node& node, size_t axes_input, int64_t count) {
+  const Transposed input = as_transposed(graph, node.input(0));
+  if (input.source == kAbsent) return false;
+  const TensorId given = node.input(axes_input);
+  if (given != kAbsent && !graph[given].is_constant()) return false;
+  Shape axes = given != kAbsent ? LoadedConstant(graph[given]).integers() : Shape();
+  if (axes.empty()) axes = identity_order(static_cast<int>(count));
+  for (int64_t& axis : axes) axis = input.order[resolve_axis(axis, input.order.rank())];
+  std::vector<TensorId> inputs = node.inputs;
+  inputs.resize(std::max(inputs.size(), axes_input + 1), kAbsent);
+  inputs[0] = input.source;
+  inputs[axes_input] = graph.integers(axes);
+  finish(graph, node, graph.op(node.op, inputs, node.attributes), input.order);
+  return true;
+}
+
+bool sink_through_reduce(Rewriter& graph, const Node& node) {
+  const Transposed input = as_transposed(graph, node.input(0));
+  if (input.source == kAbsent) return false;
+  const int rank = input.order.rank();
+  Shape given;
+  if (node.input(1) != kAbsent) given = LoadedConstant(graph[node.input(1)]).integers();
+  const uint32_t reduced = Reduce(node).reduced_axes(given, rank);
+  if (reduced == 0) return false;
+  Shape axes;
+  for (int axis = 0; axis < rank; ++axis) {
+    if ((reduced >> axis & 1) != 0) axes.push_back(input.order[axis]);
+  }
+  const TensorId result =
+      graph.reduce(node.attributes.word("kind", "sum"), input.source, axes, true);
+  if (graph[node.output()].shape.rank() == rank) {
+    finish(graph, node, result, input.order);
+  } else {
+    const TensorId shape = graph.integers(graph[node.output()].shape);
+    graph.op_into(node.outputs, "Reshape", {graph.transpose(result, input.order), shape});
+  }
+  return true;
+}
+
+bool swaps_last_two(const Shape& order) {
+  const int rank = order.rank();
+  return rank >= 2 && order[rank - 1] == rank - 2 &&
+         order.slice(0, rank - 2) == identity_order(rank - 2);
+}
+
+bool absorb_into_matmul(Rewriter& graph, const Node& node) {
+  const Transposed b = as_transposed(graph, node.input(1));
+  if (!swaps_last_two(b.order)) return false;
+  Node product = node;
+  product.inputs[1] = b.source;
+  product.attributes.set({"transpose_b", !node.attributes.flag("transpose_b")});
+  graph.add(product);
+  return true;
+}
+
+bool sink(Rewriter& graph, const Node& node) {
+  const std::string& op = node.op;
+  if (op == "Transpose") return merge_transposes(graph, node);
+  if (op == "Reduce") return sink_through_reduce(graph, node);
+  if (op == "MatMul") return absorb_into_matmul(graph, node);
+  if (op == "Slice")
+    return sink_through_axes(graph, node, 3, graph[node.input(1)].shape.elements());
+  if (op == "Pad" || op == "Resize") {
+    return sink_through_axes(graph, node, 3, graph[node.input(0)].shape.rank());
+  }
+  const bool alike = op == "Unary" || op == "Binary" || op == "Select" || op == "Cast" ||
+                     op == "Concat" || (op == "Softmax" && !node.attributes.flag("flatten"));
+  return alike && sink_through_all_inputs(graph, node);
+}
+
+}  // namespace
+
+void sink_transposes(Rewriter& graph) {
+  graph.sweep([&](const Node& node) { return sink(graph, node); });
+  // Sinking wraps other inputs in transposes, which may meet older ones.
+  graph.sweep(
+      [&](const Node& node) { return node.op == "Transpose" && merge_transposes(graph, node); },
+      Rewriter::Scope::all_nodes);
+}
+
+void drop_trivial_transposes(Rewriter& graph) {
+  graph.sweep([&](const Node& node) {
+    if (node.op != "Transpose") return false;
+    const Shape& from = graph[node.input(0)].shape;
+    if (moves_data(from, transpose_order(node.attributes, from.rank()))) return false;
+    const TensorId shape = graph.integers(graph[node.output()].shape);
+    graph.op_into(node.outputs, "Reshape", {node.input(0), shape});
+    return true;
+  });
+}
+
+}  // namespace skiff

@@ -1,0 +1,185 @@
+#include "runtime/schedule/plan.h"
+
+#include <algorithm>
+#include <set>
+
+#include "platform/cpu.h"
+#include "runtime/ops/registry.h"
+#include "runtime/passes/rewriter.h"
+#include "runtime/schedule/choice.h"
+
+namespace skiff {
+namespace {
+
+std::string reference_name(std::string_view op) {
+  std::string name = "reference/";
+  for (const char letter : op) {
+    const bool capital = letter >= 'A' && letter <= 'Z';
+    if (capital && name.back() != '/') name += '_';
+    name += capital ? static_cast<char>(letter - 'A' + 'a') : letter;
+  }
+  return name;
+}
+
+bool has_work(const Call& call) {
+  return call.outputs.empty() ||
+         std::any_of(call.outputs.begin(), call.outputs.end(),
+                     [](const TensorView* view) { return view && view->elements() != 0; });
+}
+
+}  // namespace
+
+Plan::Plan(Graph graph, const PlanContext& context)
+    : graph_(std::move(graph)), control_(context.control) {
+  isolate_outputs(graph_);
+  views_.reserve(graph_.tensors.size());
+  for (const Tensor& tensor : graph_.tensors)
+    views_.push_back({nullptr, tensor.type, tensor.shape});
+
+  std::vector<bool> over_read(views_.size());
+  std::vector<NodeNeeds> needs;
+  needs.reserve(graph_.nodes.size());
+  for (const Node& node : graph_.nodes) {
+    needs.push_back(at_node(node, [&] { return add_step(node, context, over_read); }));
+  }
+  memory_ = plan_memory(graph_, needs, context.options.reuse_memory);
+
+  block_tensors_.resize(memory_.blocks.size());
+  block_needs_slack_.resize(memory_.blocks.size());
+  for (TensorId id = 0; static_cast<size_t>(id) < views_.size(); ++id) {
+    const int block = memory_.tensors[id].block;
+    if (block == kNoBlock) continue;
+    block_tensors_[block].push_back(id);
+    if (over_read[id]) block_needs_slack_[block] = true;
+  }
+}
+
+Plan::~Plan() = default;
+
+NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
+                         std::vector<bool>& over_read) {
+  const OpDef& def = op_def(node.op);
+  Step step;
+  step.node = &node;
+  step.dynamic = has_dynamic_operand(graph_, node);
+  if (def.view && !step.dynamic && !graph_[node.input(0)].is_constant()) return {};
+
+  for (const auto* ids : {&node.inputs, &node.outputs}) {
+    for (const TensorId id : *ids) step.operands.push_back(id == kAbsent ? nullptr : &views_[id]);
+  }
+  const std::span<TensorView* const> operands(step.operands);
+  step.call = {operands.first(node.inputs.size()), operands.subspan(node.inputs.size()), nullptr,
+               &context.pool, &context.control};
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    if (step.call.has_input(index) && contains(def.shape_values, index)) {
+      load_constant(node.inputs[index], context.weights, false);
+    }
+  }
+  step.op = def.create(node);
+  step.op->infer(step.call);
+  if (!step.dynamic && !def.has_effect && !has_work(step.call)) return {};
+
+  const Isa isa = active_isa();
+  Choice choice = choose_kernel({graph_, node, *step.op, step.call, context.options,
+                                 node.policy.value_or(context.policy), isa, step.dynamic,
+                                 context.weights, held_});
+  const Candidate* candidate = choice.candidate;
+  const bool reads_past = candidate && candidate->source == Candidate::Source::xnnpack;
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    const TensorId id = node.inputs[index];
+    if (id == kAbsent || contains(def.metadata_only, index)) continue;
+    if (reads_past) over_read[id] = true;
+    if (graph_[id].is_constant() && !(candidate && contains(candidate->packs, index))) {
+      load_constant(id, context.weights, reads_past);
+    }
+  }
+  step.fast = std::move(choice.kernel);
+  if (!step.fast) step.op->reshape(step.call);
+  step.kernel_name = candidate ? kernel_name(*candidate, isa) : reference_name(node.op);
+  step.scratch_bytes = step.kernel().scratch_bytes(step.call);
+  step.multiply_adds = step.op->multiply_adds(step.call);
+  steps_.push_back(std::move(step));
+  return {steps_.back().scratch_bytes, candidate ? candidate->in_place : def.in_place};
+}
+
+void Plan::load_constant(TensorId id, WeightStore& weights, bool needs_slack) {
+  if (views_[id].data != nullptr && !needs_slack) return;
+  const Tensor& tensor = graph_[id];
+  const Constant& value = tensor.is_constant() ? tensor.value : tensor.value_at_capacity;
+  const size_t alignment = element_size(tensor.type);
+  if (value.is_stored() && !needs_slack && is_aligned(value.load().data, alignment)) {
+    held_.push_back(aligned_for(value.load(), alignment));
+  } else {
+    held_.push_back(weights.get(value.key(), value.is_transient(), [&] {
+      const Blob bytes = value.load();
+      const Blob result = value.is_stored() ? Blob::copy_of(bytes.data, bytes.size) : bytes;
+      value.drop_source_pages();
+      return result;
+    }));
+  }
+  views_[id].data = const_cast<std::byte*>(held_.back().data);
+}
+
+size_t Plan::weight_bytes() const {
+  std::set<const std::byte*> seen;
+  size_t total = 0;
+  for (const Blob& blob : held_) total += seen.insert(blob.data).second ? blob.size : 0;
+  return total;
+}
+
+void Plan::place(std::byte* arena) {
+  arena_ = arena;
+  for (const std::vector<TensorId>& tensors : block_tensors_) {
+    for (const TensorId id : tensors) views_[id].data = slot(id);
+  }
+  for (Step& step : steps_) {
+    const int block = memory_.scratch[static_cast<size_t>(step.node - graph_.nodes.data())];
+    if (block != kNoBlock) step.call.scratch = arena + memory_.blocks[block].offset;
+  }
+}
+
+std::byte* Plan::slot(TensorId id) const {
+  const Placement& placement = memory_.tensors[id];
+  return arena_ + memory_.blocks[placement.block].offset + placement.offset;
+}
+
+void Plan::redirect(TensorId id, void* data) {
+  for (const TensorId sharer : block_tensors_[memory_.tensors[id].block]) {
+    views_[sharer].data = static_cast<std::byte*>(data) + memory_.tensors[sharer].offset;
+  }
+}
+
+bool Plan::needs_slack(TensorId id) const { return block_needs_slack_[memory_.tensors[id].block]; }
+
+void Plan::reshape_dynamic(Step& step) {
+  step.op->infer(step.call);
+  for (const TensorId id : step.node->outputs) {
+    if (id == kAbsent) continue;
+    const TensorView& view = views_[id];
+    const bool fits = graph_[id].dynamic
+                          ? checked_bytes(view.type, view.shape) <= graph_[id].bytes()
+                          : view.shape == graph_[id].shape;
+    if (!fits) {
+      fail(Status::run_failed, "its output ", view.shape, " exceeds the planned ",
+           graph_[id].shape);
+    }
+  }
+  if (!has_work(step.call)) return;
+  step.kernel().reshape(step.call);
+  if (step.kernel().scratch_bytes(step.call) > step.scratch_bytes) {
+    fail(Status::run_failed, "it needs more scratch than was planned");
+  }
+}
+
+void Plan::run(const Observer& after_step) {
+  for (Step& step : steps_) {
+    control_.check();
+    at_node(*step.node, [&] {
+      if (step.dynamic) reshape_dynamic(step);
+      if (!step.dynamic || has_work(step.call)) step.kernel().run(step.call);
+    });
+    if (after_step) after_step(step);
+  }
+}
+
+}  // namespace skiff

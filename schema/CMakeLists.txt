@@ -1,0 +1,2 @@
+skiff_borrow_headers(flatbuffers)
+add_library(skiff_schema INTERFACE)

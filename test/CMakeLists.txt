@@ -1,0 +1,25 @@
+if(CMAKE_CROSSCOMPILING)
+  set(SKIFF_GOOGLETEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's sources, for cross builds")
+  set(googletest "${SKIFF_GOOGLETEST_SOURCE}/googletest")
+  add_library(skiff_gtest STATIC "${googletest}/src/gtest-all.cc")
+  target_include_directories(skiff_gtest SYSTEM PUBLIC "${googletest}/include" "${googletest}")
+  target_compile_options(skiff_gtest PRIVATE -O0 -w)
+  add_library(GTest::gtest ALIAS skiff_gtest)
+else()
+  find_package(GTest REQUIRED)
+endif()
+
+add_library(skiff_test_support STATIC)
+skiff_add_sources(skiff_test_support -O1 support)
+target_link_libraries(skiff_test_support PUBLIC skiff_internal GTest::gtest)
+target_compile_definitions(skiff_test_support PRIVATE SKIFF_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# One program for each folder: test/NAME/*.cpp becomes skiff_NAME_test.
+function(skiff_add_test_program name)
+  add_executable(skiff_${name}_test)
+  skiff_add_sources(skiff_${name}_test -O0 ${name})
+  target_link_libraries(skiff_${name}_test PRIVATE skiff_test_support ${ARGN})
+endfunction()
+
+skiff_add_test_program(runtime)
+add_test(NAME runtime COMMAND skiff_runtime_test)

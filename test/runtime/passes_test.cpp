@@ -1,0 +1,35 @@
+#include "test/support/harness.h"
+
+namespace skiff::testing {
+namespace {
+
+using Names = std::vector<std::string>;
+
+TEST(Passes, FoldAResidualBlockIntoTwoChannelsLastConvolutions) {
+  Random random(1);
+  TestGraph g;
+  const auto convolve = [&](TensorId x) {
+    const TensorId y = g.op("Conv", {x, g.weights(random.array({8, 8, 3, 3}))}, {{"pads", 1}});
+    const TensorId scaled = g.binary("mul", y, g.weights(random.array({8, 1, 1})));
+    return g.binary("add", scaled, g.weights(random.array({1, 8, 1, 1})));
+  };
+  const TensorId first = g.clamp(convolve(g.feed(random.array({1, 8, 6, 5}))), 0, 6);
+  g.output(g.unary("tanh", g.binary("add", first, convolve(first))));
+  Options options;
+  options.kernels = "reference";
+  EXPECT_EQ(g.expect_as_plain(options).ops, (Names{"Transpose", "Conv", "Conv", "Transpose"}));
+}
+
+TEST(Passes, ShapeArithmeticCostsNoStep) {
+  TestGraph g;
+  const TensorId x = g.feed(floats({2, 3}, {1, 2, 3, 4, 5, 6}));
+  const TensorId columns = g.op("Gather", {g.op("Shape", {x}), g.integers(Shape{1})});
+  const TensorId shape = g.concat({columns, g.integers(Shape{-1})}, 0);
+  g.output(g.unary("neg", g.op("Reshape", {x, shape})));
+  const Outcome outcome = g.run();
+  EXPECT_EQ(outcome.ops, Names{"Unary"});
+  EXPECT_TRUE(near(outcome.outputs[0], floats({3, 2}, {-1, -2, -3, -4, -5, -6})));
+}
+
+}  // namespace
+}  // namespace skiff::testing
