@@ -1,0 +1,156 @@
+"""Fetches well-known networks by name and exports them to NAME.onnx in the model cache.
+
+Needs the packages of requirements.txt and, for pretrained weights, the Hugging Face hub.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+Exporter = Callable[[Path], None]
+
+CACHE = (
+    Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "skiff" / "models"
+)
+TORCHSCRIPT_OPSET = 17
+
+
+class FirstOutput(torch.nn.Module):
+    """A Hugging Face model as a function from positional tensors to one tensor."""
+
+    def __init__(self, model: torch.nn.Module, keywords: list[str]) -> None:
+        super().__init__()
+        self.model = model
+        self.keywords = keywords
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        return self.model(**dict(zip(self.keywords, tensors, strict=True)))[0]
+
+
+def export(
+    model: torch.nn.Module, inputs: dict[str, torch.Tensor], path: Path, *, dynamo: bool
+) -> None:
+    options: dict[str, Any] = (
+        {"external_data": False, "verbose": False}
+        if dynamo
+        else {"opset_version": TORCHSCRIPT_OPSET}
+    )
+    torch.onnx.export(
+        model.eval(),
+        tuple(inputs.values()),
+        str(path),
+        input_names=list(inputs),
+        output_names=["output"],
+        dynamo=dynamo,
+        **options,
+    )
+
+
+def settle_batch_norms(model: torch.nn.Module) -> None:
+    """Gives random weights the statistics of their own activations, which keeps those near 1."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+            torch.nn.init.uniform_(module.weight, 0.5, 1.0)
+            torch.nn.init.normal_(module.bias, 0.0, 0.2)
+    with torch.no_grad():
+        model.train()(torch.randn(4, 3, 224, 224))
+
+
+def from_torchvision(name: str, *, dynamo: bool) -> Exporter:
+    def run(path: Path) -> None:
+        import torchvision
+
+        model = torchvision.models.get_model(name, weights=None)
+        settle_batch_norms(model)
+        export(model, {"input": torch.randn(1, 3, 224, 224)}, path, dynamo=dynamo)
+
+    return run
+
+
+def from_timm(name: str, *, pretrained: bool, dynamo: bool) -> Exporter:
+    def run(path: Path) -> None:
+        import timm
+
+        model = timm.create_model(name, pretrained=pretrained)
+        export(model, {"input": torch.randn(1, 3, 224, 224)}, path, dynamo=dynamo)
+
+    return run
+
+
+def from_transformers(
+    name: str, inputs: dict[str, torch.Tensor], *, dynamo: bool, part: str = ""
+) -> Exporter:
+    def run(path: Path) -> None:
+        import transformers
+
+        model = transformers.AutoModel.from_pretrained(name).get_submodule(part)
+        export(FirstOutput(model, list(inputs)), inputs, path, dynamo=dynamo)
+
+    return run
+
+
+def from_hub(repository: str, file: str) -> Exporter:
+    def run(path: Path) -> None:
+        import huggingface_hub
+
+        shutil.copyfile(huggingface_hub.hf_hub_download(repository, file), path)
+
+    return run
+
+
+MODELS: dict[str, Exporter] = {
+    "mobilenet_v2": from_torchvision("mobilenet_v2", dynamo=False),
+    "resnet18": from_timm("resnet18.a1_in1k", pretrained=True, dynamo=False),
+    "resnet50": from_timm("resnet50.a1_in1k", pretrained=True, dynamo=False),
+    "mobilenet_v3_large": from_torchvision("mobilenet_v3_large", dynamo=True),
+    "efficientnet_b0": from_torchvision("efficientnet_b0", dynamo=False),
+    "minilm": from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "dinov2_small": from_transformers(
+        "facebook/dinov2-small",
+        {"pixel_values": torch.zeros(1, 3, 224, 224)},
+        dynamo=True,
+    ),
+    "whisper_tiny_encoder": from_transformers(
+        "openai/whisper-tiny",
+        {"input_features": torch.zeros(1, 80, 3000)},
+        dynamo=False,
+        part="encoder",
+    ),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="default: " + ", ".join(MODELS)
+    )
+    parser.add_argument(
+        "--folder", type=Path, default=CACHE, help="default: %(default)s"
+    )
+    parser.add_argument("--force", action="store_true", help="replace files that exist")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in MODELS]:
+        parser.error(f"unknown model {unknown[0]}; choose from {', '.join(MODELS)}")
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for name in arguments.names or MODELS:
+        path = arguments.folder / f"{name}.onnx"
+        if arguments.force or not path.exists():
+            torch.manual_seed(0)
+            with tempfile.TemporaryDirectory(dir=arguments.folder) as staging:
+                staged = Path(staging) / path.name
+                MODELS[name](staged)
+                staged.replace(path)
+        print(path, flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
