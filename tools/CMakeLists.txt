@@ -1,1 +1,1 @@
-# Filled with the skiff command.
+skiff_borrow_headers(CLI nlohmann)
