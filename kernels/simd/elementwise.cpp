@@ -1,0 +1,117 @@
+#include "kernels/simd/activation.h"
+#include "kernels/simd/math.h"
+
+namespace skiff::SKIFF_ISA {
+namespace {
+
+// The last, partial vector goes through the same code as the others, by way of the stack.
+template <class Function>
+SKIFF_INLINE void map(const float* x, float* y, size_t count, const Function& function) {
+  const size_t rest = count % kLanes;
+  float spare[kLanes];
+  float* const tail = y + count - rest;
+  for (size_t whole = count - rest, pass = 0; pass < 2; ++pass, whole = kLanes) {
+    for (size_t i = 0; i < whole; i += kLanes) store(y + i, function(load(x + i)));
+    if (rest == 0) return;
+    if (pass == 0) store(spare, load_first(x + whole, rest));
+    x = y = spare;
+  }
+  store_first(tail, load(spare), rest);
+}
+
+template <bool kRepeats>
+SKIFF_INLINE Vec operand(const float* row, size_t i, size_t count) {
+  return kRepeats ? splat(*row) : load_first(row + i, count);
+}
+
+template <bool kLeftRepeats, bool kRightRepeats, class Function>
+SKIFF_INLINE void zip_rows(RowOperand a, RowOperand b, float* y, size_t rows, size_t length,
+                           const Function& function) {
+  for (size_t row = 0; row < rows; ++row, a.data += a.stride, b.data += b.stride, y += length) {
+    const auto at = [&](size_t i, size_t count) __attribute__((always_inline)) {
+      const Vec left = operand<kLeftRepeats>(a.data, i, count);
+      store_first(y + i, function(left, operand<kRightRepeats>(b.data, i, count)), count);
+    };
+    size_t i = 0;
+    for (; i + 2 * kLanes <= length; i += 2 * kLanes) {
+      at(i, kLanes);
+      at(i + kLanes, kLanes);
+    }
+    for (; i < length; i += kLanes) at(i, length - i);
+  }
+}
+
+template <class Function>
+void zip(RowOperand a, RowOperand b, float* y, size_t rows, size_t length,
+         const Function& function) {
+  if (b.repeats && !a.repeats) return zip_rows<false, true>(a, b, y, rows, length, function);
+  if (a.repeats && !b.repeats) return zip_rows<true, false>(a, b, y, rows, length, function);
+  zip_rows<false, false>(a, b, y, rows, length, function);  // both repeat only at length 1
+}
+
+void binary(BinaryKind kind, RowOperand a, RowOperand b, float* y, size_t rows, size_t length) {
+  const auto apply = [&](const auto& function) { zip(a, b, y, rows, length, function); };
+  switch (kind) {
+    case BinaryKind::add: return apply([](Vec u, Vec v) { return u + v; });
+    case BinaryKind::sub: return apply([](Vec u, Vec v) { return u - v; });
+    case BinaryKind::mul: return apply([](Vec u, Vec v) { return u * v; });
+    case BinaryKind::div: return apply([](Vec u, Vec v) { return u / v; });
+    case BinaryKind::max: return apply([](Vec u, Vec v) { return v == v ? at_least(u, v) : v; });
+    case BinaryKind::min: return apply([](Vec u, Vec v) { return v == v ? at_most(u, v) : v; });
+    case BinaryKind::prelu: return apply([](Vec u, Vec v) { return u > 0 ? u : u * v; });
+    default: return apply([](Vec u, Vec v) { return (u - v) * (u - v); });
+  }
+}
+
+constexpr ElementwiseKernels kKernels{apply_unary, binary};
+
+}  // namespace
+
+void apply_unary(const Activation& function, const float* x, float* y, size_t count) {
+  const Vec alpha = splat(function.alpha);
+  const Vec beta = splat(function.beta);
+  const Vec zero{};
+  const Vec one = splat(1);
+#define SKIFF_CASE(kind, result) \
+  case UnaryKind::kind:          \
+    return map(                  \
+        x, y, count, [=](Vec v) __attribute__((always_inline)) { return result; })
+  switch (function.kind) {
+    SKIFF_CASE(clamp, clamp(v, alpha, beta));
+    SKIFF_CASE(leaky_relu, v > 0 ? v : v * alpha);
+    SKIFF_CASE(elu, v > 0 ? v : alpha * expm1_negative(at_most(v, zero)));
+    SKIFF_CASE(selu, beta * (v > 0 ? v : alpha * expm1_negative(at_most(v, zero))));
+    SKIFF_CASE(celu, v > 0 ? v : alpha * expm1_negative(at_most(v / alpha, splat(88))));
+    SKIFF_CASE(sigmoid, sigmoid(v));
+    SKIFF_CASE(hard_sigmoid, clamp(fma(v, alpha, beta), zero, one));
+    SKIFF_CASE(hard_swish, v * clamp(fma(v, alpha, beta), zero, one));
+    SKIFF_CASE(silu, v / (1 + exp_below_88(at_most(-v, splat(88)))));
+    SKIFF_CASE(gelu, gelu(v));
+    SKIFF_CASE(gelu_tanh, v * sigmoid(v * polynomial(v * v, 0.0713548163F, 1.59576912F)));
+    SKIFF_CASE(mish, v * tanh(softplus(v)));
+    SKIFF_CASE(softplus, v * alpha > beta ? v : softplus(v * alpha) / alpha);
+    SKIFF_CASE(softsign, v / (1 + abs(v)));
+    SKIFF_CASE(thresholded_relu, v > alpha ? v : zero);
+    SKIFF_CASE(shrink, v < -alpha ? v + beta : (v > alpha ? v - beta : zero));
+    SKIFF_CASE(tanh, tanh(v));
+    SKIFF_CASE(abs, abs(v));
+    SKIFF_CASE(neg, -v);
+    SKIFF_CASE(sign, v > 0 ? one : (v < 0 ? -one : v));
+    SKIFF_CASE(square, v * v);
+    SKIFF_CASE(ceil, round(v) < v ? round(v) + 1 : round(v));
+    SKIFF_CASE(floor, round(v) > v ? round(v) - 1 : round(v));
+    SKIFF_CASE(round, round(v));
+    SKIFF_CASE(sqrt, sqrt(v));
+    SKIFF_CASE(rsqrt, 1 / sqrt(v));
+    SKIFF_CASE(reciprocal, 1 / v);
+    SKIFF_CASE(exp, exp(v));
+    SKIFF_CASE(log, log(v));
+    SKIFF_CASE(erf, erf(v));
+    default: __builtin_memmove(y, x, count * sizeof(float));
+  }
+#undef SKIFF_CASE
+}
+
+}  // namespace skiff::SKIFF_ISA
+
+SKIFF_KERNEL_TABLE(ElementwiseKernels, kKernels)
