@@ -1,0 +1,65 @@
+// A .ms file as FlatBuffers: what kind of file it is, and safe ways to copy out of it.
+#pragma once
+
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "runtime/graph/graph.h"
+#include "schema/ms_generated.h"
+
+namespace skiff {
+
+namespace fb = mindspore::predict;
+
+// What the writer writes, and the newest that the reader takes. Raise it when a file can hold
+// something that an older reader would pass over in silence.
+inline constexpr uint32_t kFormatVersion = 1;
+
+class Container {
+ public:
+  // Fails unless every offset in the file is sound and its version is known.
+  Container(Blob file, const Limits& limits);
+
+  const fb::GraphDef& root() const { return *fb::GetGraphDef(file_.data); }
+  bool is_original() const { return root().version() == 0; }
+  const Limits& limits() const { return limits_; }
+
+  // An absent field gives an empty value.
+  Blob bytes(const flatbuffers::Vector<uint8_t>& stored) const {
+    return file_.slice(stored.data(), stored.size());
+  }
+  std::string string(const flatbuffers::String* stored);
+  template <class To, class From>
+  std::vector<To> list(const flatbuffers::Vector<From>* stored) {
+    const size_t count = stored != nullptr ? stored->size() : 0;
+    charge(count * sizeof(From));
+    std::vector<To> values(count);
+    for (size_t index = 0; index < count; ++index) {
+      From value;  // the verifier does not check that 8-byte elements are aligned
+      std::memcpy(&value, stored->Data() + index * sizeof(From), sizeof(From));
+      values[index] = static_cast<To>(value);
+    }
+    return values;
+  }
+  template <class From>
+  Shape shape(const flatbuffers::Vector<From>* stored) {
+    return Shape(list<int64_t>(stored));
+  }
+
+  // Counts bytes that are copied. Any number of tables can share one string or list, so without a
+  // bound a small file could fill the memory.
+  void charge(size_t bytes);
+
+ private:
+  Blob file_;
+  const Limits& limits_;
+  uint64_t allowance_ = 0;
+};
+
+template <class T>
+uint32_t length_of(const flatbuffers::Vector<T>* stored) {
+  return stored != nullptr ? stored->size() : 0;
+}
+
+}  // namespace skiff

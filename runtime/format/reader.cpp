@@ -1,0 +1,187 @@
+#include "runtime/format/reader.h"
+
+#include "runtime/format/container.h"
+#include "runtime/format/stored_tensor.h"
+#include "runtime/graph/structure.h"
+
+namespace skiff {
+namespace {
+
+Policy read_policy(const fb::ExecutionPolicy& stored) {
+  Policy policy{static_cast<uint32_t>(stored.strategy()), stored.workspace_limit()};
+  if (stored.strategy_v0() != fb::ExecutionStrategyV0::UNSET) {
+    constexpr uint32_t kFlags[] = {Policy::heuristic, Policy::heuristic | Policy::reproducible,
+                                   Policy::profile, Policy::profile | Policy::reproducible,
+                                   Policy::profile | Policy::heuristic};
+    const auto index = static_cast<uint8_t>(stored.strategy_v0());
+    require(index < std::size(kFlags), "execution strategy V0 value ", index, " is unknown");
+    policy.flags = kFlags[index];
+  }
+  require(policy.flags <= static_cast<uint32_t>(fb::ExecutionStrategy::ANY), "execution strategy ",
+          policy.flags, " has unknown flags");
+  require(policy.has(Policy::heuristic) || policy.has(Policy::profile),
+          "an execution strategy needs HEURISTIC or PROFILE");
+  return policy;
+}
+
+const fb::OpDef& op_at(const fb::SubGraphDef& stored, uint32_t index) {
+  const fb::OpDef* op = stored.nodes()->Get(index)->opDef();
+  require(op != nullptr, "node ", index, " has no operator");
+  return *op;
+}
+
+// Indices that are out of range are left for check_and_sort() to report.
+bool is_tensor(TensorId id, size_t count) { return id >= 0 && static_cast<size_t>(id) < count; }
+
+void name_outputs_after_nodes(Container& file, Graph& graph) {
+  std::vector<bool> is_output(graph.tensors.size());
+  for (const TensorId id : graph.outputs) {
+    if (is_tensor(id, is_output.size())) is_output[id] = true;
+  }
+  for (const Node& node : graph.nodes) {
+    for (const TensorId id : node.outputs) {
+      if (!is_tensor(id, is_output.size()) || !is_output[id] || !graph[id].name.empty()) continue;
+      file.charge(node.name.size());
+      graph[id].name = node.name;
+    }
+  }
+}
+
+class Reader {
+ public:
+  Reader(Blob file, const Limits& limits)
+      : file_(std::move(file), limits), used_(length_of(file_.root().subgraphs())) {}
+
+  Module read() {
+    const fb::GraphDef& root = file_.root();
+    Module module;
+    module.name = file_.string(root.name());
+    if (root.policy() != nullptr) module.policy = read_policy(*root.policy());
+    if (root.mempoolCfg() != nullptr) {
+      module.memory_budget = root.mempoolCfg()->size();
+      module.shift_factor = root.mempoolCfg()->shiftFactor();
+    }
+    for (uint32_t index = 0; index < length_of(root.metadata()); ++index) {
+      const fb::MetadataEntry& entry = *root.metadata()->Get(index);
+      module.metadata[file_.string(entry.key())] = file_.string(entry.value());
+    }
+    for (uint32_t index = 0; index < used_.size(); ++index) {
+      if (!subgraph(index).isBody()) module.entries.push_back(read_graph(subgraph(index), 0));
+    }
+    require(!module.entries.empty(), "the file has no subgraph to run, or is not a .ms model");
+    return module;
+  }
+
+ private:
+  const fb::SubGraphDef& subgraph(uint32_t index) const {
+    return *file_.root().subgraphs()->Get(index);
+  }
+
+  Graph read_graph(const fb::SubGraphDef& stored, int depth) {
+    Graph graph;
+    graph.name = file_.string(stored.name());
+    graph.recorded_arena_bytes = stored.mempoolSize();
+    graph.inputs = file_.list<TensorId>(stored.inputIndex());
+    graph.outputs = file_.list<TensorId>(stored.outputIndex());
+    const uint32_t count = length_of(stored.nodes());
+    nodes_ += count;
+    if (nodes_ > file_.limits().nodes) {
+      fail(Status::limit_exceeded, "the file has more nodes than the limit of ",
+           file_.limits().nodes);
+    }
+    graph.nodes.reserve(count);
+    for (uint32_t index = 0; index < count; ++index) {
+      graph.nodes.push_back(read_node(op_at(stored, index), depth));
+    }
+    read_tensors(stored, graph);
+    if (depth == 0) name_outputs_after_nodes(file_, graph);
+    return graph;
+  }
+
+  void read_tensors(const fb::SubGraphDef& stored, Graph& graph) {
+    std::vector<bool> is_written(length_of(stored.allTensors()));
+    const auto mark = [&](const std::vector<TensorId>& ids) {
+      for (const TensorId id : ids) {
+        if (is_tensor(id, is_written.size())) is_written[id] = true;
+      }
+    };
+    mark(graph.inputs);
+    for (const Node& node : graph.nodes) mark(node.outputs);
+    for (uint32_t id = 0; id < is_written.size(); ++id) {
+      try {
+        graph.tensors.push_back(read_tensor(file_, *stored.allTensors()->Get(id), is_written[id]));
+      } catch (Error& error) {
+        error.locate(text("tensor ", id));
+        throw;
+      }
+    }
+  }
+
+  Node read_node(const fb::OpDef& stored, int depth) {
+    Node node;
+    node.name = file_.string(stored.name());
+    node.inputs = file_.list<TensorId>(stored.inputIndex());
+    node.outputs = file_.list<TensorId>(stored.outputIndex());
+    const fb::OpT tag = stored.attr_type();
+    require(tag != fb::OpT::NONE, "node ", Quoted{node.name}, " has no operator");
+    require_supported(tag <= fb::OpT::MAX, "node ", Quoted{node.name}, " has operator tag ",
+                      static_cast<int>(tag), ", unknown to this version of Skiff");
+    const fb::Generic* generic = stored.attr_as_Generic();
+    node.op = generic != nullptr ? file_.string(generic->op()) : fb::EnumNameOpT(tag);
+    at_node(node, [&] {
+      if (stored.policy() != nullptr) node.policy = read_policy(*stored.policy());
+      require_supported(generic != nullptr, "its table cannot be read");
+      read_attributes(*generic, node.attributes, depth);
+    });
+    return node;
+  }
+
+  void read_attributes(const fb::Generic& stored, Attributes& attributes, int depth) {
+    constexpr uint32_t kMostAttributes = 256;  // each is inserted into a sorted list
+    const uint32_t count = length_of(stored.attributes());
+    require(count <= kMostAttributes, "it has ", count, " attributes");
+    for (uint32_t index = 0; index < count; ++index) {
+      Attribute attribute = read_attribute(*stored.attributes()->Get(index), depth);
+      require(!attributes.has(attribute.name), "it has attribute ", Quoted{attribute.name},
+              " twice");
+      attributes.set(std::move(attribute));
+    }
+  }
+
+  Attribute read_attribute(const fb::AttributeDef& stored, int depth) {
+    const std::string name = file_.string(stored.name());
+    switch (stored.kind()) {
+      case fb::AttributeKind::INTEGERS: return {name, file_.list<int64_t>(stored.integers())};
+      case fb::AttributeKind::REALS: return {name, file_.list<double>(stored.reals())};
+      case fb::AttributeKind::WORD: return {name, file_.string(stored.word())};
+      case fb::AttributeKind::GRAPH: return {name, read_body(stored.graph(), depth + 1)};
+    }
+    fail(Status::unsupported, "attribute ", Quoted{name}, " is of an unknown kind");
+  }
+
+  // Since a body is used once, the bodies form a tree that is no larger than the file.
+  std::shared_ptr<const Graph> read_body(uint32_t index, int depth) {
+    require(index < used_.size(), "subgraph index ", index, " is out of range: the file has ",
+            used_.size());
+    require(subgraph(index).isBody(), "subgraph ", index, " is an entry, not a body");
+    require(!used_[index], "subgraph ", index, " is used as a body twice");
+    used_[index] = true;
+    if (depth > file_.limits().nesting_depth) {
+      fail(Status::limit_exceeded, "graphs nest deeper than the limit of ",
+           file_.limits().nesting_depth);
+    }
+    return std::make_shared<Graph>(read_graph(subgraph(index), depth));
+  }
+
+  Container file_;
+  std::vector<bool> used_;  // by subgraph
+  int64_t nodes_ = 0;
+};
+
+}  // namespace
+
+Module read_module(Blob file, const Limits& limits) {
+  return Reader(std::move(file), limits).read();
+}
+
+}  // namespace skiff
