@@ -1,0 +1,283 @@
+#include "converter/onnx/importer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "converter/onnx/handlers.h"
+#include "converter/onnx/scope.h"
+#include "runtime/ops/registry.h"
+
+namespace skiff::onnx {
+namespace {
+
+// Importing a node costs about as much as reading this many bytes.
+constexpr size_t kNodeWork = 64;
+
+// Tries each node's attributes at once, so that what an operator refuses joins the list.
+class CheckingBuilder final : public GraphBuilder {
+ public:
+  using GraphBuilder::GraphBuilder;
+
+  void add(Node node) override {
+    const OpDef& def = op_def(node.op);
+    check_signature(node, def);
+    if (def.create != nullptr) def.create(node);
+    GraphBuilder::add(std::move(node));
+  }
+};
+
+// Runs `action`. What is unsupported goes on the list; any other error ends the import.
+bool attempt(Import& import, FunctionRef<std::string()> place, FunctionRef<void()> action) {
+  try {
+    action();
+    return true;
+  } catch (Error& error) {
+    error.locate(place());
+    if (error.status() != Status::unsupported) throw;
+    import.problems.emplace_back(error.what());
+    return false;
+  }
+}
+
+int64_t opset_of(Scope& scope, std::string_view domain) {
+  const Opsets& own =
+      scope.call() != nullptr ? scope.call()->function.opsets : scope.import().opsets;
+  for (const Opsets* opsets : {&own, &std::as_const(scope.import().opsets)}) {
+    for (const auto& [name, version] : *opsets) {
+      if (name != domain) continue;
+      require(version >= 1, "opset ", version, " does not exist");
+      require_supported(!domain.empty() || version <= kNewestOpset, "opset ", version,
+                        " is newer than ", kNewestOpset, ", the newest that Skiff knows");
+      return version;
+    }
+  }
+  require(!domain.empty(), "the model names no opset");
+  return 1;
+}
+
+const AttributeProto* find_attribute(const std::vector<AttributeProto>& attributes,
+                                     std::string_view name) {
+  const auto found = std::find_if(attributes.begin(), attributes.end(),
+                                  [&](const AttributeProto& each) { return each.name == name; });
+  return found != attributes.end() ? &*found : nullptr;
+}
+
+// Within a function, puts the caller's attributes in place and leaves out what it left out.
+void apply_call(Scope& scope, NodeProto& node) {
+  const FunctionCall* call = scope.call();
+  std::vector<AttributeProto> attributes;
+  for (AttributeProto& attribute : node.attributes) {
+    if (attribute.reference.empty()) {
+      attributes.push_back(std::move(attribute));
+      continue;
+    }
+    if (call == nullptr) fail(Status::invalid_model, "it refers to an attribute of no function");
+    const AttributeProto* given = find_attribute(call->caller.attributes, attribute.reference);
+    if (given == nullptr) given = find_attribute(call->function.defaults, attribute.reference);
+    if (given == nullptr) continue;
+    require_supported(!given->graph, "a graph cannot be passed to a function");
+    scope.import().spend(given->bytes);
+    attributes.emplace_back(*given).name = attribute.name;
+  }
+  node.attributes = std::move(attributes);
+  for (std::string_view& input : node.inputs) {
+    if (call != nullptr && call->left_out.contains(input)) input = "";
+  }
+}
+
+void import_nodes(Scope& scope, const std::vector<Message>& messages);
+
+void inline_function(Scope& scope, const NodeProto& node, const FunctionProto& function,
+                     const std::string& name) {
+  require(node.inputs.size() <= function.inputs.size() &&
+              node.outputs.size() <= function.outputs.size(),
+          "it has more operands than its function");
+  scope.import().spend(function.bytes);
+  FunctionCall call{function, node, name, {}};
+  Scope inner(scope, call);
+  for (size_t index = 0; index < function.inputs.size(); ++index) {
+    inner.declare(function.inputs[index]);
+    if (index < node.inputs.size() && !node.inputs[index].empty()) {
+      inner.define(function.inputs[index], scope.value(node.inputs[index]));
+    } else {
+      call.left_out.insert(function.inputs[index]);
+    }
+  }
+  import_nodes(inner, function.nodes);
+  for (size_t index = 0; index < node.outputs.size(); ++index) {
+    if (node.outputs[index].empty()) continue;
+    scope.define(node.outputs[index], inner.value(function.outputs[index]));
+  }
+}
+
+void translate(Scope& scope, NodeProto& node, const std::string& name) {
+  apply_call(scope, node);
+  const Handler* handler = find_handler(node.domain, node.op_type);
+  const auto& functions = scope.import().functions;
+  const auto function = functions.find({node.domain, node.op_type, node.overload});
+  if (function != functions.end() && (handler == nullptr || !node.domain.empty())) {
+    return inline_function(scope, node, function->second, name);
+  }
+  if (handler == nullptr) {
+    require_supported(node.domain.empty(), "this operator of domain ", Quoted{node.domain},
+                      " is not supported");
+    fail(Status::unsupported, "this operator is not supported");
+  }
+  OnnxNode context(scope, node, handler->variant, opset_of(scope, node.domain));
+  handler->import(context);
+  context.check_all_read();
+}
+
+void import_node(Scope& scope, NodeProto node) {
+  Import& import = scope.import();
+  // A node without a name goes by its first output's.
+  const std::string_view own =
+      node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+  const std::string name = scope.qualified(own);
+  import.spend(kNodeWork * (1 + node.inputs.size() + node.outputs.size()));
+  scope.builder().begin_node(name);
+  const auto place = [&] { return describe(name, node.op_type); };
+  const bool done = attempt(import, place, [&] {
+    translate(scope, node, name);
+    for (const std::string_view output : node.outputs) scope.abandon(output, Value::Kind::unset);
+  });
+  if (done) return;
+  for (const std::string_view output : node.outputs) scope.abandon(output, Value::Kind::refused);
+}
+
+void import_nodes(Scope& scope, const std::vector<Message>& messages) {
+  Import& import = scope.import();
+  import.nodes += static_cast<int64_t>(messages.size());
+  if (import.nodes > import.limits.nodes) {
+    fail(Status::limit_exceeded, "the model has more than ", import.limits.nodes, " nodes");
+  }
+  // Constants go first, since handlers read their values and the nodes may be out of order.
+  std::vector<Message> others;
+  for (const Message message : messages) {
+    NodeProto node = parse_node(message);
+    for (const std::string_view output : node.outputs) {
+      if (!output.empty()) scope.declare(output);
+    }
+    if (node.op_type == "Constant" && node.inputs.empty()) {
+      import_node(scope, std::move(node));
+    } else {
+      others.push_back(message);
+    }
+  }
+  for (const Message message : others) import_node(scope, parse_node(message));
+}
+
+// A nested graph's operands need no type, so `type_needed` is for the main graph's inputs.
+void apply_declaration(const ValueInfoProto& info, bool type_needed, Tensor& tensor) {
+  require_supported(info.other_kind.empty(), "it is ", info.other_kind,
+                    ", but only tensors can enter or leave a graph");
+  if (type_needed || info.data_type != 0) tensor.type = element_type(info.data_type);
+  if (!info.shape) return;
+  tensor.has_shape = true;
+  tensor.shape = {};
+  std::vector<std::string> names;
+  for (const ValueInfoProto::Extent& extent : *info.shape) {
+    tensor.shape.push_back(std::max(extent.value, kUnknownExtent));
+    names.emplace_back(extent.value < 0 ? extent.name : "");
+  }
+  const bool named = std::any_of(names.begin(), names.end(), [](auto& n) { return !n.empty(); });
+  if (named) tensor.extent_names = std::move(names);
+}
+
+void import_inputs(Scope& scope, const GraphProto& proto, bool is_main) {
+  for (const Message message : proto.initializers) {
+    scope.declare_initializer(parse_tensor(message).name, message, false);
+  }
+  for (const Message message : proto.sparse_initializers) {
+    scope.declare_initializer(parse_sparse_tensor(message).values.name, message, true);
+  }
+  GraphBuilder& builder = scope.builder();
+  for (const Message message : proto.inputs) {
+    const ValueInfoProto info = parse_value_info(message);
+    // Older exporters list every weight as an input.
+    if (scope.has_initializer(info.name)) continue;
+    scope.import().spend(kNodeWork);
+    const TensorId id = builder.tensor(info.name);
+    builder.graph().inputs.push_back(id);
+    const bool done = attempt(
+        scope.import(), [&] { return text("input ", Quoted{info.name}); },
+        [&] { apply_declaration(info, is_main, builder[id]); });
+    scope.declare(info.name);
+    scope.define(info.name, done ? Value{.tensor = id} : Value{.kind = Value::Kind::refused});
+  }
+}
+
+void import_output(Scope& scope, const ValueInfoProto& info) {
+  GraphBuilder& builder = scope.builder();
+  std::vector<TensorId>& outputs = builder.graph().outputs;
+  // The place is taken even if the output is refused, since the enclosing node counts them.
+  outputs.push_back(builder.tensor(info.name));
+  if (scope.value(info.name).kind == Value::Kind::refused) return;
+  const TensorId source = scope.tensor(info.name);
+  apply_declaration(info, false, builder[outputs.back()]);
+  builder.begin_node(info.name);
+  builder.assign(outputs.back(), source);
+}
+
+[[noreturn]] void fail_with_problems(const std::vector<std::string>& problems) {
+  if (problems.size() == 1) fail(Status::unsupported, problems[0]);
+  std::string message = text(problems.size(), " parts of the model are not supported:");
+  for (const std::string& problem : problems) message += "\n  " + problem;
+  throw Error(Status::unsupported, std::move(message));
+}
+
+}  // namespace
+
+Captures import_graph(Message message, Graph& graph, Import& import, Scope* outer) {
+  const GraphProto proto = parse_graph(message);
+  graph.name = proto.name;
+  CheckingBuilder builder(graph);
+  Scope scope(import, builder, outer);
+  import_inputs(scope, proto, outer == nullptr);
+  import_nodes(scope, proto.nodes);
+  for (const Message output : proto.outputs) {
+    const ValueInfoProto info = parse_value_info(output);
+    import.spend(kNodeWork);
+    attempt(
+        import, [&] { return text("output ", Quoted{info.name}); },
+        [&] { import_output(scope, info); });
+  }
+  return scope.captures();
+}
+
+}  // namespace skiff::onnx
+
+namespace skiff {
+
+Module import_onnx(Blob file, const std::string& folder, const Limits& limits) {
+  using namespace onnx;
+  if (file.size > static_cast<uint64_t>(limits.file_bytes)) {
+    fail(Status::limit_exceeded, "the file is larger than the limit of ", limits.file_bytes,
+         " bytes");
+  }
+  const ModelProto proto = parse_model({file.as<char>(), file.size});
+  if (!proto.graph) fail(Status::invalid_model, "the file is no ONNX model: it has no graph");
+  constexpr int64_t kLeastWork = int64_t{32} << 20, kWorkPerByte = 32;
+  const int64_t work = kLeastWork + kWorkPerByte * static_cast<int64_t>(file.size);
+  Import import{limits, {std::move(file), folder, limits}, proto.opsets, {}, {}, 0, work};
+  for (const Message message : proto.functions) {
+    const FunctionProto function = parse_function(message);
+    import.functions[{function.domain, function.name, function.overload}] = function;
+  }
+  for (const auto& [domain, version] : proto.opsets) {
+    require_supported(!domain.empty() || version <= kNewestOpset, "the model has opset ", version,
+                      ", but the newest that Skiff knows is ", kNewestOpset);
+  }
+
+  Module module;
+  Graph& graph = module.entries.emplace_back();
+  import_graph(*proto.graph, graph, import, nullptr);
+  if (!import.problems.empty()) fail_with_problems(import.problems);
+  require(!graph.outputs.empty(), "the model has no outputs");
+  check_graph(graph, limits);
+  module.name = graph.name;
+  for (const auto& [key, value] : proto.metadata) module.metadata[std::string(key)] = value;
+  return module;
+}
+
+}  // namespace skiff

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/graph/graph.h"
+
+namespace skiff {
+
+// Translates an ONNX file into a plain graph whose weights still lie in `file`. External data is
+// read only from within `folder`, and not at all if that is empty. Where nodes are unsupported,
+// the error lists them all, one a line.
+Module import_onnx(Blob file, const std::string& folder, const Limits& limits);
+
+}  // namespace skiff

@@ -1,0 +1,90 @@
+// Constants, shapes, views, and operators that move elements.
+#include "converter/onnx/node.h"
+#include "converter/onnx/scope.h"
+
+namespace skiff::onnx {
+namespace {
+
+void identity(OnnxNode& node) { node.set_value(0, node.value(0)); }
+
+TensorId constant_value(OnnxNode& node) {
+  GraphBuilder& graph = node.graph;
+  if (node.has("sparse_value")) return node.tensor("sparse_value");
+  if (node.has("value_int")) return graph.integer(node.integer("value_int"));
+  if (node.has("value_ints")) return graph.integers(node.integers("value_ints"));
+  if (node.has("value_float")) return graph.scalar(node.real("value_float", 0));
+  if (node.has("value_floats")) return node.floats("value_floats");
+  require_supported(!node.has("value_string") && !node.has("value_strings"),
+                    "element type string is not supported");
+  return node.tensor("value");
+}
+
+void constant(OnnxNode& node) { node.set_output(constant_value(node)); }
+
+void constant_of_shape(OnnxNode& node) {
+  GraphBuilder& graph = node.graph;
+  const TensorId value = node.has("value") ? node.tensor("value") : graph.scalar(0);
+  require(graph[value].shape.elements() == 1, "its value is not one element");
+  graph[value].shape = {};
+  node.emit("Expand", {value, node.input()});
+}
+
+void shape(OnnxNode& node) {
+  Attributes attributes;
+  for (const char* name : {"start", "end"}) {
+    if (node.has(name)) attributes.set({name, node.integer(name)});
+  }
+  node.emit("Shape", {node.input()}, attributes);
+}
+
+void size(OnnxNode& node) {
+  node.set_output(node.graph.reduce("prod", node.graph.op("Shape", {node.input()}), {0}, false));
+}
+
+void reshape(OnnxNode& node) {
+  node.emit("Reshape", {node.input(), node.list_operand(1, "shape")},
+            {{"zero_copies", !node.flag("allowzero")}});
+}
+
+void flatten(OnnxNode& node) {
+  node.emit("Flatten", {node.input()}, {{"axis", node.integer("axis", 1)}});
+}
+
+void with_axes(OnnxNode& node) {
+  node.emit(node.op_type(), {node.input(), node.list_operand(1, "axes")});
+}
+
+void transpose(OnnxNode& node) {
+  Attributes attributes;
+  if (node.has("perm")) attributes.set({"order", node.integers("perm")});
+  node.emit("Transpose", {node.input()}, attributes);
+}
+
+void slice(OnnxNode& node) {
+  node.emit("Slice", {node.input(), node.list_operand(1, "starts"), node.list_operand(2, "ends"),
+                      node.list_operand(3, "axes"), node.optional_input(4)});
+}
+
+void expand(OnnxNode& node) { node.emit("Expand", node.inputs()); }
+
+void concat(OnnxNode& node) {
+  node.emit("Concat", node.inputs(), {{"axis", node.integer("axis")}});
+}
+
+void gather(OnnxNode& node) {
+  node.emit("Gather", node.inputs(), {{"axis", node.integer("axis", 0)}});
+}
+
+constexpr Handler kHandlers[] = {
+    {"Concat", concat},       {"Constant", constant},   {"ConstantOfShape", constant_of_shape},
+    {"Expand", expand},       {"Flatten", flatten},     {"Gather", gather},
+    {"Identity", identity},   {"Reshape", reshape},     {"Shape", shape},
+    {"Size", size},           {"Slice", slice},         {"Squeeze", with_axes},
+    {"Transpose", transpose}, {"Unsqueeze", with_axes},
+};
+
+}  // namespace
+
+std::span<const Handler> movement_handlers() { return kHandlers; }
+
+}  // namespace skiff::onnx

@@ -1,0 +1,36 @@
+// Turns ONNX tensors into constants. Raw and external data stay in their mapped files.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "converter/onnx/proto.h"
+#include "runtime/graph/graph.h"
+
+namespace skiff::onnx {
+
+// For a TensorProto.DataType. Fails with `unsupported` on one that Skiff does not have.
+DType element_type(int64_t data_type);
+// 4 or 2 for the integer types that share a byte, else 0.
+int packed_bits(int64_t data_type);
+
+class TensorReader {
+ public:
+  TensorReader(Blob file, std::string folder, const Limits& limits);
+
+  // Integers of 2 and 4 bits come out as 8-bit ones if `widen` is set, and are refused otherwise.
+  Tensor read(const TensorProto& proto, bool widen = false);
+  Tensor read(const SparseTensorProto& proto);
+
+ private:
+  Blob data_of(const TensorProto& proto, DType type, size_t bytes);
+  Blob external_data(const Pairs& entries, size_t bytes);
+  const Blob& external_file(std::string_view location);
+
+  Blob file_;
+  std::string folder_;
+  int64_t sparse_bytes_left_;
+  std::map<std::string_view, Blob> external_files_;
+};
+
+}  // namespace skiff::onnx
