@@ -52,6 +52,9 @@ struct Tensor {
   Constant value_at_capacity;
   // For a float constant: the float16 or quantized constant of which it is the exact expansion.
   TensorId compact = kAbsent;
+  // The parameters of a quantized one have its rank, and each covers an equal box of its elements.
+  TensorId compact_scale = kAbsent;
+  TensorId compact_zero_point = kAbsent;
   // Where a pass changed the layout: transposing this by `origin_order` gives tensor `origin`.
   TensorId origin = kAbsent;
   Shape origin_order;

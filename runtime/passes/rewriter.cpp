@@ -4,6 +4,7 @@
 
 #include "runtime/ops/registry.h"
 #include "runtime/passes/evaluate.h"
+#include "runtime/passes/quantized_tensors.h"
 
 namespace skiff {
 
@@ -31,7 +32,11 @@ void Rewriter::add(Node node) {
   const OpDef& def = op_def(node.op);
   check_signature(node, def);
   if (lower(node, def)) return;
-  if (!infer_and_fold(graph_, node, def, options_.limits, fold_work_)) keep(std::move(node));
+  if (infer_and_fold(graph_, node, def, options_.limits, fold_work_)) {
+    record_compact_form(*this, node);
+  } else {
+    keep(std::move(node));
+  }
 }
 
 bool Rewriter::lower(const Node& node, const OpDef& def) {

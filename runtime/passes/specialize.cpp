@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/ops/registry.h"
+#include "runtime/passes/quantized_tensors.h"
 #include "runtime/passes/rewriter.h"
 
 namespace skiff {
@@ -33,6 +34,7 @@ Graph specialize(const Graph& plain, std::span<const InputFacts> inputs, const O
     input.dynamic = inputs[index].dynamic;
     input.value = inputs[index].value.transient();
   }
+  spell_out_quantization(graph);
   Rewriter rewriter(graph, options);
   rewriter.sweep(
       [&](const Node& node) {

@@ -142,6 +142,22 @@ bool sink_through_reduce(Rewriter& graph, const Node& node) {
   return true;
 }
 
+// For Quantize and Dequantize, unless their scales are blocked.
+bool sink_through_scaling(Rewriter& graph, const Node& node) {
+  const Transposed input = as_transposed(graph, node.input(0));
+  const Shape& scales = graph[node.input(1)].shape;
+  if (input.source == kAbsent || (scales.rank() > 1 && scales.elements() != 1)) return false;
+  Attributes attributes = node.attributes;
+  if (scales.elements() != 1) {
+    const int axis = resolve_axis(attributes.integer("axis", 1), input.order.rank());
+    attributes.set({"axis", input.order[axis]});
+  }
+  std::vector<TensorId> inputs = node.inputs;
+  inputs[0] = input.source;
+  finish(graph, node, graph.op(node.op, inputs, attributes), input.order);
+  return true;
+}
+
 bool swaps_last_two(const Shape& order) {
   const int rank = order.rank();
   return rank >= 2 && order[rank - 1] == rank - 2 &&
@@ -162,6 +178,7 @@ bool sink(Rewriter& graph, const Node& node) {
   const std::string& op = node.op;
   if (op == "Transpose") return merge_transposes(graph, node);
   if (op == "Reduce") return sink_through_reduce(graph, node);
+  if (op == "Quantize" || op == "Dequantize") return sink_through_scaling(graph, node);
   if (op == "MatMul") return absorb_into_matmul(graph, node);
   if (op == "Slice")
     return sink_through_axes(graph, node, 3, graph[node.input(1)].shape.elements());

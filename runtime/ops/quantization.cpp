@@ -1,0 +1,205 @@
+#include "runtime/ops/quantization.h"
+
+#include <cmath>
+
+namespace skiff {
+namespace {
+
+void require_quantized_type(DType type) {
+  require(is_integer(type) && element_size(type) <= 4, type, " cannot hold quantized values");
+}
+
+// The position of the first scale that is no finite number of the right sign, or -1. Those of
+// blocks may have any, since a negative one lets 4 bits use all their values.
+int64_t first_bad_scale(const TensorView& scale, bool blocked) {
+  for (int64_t index = 0, count = scale.elements(); index < count; ++index) {
+    const double value = scale.real(index);
+    if (!std::isfinite(value) || (!blocked && value <= 0)) return index;
+  }
+  return -1;
+}
+
+class Quantize final : public ScaledConversion {
+ public:
+  explicit Quantize(const Node& node)
+      : ScaledConversion(node), bits_(node.attributes.integer("bits", 0)) {}
+
+  void infer(const Call& call) override {
+    infer_layout(call);
+    DType type = to_ == DType::unknown ? DType::u8 : to_;
+    if (call.has_input(2)) type = call.in(2).type;
+    require(to_ == DType::unknown || to_ == type, "its zero point is ", type, ", not ", to_);
+    require_quantized_type(type);
+    require(bits_ >= 0 && bits_ <= 8 * static_cast<int64_t>(element_size(type)), type, " has no ",
+            bits_, " bits");
+    range_ = range_of(type, bits_);
+    call.set_output(0, type, call.in().shape);
+  }
+  void run(const Call& call) override {
+    if (const int64_t bad = first_bad_scale(call.in(1), block_size_ != 0); bad >= 0) {
+      fail(Status::run_failed, "its scale is ", call.in(1).real(bad), ", not a positive number");
+    }
+    reference::quantize(layout_, call.in(), call.in(1), call.optional_in(2), range_, call.out());
+  }
+
+ private:
+  int64_t bits_;
+};
+
+class Dequantize final : public ScaledConversion {
+ public:
+  explicit Dequantize(const Node& node) : ScaledConversion(node) {}
+
+  void infer(const Call& call) override {
+    infer_layout(call);
+    require_quantized_type(call.in().type);
+    if (call.has_input(2)) require_same_type(call.in(), call.in(2));
+    call.set_output(0, to_ == DType::unknown ? call.in(1).type : to_, call.in().shape);
+    require_float(call.out());
+  }
+  void run(const Call& call) override {
+    reference::dequantize(layout_, call.in(), call.in(1), call.optional_in(2), call.out());
+  }
+};
+
+// Gives uint8 values, their scale and their zero point: one pair, or with "per_row" one for each
+// row along the last axis.
+class DynamicQuantize final : public Operator {
+ public:
+  explicit DynamicQuantize(const Node& node) : per_row_(node.attributes.flag("per_row")) {}
+
+  void infer(const Call& call) override {
+    const TensorView& x = call.in();
+    require_supported(x.type == DType::f32, "it takes float32, not ", x.type);
+    Shape parameters = per_row_ ? x.shape : Shape();
+    if (!parameters.empty()) parameters.back() = 1;
+    call.set_output(0, DType::u8, x.shape);
+    call.set_output(1, DType::f32, parameters);
+    call.set_output(2, DType::u8, parameters);
+  }
+  void run(const Call& call) override {
+    const int64_t rows = call.out(1).elements();
+    reference::dynamic_quantize(rows, call.in().as<float>(), call.in().elements() / rows,
+                                call.out().as<uint8_t>(), call.out(1).as<float>(),
+                                call.out(2).as<uint8_t>());
+  }
+
+ private:
+  bool per_row_;
+};
+
+// Reads bytes as fields of "bits" bits, lowest first, into an int8 or uint8 tensor of the shape in
+// input 1.
+class UnpackBits final : public Operator {
+ public:
+  explicit UnpackBits(const Node& node)
+      : bits_(node.attributes.integer("bits", 4)), to_(node.attributes.type("to", DType::u8)) {
+    require(bits_ == 2 || bits_ == 4 || bits_ == 8, "bits is ", bits_, ", not 2, 4 or 8");
+    require(to_ == DType::u8 || to_ == DType::i8, "it gives int8 or uint8, not ", to_);
+  }
+
+  void infer(const Call& call) override {
+    const Shape shape = call.in(1).integers();
+    const auto fields = static_cast<int64_t>(checked_bytes(to_, shape));
+    require(element_size(call.in().type) == 1 &&
+                call.in().elements() == checked_add(checked_multiply(fields, bits_), 7) / 8,
+            call.in().type, " ", call.in().shape, " does not hold ", shape, " fields of ", bits_,
+            " bits");
+    call.set_output(0, to_, shape);
+  }
+  void run(const Call& call) override {
+    reference::unpack_bits(call.in().as<uint8_t>(), static_cast<int>(bits_), call.out());
+  }
+
+ private:
+  int64_t bits_;
+  DType to_;
+};
+
+// Never lowers. It is here that constant scales can be refused before any run, and by name.
+bool check_scales(GraphBuilder& graph, const Node& node) {
+  const Tensor& x = graph[node.input(0)];
+  const Tensor& scale = graph[node.input(1)];
+  const Quoted name{node.op == "Quantize" ? graph[node.output()].name : x.name};
+  if (scale.shape.rank() == 1 && scale.shape[0] != 1 && !node.attributes.has("block_size")) {
+    const int axis = resolve_axis(node.attributes.integer("axis", 1), x.shape.rank());
+    require(scale.shape[0] == x.shape[axis], "tensor ", name, " has ", x.shape[axis],
+            " channels along axis ", axis, ", but ", Quoted{scale.name}, " has ", scale.shape[0],
+            " scales");
+  }
+  if (!scale.is_constant()) return false;
+  const LoadedConstant values(scale);
+  if (const int64_t bad = first_bad_scale(values, node.attributes.integer("block_size", 0) != 0);
+      bad >= 0) {
+    fail(Status::invalid_model, "the scale ", Quoted{scale.name}, " of tensor ", name, " is ",
+         values.real(bad), ", not a positive number");
+  }
+  return false;
+}
+
+constexpr OpDef kOps[] = {
+    {.name = "Quantize",
+     .inputs = {2, 3},
+     .attributes = "axis block_size to bits",
+     .lower = check_scales,
+     .lowers_dynamic = true,
+     .create = make<Quantize>},
+    {.name = "Dequantize",
+     .inputs = {2, 3},
+     .attributes = "axis block_size to",
+     .lower = check_scales,
+     .lowers_dynamic = true,
+     .create = make<Dequantize>},
+    {.name = "DynamicQuantize",
+     .outputs = {3, 3},
+     .attributes = "per_row",
+     .create = make<DynamicQuantize>},
+    {.name = "UnpackBits",
+     .inputs = {2, 2},
+     .attributes = "bits to",
+     .shape_values = input_set(1),
+     .create = make<UnpackBits>},
+};
+
+}  // namespace
+
+std::span<const OpDef> quantization_ops() { return kOps; }
+
+ScaledConversion::ScaledConversion(const Node& node)
+    : axis_(node.attributes.integer("axis", 1)),
+      block_size_(node.attributes.integer("block_size", 0)),
+      to_(node.attributes.type("to")) {
+  require(block_size_ >= 0 && block_size_ <= kMaxExtent, "block_size ", block_size_,
+          " is out of range");
+}
+
+void ScaledConversion::infer_layout(const Call& call) {
+  const Shape& shape = call.in().shape;
+  const Shape& scales = call.in(1).shape;
+  require_float(call.in(1));
+  if (call.has_input(2)) {
+    require(call.in(2).elements() == scales.elements(), "it has ", scales, " scales but ",
+            call.in(2).shape, " zero points");
+  }
+  layout_ = {.inner = shape.elements()};
+  if (scales.elements() == 1) return;
+
+  const int axis = resolve_axis(axis_, shape.rank());
+  layout_ = {ScaleLayout::Kind::per_axis, shape.product(0, axis), shape[axis],
+             shape.product(axis + 1, shape.rank())};
+  Shape expected{shape[axis]};
+  if (block_size_ != 0 || scales.rank() > 1) {
+    layout_.kind = ScaleLayout::Kind::blocked;
+    layout_.block = block_size_ != 0 ? block_size_ : kMaxExtent;
+    expected = shape;
+    expected[axis] = block_size_ != 0 ? (shape[axis] + block_size_ - 1) / block_size_ : 1;
+  }
+  require(scales == expected, "a tensor of ", shape, " needs ", expected, " scales, not ", scales);
+}
+
+TensorId dynamically_quantized(GraphBuilder& graph, TensorId x) {
+  return graph.op("Dequantize", graph.op_n("DynamicQuantize", {x}, 3, {{"per_row", true}}),
+                  {{"axis", -1}});
+}
+
+}  // namespace skiff

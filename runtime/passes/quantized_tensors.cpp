@@ -1,0 +1,166 @@
+#include "runtime/passes/quantized_tensors.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "runtime/ops/movement.h"
+#include "runtime/ops/registry.h"
+
+namespace skiff {
+namespace {
+
+bool moves_between_equals(const Graph& graph, const Node& node) {
+  std::vector<TensorId> operands = node.outputs;
+  const std::vector<size_t> moved = moved_inputs(node);
+  for (const size_t index : moved) operands.push_back(node.input(index));
+  std::erase(operands, kAbsent);
+  const auto first = std::find_if(operands.begin(), operands.end(),
+                                  [&](TensorId id) { return bool{graph[id].quantization}; });
+  if (moved.empty() || first == operands.end()) return false;
+  const Tensor& model = graph[*first];
+  return model.quantization.scales.size() == 1 &&
+         std::all_of(operands.begin(), operands.end(), [&](TensorId id) {
+           const Quantization& own = graph[id].quantization;
+           return graph[id].type == model.type &&
+                  (!own || (own.scales == model.quantization.scales &&
+                            own.zero_points == model.quantization.zero_points));
+         });
+}
+
+bool sees_integers(const Graph& graph, const Node& node) {
+  const auto is_body = [](const Attribute& each) { return each.kind == Attribute::Kind::graph; };
+  return word_index("Quantize Dequantize Cast", node.op) >= 0 ||
+         std::any_of(node.attributes.begin(), node.attributes.end(), is_body) ||
+         moves_between_equals(graph, node);
+}
+
+// Writes `to = op(from)` with the parameters of `quantized`, which is one of the two.
+void convert(GraphBuilder& graph, std::string_view op, TensorId from, TensorId to,
+             const Tensor& quantized) {
+  const Quantization& parameters = quantized.quantization;
+  const auto count = static_cast<int64_t>(parameters.scales.size());
+  const Shape shape = count == 1 ? Shape() : Shape{count};
+  const Buffer zero_points(checked_bytes(quantized.type, shape));
+  convert_elements(DType::i32, parameters.zero_points.data(), quantized.type, zero_points.data(),
+                   parameters.zero_points.size());
+  graph.op_into({to}, op,
+                {from, graph.constant(DType::f32, shape, parameters.scales.data()),
+                 graph.constant(quantized.type, shape, Constant(zero_points))},
+                {{"axis", parameters.axis}});
+}
+
+void record_dequantized(GraphBuilder& graph, const Node& node, Tensor& result) {
+  const Shape& given = graph[node.input(1)].shape;
+  Shape shape = Shape::filled(result.shape.rank(), 1);
+  if (given.elements() != 1) {
+    const int axis = resolve_axis(node.attributes.integer("axis", 1), shape.rank());
+    const int64_t block = node.attributes.integer("block_size", 0);
+    if (block != 0 && given[axis] > 1 && given[axis] * block != result.shape[axis]) return;
+    shape[axis] = given[0];
+    if (given.rank() > 1) shape = given;
+  }
+  result.compact = node.input(0);
+  result.compact_scale = graph.cast(graph.reshape(node.input(1), shape), DType::f32);
+  if (node.input(2) != kAbsent) result.compact_zero_point = graph.reshape(node.input(2), shape);
+}
+
+// The shape that scales take when their tensor goes from `from` to `to`, if it can be said.
+std::optional<Shape> reshaped_scales(const Shape& scales, const Shape& from, const Shape& to) {
+  Shape result = Shape::filled(to.rank(), 1);
+  for (int axis = 0; axis < from.rank(); ++axis) {
+    if (scales[axis] == 1) continue;
+    int kept = 0;
+    while (kept < to.rank() &&
+           (to[kept] != from[axis] || to.product(0, kept) != from.product(0, axis))) {
+      ++kept;
+    }
+    if (kept == to.rank()) return {};
+    result[kept] = scales[axis];
+  }
+  return result;
+}
+
+void carry_compact_form(GraphBuilder& graph, const Node& node, Tensor& result) {
+  const Tensor& source = graph[node.input(0)];
+  const bool transposes = node.op == "Transpose";
+  const Shape order = transposes ? transpose_order(node.attributes, source.shape.rank()) : Shape();
+  const auto move = [&](TensorId id, const Shape& shape) {
+    if (id == kAbsent) return kAbsent;
+    return transposes ? graph.transpose(id, order) : graph.reshape(id, shape);
+  };
+  std::optional<Shape> scales = Shape();
+  if (!transposes && source.compact_scale != kAbsent) {
+    scales = reshaped_scales(graph[source.compact_scale].shape, source.shape, result.shape);
+  }
+  if (!scales) return;
+  result.compact = move(source.compact, result.shape);
+  result.compact_scale = move(source.compact_scale, *scales);
+  result.compact_zero_point = move(source.compact_zero_point, *scales);
+}
+
+}  // namespace
+
+std::vector<size_t> moved_inputs(const Node& node) {
+  constexpr std::string_view kMoveFirstInput =
+      "Identity Reshape Squeeze Unsqueeze Flatten Transpose Slice Split Expand Tile Gather "
+      "GatherND GatherElements DepthToSpace SpaceToDepth";
+  std::vector<size_t> moved(word_index(kMoveFirstInput, node.op) >= 0 ? 1 : 0);
+  if (node.op == "Concat") moved.resize(node.inputs.size());
+  std::iota(moved.begin(), moved.end(), 0);
+  return moved;
+}
+
+void spell_out_quantization(Graph& plain) {
+  const auto is_quantized = [](const Tensor& tensor) { return bool{tensor.quantization}; };
+  if (std::none_of(plain.tensors.begin(), plain.tensors.end(), is_quantized)) return;
+  std::vector<TensorId> dequantized(plain.tensors.size(), kAbsent);
+  GraphBuilder graph(plain);
+  for (Node& node : std::exchange(plain.nodes, {})) {
+    graph.begin_node(node.name, node.policy);
+    if (sees_integers(plain, node)) {
+      graph.add(std::move(node));
+      continue;
+    }
+    const InputSet shape_values = op_def(node.op).shape_values;
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      TensorId& id = node.inputs[index];
+      if (id == kAbsent || !plain[id].quantization || contains(shape_values, index)) continue;
+      if (dequantized[id] == kAbsent) {
+        dequantized[id] = graph.tensor();
+        convert(graph, "Dequantize", id, dequantized[id], plain[id]);
+      }
+      id = dequantized[id];
+    }
+    const std::vector<TensorId> outputs = node.outputs;
+    for (TensorId& id : node.outputs) {
+      if (id != kAbsent && plain[id].quantization) id = graph.tensor();
+    }
+    graph.add(node);
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      const TensorId id = outputs[index];
+      if (id != node.outputs[index]) convert(graph, "Quantize", node.outputs[index], id, plain[id]);
+    }
+  }
+  for (Tensor& tensor : plain.tensors) tensor.quantization = {};
+}
+
+void record_compact_form(GraphBuilder& graph, const Node& folded) {
+  if (folded.output() == kAbsent || folded.input(0) == kAbsent) return;
+  Tensor& result = graph[folded.output()];
+  const Tensor& source = graph[folded.input(0)];
+  if (result.type != DType::f32 || result.shape.elements() == 0) return;
+  if (folded.op == "Cast" && source.type == DType::f16) {
+    result.compact = folded.input(0);
+  } else if (folded.op == "Dequantize") {
+    record_dequantized(graph, folded, result);
+  } else if (source.compact != kAbsent && (folded.op == "Transpose" || op_def(folded.op).view)) {
+    carry_compact_form(graph, folded, result);
+  }
+  // The limit on folding may have left a part to be computed in the run.
+  for (const TensorId part : {result.compact, result.compact_scale, result.compact_zero_point}) {
+    if (part != kAbsent && !graph[part].is_constant()) result.compact = kAbsent;
+  }
+}
+
+}  // namespace skiff
