@@ -1,0 +1,44 @@
+// softmax(scale Q K' + bias) V for each of a grid of heads. Every operand is read through strides,
+// so layouts, packed projections, shared key heads and caches with spare room need no copy.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace skiff {
+
+// What a query gets whose softmax is 0 / 0 since every key is masked, or is NaN for another reason.
+enum class UndefinedRows { nan, zero_if_masked, zero };
+inline constexpr char kUndefinedRowsWords[] = "nan zero_if_masked zero";
+
+// One head. Strides count elements, and each row is contiguous.
+struct AttentionHead {
+  int64_t queries = 0, keys = 0, depth = 0, value_depth = 0;
+  int64_t q_row = 0, k_row = 0, v_row = 0, y_row = 0;
+  int64_t bias_row = 0, bias_column = 0;  // either may be 0
+  // Query i sees the keys j with i + lowest <= j <= i + highest.
+  int64_t lowest = INT32_MIN, highest = INT32_MAX;
+  double scale = 1;
+  double softcap = 0;  // if positive, s becomes softcap * tanh(s / softcap) before the bias
+  UndefinedRows undefined_rows = UndefinedRows::nan;
+};
+
+struct AttentionData {
+  const float* q;
+  const float* k;
+  const float* v;
+  const float* bias;  // may be null
+  float* y;
+};
+
+struct AttentionKernels {
+  // Queries are taken this many at a time, and a result does not depend on the others in its call.
+  int64_t query_block;
+  // Floats. Never shrinks as the head grows.
+  size_t (*scratch)(const AttentionHead& head);
+  // Computes queries [begin, end), where `begin` is a multiple of query_block.
+  void (*attend)(const AttentionHead& head, const AttentionData& data, int64_t begin, int64_t end,
+                 float* scratch);
+};
+
+}  // namespace skiff

@@ -1,0 +1,31 @@
+// Passes that recognise what exporters spell out in elementary operators, and what they share.
+#pragma once
+
+#include "kernels/elementwise.h"
+#include "runtime/passes/rewriter.h"
+
+namespace skiff {
+
+// SiLU, hard-sigmoid, hard-swish, both GELUs and mish.
+void fuse_activations(Rewriter& graph);
+
+// The node that makes `id`, if it is of this kind and has no activation.
+const Node* unary_producer(Rewriter& graph, TensorId id, UnaryKind kind);
+const Node* binary_producer(Rewriter& graph, TensorId id, BinaryKind kind);
+
+// scale * source + shift, where both numbers are finite and `source` has the result's shape.
+struct Affine {
+  TensorId source = kAbsent;
+  double scale = 1;
+  double shift = 0;
+};
+// What the node computes, if it is of that form.
+std::optional<Affine> affine_step(Rewriter& graph, const Node& node);
+// `id` in terms of the earliest tensor that leads to it through such nodes alone. Those with
+// another reader are not passed.
+Affine affine_chain(Rewriter& graph, TensorId id);
+
+// Whether a constant from a model is `exact`, but for its rounding.
+bool is_about(double value, double exact, double tolerance = 3e-7);
+
+}  // namespace skiff
