@@ -1,0 +1,217 @@
+// Operators that pad, repeat, split or regroup elements.
+#include <algorithm>
+
+#include "kernels/padding.h"
+#include "runtime/ops/movement.h"
+#include "runtime/ops/window.h"
+
+namespace skiff {
+namespace {
+
+// Inputs: x, pads (all begins, then all ends), the constant, and the axes that the pads speak of.
+class Pad final : public Operator {
+ public:
+  explicit Pad(const Node& node) : mode_(node.attributes.choice<PadMode>("mode", kPadModeWords)) {}
+
+  void infer(const Call& call) override {
+    const TensorView& x = call.in();
+    const TensorView& pads = call.in(1);
+    Shape axes = call.has_input(3) ? call.in(3).integers() : Shape();
+    if (axes.empty() && pads.elements() != 0) axes = identity_order(x.rank());
+    resolve_axes(axes, x.rank());
+    require(is_integer(pads.type) && pads.elements() == int64_t{2} * axes.rank(), "its pads are ",
+            pads.type, " ", pads.shape, ", but it needs two integers for each of ", axes.rank(),
+            " axes");
+    require(!call.has_input(2) || call.in(2).elements() <= 1, "its constant is not one value");
+    Shape before = Shape::filled(x.rank(), 0);
+    Shape after = before;
+    for (int i = 0; i < axes.rank(); ++i) {
+      const int axis = resolve_axis(axes[i], x.rank());
+      before[axis] = pads.integer(i);
+      after[axis] = pads.integer(axes.rank() + i);
+    }
+    padding_ = {mode_, x.type, x.shape, before, after};
+    call.set_output(0, x.type, padding_.output_shape());
+  }
+
+  void run(const Call& call) override {
+    uint64_t value = 0;
+    if (call.has_input(2) && call.in(2).elements() == 1) {
+      convert_elements(call.in(2).type, call.in(2).data, call.in().type, &value, 1);
+    }
+    padding_.run(call.in().data, &value, call.out().data);
+  }
+
+ private:
+  PadMode mode_;
+  Padding padding_;
+};
+
+// Repeats the whole of each axis.
+class Tile final : public StridedRead {
+  void infer(const Call& call) override {
+    const Shape& from = call.in().shape;
+    const Shape repeats = call.in(1).integers();
+    require(repeats.rank() == from.rank(), "repeats ", repeats, " do not fit shape ", from);
+    Shape shape, extents, strides;
+    const auto walk = [&](int64_t extent, int64_t stride) {
+      if (extent == 1) return;
+      extents.push_back(extent);
+      strides.push_back(stride);
+    };
+    for (int axis = 0; axis < from.rank(); ++axis) {
+      require(repeats[axis] >= 0, "repeats ", repeats, " are negative");
+      shape.push_back(checked_multiply(from[axis], repeats[axis]));
+      walk(repeats[axis], 0);
+      walk(from[axis], from.product(axis + 1, from.rank()));
+    }
+    set_read(call, shape, extents, strides);
+  }
+};
+
+// DepthToSpace and SpaceToDepth, on channels-last images. The deep side's channels are ordered
+// (row, column, channel) in mode DCR, and (channel, row, column) in mode CRD.
+class BlockShuffle final : public StridedRead {
+ public:
+  explicit BlockShuffle(const Node& node)
+      : to_space_(node.op == "DepthToSpace"),
+        channel_major_(node.attributes.choice<int>("mode", "DCR CRD") == 1),
+        block_(node.attributes.integer("blocksize")) {
+    require(block_ > 0 && block_ <= kMaxExtent, "blocksize ", block_, " is out of range");
+  }
+
+  void infer(const Call& call) override {
+    const Shape& from = call.in().shape;
+    require(from.rank() == 4, "it takes images of rank 4, not ", from);
+    const int64_t b = block_;
+    const int64_t batch = from[0], height = from[1], width = from[2], channels = from[3];
+    if (to_space_) {
+      require(channels % (b * b) == 0, "blocks of ", b, " do not divide ", channels, " channels");
+      const int64_t depth = channels / (b * b);
+      const Shape shape{batch, height * b, width * b, depth};
+      if (channel_major_)
+        return read(call, shape, {batch, height, width, depth, b, b}, {0, 1, 4, 2, 5, 3});
+      return read(call, shape, {batch, height, width, b, b, depth}, {0, 1, 3, 2, 4, 5});
+    }
+    require(height % b == 0 && width % b == 0, "blocks of ", b, " do not divide an image of ",
+            height, " by ", width);
+    read(call, {batch, height / b, width / b, checked_multiply(channels, b * b)},
+         {batch, height / b, b, width / b, b, channels},
+         channel_major_ ? Shape{0, 1, 3, 5, 2, 4} : Shape{0, 1, 3, 2, 4, 5});
+  }
+
+ private:
+  void read(const Call& call, const Shape& shape, const Shape& split, const Shape& order) {
+    checked_bytes(call.in().type, split);
+    set_read(call, shape, permuted(split, order), permuted(split.strides(), order));
+  }
+
+  bool to_space_;
+  bool channel_major_;
+  int64_t block_;
+};
+
+bool lower_shuffle_layout(GraphBuilder& graph, const Node& node) {
+  if (is_channels_last(node)) return false;
+  Attributes attributes = node.attributes;
+  attributes.set({"data_layout", kChannelsLast});
+  const TensorId result =
+      graph.op(node.op, {to_channels_last(graph, node, node.input(0))}, attributes);
+  graph.assign(node.output(), from_channels_last(graph, node, result));
+  return true;
+}
+
+// Without sizes the parts are equal, but for a smaller last one. One size may be -1.
+std::vector<int64_t> split_sizes(GraphBuilder& graph, const Node& node, int64_t length) {
+  const auto count = static_cast<int64_t>(node.outputs.size());
+  std::vector<int64_t> sizes(node.outputs.size(), (length + count - 1) / count);
+  sizes.back() = -1;
+  if (node.input(1) != kAbsent && graph[node.input(1)].shape.elements() != 0) {
+    const LoadedConstant given(graph[node.input(1)]);
+    require(given.elements() == count, "it has ", given.elements(), " sizes for ", count,
+            " outputs");
+    for (int64_t i = 0; i < count; ++i) sizes[i] = given.integer(i);
+  }
+  const auto open = std::find(sizes.begin(), sizes.end(), -1);
+  int64_t rest = length;
+  for (auto size = sizes.begin(); size != sizes.end(); ++size) {
+    if (size == open) continue;
+    require(*size >= 0 && *size <= rest, "its parts do not fit an axis of ", length);
+    rest -= *size;
+  }
+  require(open != sizes.end() || rest == 0, "its parts leave ", rest, " of ", length, " over");
+  if (open != sizes.end()) *open = rest;
+  return sizes;
+}
+
+// The same parts, from the extent that each run finds.
+void split_dynamic(GraphBuilder& graph, const Node& node, int axis) {
+  const TensorId x = node.input(0);
+  const auto count = static_cast<int64_t>(node.outputs.size());
+  const TensorId length = graph.op("Shape", {x}, {{"start", axis}, {"end", axis + 1}});
+  TensorId sizes = node.input(1);
+  if (sizes == kAbsent || graph[sizes].shape.elements() == 0) {
+    const TensorId rounded_up = graph.binary("add", length, graph.integer(count - 1));
+    sizes = graph.op("Expand", {graph.binary("div", rounded_up, graph.integer(count)),
+                                graph.integers(Shape{count})});
+  } else {
+    sizes = graph.cast(sizes, DType::i64);
+    const TensorId others =
+        graph.binary("add", graph.reduce("sum", sizes, {0}, true), graph.integer(1));
+    sizes = graph.op("Select", {graph.binary("less", sizes, graph.integer(0)),
+                                graph.binary("sub", length, others), sizes});
+  }
+  TensorId begin = graph.integers(Shape{0});
+  for (int64_t i = 0; i < count; ++i) {
+    const TensorId end = graph.binary("add", begin, graph.slice(sizes, 0, i, i + 1));
+    graph.op_into({node.outputs[i]}, "Slice", {x, begin, end, graph.integers(Shape{axis})});
+    begin = end;
+  }
+}
+
+bool lower_split(GraphBuilder& graph, const Node& node) {
+  const TensorId x = node.input(0);
+  const int axis = resolve_axis(node.attributes.integer("axis", 0), graph[x].shape.rank());
+  if (graph[x].dynamic || (node.input(1) != kAbsent && !graph[node.input(1)].is_constant())) {
+    split_dynamic(graph, node, axis);
+    return true;
+  }
+  const std::vector<int64_t> sizes = split_sizes(graph, node, graph[x].shape[axis]);
+  int64_t begin = 0;
+  for (size_t i = 0; i < sizes.size(); begin += sizes[i++]) {
+    graph.assign(node.outputs[i], graph.slice(x, axis, begin, begin + sizes[i]));
+  }
+  return true;
+}
+
+constexpr OpDef kOps[] = {
+    {.name = "Pad",
+     .inputs = {2, 4},
+     .attributes = "mode",
+     .shape_values = input_set(1, 3),
+     .create = make<Pad>},
+    {.name = "Tile", .inputs = {2, 2}, .shape_values = input_set(1), .create = make<Tile>},
+    {.name = "Split",
+     .inputs = {1, 2},
+     .outputs = {1, kAnyNumber},
+     .attributes = "axis",
+     .shape_values = input_set(1),
+     .lower = lower_split,
+     .lowers_dynamic = true},
+    {.name = "DepthToSpace",
+     .attributes = "blocksize mode data_layout",
+     .lower = lower_shuffle_layout,
+     .lowers_dynamic = true,
+     .create = make<BlockShuffle>},
+    {.name = "SpaceToDepth",
+     .attributes = "blocksize mode data_layout",
+     .lower = lower_shuffle_layout,
+     .lowers_dynamic = true,
+     .create = make<BlockShuffle>},
+};
+
+}  // namespace
+
+std::span<const OpDef> rearrange_ops() { return kOps; }
+
+}  // namespace skiff
