@@ -1,0 +1,42 @@
+// The float32 matrix product, on which convolution and attention are built too.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/float_elementwise.h"
+
+namespace skiff {
+
+// c = activation(a b + bias + residual), on one thread. Strides count floats. Each element is
+// summed in the same order however the rows and panels are divided among calls.
+struct Gemm {
+  size_t m = 0, n = 0, k = 0;
+  const float* a = nullptr;
+  ptrdiff_t a_row = 0, a_column = 1;
+  const float* b = nullptr;         // packed
+  const float* bias = nullptr;      // n values, or null
+  const float* residual = nullptr;  // laid out as c, which it may be; or null
+  float* c = nullptr;
+  ptrdiff_t c_row = 0;
+  Activation activation;
+  // The share of the columns to compute.
+  size_t first_panel = 0, last_panel = SIZE_MAX;
+};
+
+struct GemmKernels {
+  size_t lanes;
+  size_t tile_rows;  // of the main register tile
+  size_t panel_columns;
+  size_t (*panels)(size_t n);
+  size_t (*packed_floats)(size_t n, size_t k);
+  // Element (i, j) of the k x n matrix is b[i * b_row + j * b_column].
+  void (*pack)(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column,
+               float* packed);
+  void (*multiply)(const Gemm&);
+  // to[j * to_row + i] = from[i * from_row + j], for elements of four bytes.
+  void (*transpose)(size_t rows, size_t columns, const float* from, ptrdiff_t from_row, float* to,
+                    ptrdiff_t to_row);
+};
+
+}  // namespace skiff

@@ -1,0 +1,326 @@
+// b is packed as blocks of depth, each a series of panels of [depth][a few vectors], in the order
+// of use. A panel stays in the first-level cache while the rows of a pass by from the second, and
+// the next panel is prefetched meanwhile. a is read where it lies.
+#include "kernels/simd/gemm.h"
+
+#include "kernels/simd/activation.h"
+
+namespace skiff::SKIFF_ISA {
+namespace {
+
+constexpr size_t kWidestPanel = larger<size_t>(kPanelVectors, 3);
+constexpr size_t kMostRows = 8;
+constexpr size_t kDeepestBlock = 384;
+
+constexpr size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
+
+constexpr size_t rows_for(size_t vectors) {
+  return smaller(kMostRows, kTileRows * kPanelVectors / vectors);
+}
+
+// A lone last vector joins the panel before it, where the registers allow.
+size_t panel_count(size_t n) {
+  const size_t vectors = ceil_div(n, kLanes);
+  return kPanelVectors == 2 && vectors > 1 ? vectors / 2 : ceil_div(vectors, kPanelVectors);
+}
+
+size_t panel_end(size_t n, size_t panel) {
+  return panel + 1 >= panel_count(n) ? n : (panel + 1) * kPanelVectors * kLanes;
+}
+
+size_t block_depth(size_t k) {
+  return k <= kDeepestBlock ? k : ceil_div(ceil_div(k, ceil_div(k, kDeepestBlock)), 16) * 16;
+}
+
+// A run of register tiles down one panel.
+struct Strip {
+  size_t tiles, depth;
+  const float* a;
+  ptrdiff_t a_row, a_column;
+  const float* b;
+  const float* bias;   // whole vectors
+  const float* start;  // added to the bias, and laid out as c; or null
+  float* c;
+  ptrdiff_t c_row;
+  bool clamps;
+  float low, high;
+  const char* prefetch;
+  size_t prefetch_step;  // for every four of depth
+};
+
+template <size_t kRows, size_t kVectors>
+void multiply_strip(Strip& strip) {
+  const ptrdiff_t a_column = strip.a_column;
+  const ptrdiff_t c_row = strip.c_row;
+  const size_t prefetch_step = strip.prefetch_step;
+  for (size_t tile = 0; tile < strip.tiles; ++tile) {
+    Vec sums[kRows][kVectors];
+    SKIFF_UNROLL
+    for (size_t v = 0; v < kVectors; ++v) {
+      const Vec bias = load(strip.bias + v * kLanes);
+      SKIFF_UNROLL
+      for (size_t r = 0; r < kRows; ++r) sums[r][v] = bias;
+    }
+    if (strip.start != nullptr) {
+      SKIFF_UNROLL
+      for (size_t r = 0; r < kRows; ++r, strip.start += c_row) {
+        SKIFF_UNROLL
+        for (size_t v = 0; v < kVectors; ++v) sums[r][v] += load(strip.start + v * kLanes);
+      }
+    }
+    const float* rows[kRows];
+    SKIFF_UNROLL
+    for (size_t r = 0; r < kRows; ++r, strip.a += strip.a_row) {
+      rows[r] = strip.a;
+      asm("" : "+r"(rows[r]));  // one register a row, and one offset for all
+    }
+    const float* b = strip.b;
+    ptrdiff_t offset = 0;
+    const auto step = [&]() __attribute__((always_inline)) {
+      Vec weights[kVectors];
+      SKIFF_UNROLL
+      for (size_t v = 0; v < kVectors; ++v, b += kLanes) weights[v] = load(b);
+      SKIFF_UNROLL
+      for (size_t r = 0; r < kRows; ++r) {
+        const Vec x = splat(rows[r][offset]);
+        SKIFF_UNROLL
+        for (size_t v = 0; v < kVectors; ++v) sums[r][v] = fma(x, weights[v], sums[r][v]);
+      }
+      offset += a_column;
+      asm("" : "+r"(offset));
+    };
+    const char* prefetch = strip.prefetch;
+    for (const float* end = b + strip.depth / 4 * 4 * kVectors * kLanes; b != end;) {
+      step();
+      step();
+      __builtin_prefetch(prefetch, 0, 2);
+      if (kVectors * kLanes > 16) __builtin_prefetch(prefetch + 64, 0, 2);
+      prefetch += prefetch_step;
+      step();
+      step();
+    }
+    strip.prefetch = prefetch;
+#pragma GCC unroll 1
+    for (size_t rest = strip.depth % 4; rest != 0; --rest) step();
+
+    if (strip.clamps) {
+      const Vec low = splat(strip.low);
+      const Vec high = splat(strip.high);
+      SKIFF_UNROLL
+      for (size_t r = 0; r < kRows; ++r) {
+        SKIFF_UNROLL
+        for (size_t v = 0; v < kVectors; ++v) sums[r][v] = clamp(sums[r][v], low, high);
+      }
+    }
+    float* c = strip.c;
+    SKIFF_UNROLL
+    for (size_t r = 0; r < kRows; ++r, c += c_row) {
+      SKIFF_UNROLL
+      for (size_t v = 0; v < kVectors; ++v) store(c + v * kLanes, sums[r][v]);
+    }
+    strip.c = c;
+  }
+}
+
+template <size_t kVectors, size_t kRows = rows_for(kVectors)>
+SKIFF_INLINE void multiply_tiles(size_t rows, Strip& strip) {
+  if (rows == kRows) return multiply_strip<kRows, kVectors>(strip);
+  if constexpr (kRows > 1) multiply_tiles<kVectors, kRows - 1>(rows, strip);
+}
+
+// Rows are spread evenly, since a tile of one or two rows would wait for its own sums.
+template <size_t kVectors = kWidestPanel>
+void multiply_rows(size_t vectors, size_t m, Strip& strip) {
+  if constexpr (kVectors > 1) {
+    if (vectors != kVectors) return multiply_rows<kVectors - 1>(vectors, m, strip);
+  }
+  constexpr size_t kRows = rows_for(kVectors);
+  const size_t tiles = ceil_div(m, kRows);
+  size_t rows = kRows;
+  while (tiles * (rows - 1) >= m) --rows;
+  const size_t short_tiles = tiles * rows - m;
+  const size_t counts[] = {tiles - short_tiles, short_tiles};
+  for (const size_t count : counts) {
+    strip.tiles = count;
+    if (count != 0) multiply_tiles<kVectors>(rows, strip);
+    --rows;
+  }
+}
+
+void copy_rows(size_t rows, size_t columns, const float* from, ptrdiff_t from_row, float* to,
+               ptrdiff_t to_row) {
+  for (size_t row = 0; row < rows; ++row, from += from_row, to += to_row) {
+    for (size_t i = 0; i < columns; i += kLanes) {
+      store_first(to + i, load_first(from + i, columns - i), columns - i);
+    }
+  }
+}
+
+// A panel that ends within a vector is computed on the stack.
+void multiply_ragged(size_t columns, size_t m, Strip strip) {
+  constexpr size_t kRows = 24;
+  alignas(64) float spare[kRows * kWidestPanel * kLanes];
+  const size_t vectors = ceil_div(columns, kLanes);
+  const auto width = static_cast<ptrdiff_t>(vectors * kLanes);
+  const Strip whole = strip;
+  strip.c_row = width;
+  for (size_t row = 0; row < m; row += kRows) {
+    const size_t rows = smaller(kRows, m - row);
+    const ptrdiff_t offset = static_cast<ptrdiff_t>(row) * whole.c_row;
+    strip.c = spare;
+    if (whole.start != nullptr) {
+      __builtin_memset(spare, 0, rows * width * sizeof(float));
+      copy_rows(rows, columns, whole.start + offset, whole.c_row, spare, width);
+      strip.start = spare;
+    }
+    multiply_rows(vectors, rows, strip);
+    copy_rows(rows, columns, spare, width, whole.c + offset, whole.c_row);
+  }
+}
+
+// As many rows as keep a's block in the second-level cache, or with a small b in the first.
+size_t block_rows(const Gemm& g, size_t depth) {
+  const size_t most =
+      g.n * g.k <= 4096 ? 48 : smaller<size_t>(264, 55296 / larger<size_t>(depth, 1));
+  return g.m <= most ? g.m : ceil_div(ceil_div(g.m, ceil_div(g.m, most)), 24) * 24;
+}
+
+void transpose(size_t rows, size_t columns, const float* from, ptrdiff_t from_row, float* to,
+               ptrdiff_t to_row) {
+  constexpr size_t kBand = 16;  // whole cache lines of the result
+  const auto at = [](size_t index, ptrdiff_t stride) {
+    return static_cast<ptrdiff_t>(index) * stride;
+  };
+  for (size_t band = 0; band < rows; band += kBand) {
+    const size_t band_end = smaller(band + kBand, rows);
+    for (size_t j = 0; j < columns; j += 4) {
+      for (size_t i = band; i < band_end; i += 4) {
+        const auto block = [&](size_t height, size_t width) __attribute__((always_inline)) {
+          Quad q[4] = {};
+          SKIFF_UNROLL
+          for (size_t r = 0; r < 4; ++r) {
+            if (r < height) q[r] = load_quad(from + at(i + r, from_row) + j, width);
+          }
+          const Quad t[4] = {__builtin_shufflevector(q[0], q[1], 0, 4, 1, 5),
+                             __builtin_shufflevector(q[2], q[3], 0, 4, 1, 5),
+                             __builtin_shufflevector(q[0], q[1], 2, 6, 3, 7),
+                             __builtin_shufflevector(q[2], q[3], 2, 6, 3, 7)};
+          const Quad u[4] = {__builtin_shufflevector(t[0], t[1], 0, 1, 4, 5),
+                             __builtin_shufflevector(t[0], t[1], 2, 3, 6, 7),
+                             __builtin_shufflevector(t[2], t[3], 0, 1, 4, 5),
+                             __builtin_shufflevector(t[2], t[3], 2, 3, 6, 7)};
+          SKIFF_UNROLL
+          for (size_t r = 0; r < 4; ++r) {
+            if (r < width) store_quad(to + at(j + r, to_row) + i, u[r], height);
+          }
+        };
+        if (i + 4 <= rows && j + 4 <= columns) {
+          block(4, 4);
+        } else {
+          block(rows - i, columns - j);
+        }
+      }
+    }
+  }
+}
+
+constexpr GemmKernels kKernels{kLanes,      kTileRows,          kPanelVectors* kLanes,
+                               panel_count, gemm_packed_floats, gemm_pack,
+                               gemm,        transpose};
+
+}  // namespace
+
+size_t gemm_packed_floats(size_t n, size_t k) { return ceil_div(n, kLanes) * kLanes * k; }
+
+void gemm_pack(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column,
+               float* packed) {
+  const size_t step = block_depth(k);
+  for (size_t first = 0; first < k; first += step) {
+    const size_t depth = smaller(step, k - first);
+    for (size_t panel = 0, column = 0; column < n; column = panel_end(n, panel++)) {
+      const size_t columns = panel_end(n, panel) - column;
+      const size_t width = ceil_div(columns, kLanes) * kLanes;
+      const float* from =
+          b + static_cast<ptrdiff_t>(first) * b_row + static_cast<ptrdiff_t>(column) * b_column;
+      if (columns != width) __builtin_memset(packed, 0, depth * width * sizeof(float));
+      if (b_column == 1) {
+        copy_rows(depth, columns, from, b_row, packed, static_cast<ptrdiff_t>(width));
+      } else if (b_row == 1) {
+        transpose(columns, depth, from, b_column, packed, static_cast<ptrdiff_t>(width));
+      } else {
+        for (size_t i = 0; i < depth; ++i, from += b_row) {
+          for (size_t j = 0; j < columns; ++j) {
+            packed[i * width + j] = from[static_cast<ptrdiff_t>(j) * b_column];
+          }
+        }
+      }
+      packed += depth * width;
+    }
+  }
+}
+
+void gemm(const Gemm& product) {
+  const Gemm& g = product;
+  const StoreActivation activation(g.activation);
+  const size_t last_panel = smaller(g.last_panel, panel_count(g.n));
+  if (g.first_panel >= last_panel) return;
+  const size_t first_column = g.first_panel * kPanelVectors * kLanes;
+  const size_t all_columns = panel_end(g.n, last_panel - 1) - first_column;
+  const size_t depth_step = block_depth(g.k);
+  const size_t row_step = block_rows(g, depth_step);
+  for (size_t row = 0; row < g.m; row += row_step) {
+    const size_t rows = smaller(row_step, g.m - row);
+    const ptrdiff_t c_offset = static_cast<ptrdiff_t>(row) * g.c_row;
+    const auto tiles = static_cast<unsigned>(ceil_div(rows, kTileRows));
+    const size_t prefetch_step = unsigned{4 * kPanelVectors * sizeof(Vec)} / tiles + 1;
+    size_t done = 0;
+    do {
+      const size_t depth = smaller(depth_step, g.k - done);
+      const float* start = done == 0 ? g.residual : g.c;
+      for (size_t panel = g.first_panel, column = first_column; panel < last_panel; ++panel) {
+        const size_t columns = panel_end(g.n, panel) - column;
+        const size_t vectors = ceil_div(columns, kLanes);
+        alignas(64) float bias[kWidestPanel * kLanes];
+        for (size_t i = 0; i < columns; i += kLanes) {
+          const bool adds = done == 0 && g.bias != nullptr;
+          store(bias + i, adds ? load_first(g.bias + column + i, columns - i) : Vec{});
+        }
+        const float* b = g.b + gemm_packed_floats(g.n, done) + column * depth;
+        Strip strip{
+            0,
+            depth,
+            g.a + static_cast<ptrdiff_t>(row) * g.a_row + static_cast<ptrdiff_t>(done) * g.a_column,
+            g.a_row,
+            g.a_column,
+            b,
+            bias,
+            start != nullptr ? start + c_offset + column : nullptr,
+            g.c + c_offset + column,
+            g.c_row,
+            done + depth == g.k && g.activation.kind == UnaryKind::clamp,
+            activation.low,
+            activation.high,
+            reinterpret_cast<const char*>(b + depth * vectors * kLanes),
+            prefetch_step};
+        if (columns % kLanes == 0) {
+          multiply_rows(vectors, rows, strip);
+        } else {
+          multiply_ragged(columns, rows, strip);
+        }
+        column += columns;
+      }
+      done += depth;
+    } while (done < g.k);
+
+    if (!activation.follows) continue;
+    const bool dense = static_cast<ptrdiff_t>(all_columns) == g.c_row;
+    for (size_t r = 0; r < (dense ? 1 : rows); ++r) {
+      activation.after_store(g.c + c_offset + static_cast<ptrdiff_t>(r) * g.c_row + first_column,
+                             dense ? rows * all_columns : all_columns);
+    }
+  }
+}
+
+}  // namespace skiff::SKIFF_ISA
+
+SKIFF_KERNEL_TABLE(GemmKernels, kKernels)

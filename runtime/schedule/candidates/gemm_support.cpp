@@ -1,0 +1,53 @@
+#include "runtime/schedule/candidates/gemm_support.h"
+
+#include <algorithm>
+
+namespace skiff {
+
+GemmSplit::GemmSplit(const GemmKernels& kernels, size_t m, size_t n, size_t threads)
+    : rows(m), panels(kernels.panels(n)), row_parts(threads) {
+  // Beside its share of the products, a thread pays for reading its columns of b, and more for its
+  // rows of a, some of which another core wrote.
+  double least = 0;
+  for (size_t columns = 1; columns <= std::min(threads, panels); ++columns) {
+    if (threads % columns != 0) continue;
+    const size_t row_share = (m * columns + threads - 1) / threads;
+    const size_t column_share = (panels + columns - 1) / columns * kernels.panel_columns;
+    const double cost = static_cast<double>(row_share + 3) * static_cast<double>(column_share + 8);
+    if (columns == 1 || cost < least) {
+      least = cost;
+      column_parts = columns;
+      row_parts = threads / columns;
+    }
+  }
+}
+
+void multiply_in_parallel(const GemmKernels& kernels, const Gemm& product, const ThreadPool& pool) {
+  // Reading the weights costs about as much as three more rows.
+  const double work = static_cast<double>(product.m + 3) * static_cast<double>(product.n) *
+                      static_cast<double>(product.k + 4);
+  const auto threads = static_cast<size_t>(pool.threads_for(work));
+  if (threads == 1) return kernels.multiply(product);
+  const GemmSplit split(kernels, product.m, product.n, threads);
+  pool.for_each(split.parts(), work, [&](size_t part, size_t) {
+    Gemm share = product;
+    const auto first = static_cast<ptrdiff_t>(split.first_row(part));
+    share.m = split.last_row(part) - split.first_row(part);
+    share.a += first * product.a_row;
+    share.c += first * product.c_row;
+    if (share.residual != nullptr) share.residual += first * product.c_row;
+    share.first_panel = split.first_panel(part);
+    share.last_panel = split.last_panel(part);
+    kernels.multiply(share);
+  });
+}
+
+bool is_fast_float(const KernelRequest& request, const UnaryFunction& activation) {
+  return request.all_are(DType::f32) && has_fast_kernel(activation.kind);
+}
+
+Buffer float_buffer(size_t count) {
+  return Buffer(checked_size(checked_multiply(static_cast<int64_t>(count), sizeof(float))));
+}
+
+}  // namespace skiff

@@ -1,0 +1,38 @@
+// What the candidates built on the float matrix product share.
+#pragma once
+
+#include "kernels/gemm.h"
+#include "runtime/schedule/candidate.h"
+
+namespace skiff {
+
+// How a product is divided among threads: by rows where that keeps each thread on the part of the
+// activations that it wrote, and by columns where the weights are the larger operand.
+struct GemmSplit {
+  GemmSplit(const GemmKernels& kernels, size_t m, size_t n, size_t threads);
+
+  size_t parts() const { return row_parts * column_parts; }
+  size_t first_row(size_t part) const { return row_at(part / column_parts); }
+  size_t last_row(size_t part) const { return row_at(part / column_parts + 1); }
+  size_t first_panel(size_t part) const { return panels * (part % column_parts) / column_parts; }
+  size_t last_panel(size_t part) const { return panels * (part % column_parts + 1) / column_parts; }
+  size_t row_at(size_t index) const {
+    return static_cast<size_t>(uint64_t{rows} * index / row_parts);
+  }
+
+  size_t rows, panels, row_parts, column_parts = 1;
+};
+
+void multiply_in_parallel(const GemmKernels& kernels, const Gemm& product, const ThreadPool& pool);
+
+// All operands are float32, and the activation has a fast kernel.
+bool is_fast_float(const KernelRequest& request, const UnaryFunction& activation);
+
+// The elements of an optional float32 operand, or null.
+inline const float* floats_or_null(const Call& call, size_t input) {
+  return call.has_input(input) ? call.in(input).as<float>() : nullptr;
+}
+
+Buffer float_buffer(size_t count);
+
+}  // namespace skiff

@@ -1,0 +1,108 @@
+#include "runtime/ops/matmul.h"
+
+#include "kernels/dispatch.h"
+#include "runtime/schedule/candidates/gemm_support.h"
+
+namespace skiff {
+namespace {
+
+// A constant b is packed once; any other is packed in each run, into scratch.
+class GemmMatMul final : public Kernel {
+ public:
+  explicit GemmMatMul(const KernelRequest& request)
+      : kernels_(float_kernels<GemmKernels>(request.isa)),
+        geometry_(request.op_as<MatMul>().geometry()),
+        activation_(Activation::of(request.op_as<MatMul>().activation())) {
+    if (!request.is_constant(1)) return;
+    const Key method = Key{}.with("gemm", geometry_.b_row, geometry_.b_column, geometry_.n);
+    packed_ = request
+                  .pack(method, {request.node.input(1)},
+                        [&] {
+                          const LoadedConstant b(request.input(1));
+                          const auto count =
+                              static_cast<size_t>(b.elements() / (geometry_.n * geometry_.k));
+                          const Buffer packed = float_buffer(count * packed_floats());
+                          for (size_t index = 0; index < count; ++index) {
+                            pack(b.as<float>() + index * geometry_.n * geometry_.k,
+                                 packed.as<float>() + index * packed_floats());
+                          }
+                          return packed;
+                        })
+                  .as<float>();
+  }
+
+  static Fit fit(const KernelRequest& request) {
+    return is_fast_float(request, request.op_as<MatMul>().activation()) ? Fit::good : Fit::no;
+  }
+
+  size_t scratch_bytes(const Call& call) const override {
+    if (packed_ != nullptr) return 0;
+    const size_t copies = geometry_.batch.elements() > 1 ? call.pool->threads() : 1;
+    return packed_floats() * sizeof(float) * copies;
+  }
+
+  void run(const Call& call) override {
+    const auto batches = static_cast<size_t>(geometry_.batch.elements());
+    auto* scratch = reinterpret_cast<float*>(call.scratch);
+    if (batches == 1) return multiply_in_parallel(kernels_, product(call, 0, scratch), *call.pool);
+    const double work =
+        static_cast<double>(call.out().elements()) * static_cast<double>(geometry_.k);
+    call.pool->for_each(batches, work, [&](size_t batch, size_t thread) {
+      float* own = packed_ != nullptr ? nullptr : scratch + thread * packed_floats();
+      kernels_.multiply(product(call, static_cast<int64_t>(batch), own));
+    });
+  }
+
+ private:
+  size_t packed_floats() const { return kernels_.packed_floats(geometry_.n, geometry_.k); }
+
+  void pack(const float* b, float* packed) const {
+    kernels_.pack(geometry_.n, geometry_.k, b, geometry_.b_row, geometry_.b_column, packed);
+  }
+
+  Gemm product(const Call& call, int64_t batch, float* scratch) const {
+    const MatMulGeometry& g = geometry_;
+    const int64_t c_offset = batch * g.m * g.n;
+    int64_t a_offset = 0;
+    int64_t b_offset = 0;
+    for (int axis = g.batch.rank() - 1; batch != 0; batch /= g.batch[axis--]) {
+      a_offset += batch % g.batch[axis] * g.a_batch[axis];
+      b_offset += batch % g.batch[axis] * g.b_batch[axis];
+    }
+    if (packed_ == nullptr) pack(call.in(1).as<float>() + b_offset, scratch);
+    const float* residual = floats_or_null(call, kResidualInput);
+    return {.m = static_cast<size_t>(g.m),
+            .n = static_cast<size_t>(g.n),
+            .k = static_cast<size_t>(g.k),
+            .a = call.in().as<float>() + a_offset,
+            .a_row = static_cast<ptrdiff_t>(g.a_row),
+            .a_column = static_cast<ptrdiff_t>(g.a_column),
+            .b = packed_ != nullptr ? packed_ + b_offset / (g.n * g.k) * packed_floats() : scratch,
+            .bias = floats_or_null(call, kBiasInput),
+            .residual = residual != nullptr ? residual + c_offset : nullptr,
+            .c = call.out().as<float>() + c_offset,
+            .c_row = static_cast<ptrdiff_t>(g.n),
+            .activation = activation_};
+  }
+
+  const GemmKernels& kernels_;
+  const MatMulGeometry& geometry_;
+  Activation activation_;
+  const float* packed_ = nullptr;
+};
+
+constexpr Candidate kCandidates[] = {
+    {.op = "MatMul",
+     .name = "gemm",
+     .fit = GemmMatMul::fit,
+     .create = make_kernel<GemmMatMul>,
+     .packs = input_set(1),
+     .in_place = input_set(kResidualInput),
+     .dynamic = true},
+};
+
+}  // namespace
+
+std::span<const Candidate> matmul_candidates() { return kCandidates; }
+
+}  // namespace skiff

@@ -1,0 +1,50 @@
+#include "runtime/schedule/row_kernel.h"
+
+#include <algorithm>
+
+namespace skiff {
+
+Rows rows_of_image(const TensorView& tensor, int64_t image) {
+  const auto row_bytes =
+      static_cast<size_t>(tensor.shape.product(2, tensor.rank())) * element_size(tensor.type);
+  return {tensor.as<std::byte>() + static_cast<size_t>(image * tensor.shape[1]) * row_bytes,
+          row_bytes};
+}
+
+Rows RowKernel::image_rows(const Call& call, size_t input, int64_t image) const {
+  if (!call.has_input(input) || call.in(input).data == nullptr) return {};
+  const TensorView& tensor = call.in(input);
+  const bool has_images =
+      tensor.rank() == call.out().rank() && tensor.shape[0] == call.out().shape[0];
+  return rows_of(input) != nullptr || has_images ? rows_of_image(tensor, image)
+                                                 : Rows{tensor.as<std::byte>()};
+}
+
+size_t RowKernel::scratch_bytes(const Call& call) const {
+  return align_up(row_scratch_bytes(call.out().shape[1])) * call.pool->threads_for(work_);
+}
+
+void RowKernel::run(const Call& call) {
+  const int64_t height = call.out().shape[1];
+  const int64_t granule = row_granule();
+  const auto bands = static_cast<size_t>((height + granule - 1) / granule);
+  const size_t scratch = align_up(row_scratch_bytes(height));
+  const auto run_range = [&](size_t begin, size_t end, size_t part) {
+    while (begin < end) {
+      const auto image = static_cast<int64_t>(begin / bands);
+      const size_t first = begin % bands;
+      const size_t last = std::min(bands, first + end - begin);
+      Rows inputs[kMostInputs];
+      for (size_t index = 0; index < call.inputs.size(); ++index) {
+        inputs[index] = image_rows(call, index, image);
+      }
+      run_rows({inputs, rows_of_image(call.out(), image), static_cast<int64_t>(first) * granule,
+                std::min(static_cast<int64_t>(last) * granule, height),
+                call.scratch + part * scratch});
+      begin += last - first;
+    }
+  };
+  call.pool->for_ranges(static_cast<size_t>(call.out().shape[0]) * bands, work_, run_range);
+}
+
+}  // namespace skiff
