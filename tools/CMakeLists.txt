@@ -1,1 +1,11 @@
 skiff_borrow_headers(CLI nlohmann)
+
+# Everything but main(), so that the Python package can hold the command too.
+add_library(skiff_commands STATIC)
+skiff_add_sources(skiff_commands -O0 support)
+skiff_add_sources(skiff_commands -O1 commands)
+target_link_libraries(skiff_commands PUBLIC skiff_converter)
+
+add_executable(skiff_command main.cpp)
+target_link_libraries(skiff_command PRIVATE skiff_commands)
+set_target_properties(skiff_command PROPERTIES OUTPUT_NAME skiff)

@@ -26,6 +26,8 @@ class Session {
   const Tensor& declared_output(size_t index) const { return plain_[plain_.outputs[index]]; }
   // Null while it is not known.
   const Shape* input_shape(size_t index) const;
+  // Whether prepare() needs the input's values.
+  bool decides_shapes(size_t index) const { return inputs_[index].decides_shapes; }
 
   // A new shape forgets the input's data.
   void set_input_shape(size_t index, const Shape& shape);

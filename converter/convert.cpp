@@ -1,0 +1,110 @@
+#include "converter/convert.h"
+
+#include <algorithm>
+
+#include "converter/open_model.h"
+#include "converter/probe.h"
+#include "platform/file.h"
+#include "runtime/format/writer.h"
+
+namespace skiff {
+namespace {
+
+void fix_shape(Graph& graph, const std::string& name, const Shape& shape) {
+  require_argument(!name.empty() || graph.inputs.size() == 1,
+                   "the model has several inputs, so a shape needs a name: NAME=1x3x224x224");
+  std::string known;
+  for (const TensorId id : graph.inputs) {
+    Tensor& input = graph[id];
+    known += text(known.empty() ? "" : ", ", Quoted{input.name});
+    if (!name.empty() && input.name != name) continue;
+    const auto fits = [](int64_t given, int64_t declared) {
+      return given == declared || declared == kUnknownExtent;
+    };
+    require_argument(
+        !input.has_shape ||
+            std::equal(shape.begin(), shape.end(), input.shape.begin(), input.shape.end(), fits),
+        "input ", Quoted{input.name}, " cannot be ", shape, ": the model takes ", input.shape);
+    input.shape = shape;
+    input.has_shape = true;
+    input.extent_names.clear();
+    return;
+  }
+  fail(Status::invalid_argument, "the model has no input ", Quoted{name}, "; it has ", known);
+}
+
+void record_outputs(const Plan& plan, bool exact, Graph& graph) {
+  for (size_t index = 0; index < graph.outputs.size(); ++index) {
+    Tensor& output = graph[graph.outputs[index]];
+    const Tensor& planned = plan.graph()[plan.graph().outputs[index]];
+    output.type = planned.type;
+    if (!exact || planned.dynamic) continue;
+    output.shape = planned.shape;
+    output.has_shape = true;
+    output.extent_names.clear();
+  }
+}
+
+void record_offsets(const Plan& plan, Graph& graph) {
+  const MemoryPlan& memory = plan.memory();
+  graph.recorded_arena_bytes = memory.arena_bytes;
+  for (Tensor& tensor : graph.tensors) tensor.recorded_offset = -1;
+  // Backwards, so that a tensor's own place overrules that of its copy in another layout.
+  for (size_t id = memory.tensors.size(); id-- > 0;) {
+    const Placement& placement = memory.tensors[id];
+    const size_t plain =
+        id < graph.tensors.size() ? id : static_cast<size_t>(plan.graph().tensors[id].origin);
+    if (placement.block == kNoBlock || plain >= graph.tensors.size()) continue;
+    const size_t offset = memory.blocks[static_cast<size_t>(placement.block)].offset;
+    graph.tensors[plain].recorded_offset = static_cast<int64_t>(offset + placement.offset);
+  }
+}
+
+}  // namespace
+
+void finish_module(Module& module, const Options& options, const NamedShapes& shapes) {
+  if (options.memory_budget) module.memory_budget = *options.memory_budget;
+  if (options.policy_flags) module.policy.flags = *options.policy_flags;
+  if (options.workspace_limit) module.policy.workspace_limit = *options.workspace_limit;
+
+  // The same source gives the same bytes, so nothing is timed and the threads do not count.
+  Options trial = options;
+  trial.policy_flags = (module.policy.flags | Policy::heuristic) & ~uint32_t{Policy::profile};
+  trial.cache_directory.clear();
+  trial.threads = 1;
+
+  // The first model checks the graphs, before anything here relies on them.
+  auto model = std::make_shared<const Model>(module, trial);
+  const auto chosen =
+      static_cast<size_t>(&model->entry(options.entry) - model->module().entries.data());
+  for (const auto& [name, shape] : shapes) fix_shape(module.entries[chosen], name, shape);
+  if (!shapes.empty()) model = std::make_shared<const Model>(module, trial);
+
+  for (size_t index = 0; index < module.entries.size(); ++index) {
+    Graph& graph = module.entries[index];
+    // An entry that no name leads to cannot be run either.
+    if (&model->entry(graph.name) != &model->module().entries[index]) continue;
+    Options for_entry = trial;
+    for_entry.entry = graph.name;
+    if (index != chosen) {
+      for_entry.state.clear();
+      for_entry.largest_shapes.clear();
+    }
+    Session session(model, for_entry);
+    const bool exact = session.plan() != nullptr && for_entry.largest_shapes.empty();
+    if (!prepare_with_guesses(session)) continue;
+    record_outputs(*session.plan(), exact, graph);
+    if (exact) record_offsets(*session.plan(), graph);
+  }
+}
+
+size_t convert(const std::string& source, const std::string& target, const Options& options,
+               const NamedShapes& shapes) {
+  Module module = import_model(source, options.limits);
+  finish_module(module, options, shapes);
+  const Blob bytes = write_module(module);
+  write_file(target, bytes);
+  return bytes.size;
+}
+
+}  // namespace skiff

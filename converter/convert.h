@@ -1,0 +1,24 @@
+// From an imported module to a .ms file that is known to run.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "runtime/graph/graph.h"
+
+namespace skiff {
+
+// By input name. An empty name stands for the only input.
+using NamedShapes = std::vector<std::pair<std::string, Shape>>;
+
+// Fixes the given input shapes in the chosen entry, stores the options that a file can hold,
+// prepares every entry once, and records what that shows: the outputs' types and, where no extent
+// had to be guessed, their shapes and the plan.
+void finish_module(Module& module, const Options& options, const NamedShapes& shapes = {});
+
+// The file is written whole or not at all. Returns its size.
+size_t convert(const std::string& source, const std::string& target, const Options& options,
+               const NamedShapes& shapes = {});
+
+}  // namespace skiff

@@ -1,0 +1,165 @@
+#include "converter/inputs/image_input.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "converter/inputs/picture.h"
+
+namespace skiff {
+namespace {
+
+// The input as one picture. The width and the height may be unknown.
+struct Frame {
+  Shape shape;
+  int row_axis = 0;       // columns follow
+  int channel_axis = -1;  // none in [height, width]
+  int channels = 1;
+
+  int64_t& height() { return shape[row_axis]; }
+  int64_t& width() { return shape[row_axis + 1]; }
+};
+
+// How likely an extent is to count channels.
+int channel_score(int64_t extent) {
+  if (extent == 3) return 3;
+  if (extent == 1) return 2;
+  return extent == 4 ? 1 : 0;
+}
+
+bool has_channels_first(const Shape& shape, const ImageOptions& options) {
+  if (options.channels_first) return *options.channels_first;
+  const int64_t first = shape[shape.rank() - 3];
+  if (shape.rank() == 3 && first == kUnknownExtent && channel_score(shape.back()) == 0) return true;
+  require_argument(channel_score(first) != channel_score(shape.back()), "the shape ", shape,
+                   " does not tell where a picture's channels go; give the layout or the shape");
+  return channel_score(first) > channel_score(shape.back());
+}
+
+Frame frame_of(const Tensor& input, const ImageOptions& options) {
+  Frame frame{input.has_shape ? input.shape : Shape::filled(4, kUnknownExtent)};
+  Shape& shape = frame.shape;
+  const Shape declared = shape;
+  const int rank = shape.rank();
+  require_argument(rank > 2 || (rank == 2 && shape[0] != 1), "the shape ", shape,
+                   " is not a picture's");
+  if (rank == 2) return frame;
+  const bool channels_first = has_channels_first(shape, options);
+  frame.channel_axis = channels_first ? rank - 3 : rank - 1;
+  frame.row_axis = channels_first ? rank - 2 : rank - 3;
+  int64_t& channels = shape[frame.channel_axis];
+  // In [batch, height, width] the open extent is not one of channels.
+  if (channels == kUnknownExtent) channels = options.grey || rank == 3 ? 1 : 3;
+  require_argument(channel_score(channels) != 0, "the shape ", declared, " has ", channels,
+                   " channels, and a picture has 1, 3 or 4");
+  frame.channels = static_cast<int>(channels);
+  for (int axis = 0; axis < rank - 3; ++axis) {
+    require_argument(shape[axis] == 1 || shape[axis] == kUnknownExtent, "the shape ", declared,
+                     " takes several pictures at once; give them as a .npy file");
+    shape[axis] = 1;
+  }
+  return frame;
+}
+
+// Scales the picture, and settles the frame's unknown extents.
+Picture fit(Picture picture, Frame& frame, const ImageOptions& options) {
+  int64_t width = picture.width;
+  int64_t height = picture.height;
+  const auto ratio = [](int64_t a, int64_t b) {
+    return static_cast<double>(a) / static_cast<double>(b);
+  };
+  const auto scale_by = [&](double factor) {
+    width = std::llround(std::clamp(static_cast<double>(width) * factor, 1.0, 1e9));
+    height = std::llround(std::clamp(static_cast<double>(height) * factor, 1.0, 1e9));
+  };
+  const bool has_width = frame.width() != kUnknownExtent;
+  const bool has_height = frame.height() != kUnknownExtent;
+  if (options.width != 0) {
+    width = options.width;
+    height = options.height;
+  } else if (options.shorter_side != 0) {
+    scale_by(ratio(options.shorter_side, std::min(width, height)));
+  } else if (has_width && has_height && !options.crop) {
+    width = frame.width();
+    height = frame.height();
+  } else if (has_width || has_height) {
+    scale_by(std::max(ratio(frame.width(), width), ratio(frame.height(), height)));
+  }
+  if (!has_width) frame.width() = width;
+  if (!has_height) frame.height() = height;
+  require_argument(width >= frame.width() && height >= frame.height(), "resized to ", width, "x",
+                   height, " the picture is smaller than the input's ", frame.width(), "x",
+                   frame.height());
+  return scale_picture(std::move(picture), width, height);
+}
+
+double for_channel(const std::vector<double>& values, int channel, int channels, double otherwise) {
+  if (values.empty()) return otherwise;
+  require_argument(values.size() == 1 || values.size() == static_cast<size_t>(channels),
+                   "a mean or deviation has ", values.size(), " numbers, but the input has ",
+                   channels, " channel(s)");
+  return values[values.size() == 1 ? 0 : static_cast<size_t>(channel)];
+}
+
+double saturate(double value, DType type) {
+  const double span = std::exp2(8.0 * static_cast<double>(element_size(type)));
+  const double lowest = is_unsigned(type) ? 0 : -span / 2;
+  return std::clamp(std::nearbyint(value), lowest, lowest + span - 1);
+}
+
+double element_for(int pixel, int channel, int channels, const Tensor& input,
+                   const ImageOptions& options) {
+  if (!is_float(input.type) && !options.scale && options.mean.empty() &&
+      options.deviation.empty()) {
+    return input.type == DType::i8 ? pixel - 128 : pixel;
+  }
+  const auto above_one = [](const std::vector<double>& values) {
+    return std::any_of(values.begin(), values.end(), [](double value) { return value > 1; });
+  };
+  const double scale = options.scale.value_or(
+      above_one(options.mean) || above_one(options.deviation) ? 1 : 1 / 255.);
+  const double deviation = for_channel(options.deviation, channel, channels, 1);
+  require_argument(deviation != 0, "a deviation cannot be 0");
+  double value = (pixel * scale - for_channel(options.mean, channel, channels, 0)) / deviation;
+  if (is_float(input.type)) return value;
+  if (const Quantization& quantization = input.quantization) {
+    require_supported(quantization.scales.size() == 1, "the input is quantized per channel");
+    value = std::nearbyint(value / quantization.scales[0]) + quantization.zero_points[0];
+  }
+  return saturate(value, input.type);
+}
+
+}  // namespace
+
+OwnedTensor read_image_input(const Blob& bytes, const Tensor& input, const ImageOptions& options) {
+  Frame frame = frame_of(input, options);
+  require_argument(!options.grey || frame.channels != 4, "a grey picture cannot fill 4 channels");
+  const Picture picture =
+      fit(decode_picture(bytes, options.grey ? 1 : frame.channels), frame, options);
+
+  OwnedTensor tensor(input.type, frame.shape);
+  const Shape strides = frame.shape.strides();
+  const int64_t top = (picture.height - frame.height()) / 2;
+  const int64_t left = (picture.width - frame.width()) / 2;
+  const OwnedTensor levels(input.type, {256});
+  for (int channel = 0; channel < frame.channels; ++channel) {
+    for (int pixel = 0; pixel < 256; ++pixel) {
+      levels.set_real(pixel, element_for(pixel, channel, frame.channels, input, options));
+    }
+    int source = options.bgr && channel < 3 ? 2 - channel : channel;
+    if (picture.channels == 1) source = 0;
+    const int64_t start = frame.channel_axis < 0 ? 0 : channel * strides[frame.channel_axis];
+    for (int64_t y = 0; y < frame.height(); ++y) {
+      const uint8_t* row =
+          picture.pixels.data() + ((top + y) * picture.width + left) * picture.channels + source;
+      for (int64_t x = 0; x < frame.width(); ++x) {
+        const int64_t at = start + y * strides[frame.row_axis] + x * strides[frame.row_axis + 1];
+        std::memcpy(tensor.address(at), levels.address(row[x * picture.channels]),
+                    element_size(input.type));
+      }
+    }
+  }
+  return tensor;
+}
+
+}  // namespace skiff

@@ -1,0 +1,35 @@
+// A picture as a model's input.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "converter/inputs/owned_tensor.h"
+#include "runtime/graph/graph.h"
+
+namespace skiff {
+
+struct ImageOptions {
+  // Without these the picture is stretched to the input's size, or keeps its own where that is
+  // open. What is larger than the input after them is cropped at its centre.
+  int64_t shorter_side = 0;
+  int64_t width = 0;
+  int64_t height = 0;
+  bool crop = false;  // keep the aspect ratio, and cover the input
+
+  // value = (pixel * scale - mean) / deviation, with one number or one for each of the input's
+  // channels. The scale is 1/255, or 1 where a mean or a deviation above 1 shows that they count
+  // pixel levels. With none of the three, integer inputs get the pixels, less 128 for int8.
+  std::optional<double> scale;
+  std::vector<double> mean;
+  std::vector<double> deviation;
+
+  bool bgr = false;
+  bool grey = false;
+  std::optional<bool> channels_first;  // else the input's shape tells
+};
+
+// `input` gives the type, the quantization and the shape, in which extents may be unknown.
+OwnedTensor read_image_input(const Blob& bytes, const Tensor& input, const ImageOptions& options);
+
+}  // namespace skiff

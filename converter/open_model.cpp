@@ -1,0 +1,41 @@
+#include "converter/open_model.h"
+
+#include "converter/model_format.h"
+#include "converter/onnx/importer.h"
+#include "platform/file.h"
+#include "runtime/format/reader.h"
+
+namespace skiff {
+
+Module import_model(const Blob& bytes, const std::string& folder, const Limits& limits) {
+  require(bytes.size != 0, "the model file is empty");
+  if (bytes.size > static_cast<uint64_t>(limits.file_bytes)) {
+    fail(Status::limit_exceeded, "the file has ", bytes.size, " bytes, above the limit of ",
+         limits.file_bytes);
+  }
+  const std::string_view content(bytes.as<char>(), bytes.size);
+  require(!content.starts_with("version https://git-lfs"),
+          "the file is a Git LFS pointer, not the model; fetch the model with `git lfs pull`");
+  require(
+      !content.starts_with("PK\3\4"),
+      "the file is a ZIP archive, as PyTorch and Keras save; export the model to ONNX or TFLite");
+  switch (recognise_format(bytes)) {
+    case ModelFormat::onnx: return import_onnx(bytes, folder, limits);
+    case ModelFormat::tflite: fail(Status::unsupported, "this build has no TFLite importer");
+    case ModelFormat::ms: break;
+  }
+  return read_module(bytes, limits);
+}
+
+Module import_model(const std::string& path, const Limits& limits) {
+  const size_t slash = path.rfind('/');
+  const std::string folder =
+      slash == std::string::npos ? "." : path.substr(0, slash == 0 ? 1 : slash);
+  return import_model(map_file(path), folder, limits);
+}
+
+std::shared_ptr<const Model> open_model(const std::string& path, const Options& options) {
+  return std::make_shared<Model>(import_model(path, options.limits), options);
+}
+
+}  // namespace skiff

@@ -1,0 +1,17 @@
+// Any of the three formats as a model in memory.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "runtime/api/model.h"
+
+namespace skiff {
+
+// `folder` is where an ONNX model's external data may lie.
+Module import_model(const Blob& bytes, const std::string& folder, const Limits& limits);
+Module import_model(const std::string& path, const Limits& limits);
+
+std::shared_ptr<const Model> open_model(const std::string& path, const Options& options);
+
+}  // namespace skiff

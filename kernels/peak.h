@@ -1,0 +1,13 @@
+// What a core can do at best, as a yardstick for profiles.
+#pragma once
+
+#include <cstddef>
+
+namespace skiff {
+
+struct PeakKernels {
+  // Keeps the multipliers busy without touching memory, and returns the multiply-adds done.
+  double (*multiply_add)(size_t rounds, float* sink);
+};
+
+}  // namespace skiff

@@ -1,0 +1,126 @@
+// Errors, types, the CPU and options.
+#include "runtime/api/c_api.h"
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+#include <new>
+#include <stdexcept>
+
+#include "platform/cpu.h"
+#include "runtime/api/named_options.h"
+
+namespace skiff::c_api {
+namespace {
+
+static_assert(SKIFF_INTERNAL == static_cast<int>(Status::internal));
+static_assert(SKIFF_BFLOAT16 == static_cast<int>(DType::bf16));
+
+// Not a string, so that running out of memory can be reported too.
+thread_local char last_error[2048];
+
+skiff_status report(Status status, const char* message) {
+  size_t length = std::min(std::strlen(message), sizeof last_error - 1);
+  while (length > 0 && (message[length] & 0xc0) == 0x80) --length;  // cut between characters
+  std::memcpy(last_error, message, length);
+  last_error[length] = '\0';
+  return static_cast<skiff_status>(status);
+}
+
+}  // namespace
+
+skiff_status guard(FunctionRef<void()> action) noexcept {
+  try {
+    action();
+    return SKIFF_OK;
+  } catch (const Error& error) {
+    return report(error.status(), error.what());
+  } catch (const std::bad_alloc&) {
+    return report(Status::out_of_memory, "out of memory");
+  } catch (const std::length_error&) {
+    return report(Status::out_of_memory, "out of memory");
+  } catch (const std::exception& error) {
+    return report(Status::internal, error.what());
+  } catch (...) {
+    return report(Status::internal, "an unknown exception");
+  }
+}
+
+skiff_status with_session(skiff_session* handle, FunctionRef<void(Session&)> action) noexcept {
+  if (handle == nullptr) return guard([&] { required(handle, "session"); });
+  if (handle->busy.exchange(true, std::memory_order_acquire)) {
+    return report(Status::busy, "another thread is using the session; give each thread its own");
+  }
+  const skiff_status status = guard([&] { action(handle->session); });
+  handle->busy.store(false, std::memory_order_release);
+  return status;
+}
+
+void check_index(size_t index, size_t count, const char* what) {
+  require_argument(index < count, "there is no ", what, " ", index, ": the session has ", count);
+}
+
+const Plan& plan_of(const Session& session) {
+  require_argument(session.plan() != nullptr, "the session is not prepared for its current shapes");
+  return *session.plan();
+}
+
+}  // namespace skiff::c_api
+
+using namespace skiff;
+using namespace skiff::c_api;
+
+const char* skiff_version() { return SKIFF_VERSION; }
+
+const char* skiff_last_error() { return last_error; }
+
+const char* skiff_status_name(skiff_status status) {
+  static constexpr const char* kNames[] = {"ok",
+                                           "invalid_argument",
+                                           "invalid_model",
+                                           "unsupported",
+                                           "io_error",
+                                           "out_of_memory",
+                                           "limit_exceeded",
+                                           "run_failed",
+                                           "cancelled",
+                                           "busy",
+                                           "internal"};
+  return static_cast<size_t>(status) < std::size(kNames) ? kNames[status] : "unknown";
+}
+
+const char* skiff_type_name(skiff_type type) { return type_name(static_cast<DType>(type)); }
+
+size_t skiff_type_size(skiff_type type) { return element_size(static_cast<DType>(type)); }
+
+skiff_status skiff_set_isa(const char* name) {
+  return guard([&] { cap_isa(parse_isa(required(name, "name"))); });
+}
+
+const char* skiff_isa() {
+  const char* name = "";
+  guard([&] { name = isa_name(active_isa()); });
+  return name;
+}
+
+skiff_status skiff_options_create(skiff_options** options) {
+  return guard([&] {
+    skiff_options*& created = result(options, "options");
+    created = new skiff_options;
+  });
+}
+
+void skiff_options_destroy(skiff_options* options) { delete options; }
+
+skiff_status skiff_options_set(skiff_options* options, const char* name, const char* value) {
+  return guard([&] {
+    set_option(required(options, "options")->options, required(name, "name"),
+               required(value, "value"));
+  });
+}
+
+skiff_status skiff_options_set_int(skiff_options* options, const char* name, int64_t value) {
+  return guard([&] {
+    set_option(required(options, "options")->options, required(name, "name"), text(value));
+  });
+}

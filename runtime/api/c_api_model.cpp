@@ -1,0 +1,54 @@
+// Loading models.
+#include "platform/file.h"
+#include "runtime/api/c_api.h"
+#include "runtime/format/reader.h"
+
+using namespace skiff;
+using namespace skiff::c_api;
+
+namespace {
+
+skiff_status load(FunctionRef<Blob()> bytes, const skiff_options* given, skiff_model** model) {
+  return guard([&] {
+    skiff_model*& loaded = result(model, "model");
+    const Options options = given != nullptr ? given->options : Options();
+    loaded =
+        new skiff_model{std::make_shared<Model>(read_module(bytes(), options.limits), options)};
+  });
+}
+
+}  // namespace
+
+skiff_status skiff_model_load_file(const char* path, const skiff_options* options,
+                                   skiff_model** model) {
+  return load([&] { return map_file(required(path, "path")); }, options, model);
+}
+
+skiff_status skiff_model_load_memory(const void* data, size_t size, const skiff_options* options,
+                                     skiff_model** model) {
+  return load([&] { return Blob().slice(required(data, "data"), size); }, options, model);
+}
+
+skiff_status skiff_model_load_descriptor(int descriptor, uint64_t offset, uint64_t length,
+                                         const skiff_options* options, skiff_model** model) {
+  return load([&] { return map_descriptor(descriptor, offset, length); }, options, model);
+}
+
+void skiff_model_destroy(skiff_model* model) { delete model; }
+
+size_t skiff_model_entry_count(const skiff_model* model) {
+  return model != nullptr ? model->model->module().entries.size() : 0;
+}
+
+const char* skiff_model_entry_name(const skiff_model* model, size_t index) {
+  if (index >= skiff_model_entry_count(model)) return nullptr;
+  return model->model->module().entries[index].name.c_str();
+}
+
+const char* skiff_model_metadata(const skiff_model* model, const char* key) {
+  if (model == nullptr || key == nullptr) return nullptr;
+  for (const auto& [name, value] : model->model->module().metadata) {
+    if (name == key) return value.c_str();
+  }
+  return nullptr;
+}

@@ -1,0 +1,27 @@
+// Options as text. One table serves the C API, the bindings and the command's flags.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "runtime/graph/options.h"
+
+namespace skiff {
+
+struct NamedOption {
+  const char* name;
+  const char* form;  // of its value, for help texts
+  const char* help;
+  void (*set)(Options&, std::string_view value);
+};
+
+std::span<const NamedOption> named_options();
+
+// Fails on an unknown name or a bad value, and then changes nothing.
+void set_option(Options& options, std::string_view name, std::string_view value);
+
+// "NAME=1x3x224x224". Without "NAME=" the name is empty; without extents the shape is a scalar's.
+std::pair<std::string, Shape> parse_named_shape(std::string_view value);
+
+}  // namespace skiff

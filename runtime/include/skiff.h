@@ -1,0 +1,229 @@
+/* Skiff runs neural networks on ARM and x86 CPUs.
+ *
+ *   load a model -> create a session -> set its inputs -> run -> read its outputs
+ *
+ * Errors.  Every call that can fail returns a status and leaves a message for skiff_last_error().
+ *   A null pointer, a bad index or a call out of order is such a failure. No call aborts, throws or
+ *   prints, and a session stays usable after a failure.
+ * Ownership.  What a create or load function gives is the caller's to destroy, in any order; on
+ *   failure it gives NULL, and destroying NULL does nothing. Every const pointer that comes back is
+ *   the library's. Arguments are not kept, unless the function says so.
+ * Threads.  Any number of threads may share a model. A session serves one thread at a time: a call
+ *   that meets another returns SKIFF_BUSY.
+ * Growth.  Later versions add functions, options and enum values, and append fields to the info
+ *   structs, which only the library allocates.
+ */
+#ifndef SKIFF_H_
+#define SKIFF_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define SKIFF_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+/* So that C++ may hold any value that a C caller passes. */
+#define SKIFF_ENUM_BASE : int
+extern "C" {
+#else
+#define SKIFF_ENUM_BASE
+#endif
+
+/* ---- Errors, types and the CPU ---- */
+
+typedef enum skiff_status SKIFF_ENUM_BASE {
+  SKIFF_OK = 0,
+  SKIFF_INVALID_ARGUMENT = 1, /* also a call out of order */
+  SKIFF_INVALID_MODEL = 2,
+  SKIFF_UNSUPPORTED = 3, /* the model may be right, but Skiff cannot compute it */
+  SKIFF_IO_ERROR = 4,
+  SKIFF_OUT_OF_MEMORY = 5,
+  SKIFF_LIMIT_EXCEEDED = 6, /* a limit or the memory budget */
+  SKIFF_RUN_FAILED = 7,     /* the data broke a rule, as an index out of range does */
+  SKIFF_CANCELLED = 8,      /* by skiff_session_cancel() or the deadline */
+  SKIFF_BUSY = 9,
+  SKIFF_INTERNAL = 10
+} skiff_status;
+
+typedef enum skiff_type SKIFF_ENUM_BASE {
+  SKIFF_FLOAT32 = 0,
+  SKIFF_FLOAT16 = 1,
+  SKIFF_INT8 = 2,
+  SKIFF_INT32 = 3,
+  SKIFF_UINT8 = 4,
+  SKIFF_UINT32 = 8,
+  SKIFF_UNKNOWN_TYPE = 16, /* of some outputs, until the session is prepared */
+  SKIFF_INT64 = 17,
+  SKIFF_BOOL = 18, /* one byte */
+  SKIFF_INT16 = 19,
+  SKIFF_UINT16 = 20,
+  SKIFF_UINT64 = 21,
+  SKIFF_FLOAT64 = 22,
+  SKIFF_BFLOAT16 = 23
+} skiff_type;
+
+/* "major.minor.patch" */
+SKIFF_API const char* skiff_version(void);
+
+/* Why this thread's latest failed call failed, or "". Valid until its next failure. */
+SKIFF_API const char* skiff_last_error(void);
+
+SKIFF_API const char* skiff_status_name(skiff_status status);
+SKIFF_API const char* skiff_type_name(skiff_type type);
+/* The bytes of one element, or 0. */
+SKIFF_API size_t skiff_type_size(skiff_type type);
+
+/* Caps the instruction set for the whole process: "portable", "avx2", "avx512", "avx512vnni",
+ * "neon" or "neondot". Fails after the first load or skiff_isa(). */
+SKIFF_API skiff_status skiff_set_isa(const char* name);
+/* The instruction set in use, or "" if the CPU cannot be identified. */
+SKIFF_API const char* skiff_isa(void);
+
+/* ---- Options ---- */
+
+/* Settings by name, such as "threads", "memory_budget", "policy", "cache" and "max_nodes";
+ * docs/options.md lists them. Wherever options are passed they are copied, and may be NULL. */
+typedef struct skiff_options skiff_options;
+
+SKIFF_API skiff_status skiff_options_create(skiff_options** options);
+SKIFF_API void skiff_options_destroy(skiff_options* options);
+SKIFF_API skiff_status skiff_options_set(skiff_options* options, const char* name,
+                                         const char* value);
+SKIFF_API skiff_status skiff_options_set_int(skiff_options* options, const char* name,
+                                             int64_t value);
+
+/* ---- Models ---- */
+
+/* A verified .ms file and its packed weights. `skiff convert` makes one from ONNX or TFLite. */
+typedef struct skiff_model skiff_model;
+
+/* Maps the file. Until the model and its sessions are destroyed, the file may be deleted or
+ * replaced by a rename, but not written to. */
+SKIFF_API skiff_status skiff_model_load_file(const char* path, const skiff_options* options,
+                                             skiff_model** model);
+
+/* Borrows the bytes: they must stay unchanged until the model and its sessions are destroyed. */
+SKIFF_API skiff_status skiff_model_load_memory(const void* data, size_t size,
+                                               const skiff_options* options, skiff_model** model);
+
+/* Maps `length` bytes at `offset`, as for an uncompressed asset in an APK; a length of 0 means the
+ * rest of the file. The descriptor stays the caller's, who may close it at once. */
+SKIFF_API skiff_status skiff_model_load_descriptor(int descriptor, uint64_t offset, uint64_t length,
+                                                   const skiff_options* options,
+                                                   skiff_model** model);
+
+/* Sessions keep alive what they need of their model. */
+SKIFF_API void skiff_model_destroy(skiff_model* model);
+
+/* The graphs among which the option "entry" chooses. Strings live as long as the model, and are
+ * NULL where there is no such entry or key. */
+SKIFF_API size_t skiff_model_entry_count(const skiff_model* model);
+SKIFF_API const char* skiff_model_entry_name(const skiff_model* model, size_t index);
+SKIFF_API const char* skiff_model_metadata(const skiff_model* model, const char* key);
+
+/* ---- Sessions ---- */
+
+/* One entry of a model, with its own arena, threads and input shapes. */
+typedef struct skiff_session skiff_session;
+
+/* NULL options mean those that the model was loaded with. Where the model fixes all its shapes,
+ * this also prepares. */
+SKIFF_API skiff_status skiff_session_create(const skiff_model* model, const skiff_options* options,
+                                            skiff_session** session);
+/* Fails only with SKIFF_BUSY, and then destroys nothing. */
+SKIFF_API skiff_status skiff_session_destroy(skiff_session* session);
+
+/* Chooses kernels and plans the arena for the current input shapes. Optional: a run prepares when
+ * it has to, and that is the only time that it allocates. */
+SKIFF_API skiff_status skiff_session_prepare(skiff_session* session);
+
+SKIFF_API skiff_status skiff_session_run(skiff_session* session);
+
+/* Ends the run in progress, if there is one, with SKIFF_CANCELLED. Any thread may call it. */
+SKIFF_API skiff_status skiff_session_cancel(skiff_session* session);
+
+/* ---- Inputs and outputs ---- */
+
+/* Elements are row-major, in the layout of the source model. */
+typedef struct skiff_tensor_info {
+  const char* name;
+  skiff_type type;
+  int32_t rank;                 /* -1 while it is not known */
+  const int64_t* dims;          /* as of now; -1 for an extent that is not known yet */
+  const char* const* dim_names; /* one for each axis; "" where the model gives none */
+  size_t bytes;                 /* 0 while the shape is not known */
+
+  /* real = scale * (q - zero_point). There are no pairs if the tensor is not quantized, else one,
+   * or one for each position along quantized_axis. */
+  size_t scale_count;
+  const float* scales;
+  const int32_t* zero_points;
+  int32_t quantized_axis;
+} skiff_tensor_info;
+
+SKIFF_API size_t skiff_session_input_count(const skiff_session* session);
+SKIFF_API size_t skiff_session_output_count(const skiff_session* session);
+SKIFF_API skiff_status skiff_session_find_input(const skiff_session* session, const char* name,
+                                                size_t* index);
+SKIFF_API skiff_status skiff_session_find_output(const skiff_session* session, const char* name,
+                                                 size_t* index);
+
+/* The info lives as long as the session, and is brought up to date when it is asked for again.
+ * An output whose extents depend on data shows its capacity before a run, and its extents after. */
+SKIFF_API skiff_status skiff_session_input_info(skiff_session* session, size_t index,
+                                                const skiff_tensor_info** info);
+SKIFF_API skiff_status skiff_session_output_info(skiff_session* session, size_t index,
+                                                 const skiff_tensor_info** info);
+
+/* For an input whose shape the model leaves open. A new shape forgets the input's data. */
+SKIFF_API skiff_status skiff_session_set_input_shape(skiff_session* session, size_t index,
+                                                     const int64_t* dims, size_t rank);
+
+/* Copies the elements, which stay for later runs. `type` and `bytes` must be the input's. */
+SKIFF_API skiff_status skiff_session_set_input(skiff_session* session, size_t index,
+                                               skiff_type type, const void* data, size_t bytes);
+
+/* The same without a copy: every run reads the buffer, which must live until the input is set,
+ * bound or reshaped again, or until the last run. It needs no alignment and no padding. */
+SKIFF_API skiff_status skiff_session_bind_input(skiff_session* session, size_t index,
+                                                skiff_type type, const void* data, size_t bytes);
+
+/* Every run writes the output to the buffer, until another one or NULL is bound. */
+SKIFF_API skiff_status skiff_session_bind_output(skiff_session* session, size_t index, void* data,
+                                                 size_t capacity);
+
+/* The result of the latest run, which must have succeeded. It is valid until the next call that
+ * sets, binds, prepares or runs. `bytes` may be NULL. */
+SKIFF_API skiff_status skiff_session_output_data(skiff_session* session, size_t index,
+                                                 const void** data, size_t* bytes);
+SKIFF_API skiff_status skiff_session_copy_output(skiff_session* session, size_t index, void* data,
+                                                 size_t capacity);
+
+/* ---- The plan of a prepared session ---- */
+
+typedef struct skiff_memory_info {
+  size_t arena_bytes;  /* inputs, outputs, activations and scratch */
+  size_t weight_bytes; /* as the kernels hold them; sessions of one model share them */
+} skiff_memory_info;
+
+typedef struct skiff_step_info {
+  const char* name;
+  const char* op;
+  const char* kernel; /* such as "avx2/gemm", "xnnpack/conv" or "reference/pad" */
+  double multiply_adds;
+  double seconds; /* in the latest run, if the option "time_steps" is on; else 0 */
+} skiff_step_info;
+
+/* An info is valid until the next call of the same function. A step's strings are valid until the
+ * session's shapes change. */
+SKIFF_API skiff_status skiff_session_memory_info(skiff_session* session,
+                                                 const skiff_memory_info** info);
+SKIFF_API skiff_status skiff_session_step_count(skiff_session* session, size_t* count);
+SKIFF_API skiff_status skiff_session_step_info(skiff_session* session, size_t index,
+                                               const skiff_step_info** info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* SKIFF_H_ */

@@ -1,0 +1,36 @@
+#include <cstdio>
+
+#include "tools/commands/model_arguments.h"
+#include "tools/commands/printing.h"
+
+namespace skiff {
+namespace {
+
+class ConvertCommand : public Subcommand {
+ public:
+  void declare(Flags& flags) override {
+    flags.text("-o,--output", "OUT.ms", "The file to write", target_, Flags::Count::required);
+    model_.declare(flags);
+  }
+
+  void run() override {
+    model_.apply_isa();
+    const size_t bytes = convert(model_.path, target_, model_.options, model_.shapes);
+    // The model itself may be going to the standard output.
+    std::fprintf(stderr, "wrote %s (%s)\n", printable(target_).c_str(),
+                 readable_bytes(bytes).c_str());
+  }
+
+ private:
+  ModelArguments model_;
+  std::string target_;
+};
+
+}  // namespace
+
+SubcommandDef convert_subcommand() {
+  return {"convert", "Writes a .ms file, which the library loads",
+          &make_subcommand<ConvertCommand>};
+}
+
+}  // namespace skiff

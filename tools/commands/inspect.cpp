@@ -1,0 +1,206 @@
+#include "converter/probe.h"
+#include "tools/commands/model_arguments.h"
+#include "tools/commands/printing.h"
+#include "tools/support/json.h"
+
+namespace skiff {
+namespace {
+
+// What is known of a model. Where shapes had to be guessed, its inputs and outputs are shown as it
+// declares them, and the plan is one for the guess.
+struct Findings {
+  const Module& module;
+  const Graph& entry;
+  const Session& session;
+  const Plan* plan;
+  bool guessed = false;
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+};
+
+void describe_interface(Findings& found, const std::vector<bool>& open) {
+  const Session& session = found.session;
+  for (size_t index = 0; index < session.input_count(); ++index) {
+    Tensor& input = found.inputs.emplace_back(session.declared_input(index));
+    found.guessed = found.guessed || open[index];
+    if (open[index]) continue;
+    input.shape = *session.input_shape(index);
+    input.has_shape = true;
+  }
+  for (size_t index = 0; index < session.output_count(); ++index) {
+    Tensor& output = found.outputs.emplace_back(session.declared_output(index));
+    if (found.plan == nullptr) continue;
+    output.type = session.output(index).type;
+    if (found.guessed) continue;
+    output.shape = session.output(index).shape;
+    output.has_shape = true;
+  }
+}
+
+Json tensor_json(const Tensor& tensor) {
+  Json result = Json::object();
+  result.set("name", tensor.name)
+      .set("type", type_name(tensor.type))
+      .set("shape", tensor.has_shape ? Json::array_of(tensor.shape) : Json());
+  if (!tensor.extent_names.empty()) result.set("dim_names", Json::array_of(tensor.extent_names));
+  if (const Quantization& quantization = tensor.quantization) {
+    result.set("scales", Json::array_of(quantization.scales))
+        .set("zero_points", Json::array_of(quantization.zero_points))
+        .set("quantized_axis", quantization.axis);
+  }
+  return result;
+}
+
+Json recorded_plan_json(const Graph& graph) {
+  Json offsets = Json::array();
+  for (const Tensor& tensor : graph.tensors) {
+    if (tensor.recorded_offset < 0) continue;
+    offsets.push(Json::object().set("name", tensor.name).set("offset", tensor.recorded_offset));
+  }
+  return Json::object().set("arena_bytes", graph.recorded_arena_bytes).set("tensors", offsets);
+}
+
+Json steps_json(const Plan& plan) {
+  Json steps = Json::array();
+  for (const Step& step : plan.steps()) {
+    steps.push(Json::object()
+                   .set("name", step.node->name)
+                   .set("op", step.node->op)
+                   .set("kernel", step.kernel_name)
+                   .set("multiply_adds", step.multiply_adds)
+                   .set("scratch_bytes", step.scratch_bytes));
+  }
+  return steps;
+}
+
+Json findings_json(const Findings& found) {
+  Json inputs = Json::array();
+  for (size_t index = 0; index < found.inputs.size(); ++index) {
+    Json input = tensor_json(found.inputs[index]);
+    if (found.guessed && found.plan != nullptr) {
+      input.set("guessed_shape", Json::array_of(*found.session.input_shape(index)));
+    }
+    inputs.push(input);
+  }
+  Json outputs = Json::array();
+  for (const Tensor& output : found.outputs) outputs.push(tensor_json(output));
+  Json entries = Json::array();
+  for (const Graph& entry : found.module.entries) entries.push(entry.name);
+  Json metadata = Json::object();
+  for (const auto& [key, value] : found.module.metadata) metadata.set(key, value);
+
+  const Plan* plan = found.plan;
+  Json report = Json::object();
+  report.set("entries", entries)
+      .set("metadata", metadata)
+      .set("inputs", inputs)
+      .set("outputs", outputs)
+      .set("arena_bytes", plan != nullptr ? Json(plan->memory().arena_bytes) : Json())
+      .set("weight_bytes", plan != nullptr ? Json(plan->weight_bytes()) : Json())
+      .set("steps", plan != nullptr ? steps_json(*plan) : Json::array());
+  if (plan != nullptr) report.set("lower_bound_bytes", plan->memory().peak.bytes);
+  if (found.entry.recorded_arena_bytes != 0) {
+    report.set("recorded_plan", recorded_plan_json(found.entry));
+  }
+  return report;
+}
+
+// `"image" uint8 [batch,224,224,3], scale 0.0078 and zero point 128`
+std::string tensor_text(const Tensor& tensor) {
+  std::string extents;
+  for (int axis = 0; axis < tensor.shape.rank(); ++axis) {
+    const auto index = static_cast<size_t>(axis);
+    const bool named = index < tensor.extent_names.size() && !tensor.extent_names[index].empty();
+    const std::string open = named ? printable(tensor.extent_names[index]) : "?";
+    extents += text(axis == 0 ? "" : ",",
+                    tensor.shape[axis] == kUnknownExtent ? open : text(tensor.shape[axis]));
+  }
+  std::string result = text(Quoted{tensor.name}, " ", tensor.type,
+                            tensor.has_shape ? " [" + extents + "]" : " of any shape");
+  const Quantization& quantization = tensor.quantization;
+  if (quantization.scales.size() > 1) result += text(", quantized along axis ", quantization.axis);
+  if (quantization.scales.size() == 1) {
+    result +=
+        text(", scale ", quantization.scales[0], " and zero point ", quantization.zero_points[0]);
+  }
+  return result;
+}
+
+void print_steps(const Plan& plan) {
+  std::vector<std::vector<std::string>> rows{{"op", "kernel", "output", "name"}};
+  for (const Step& step : plan.steps()) {
+    const TensorId id = step.node->output();
+    rows.push_back({step.node->op, step.kernel_name,
+                    id == kAbsent ? "" : text(plan.graph()[id].type, " ", plan.graph()[id].shape),
+                    printable(step.node->name)});
+  }
+  print_line("steps     ", plan.steps().size());
+  if (!plan.steps().empty()) print_table(rows, "llll");
+}
+
+void print_findings(const Findings& found) {
+  if (found.module.entries.size() > 1) {
+    for (const Graph& entry : found.module.entries) {
+      print_line("entry     ", Quoted{entry.name}, &entry == &found.entry ? " (shown)" : "");
+    }
+  }
+  for (const auto& [key, value] : found.module.metadata) {
+    print_line("metadata  ", Quoted{key}, ": ", Quoted{value});
+  }
+  for (const Tensor& input : found.inputs) print_line("input     ", tensor_text(input));
+  for (const Tensor& output : found.outputs) print_line("output    ", tensor_text(output));
+  if (found.plan == nullptr) {
+    print_line("The plan depends on the inputs: give them with --shape or --input.");
+    return;
+  }
+  for (size_t index = 0; found.guessed && index < found.inputs.size(); ++index) {
+    print_line("guessing  ", Quoted{found.inputs[index].name}, " ",
+               *found.session.input_shape(index), index == 0 ? " (choose with --shape)" : "");
+  }
+  const MemoryPlan& memory = found.plan->memory();
+  print_line("arena     ", memory.arena_bytes, " bytes; the lower bound is ", memory.peak.bytes);
+  if (found.entry.recorded_arena_bytes != 0) {
+    print_line("recorded  ", found.entry.recorded_arena_bytes, " bytes of arena at conversion");
+  }
+  print_line("weights   ", found.plan->weight_bytes(), " bytes");
+  print_steps(*found.plan);
+}
+
+class InspectCommand : public Subcommand {
+ public:
+  void declare(Flags& flags) override {
+    flags.toggle("--json", "Prints JSON", json_);
+    inputs_.declare(flags);
+    model_.declare(flags);
+  }
+
+  void run() override {
+    const std::shared_ptr<const Model> model = model_.open();
+    Session session(model, model_.options);
+    model_.apply_shapes(session);
+    const std::vector<bool> given = inputs_.apply(session);
+    std::vector<bool> open;
+    for (size_t index = 0; index < session.input_count(); ++index) {
+      open.push_back(session.input_shape(index) == nullptr);
+    }
+    prepare_with_guesses(session, given);
+
+    Findings found{model->module(), model->entry(model_.options.entry), session, session.plan()};
+    describe_interface(found, open);
+    json_ ? write_out(findings_json(found).dump()) : print_findings(found);
+  }
+
+ private:
+  ModelArguments model_;
+  InputArguments inputs_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+SubcommandDef inspect_subcommand() {
+  return {"inspect", "Shows a model's inputs, outputs, memory and kernels",
+          &make_subcommand<InspectCommand>};
+}
+
+}  // namespace skiff

@@ -1,0 +1,54 @@
+// The arguments that the subcommands share, and the session that they describe.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "converter/convert.h"
+#include "converter/inputs/image_input.h"
+#include "platform/isa.h"
+#include "runtime/api/session.h"
+#include "tools/support/flags.h"
+
+namespace skiff {
+
+struct ModelArguments {
+  std::string path;
+  Options options;
+  NamedShapes shapes;
+  std::optional<Isa> isa;
+
+  // MODEL, --shape, --isa and a flag for every named option.
+  void declare(Flags& flags);
+
+  // Has --isa take effect. open() does it too.
+  void apply_isa() const;
+  std::shared_ptr<const Model> open() const;
+  // Gives the session the shapes of --shape.
+  void apply_shapes(Session& session) const;
+};
+
+// --resize, --mean and the rest.
+void declare_image_flags(Flags& flags, ImageOptions& image);
+
+struct InputArguments {
+  std::vector<std::string> files;  // "[NAME=]FILE"
+  ImageOptions image;
+
+  // --input and the picture's flags.
+  void declare(Flags& flags);
+
+  // A tensor for each of the session's inputs that a file was given for. Shapes that the session
+  // already has guide pictures and raw files.
+  std::vector<std::optional<OwnedTensor>> read(const Session& session) const;
+  // Reads them and copies them into the session. Returns which inputs were given.
+  std::vector<bool> apply(Session& session) const;
+};
+
+// A seeded stand-in for an input that was not given: floats in [0, 1), any 8-bit values, and ones
+// for wider integers, which are usually indices or masks. An open batch is 1; any other open extent
+// is an error.
+OwnedTensor made_up_input(const Session& session, size_t index);
+
+}  // namespace skiff

@@ -1,0 +1,40 @@
+// Where a run's time goes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/api/session.h"
+#include "tools/support/json.h"
+
+namespace skiff {
+
+class Profile {
+ public:
+  // Runs the session, whose inputs are set, `runs` times. It must outlive the profile.
+  Profile(Session& session, int64_t runs);
+
+  void print() const;
+  void add_to(Json& report) const;
+  // The last run, for chrome://tracing and Perfetto.
+  void write_trace(const std::string& path) const;
+
+ private:
+  struct Event {
+    size_t step;
+    double start;
+    double seconds;
+  };
+  // Of the float32 peak of all the session's threads, so integer and Winograd kernels can pass 1.
+  double share_of_peak(size_t step) const;
+
+  const std::vector<Step>& steps_;
+  double peak_;                  // multiply-adds a second
+  std::vector<double> seconds_;  // each step's median
+  std::vector<Event> last_run_;
+};
+
+// The value below which this fraction of the samples lies, interpolated.
+double quantile(std::vector<double> samples, double fraction);
+
+}  // namespace skiff
