@@ -1,8 +1,10 @@
 #include "runtime/format/reader.h"
 
+#include <algorithm>
+
 #include "runtime/format/container.h"
 #include "runtime/format/stored_tensor.h"
-#include "runtime/graph/structure.h"
+#include "runtime/format/translation.h"
 
 namespace skiff {
 namespace {
@@ -47,6 +49,35 @@ void name_outputs_after_nodes(Container& file, Graph& graph) {
   }
 }
 
+// What files of 2019 leave unsaid about their inputs and outputs.
+void complete_original(Graph& graph) {
+  require(!graph.nodes.empty(), "subgraph ", Quoted{graph.name}, " has no nodes");
+  const size_t count = graph.tensors.size();
+  for (size_t index = 0; index < graph.inputs.size(); ++index) {
+    if (!is_tensor(graph.inputs[index], count)) continue;
+    Tensor& input = graph[graph.inputs[index]];
+    if (input.name.empty()) input.name = text("input", index);
+    if (input.type == DType::unknown) input.type = DType::f32;
+    if (!input.has_shape) input.shape = {1};
+    input.has_shape = true;
+  }
+  if (!graph.outputs.empty()) return;
+  // The results are then the outputs of the nodes that nothing reads.
+  std::vector<bool> is_read(count);
+  for (const Node& node : graph.nodes) {
+    for (const TensorId id : node.inputs) {
+      if (is_tensor(id, count)) is_read[id] = true;
+    }
+  }
+  for (const Node& node : graph.nodes) {
+    const auto is_consumed = [&](TensorId id) { return !is_tensor(id, count) || is_read[id]; };
+    if (std::any_of(node.outputs.begin(), node.outputs.end(), is_consumed)) continue;
+    const bool only_marks = node.outputs.empty() && node.op == fb::EnumNameOpT(fb::OpT::NetOutput);
+    const std::vector<TensorId>& results = only_marks ? node.inputs : node.outputs;
+    graph.outputs.insert(graph.outputs.end(), results.begin(), results.end());
+  }
+}
+
 class Reader {
  public:
   Reader(Blob file, const Limits& limits)
@@ -66,7 +97,9 @@ class Reader {
       module.metadata[file_.string(entry.key())] = file_.string(entry.value());
     }
     for (uint32_t index = 0; index < used_.size(); ++index) {
-      if (!subgraph(index).isBody()) module.entries.push_back(read_graph(subgraph(index), 0));
+      if (subgraph(index).isBody()) continue;
+      Graph& entry = module.entries.emplace_back(read_graph(subgraph(index), 0));
+      if (entry.name.empty() && module.entries.size() > 1) entry.name = text("subgraph", index);
     }
     require(!module.entries.empty(), "the file has no subgraph to run, or is not a .ms model");
     return module;
@@ -94,7 +127,9 @@ class Reader {
       graph.nodes.push_back(read_node(op_at(stored, index), depth));
     }
     read_tensors(stored, graph);
+    if (file_.is_original()) complete_original(graph);
     if (depth == 0) name_outputs_after_nodes(file_, graph);
+    translate_original_ops(file_, stored, graph);
     return graph;
   }
 
@@ -130,7 +165,8 @@ class Reader {
     node.op = generic != nullptr ? file_.string(generic->op()) : fb::EnumNameOpT(tag);
     at_node(node, [&] {
       if (stored.policy() != nullptr) node.policy = read_policy(*stored.policy());
-      require_supported(generic != nullptr, "its table cannot be read");
+      if (is_original_op(tag)) return;
+      require(generic != nullptr, "its table is missing");
       read_attributes(*generic, node.attributes, depth);
     });
     return node;
