@@ -1,9 +1,12 @@
 #include "runtime/ops/convolution.h"
 
 #include "kernels/reference/linear.h"
+#include "kernels/strided_copy.h"
 
 namespace skiff {
 namespace {
+
+Shape planes_to_pixels() { return {0, 2, 3, 1}; }
 
 bool lower_layouts(GraphBuilder& graph, const Node& node) {
   const bool transposed = node.op == "ConvTranspose";
@@ -51,6 +54,11 @@ constexpr OpDef kOps[] = {
      .lower = lower_layouts,
      .lowers_dynamic = true,
      .create = make<Convolution>},
+    {.name = "ConvFromPlanes",
+     .inputs = {2, 4},
+     .attributes = "strides dilations pads pad_mode groups activation alpha beta",
+     .internal = true,
+     .create = make<Convolution>},
 };
 
 }  // namespace
@@ -59,6 +67,7 @@ std::span<const OpDef> convolution_ops() { return kOps; }
 
 Convolution::Convolution(const Node& node)
     : transposed_(node.op == "ConvTranspose"),
+      from_planes_(node.op == "ConvFromPlanes"),
       window_(node.attributes),
       groups_(node.attributes.integer("groups", 1)),
       output_padding_(node.attributes.shape("output_padding")),
@@ -68,7 +77,8 @@ Convolution::Convolution(const Node& node)
 }
 
 void Convolution::infer(const Call& call) {
-  const TensorView& x = call.in(0);
+  TensorView x = call.in(0);
+  if (from_planes_) x.shape = permuted(x.shape, planes_to_pixels());
   const TensorView& weights = call.in(1);
   require_float(x);
   require_same_type(x, weights);
@@ -96,7 +106,17 @@ void Convolution::infer(const Call& call) {
 
 void Convolution::run(const Call& call) {
   const auto kernel = transposed_ ? reference::transposed_convolution : reference::convolution;
-  kernel(geometry_, call.in(0), call.in(1), epilogue_of(call, activation_), call.out());
+  TensorView x = call.in(0);
+  if (from_planes_) {
+    const Shape strides = permuted(x.shape.strides(), planes_to_pixels());
+    x = {call.scratch, x.type, permuted(x.shape, planes_to_pixels())};
+    StridedCopy(x.shape, strides, x.shape.strides(), x.type).run(call.in(0).data, x.data);
+  }
+  kernel(geometry_, x, call.in(1), epilogue_of(call, activation_), call.out());
+}
+
+size_t Convolution::scratch_bytes(const Call& call) const {
+  return from_planes_ ? call.in(0).bytes() : 0;
 }
 
 double Convolution::multiply_adds(const Call& call) const {

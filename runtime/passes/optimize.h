@@ -15,5 +15,9 @@ void sink_transposes(Rewriter& graph);
 void drop_trivial_transposes(Rewriter& graph);
 // Folds scales and shifts into weights, and residual adds and activations into the store.
 void fuse_epilogues(Rewriter& graph);
+// Makes a Pad with zeros the padding of the convolution that reads it.
+void absorb_zero_padding(Rewriter& graph);
+// Lets a first convolution read channels-first data as it lies.
+void read_planes_directly(Rewriter& graph);
 
 }  // namespace skiff

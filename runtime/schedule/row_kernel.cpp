@@ -4,11 +4,23 @@
 
 namespace skiff {
 
+namespace {
+
+int64_t height_of(const TensorView& tensor) { return tensor.shape.product(1, tensor.rank() - 2); }
+
+}  // namespace
+
 Rows rows_of_image(const TensorView& tensor, int64_t image) {
-  const auto row_bytes =
-      static_cast<size_t>(tensor.shape.product(2, tensor.rank())) * element_size(tensor.type);
-  return {tensor.as<std::byte>() + static_cast<size_t>(image * tensor.shape[1]) * row_bytes,
+  const int64_t row = tensor.shape.product(std::max(tensor.rank() - 2, 1), tensor.rank());
+  const size_t row_bytes = static_cast<size_t>(row) * element_size(tensor.type);
+  return {tensor.as<std::byte>() + static_cast<size_t>(image * height_of(tensor)) * row_bytes,
           row_bytes};
+}
+
+RowRange RowKernel::rows_read(size_t input, RowRange band) const {
+  const WindowAxis& axis = *rows_of(input);
+  return {std::clamp<int64_t>(axis.source(band.first, 0), 0, axis.input),
+          std::clamp<int64_t>(axis.source(band.last - 1, axis.kernel - 1) + 1, 0, axis.input)};
 }
 
 Rows RowKernel::image_rows(const Call& call, size_t input, int64_t image) const {
@@ -21,11 +33,11 @@ Rows RowKernel::image_rows(const Call& call, size_t input, int64_t image) const 
 }
 
 size_t RowKernel::scratch_bytes(const Call& call) const {
-  return align_up(row_scratch_bytes(call.out().shape[1])) * call.pool->threads_for(work_);
+  return align_up(row_scratch_bytes(height_of(call.out()))) * call.pool->threads_for(work_);
 }
 
 void RowKernel::run(const Call& call) {
-  const int64_t height = call.out().shape[1];
+  const int64_t height = height_of(call.out());
   const int64_t granule = row_granule();
   const auto bands = static_cast<size_t>((height + granule - 1) / granule);
   const size_t scratch = align_up(row_scratch_bytes(height));

@@ -19,7 +19,12 @@ struct RowCall {
   std::byte* scratch = nullptr;
 };
 
-// For nodes with one output of shape [batch, height, width, channels].
+struct RowRange {
+  int64_t first = 0, last = 0;
+};
+
+// For nodes with one output of shape [batch, height, width, channels]. run() also takes
+// [batch, width, channels], as images of one row.
 class RowKernel : public Kernel {
  public:
   static constexpr size_t kMostInputs = 8;
@@ -30,6 +35,8 @@ class RowKernel : public Kernel {
   // read whole: its Rows::data is then its image if it has the output's rank and batch, else its
   // start.
   virtual const WindowAxis* rows_of(size_t input) const = 0;
+  // The rows of that input which a band reads. Only a kernel that enlarges images needs its own.
+  virtual RowRange rows_read(size_t input, RowRange band) const;
   // Bands that start at a multiple of this and are as high waste nothing.
   virtual int64_t row_granule() const { return 1; }
   virtual size_t row_scratch_bytes(int64_t /*rows*/) const { return 0; }

@@ -1,0 +1,148 @@
+// Copies the patches under a block of output pixels, which turns convolution into a matrix product.
+#include "kernels/simd/convolution.h"
+
+#include <utility>
+
+namespace skiff::SKIFF_ISA {
+namespace {
+
+// `count` runs of `length` floats. The last move of a run overlaps the one before it.
+template <class V>
+SKIFF_INLINE void copy_runs_by(const float* from, size_t from_step, float* to, size_t to_step,
+                               size_t length, size_t count) {
+  constexpr size_t kWidth = sizeof(V) / sizeof(float);
+  const size_t last = length - kWidth;
+  for (; count != 0; --count, from += from_step, to += to_step) {
+    for (size_t i = 0; i < last; i += kWidth) {
+      store_as(to + i, load_as<V>(from + i));
+      asm("");  // or the loop becomes a call to memcpy
+    }
+    store_as(to + last, load_as<V>(from + last));
+  }
+}
+
+void copy_runs(const float* from, size_t from_step, float* to, size_t to_step, size_t length,
+               size_t count) {
+  if (length >= kLanes) return copy_runs_by<Vec>(from, from_step, to, to_step, length, count);
+  if (length >= 4) return copy_runs_by<Quad>(from, from_step, to, to_step, length, count);
+  if (length >= 2) return copy_runs_by<uint64_t>(from, from_step, to, to_step, length, count);
+  copy_runs_by<float>(from, from_step, to, to_step, length, count);
+}
+
+SKIFF_INLINE void clear(float* to, size_t length) {
+  for (size_t i = 0; i < length; i += kLanes) store_first(to + i, Vec{}, length - i);
+}
+
+// One row of the kernel, for output columns [x, x + count). `row` is null in the padding.
+void gather_row(const ConvGeometry& g, const float* row, size_t channels, int64_t x, int64_t count,
+                float* to, size_t patch) {
+  const WindowAxis& w = g.width;
+  const auto pixel = static_cast<size_t>(g.input_channels);
+  const size_t step = static_cast<size_t>(w.stride) * pixel;
+  const auto gather_taps = [&](int64_t first, int64_t last) {
+    for (int64_t tap = 0; first < last && tap < w.kernel; ++tap) {
+      const int64_t start = w.source(x + first, tap);
+      const Span valid = row != nullptr ? inside(start, w.stride, last - first, w.input) : Span{};
+      float* target = to + first * patch + tap * channels;
+      for (int64_t i = 0; i < valid.first; ++i) clear(target + i * patch, channels);
+      for (int64_t i = valid.last; i < last - first; ++i) clear(target + i * patch, channels);
+      if (valid.first == valid.last) continue;
+      copy_runs(row + (start + valid.first * w.stride) * pixel, step, target + valid.first * patch,
+                patch, channels, valid.last - valid.first);
+    }
+  };
+  // Away from the edges, neighbouring taps are one run.
+  Span whole{};
+  if (row != nullptr && w.dilation == 1 && channels == pixel && w.input >= w.kernel) {
+    whole = inside(w.source(x, 0), w.stride, count, w.input - w.kernel + 1);
+  }
+  gather_taps(0, whole.first);
+  if (whole.first < whole.last) {
+    copy_runs(row + w.source(x + whole.first, 0) * pixel, step, to + whole.first * patch, patch,
+              w.kernel * pixel, whole.last - whole.first);
+  }
+  gather_taps(whole.last, count);
+}
+
+// Calls visit(output row, first column, columns, pixels before) for each row that a range touches.
+template <class Visitor>
+SKIFF_INLINE void for_each_row(const ConvGeometry& g, const PatchRange& range,
+                               const Visitor& visit) {
+  int64_t y = range.first / g.width.output;
+  for (int64_t done = 0, x = range.first - y * g.width.output; done < range.count; x = 0, ++y) {
+    const int64_t count = smaller(g.width.output - x, range.count - done);
+    visit(y, x, count, done);
+    done += count;
+  }
+}
+
+void gather_patches(const ConvGeometry& g, const Rows& input, int64_t group,
+                    const PatchRange& range) {
+  const auto channels = static_cast<size_t>(g.group_inputs());
+  const size_t patch = static_cast<size_t>(g.taps()) * channels;
+  for_each_row(g, range, [&](int64_t line, int64_t x, int64_t count, int64_t done) {
+    const int64_t plane = g.depth.output == 1 ? 0 : line / g.height.output;
+    float* to = range.patches + done * patch;
+    for (int64_t kd = 0; kd < g.depth.kernel; ++kd) {
+      const int64_t d = g.depth.source(plane, kd);
+      for (int64_t kh = 0; kh < g.height.kernel; ++kh, to += g.width.kernel * channels) {
+        const int64_t h = g.height.source(line - plane * g.height.output, kh);
+        const bool valid = d >= 0 && d < g.depth.input && h >= 0 && h < g.height.input;
+        const float* row =
+            valid ? input.at<float>(d * g.height.input + h) + group * channels : nullptr;
+        gather_row(g, row, channels, x, count, to, patch);
+      }
+    }
+  });
+}
+
+// Lanes 0, 2, 4, ... of the 2 kLanes - 1 floats at `from`.
+template <size_t... kLane>
+SKIFF_INLINE Vec load_even(const float* from, std::index_sequence<kLane...>) {
+  return __builtin_shufflevector(load(from), load(from + kLanes - 1),
+                                 (2 * kLane + (2 * kLane >= kLanes ? 1 : 0))...);
+}
+
+SKIFF_INLINE void copy_strided(const float* from, size_t stride, float* to, size_t count) {
+  if (stride > 2 || count < kLanes) {
+    for (size_t i = 0; i < count; ++i) to[i] = from[i * stride];
+    return;
+  }
+  if (stride == 1) return copy_runs_by<Vec>(from, 0, to, 0, count, 1);
+  constexpr auto kAll = std::make_index_sequence<kLanes>();
+  const size_t last = count - kLanes;
+  for (size_t i = 0; i < last; i += kLanes) store(to + i, load_even(from + 2 * i, kAll));
+  store(to + last, load_even(from + 2 * last, kAll));
+}
+
+void gather_planar_patches(const ConvGeometry& g, const float* image, const PatchRange& range,
+                           size_t pitch) {
+  const WindowAxis& w = g.width;
+  const int64_t plane = g.height.input * w.input;
+  for_each_row(g, range, [&](int64_t y, int64_t x, int64_t count, int64_t done) {
+    for (int64_t kw = 0; kw < w.kernel; ++kw) {
+      const Span columns = inside(w.source(x, kw), w.stride, count, w.input);
+      for (int64_t kh = 0; kh < g.height.kernel; ++kh) {
+        const int64_t h = g.height.source(y, kh);
+        const Span valid = h >= 0 && h < g.height.input ? columns : Span{};
+        const int64_t start = h * w.input + w.source(x + valid.first, kw);
+        float* to = range.patches + (kh * w.kernel + kw) * g.input_channels * pitch + done;
+        for (int64_t c = 0; c < g.input_channels; ++c, to += pitch) {
+          clear(to, valid.first);
+          clear(to + valid.last, count - valid.last);
+          if (valid.first == valid.last) continue;
+          copy_strided(image + c * plane + start, w.stride, to + valid.first,
+                       valid.last - valid.first);
+        }
+      }
+    }
+  });
+}
+
+constexpr ConvKernels kKernels{gather_patches, gather_planar_patches, depthwise,
+                               depthwise_scratch_bytes, pool};
+
+}  // namespace
+}  // namespace skiff::SKIFF_ISA
+
+SKIFF_KERNEL_TABLE(ConvKernels, kKernels)

@@ -1,0 +1,164 @@
+// Several neighbouring outputs are summed at once, so that each loaded input serves several taps.
+// Inputs are reached through a table of pointers, in which padding points at zeros.
+#include "kernels/simd/activation.h"
+#include "kernels/simd/convolution.h"
+
+namespace skiff::SKIFF_ISA {
+namespace {
+
+constexpr size_t kMostOutputs = 8;
+
+// `blocks` runs of outputs whose inputs lie as the table says, each further along the row.
+struct Run {
+  const float* const* table;  // [lines][columns]
+  size_t lines;
+  const float* weights;  // [lines][taps][channels]
+  const float* bias;
+  size_t channels;
+  float* output;
+  size_t outputs;  // to store, of each block
+  size_t blocks, input_step;
+  float low, high;
+};
+
+// With kPartial there are fewer channels than lanes. Otherwise the last vector overlaps.
+template <size_t kTaps, size_t kStride, size_t kOutputs, bool kPartial = false>
+void convolve(const Run& given) {
+  constexpr size_t kColumns = (kOutputs - 1) * kStride + kTaps;
+  const Run run = given;
+  const size_t channels = run.channels;
+  const size_t width = kPartial ? channels : kLanes;
+  for (size_t block = 0; block < run.blocks; ++block) {
+    for (size_t next = 0; next < channels; next += kLanes) {
+      const size_t c = smaller(next, channels - width);
+      const size_t offset = block * run.input_step + c;
+      Vec sums[kOutputs];
+      const Vec bias = load_first(run.bias + c, width);
+      SKIFF_UNROLL
+      for (Vec& sum : sums) sum = bias;
+      const float* weights = run.weights + c;
+      const float* const* table = run.table;
+      for (size_t line = run.lines; line != 0; --line, table += kColumns) {
+        Vec taps[kTaps];
+        SKIFF_UNROLL
+        for (size_t t = 0; t < kTaps; ++t, weights += channels)
+          taps[t] = load_first(weights, width);
+        SKIFF_UNROLL
+        for (size_t column = 0; column < kColumns; ++column) {
+          const Vec x = load_first(table[column] + offset, width);
+          SKIFF_UNROLL
+          for (size_t t = 0; t < kTaps; ++t) {
+            if (column < t || (column - t) % kStride != 0) continue;
+            const size_t o = (column - t) / kStride;
+            if (o < kOutputs) sums[o] = fma(x, taps[t], sums[o]);
+          }
+        }
+      }
+      float* output = run.output + block * kOutputs * channels + c;
+      const Vec low = splat(run.low);
+      const Vec high = splat(run.high);
+      SKIFF_UNROLL
+      for (size_t o = 0; o < kOutputs; ++o, output += channels) {
+        if (o < run.outputs) store_first(output, clamp(sums[o], low, high), width);
+      }
+    }
+  }
+}
+
+// With one tap to a line, every tap has a line of its own, which serves any kernel and dilation.
+struct Variant {
+  int64_t taps, stride, outputs;
+  void (*function)(const Run&);
+};
+
+template <size_t kTaps, size_t kStride, size_t kOutputs>
+constexpr Variant kVariant{kTaps, kStride, kOutputs, convolve<kTaps, kStride, kOutputs>};
+
+constexpr Variant kVariants[] = {
+    kVariant<3, 1, 8>, kVariant<3, 1, 7>, kVariant<3, 1, 5>, kVariant<3, 2, 8>, kVariant<3, 2, 7>,
+    kVariant<5, 1, 8>, kVariant<5, 1, 7>, kVariant<5, 2, 7>, kVariant<7, 1, 7>,
+};
+
+Variant choose_variant(const ConvGeometry& g) {
+  if (static_cast<size_t>(g.input_channels) < kLanes) return {1, 1, 4, convolve<1, 1, 4, true>};
+  Variant best = kVariant<1, 1, kMostOutputs>;
+  int64_t least = INT64_MAX;
+  for (const Variant& variant : kVariants) {
+    if (variant.taps != g.width.kernel || variant.stride != g.width.stride) continue;
+    const int64_t cost =
+        (g.width.output + variant.outputs - 1) / variant.outputs * (variant.outputs + 2);
+    if (g.width.dilation != 1 || cost >= least) continue;
+    least = cost;
+    best = variant;
+  }
+  return best;
+}
+
+void add_residual(const Band& band, size_t offset, size_t count) {
+  float* y = band.output + offset;
+  for (size_t i = 0; i < count; i += kLanes) {
+    const Vec sum =
+        load_first(y + i, count - i) + load_first(band.residual + offset + i, count - i);
+    store_first(y + i, sum, count - i);
+  }
+  if (band.activation.kind != UnaryKind::identity) apply_unary(band.activation, y, y, count);
+}
+
+}  // namespace
+
+size_t depthwise_scratch_bytes(const ConvGeometry& g) {
+  return static_cast<size_t>(g.taps()) * kMostOutputs * sizeof(float*);
+}
+
+void depthwise(const ConvGeometry& g, const Band& band) {
+  const WindowAxis& w = g.width;
+  const Variant variant = choose_variant(g);
+  const auto channels = static_cast<size_t>(g.input_channels);
+  const float* zeros = band.weights + g.taps() * channels;
+  const StoreActivation activation(band.residual != nullptr ? Activation{} : band.activation);
+  const int64_t lines_per_row = variant.taps == 1 ? w.kernel : 1;
+  const int64_t columns = (variant.outputs - 1) * variant.stride + variant.taps;
+  const int64_t column_step = variant.taps == 1 ? w.stride : 1;
+  const int64_t blocks = (w.output + variant.outputs - 1) / variant.outputs;
+  const int64_t block_step = variant.outputs * w.stride;
+  const int64_t reach = (variant.outputs - 1) * w.stride + w.span();
+  // Blocks that touch no padding share one table.
+  const Span inner = w.input < reach ? Span{}
+                                     : inside(-w.pad_begin, block_step, w.output / variant.outputs,
+                                              w.input - reach + 1);
+  auto* const table = static_cast<const float**>(band.scratch);
+  const size_t row_floats = static_cast<size_t>(w.output) * channels;
+
+  for (int64_t y = band.first; y < band.last; ++y) {
+    const Span rows =
+        inside(g.height.source(y, 0), g.height.dilation, g.height.kernel, g.height.input);
+    const size_t row_offset = static_cast<size_t>(y - band.first) * row_floats;
+    for (int64_t block = 0; block < blocks;) {
+      const int64_t x = block * variant.outputs;
+      const float** entry = table;
+      for (int64_t kh = rows.first; kh < rows.last; ++kh) {
+        const float* row = band.input.at<float>(g.height.source(y, kh));
+        for (int64_t line = 0; line < lines_per_row; ++line) {
+          for (int64_t i = 0, at = w.source(x, line); i < columns; ++i, at += column_step) {
+            *entry++ = static_cast<uint64_t>(at) < static_cast<uint64_t>(w.input)
+                           ? row + at * channels
+                           : zeros;
+          }
+        }
+      }
+      const int64_t count = block == inner.first ? larger<int64_t>(inner.last - block, 1) : 1;
+      variant.function({table, static_cast<size_t>((rows.last - rows.first) * lines_per_row),
+                        band.weights + rows.first * w.kernel * channels,
+                        band.bias != nullptr ? band.bias : zeros, channels,
+                        band.output + row_offset + x * channels,
+                        static_cast<size_t>(smaller(variant.outputs, w.output - x)),
+                        static_cast<size_t>(count), static_cast<size_t>(block_step) * channels,
+                        activation.low, activation.high});
+      block += count;
+    }
+    activation.after_store(band.output + row_offset, row_floats);
+    if (band.residual != nullptr) add_residual(band, row_offset, row_floats);
+  }
+}
+
+}  // namespace skiff::SKIFF_ISA

@@ -1,0 +1,356 @@
+// A tile of m x m outputs takes (m + 2)^2 multiplications a channel pair instead of 9 m^2. Inputs
+// and weights are evaluated as polynomials at the points 0, +-p for m / 2 values p, and infinity;
+// each point is then one matrix product over a block of tiles, and the outputs are interpolated.
+#include "kernels/simd/activation.h"
+#include "kernels/simd/convolution.h"
+#include "kernels/simd/gemm.h"
+
+namespace skiff::SKIFF_ISA {
+namespace {
+
+constexpr size_t kChunk = WinogradKernels::kChunk;
+
+// Points are ordered 0, +p0, -p0, +p1, ..., infinity.
+template <size_t kTile>
+struct Transform {
+  static constexpr size_t kPairs = kTile / 2;
+  static constexpr size_t kPoints = kTile + 2;
+
+  // Near 1 and each other's reciprocals, which keeps the rounding error small.
+  static constexpr double point(size_t pair) {
+    if (kTile == 4) return pair == 0 ? 0.75 : 1.5;
+    return pair == 0 ? 1 : (pair == 1 ? 0.5 : 2);
+  }
+
+  // The coefficient of x^power in the product of (x - p^2) over all pairs but `skipped`.
+  static constexpr float coefficient(size_t skipped, size_t power) {
+    double product[kPairs + 1] = {1};
+    for (size_t pair = 0; pair < kPairs; ++pair) {
+      if (pair == skipped) continue;
+      for (size_t i = kPairs + 1; i-- != 0;) {
+        product[i] = (i != 0 ? product[i - 1] : 0) - point(pair) * point(pair) * product[i];
+      }
+    }
+    return static_cast<float>(product[power]);
+  }
+
+  struct Constants {
+    float input[kPairs + 1][kPairs + 1], output[kPairs][kTile], weight[kPoints][3];
+  };
+  static constexpr Constants constants() {
+    Constants c{};
+    for (size_t pair = 0; pair <= kPairs; ++pair) {
+      for (size_t power = 0; power <= kPairs; ++power)
+        c.input[pair][power] = coefficient(pair, power);
+    }
+    c.weight[0][0] = 1 / coefficient(kPairs, 0);
+    c.weight[kPoints - 1][2] = 1;
+    for (size_t pair = 0; pair < kPairs; ++pair) {
+      const double p = point(pair);
+      double slope = 2 * p * p;
+      for (size_t other = 0; other < kPairs; ++other) {
+        if (other != pair) slope *= p * p - point(other) * point(other);
+      }
+      double power = 1;
+      for (size_t i = 0; i < larger<size_t>(kTile, 3); ++i, power *= p) {
+        if (i < kTile) c.output[pair][i] = static_cast<float>(power);
+        if (i >= 3) continue;
+        c.weight[1 + 2 * pair][i] = static_cast<float>(power / slope);
+        c.weight[2 + 2 * pair][i] = static_cast<float>((i == 1 ? -power : power) / slope);
+      }
+    }
+    return c;
+  }
+  static constexpr Constants k = constants();
+
+  // The monic polynomial that skips a pair, applied to every other element.
+  SKIFF_INLINE static Vec every_other(const Vec* d, size_t skipped) {
+    const size_t degree = skipped < kPairs ? kPairs - 1 : kPairs;
+    Vec sum = d[2 * degree];
+    SKIFF_UNROLL
+    for (size_t i = 0; i < degree; ++i) sum = fma(d[2 * i], splat(k.input[skipped][i]), sum);
+    return sum;
+  }
+
+  template <class Put>
+  SKIFF_INLINE static void input(const Vec* d, const Put& put) {
+    put(0, every_other(d, kPairs));
+    SKIFF_UNROLL
+    for (size_t pair = 0; pair < kPairs; ++pair) {
+      const Vec odd = every_other(d + 1, pair);
+      const Vec even = every_other(d + 2, pair);
+      const float p = k.output[pair][1];
+      put(1 + 2 * pair, p == 1 ? even + odd : fma(odd, splat(p), even));
+      put(2 + 2 * pair, p == 1 ? even - odd : fma(odd, splat(-p), even));
+    }
+    put(kPoints - 1, every_other(d + 1, kPairs));
+  }
+
+  template <class Put>
+  SKIFF_INLINE static void output(const Vec* m, const Put& put) {
+    Vec halves[2][kPairs];  // sums, differences
+    SKIFF_UNROLL
+    for (size_t pair = 0; pair < kPairs; ++pair) {
+      halves[0][pair] = m[1 + 2 * pair] + m[2 + 2 * pair];
+      halves[1][pair] = m[1 + 2 * pair] - m[2 + 2 * pair];
+    }
+    SKIFF_UNROLL
+    for (size_t i = 0; i < kTile; ++i) {
+      const bool at_end = i == 0 || i == kTile - 1;
+      Vec y = m[i == 0 ? 0 : kPoints - 1];
+      SKIFF_UNROLL
+      for (size_t pair = 0; pair < kPairs; ++pair) {
+        const Vec term = halves[i % 2][pair];
+        const float factor = k.output[pair][i];
+        if (pair == 0 && !at_end) {
+          y = term * factor;
+        } else {
+          y = factor == 1 ? y + term : fma(term, splat(factor), y);
+        }
+      }
+      put(i, y);
+    }
+  }
+
+  SKIFF_INLINE static Vec weight(size_t at, Vec g0, Vec g1, Vec g2) {
+    return fma(g0, splat(k.weight[at][0]), fma(g1, splat(k.weight[at][1]), g2 * k.weight[at][2]));
+  }
+};
+
+constexpr size_t whole_vectors(size_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
+
+// The scratch: zeros for the padding, then for each point its inputs [tiles][channels], then for
+// each point its products [tiles][chunk].
+struct Layout {
+  Layout(const ConvGeometry& g, size_t tile, size_t rows)
+      : points((tile + 2) * (tile + 2)),
+        across((static_cast<size_t>(g.width.output) + tile - 1) / tile),
+        tiles(across * ((rows + tile - 1) / tile)),
+        input_row(whole_vectors(g.input_channels)),
+        product_row(smaller(whole_vectors(g.output_channels), kChunk)) {
+    // A block should fit the second-level cache, unless the weights, read once a block, do not.
+    const size_t weights = points * input_row * static_cast<size_t>(g.output_channels);
+    const size_t fitting = (size_t{48} << 10) / (points * (input_row + product_row));
+    const size_t fewest =
+        weights > (size_t{1} << 20) ? 54 : (weights > (size_t{48} << 10) ? 30 : 12);
+    most = smaller(tiles, smaller<size_t>(larger(fitting / kTileRows * kTileRows, fewest), 96));
+    // An odd number of cache lines keeps the points out of each other's cache sets.
+    input_plane = ((most * input_row + 15) / 16 | 1) * 16;
+    product_plane = ((most * product_row + 15) / 16 | 1) * 16;
+    zeros = (input_row + 15) / 16 * 16;
+  }
+  size_t floats() const { return zeros + points * (input_plane + product_plane); }
+
+  size_t points, across, tiles, input_row, product_row, most, input_plane, product_plane, zeros;
+};
+
+template <size_t kTile>
+void transform_input(const ConvGeometry& g, const Rows& input, int64_t y, int64_t x,
+                     int64_t last_row, const float* zeros, float* to, size_t plane) {
+  constexpr size_t kPoints = kTile + 2;
+  const auto channels = static_cast<size_t>(g.input_channels);
+  const float* pixels[kPoints][kPoints];
+  // Rows below the band's own are not read: a ring may not hold them yet.
+  const int64_t height = smaller(g.height.input, g.height.source(last_row - 1, 3));
+  for (size_t i = 0; i < kPoints; ++i) {
+    const int64_t h = g.height.source(y, static_cast<int64_t>(i));
+    const float* row = h >= 0 && h < height ? input.at<float>(h) : nullptr;
+    SKIFF_UNROLL
+    for (size_t j = 0; j < kPoints; ++j) {
+      const int64_t w = x - g.width.pad_begin + static_cast<int64_t>(j);
+      pixels[i][j] = row != nullptr && w >= 0 && w < g.width.input ? row + w * channels : zeros;
+    }
+  }
+  for (size_t c = 0; c < channels; c += kLanes) {
+    Vec half[kPoints][kPoints];
+#pragma GCC unroll 1
+    for (size_t i = 0; i < kPoints; ++i) {
+      Vec d[kPoints];
+      const auto fetch = [&](size_t width) __attribute__((always_inline)) {
+        SKIFF_UNROLL
+        for (size_t j = 0; j < kPoints; ++j) d[j] = load_first(pixels[i][j] + c, width);
+      };
+      if (c + kLanes <= channels) {
+        fetch(kLanes);
+      } else {
+        fetch(channels - c);
+      }
+      Transform<kTile>::input(d, [&](size_t j, Vec value) { half[j][i] = value; });
+    }
+    float* target = to + c;
+#pragma GCC unroll 1
+    for (size_t j = 0; j < kPoints; ++j) {
+      Transform<kTile>::input(half[j], [&](size_t, Vec value) {
+        store(target, value);
+        target += plane;
+      });
+    }
+  }
+}
+
+// Where one tile's chunk of channels goes.
+struct Target {
+  size_t offset;  // from the band's first row
+  size_t rows, columns, channels, pixel_step, row_step;
+  const float* bias;
+};
+
+template <size_t kTile>
+void transform_output(const float* from, size_t plane, const Target& target, const Band& band,
+                      const StoreActivation& activation) {
+  constexpr size_t kPoints = kTile + 2;
+  const Target t = target;
+  const Vec low = splat(activation.low);
+  const Vec high = splat(activation.high);
+  for (size_t c = 0; c < t.channels; c += kLanes) {
+    Vec half[kTile][kPoints];
+    const float* source = from + c;
+#pragma GCC unroll 1
+    for (size_t j = 0; j < kPoints; ++j) {
+      Vec m[kPoints];
+      SKIFF_UNROLL
+      for (size_t i = 0; i < kPoints; ++i, source += plane) m[i] = load(source);
+      Transform<kTile>::output(m, [&](size_t i, Vec value) { half[i][j] = value; });
+    }
+    const Vec bias = t.bias != nullptr ? load_first(t.bias + c, t.channels - c) : Vec{};
+    const auto finish = [&](size_t width, size_t columns) __attribute__((always_inline)) {
+      for (size_t i = 0; i < t.rows; ++i) {
+        const size_t offset = t.offset + i * t.row_step + c;
+        float* y = band.output + offset;
+        const float* residual = band.residual != nullptr ? band.residual + offset : nullptr;
+        Transform<kTile>::output(
+            half[i], [&](size_t j, Vec value) __attribute__((always_inline)) {
+              if (j >= columns) return;
+              value += bias;
+              if (residual != nullptr) value += load_first(residual + j * t.pixel_step, width);
+              store_first(y + j * t.pixel_step, clamp(value, low, high), width);
+            });
+      }
+    };
+    if (c + kLanes <= t.channels && t.columns == kTile) {
+      finish(kLanes, kTile);
+    } else {
+      finish(t.channels - c, t.columns);
+    }
+  }
+  if (!activation.follows) return;
+  const bool dense = t.channels == t.pixel_step;
+  for (size_t i = 0; i < t.rows; ++i) {
+    for (size_t j = 0; j < (dense ? 1 : t.columns); ++j) {
+      activation.after_store(band.output + t.offset + i * t.row_step + j * t.pixel_step,
+                             dense ? t.columns * t.channels : t.channels);
+    }
+  }
+}
+
+template <size_t kTile>
+void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size_t last_chunk) {
+  const auto rows = static_cast<size_t>(band.last - band.first);
+  const auto width = static_cast<size_t>(g.width.output);
+  const auto inputs = static_cast<size_t>(g.input_channels);
+  const auto outputs = static_cast<size_t>(g.output_channels);
+  const Layout layout(g, kTile, rows);
+  const StoreActivation activation(band.activation);
+  auto* const zeros = static_cast<float*>(band.scratch);
+  float* const transformed = zeros + layout.zeros;
+  float* const products = transformed + layout.points * layout.input_plane;
+  __builtin_memset(zeros, 0, layout.zeros * sizeof(float));
+
+  size_t blocks = (layout.tiles + layout.most - 1) / layout.most;
+  for (size_t first = 0, count = 0; first < layout.tiles; first += count, --blocks) {
+    const size_t share = (layout.tiles - first + blocks - 1) / blocks;
+    count = smaller((share + kTileRows - 1) / kTileRows * kTileRows,
+                    smaller(layout.most, layout.tiles - first));
+    for (size_t i = 0; i < count; ++i) {
+      transform_input<kTile>(g, band.input, band.first + (first + i) / layout.across * kTile,
+                             (first + i) % layout.across * kTile, band.last, zeros,
+                             transformed + i * layout.input_row, layout.input_plane);
+    }
+    for (size_t channel = first_chunk * kChunk; channel < smaller(last_chunk * kChunk, outputs);
+         channel += kChunk) {
+      const size_t channels = smaller(kChunk, outputs - channel);
+      Gemm product{.m = count,
+                   .n = whole_vectors(channels),
+                   .k = inputs,
+                   .a = transformed,
+                   .a_row = static_cast<ptrdiff_t>(layout.input_row),
+                   .b = band.weights + layout.points * channel * inputs,
+                   .c = products,
+                   .c_row = static_cast<ptrdiff_t>(layout.product_row)};
+      for (size_t point = 0; point < layout.points; ++point) {
+        gemm(product);
+        product.a += layout.input_plane;
+        product.b += product.n * inputs;
+        product.c += layout.product_plane;
+      }
+      for (size_t i = 0; i < count; ++i) {
+        const size_t y = (first + i) / layout.across * kTile;
+        const size_t x = (first + i) % layout.across * kTile;
+        const Target target{(y * width + x) * outputs + channel,
+                            smaller(kTile, rows - y),
+                            smaller(kTile, width - x),
+                            channels,
+                            outputs,
+                            width * outputs,
+                            band.bias != nullptr ? band.bias + channel : nullptr};
+        transform_output<kTile>(products + i * layout.product_row, layout.product_plane, target,
+                                band, activation);
+      }
+    }
+  }
+}
+
+// The taps are packed first, so that the transform runs along whole vectors.
+template <size_t kTile>
+void pack_tiles(const ConvGeometry& g, const float* weights, float* scratch, float* packed) {
+  using T = Transform<kTile>;
+  const auto inputs = static_cast<size_t>(g.input_channels);
+  const auto outputs = static_cast<size_t>(g.output_channels);
+  for (size_t channel = 0; channel < outputs; channel += kChunk) {
+    const size_t channels = smaller(kChunk, outputs - channel);
+    const size_t size = gemm_packed_floats(channels, inputs);
+    for (size_t tap = 0; tap < 9; ++tap) {
+      gemm_pack(channels, inputs, weights + (channel * 9 + tap) * inputs, 1,
+                static_cast<ptrdiff_t>(9 * inputs), scratch + tap * size);
+    }
+    for (size_t j = 0; j < T::kPoints; ++j, packed += T::kPoints * size) {
+      for (size_t at = 0; at < size; at += kLanes) {
+        const auto row = [&](size_t kh) {
+          const float* taps = scratch + 3 * kh * size + at;
+          return T::weight(j, load(taps), load(taps + size), load(taps + 2 * size));
+        };
+        const Vec rows[] = {row(0), row(1), row(2)};
+        for (size_t i = 0; i < T::kPoints; ++i) {
+          store(packed + i * size + at, T::weight(i, rows[0], rows[1], rows[2]));
+        }
+      }
+    }
+  }
+}
+
+size_t packed_floats(const ConvGeometry& g, int tile) {
+  return static_cast<size_t>((tile + 2) * (tile + 2)) *
+         gemm_packed_floats(g.output_channels, g.input_channels);
+}
+
+void pack(const ConvGeometry& g, int tile, const float* weights, float* scratch, float* packed) {
+  (tile == 2 ? pack_tiles<2> : (tile == 4 ? pack_tiles<4> : pack_tiles<6>))(g, weights, scratch,
+                                                                            packed);
+}
+
+size_t scratch_bytes(const ConvGeometry& g, int tile, int64_t rows) {
+  return Layout(g, tile, rows).floats() * sizeof(float);
+}
+
+void run(const ConvGeometry& g, int tile, const Band& band, int64_t first_chunk,
+         int64_t last_chunk) {
+  (tile == 2 ? run_tiles<2> : (tile == 4 ? run_tiles<4> : run_tiles<6>))(g, band, first_chunk,
+                                                                         last_chunk);
+}
+
+constexpr WinogradKernels kKernels{packed_floats, pack, scratch_bytes, run};
+
+}  // namespace
+}  // namespace skiff::SKIFF_ISA
+
+SKIFF_KERNEL_TABLE(WinogradKernels, kKernels)

@@ -1,0 +1,31 @@
+// XNNPACK's float32 convolution and transposed convolution.
+#pragma once
+
+#include "kernels/window.h"
+#include "kernels/xnnpack/operator.h"
+
+namespace skiff::xnnpack {
+
+// Weights are [outputs][taps][group_inputs], for transposed convolution too.
+struct FloatWeights {
+  const float* weights;
+  const float* bias;  // or null
+  float low, high;    // the clamp
+};
+
+class Convolution {
+ public:
+  // 2-D at most. A transposed convolution's pad_end must be above -stride.
+  Convolution(const ConvGeometry& geometry, bool transposed, const FloatWeights& weights,
+              ShareWeights share, const ThreadPool& pool);
+
+  size_t scratch_bytes() const { return scratch_bytes_; }
+  void run(const float* x, float* y, void* scratch, const ThreadPool& pool) const;
+
+ private:
+  bool transposed_;
+  OperatorHandle op_;
+  size_t scratch_bytes_ = 0;
+};
+
+}  // namespace skiff::xnnpack

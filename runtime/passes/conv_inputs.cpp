@@ -1,0 +1,92 @@
+// What a convolution can do to its input as it reads it.
+#include <algorithm>
+
+#include "runtime/ops/movement.h"
+#include "runtime/ops/window.h"
+#include "runtime/passes/optimize.h"
+
+namespace skiff {
+namespace {
+
+// Begins, then ends, for every axis; empty unless the node pads with zeros.
+std::vector<int64_t> zero_pads(Rewriter& graph, const Node& pad) {
+  const TensorId value = pad.input(2);
+  if (pad.attributes.word("mode", "constant") != "constant" ||
+      (value != kAbsent && graph.scalar_value(value) != 0.0)) {
+    return {};
+  }
+  const int rank = graph[pad.output()].shape.rank();
+  const Shape axes = pad.input(3) != kAbsent ? LoadedConstant(graph[pad.input(3)]).integers()
+                                             : identity_order(rank);
+  const LoadedConstant given(graph[pad.input(1)]);
+  if (given.elements() != 2 * int64_t{axes.rank()}) return {};
+  std::vector<int64_t> pads(2 * static_cast<size_t>(rank));
+  for (int index = 0; index < axes.rank(); ++index) {
+    const int axis = resolve_axis(axes[index], rank);
+    pads[axis] = given.integer(index);
+    pads[rank + axis] = given.integer(axes.rank() + index);
+  }
+  return pads;
+}
+
+bool absorb_padding(Rewriter& graph, const Node& node) {
+  const Node* pad = graph.producer(node.input(0), "Pad");
+  if (pad == nullptr || has_dynamic_operand(graph.graph(), *pad)) return false;
+  const std::vector<int64_t> pads = zero_pads(graph, *pad);
+  const Shape& input = graph[node.input(0)].shape;
+  const int rank = input.rank();
+  if (pads.empty() || *std::min_element(pads.begin(), pads.end()) < 0 ||
+      pads[0] + pads[rank] + pads[rank - 1] + pads.back() != 0) {
+    return false;
+  }
+  Window window = WindowAttributes(node.attributes)
+                      .forward(input, graph[node.input(1)].shape.slice(1, rank - 1));
+  Shape begins;
+  Shape ends;
+  for (int axis = 1; axis < rank - 1; ++axis) {
+    begins.push_back(pads[axis] + window_axis(window, rank - 2, axis - 1).pad_begin);
+    ends.push_back(pads[rank + axis] + window_axis(window, rank - 2, axis - 1).pad_end);
+  }
+  begins.append(ends);
+  Node merged = node;
+  merged.inputs[0] = pad->input(0);
+  merged.attributes.erase("pad_mode").set({"pads", begins});
+  graph.add(merged);
+  return true;
+}
+
+// A first layer has few channels, which make short runs in channels-last order.
+bool absorb_transpose(Rewriter& graph, const Node& node) {
+  const Node* transpose = graph.private_producer(node.input(0), "Transpose");
+  const Tensor& input = graph[node.input(0)];
+  if (transpose == nullptr || input.type != DType::f32 || input.shape.rank() != 4 ||
+      input.shape.back() > 4 || node.attributes.integer("groups", 1) != 1 ||
+      transpose_order(transpose->attributes, 4) != Shape{0, 2, 3, 1}) {
+    return false;
+  }
+  // Rows of planes are copied by vectors only up to a stride of 2.
+  const Shape strides = node.attributes.shape("strides");
+  if (!strides.empty() && strides.back() > 2) return false;
+  const auto is_packable = [&](TensorId id) { return id == kAbsent || graph[id].is_constant(); };
+  if (!is_packable(node.input(1)) || !is_packable(node.input(2)) || node.input(3) != kAbsent)
+    return false;
+  Node merged = node;
+  merged.op = "ConvFromPlanes";
+  merged.inputs[0] = transpose->input(0);
+  merged.attributes.erase("data_layout").erase("kernel_layout").erase("out_layout");
+  graph.add(merged);
+  return true;
+}
+
+}  // namespace
+
+void absorb_zero_padding(Rewriter& graph) {
+  graph.sweep([&](const Node& node) { return node.op == "Conv" && absorb_padding(graph, node); });
+}
+
+void read_planes_directly(Rewriter& graph) {
+  if (graph.options().kernels == "xnnpack") return;
+  graph.sweep([&](const Node& node) { return node.op == "Conv" && absorb_transpose(graph, node); });
+}
+
+}  // namespace skiff

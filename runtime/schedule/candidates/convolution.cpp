@@ -1,0 +1,188 @@
+// Convolution as a matrix product, and depthwise convolution.
+#include <algorithm>
+
+#include "kernels/dispatch.h"
+#include "runtime/schedule/candidates/band_kernel.h"
+
+namespace skiff {
+namespace {
+
+// A pointwise convolution multiplies its input where it lies. Any other gathers the patches under
+// a block of pixels first.
+class GemmConv final : public ConvBandKernel {
+ public:
+  explicit GemmConv(const KernelRequest& request)
+      : ConvBandKernel(request),
+        gemm_(float_kernels<GemmKernels>(request.isa)),
+        conv_(float_kernels<ConvKernels>(request.isa)),
+        from_planes_(request.node.op == "ConvFromPlanes"),
+        gathers_(from_planes_ || !geometry_.is_pointwise()),
+        n_(static_cast<size_t>(geometry_.group_outputs())),
+        k_(static_cast<size_t>(geometry_.taps() * geometry_.group_inputs())),
+        group_floats_(gemm_.packed_floats(n_, k_)) {
+    const auto groups = static_cast<size_t>(geometry_.groups);
+    weights_ = request
+                   .pack(Key{}.with("conv", geometry_.groups), {request.node.input(1)},
+                         [&] {
+                           const LoadedConstant weights(request.input(1));
+                           const Buffer packed = float_buffer(groups * group_floats_);
+                           for (size_t group = 0; group < groups; ++group) {
+                             gemm_.pack(n_, k_, weights.as<float>() + group * n_ * k_, 1,
+                                        static_cast<ptrdiff_t>(k_),
+                                        packed.as<float>() + group * group_floats_);
+                           }
+                           return packed;
+                         })
+                   .as<float>();
+    // Patches stay in the first-level cache beside small weights. Large weights come from further
+    // away for every block, so the blocks grow with them.
+    block_ = std::clamp<size_t>(std::max(n_ / 2, 4096 / k_) / 24 * 24, 24, 120);
+    // Small channel counts cost more in copies and stores than in products.
+    work_ += 8.0 * static_cast<double>(request.call.out().elements());
+  }
+
+  static Fit fit(const KernelRequest& request) { return applies(request) ? Fit::fair : Fit::no; }
+
+  const WindowAxis* rows_of(size_t input) const override {
+    return from_planes_ && input == 0 ? nullptr : ConvBandKernel::rows_of(input);
+  }
+
+  size_t row_scratch_bytes(int64_t rows) const override {
+    const auto pixels = static_cast<size_t>(rows * geometry_.width.output);
+    return gathers_ ? align_up(std::min(pixels, block_), 16) * k_ * sizeof(float) : 0;
+  }
+
+  void run_rows(const RowCall& call) const override {
+    const int64_t width = geometry_.width.output;
+    multiply(band_of(call), call.first * width, call.last * width, 0, SIZE_MAX);
+  }
+
+  void run(const Call& call) override {
+    // Without a window, the whole batch is one image.
+    const int64_t images = gathers_ ? geometry_.batch : 1;
+    const auto pixels = static_cast<size_t>(geometry_.output_pixels() / images);
+    const auto threads = static_cast<size_t>(call.pool->threads_for(work_));
+    const size_t scratch = scratch_bytes(call) / threads;
+    const GemmSplit split(gemm_, pixels, n_, threads);
+    call.pool->for_each(split.parts(), work_, [&](size_t part, size_t) {
+      for (int64_t image = 0; image < images; ++image) {
+        Band band = whole_image(call, image);
+        band.scratch = call.scratch + part * scratch;
+        multiply(band, static_cast<int64_t>(split.first_row(part)),
+                 static_cast<int64_t>(split.last_row(part)), split.first_panel(part),
+                 split.last_panel(part));
+      }
+    });
+  }
+
+ private:
+  // Pixels [first, last) of the image, which lie within the band.
+  void multiply(const Band& band, int64_t first, int64_t last, size_t first_panel,
+                size_t last_panel) const {
+    const ConvGeometry& g = geometry_;
+    const auto block = static_cast<int64_t>(block_);
+    int64_t blocks = gathers_ ? (last - first + block - 1) / block : 1;
+    for (int64_t count = 0; first < last; first += count, --blocks) {
+      count = std::min(((last - first + blocks - 1) / blocks + 5) / 6 * 6, last - first);
+      const int64_t pixel = first - band.first * g.width.output;
+      const PatchRange patches{first, count, static_cast<float*>(band.scratch)};
+      for (int64_t group = 0; group < g.groups; ++group) {
+        const auto channel = static_cast<int64_t>(n_) * group;
+        const int64_t offset = pixel * g.output_channels + channel;
+        Gemm product{.m = static_cast<size_t>(count),
+                     .n = n_,
+                     .k = k_,
+                     .a = patches.patches,
+                     .a_row = static_cast<ptrdiff_t>(k_),
+                     .b = weights_ + group * group_floats_,
+                     .bias = bias_ != nullptr ? bias_ + channel : nullptr,
+                     .residual = band.residual != nullptr ? band.residual + offset : nullptr,
+                     .c = band.output + offset,
+                     .c_row = static_cast<ptrdiff_t>(g.output_channels),
+                     .activation = activation_,
+                     .first_panel = first_panel,
+                     .last_panel = last_panel};
+        if (from_planes_) {
+          product.a_row = 1;
+          product.a_column = static_cast<ptrdiff_t>(align_up(product.m, 16));
+          conv_.gather_planar_patches(g, band.input.at<float>(0), patches, product.a_column);
+        } else if (gathers_) {
+          conv_.gather_patches(g, band.input, group, patches);
+        } else {
+          product.a = band.input.at<float>(band.first) + pixel * g.input_channels + group * k_;
+          product.a_row = static_cast<ptrdiff_t>(g.input_channels);
+        }
+        gemm_.multiply(product);
+      }
+    }
+  }
+
+  const GemmKernels& gemm_;
+  const ConvKernels& conv_;
+  bool from_planes_, gathers_;
+  size_t n_, k_, group_floats_, block_;
+};
+
+class DepthwiseConv final : public ConvBandKernel {
+ public:
+  explicit DepthwiseConv(const KernelRequest& request)
+      : ConvBandKernel(request), kernels_(float_kernels<ConvKernels>(request.isa)) {
+    const auto taps = static_cast<size_t>(geometry_.taps());
+    const auto channels = static_cast<size_t>(geometry_.input_channels);
+    weights_ =
+        request
+            .pack(Key{}.with("depthwise"), {request.node.input(1)},
+                  [&] {
+                    const Buffer packed = Buffer::zeroed((taps + 1) * channels * sizeof(float));
+                    float_kernels<GemmKernels>(request.isa)
+                        .transpose(channels, taps, LoadedConstant(request.input(1)).as<float>(),
+                                   static_cast<ptrdiff_t>(taps), packed.as<float>(),
+                                   static_cast<ptrdiff_t>(channels));
+                    return packed;
+                  })
+            .as<float>();
+    work_ *= 3;  // it waits for loads
+  }
+
+  static Fit fit(const KernelRequest& request) {
+    const ConvGeometry& g = request.op_as<Convolution>().geometry();
+    const bool depthwise = g.group_inputs() == 1 && g.group_outputs() == 1;
+    return applies(request) && depthwise && request.call.out().rank() <= 4 ? Fit::good : Fit::no;
+  }
+
+  size_t row_scratch_bytes(int64_t) const override {
+    return kernels_.depthwise_scratch_bytes(geometry_);
+  }
+  void run_rows(const RowCall& call) const override {
+    kernels_.depthwise(geometry_, band_of(call));
+  }
+
+ private:
+  const ConvKernels& kernels_;
+};
+
+constexpr Candidate kCandidates[] = {
+    {.op = "Conv",
+     .name = "conv_gemm",
+     .fit = GemmConv::fit,
+     .create = make_kernel<GemmConv>,
+     .packs = ConvBandKernel::kPacked,
+     .in_place = input_set(kResidualInput)},
+    {.op = "ConvFromPlanes",
+     .name = "conv_from_planes",
+     .fit = GemmConv::fit,
+     .create = make_kernel<GemmConv>,
+     .packs = ConvBandKernel::kPacked,
+     .in_place = input_set(kResidualInput)},
+    {.op = "Conv",
+     .name = "depthwise",
+     .fit = DepthwiseConv::fit,
+     .create = make_kernel<DepthwiseConv>,
+     .packs = ConvBandKernel::kPacked},
+};
+
+}  // namespace
+
+std::span<const Candidate> convolution_candidates() { return kCandidates; }
+
+}  // namespace skiff

@@ -1,0 +1,124 @@
+#include "runtime/ops/resize.h"
+
+#include <algorithm>
+
+#include "kernels/dispatch.h"
+#include "kernels/float_reduction.h"
+#include "runtime/schedule/candidate.h"
+#include "runtime/schedule/row_kernel.h"
+
+namespace skiff {
+namespace {
+
+// The first of the two neighbouring axes that hold all that changes, or -1.
+int height_axis(std::span<const ResizeAxis> axes) {
+  const auto rank = static_cast<int>(axes.size());
+  for (const int height : {rank - 3, rank - 2}) {
+    bool fits = height >= 0;
+    for (int axis = 0; axis < rank; ++axis) {
+      fits = fits && (axis == height || axis == height + 1 || axes[axis].is_identity());
+    }
+    if (fits) return height;
+  }
+  return -1;
+}
+
+struct Tables {
+  explicit Tables(const ResizeAxis& axis)
+      : taps(static_cast<size_t>(axis.taps())),
+        indices(taps * axis.output),
+        weights(taps * axis.output) {
+    axis.fill_tables(indices.data(), weights.data());
+  }
+
+  size_t taps;
+  std::vector<int32_t> indices;
+  std::vector<float> weights;
+};
+
+// Blends input rows into one, and then pixels along it.
+class FastResize final : public RowKernel {
+ public:
+  static constexpr size_t kMostTaps = 32;
+
+  explicit FastResize(const KernelRequest& request)
+      : kernels_(float_kernels<ReductionKernels>(request.isa)),
+        axes_(request.op_as<Resize>().axes()),
+        height_(height_axis(axes_)),
+        down_(axes_[height_]),
+        across_(axes_[height_ + 1]),
+        rows_{axes_[height_].input, axes_[height_].output},
+        channels_(request.call.in().shape.product(height_ + 2, request.call.in().rank())),
+        input_row_(channels_ * axes_[height_ + 1].input) {
+    work_ = 8 * static_cast<double>(request.call.out().elements());
+  }
+
+  static Fit fit(const KernelRequest& request) {
+    const Resize& op = request.op_as<Resize>();
+    const int height = height_axis(op.axes());
+    const bool fits = request.call.in().type == DType::f32 && height >= 0 &&
+                      op.method().coordinates != ResizeCoordinates::tf_crop_and_resize &&
+                      static_cast<size_t>(op.axes()[height].taps()) <= kMostTaps;
+    return fits ? Fit::good : Fit::no;
+  }
+
+  bool streams() const override { return axes_.size() == 4 && height_ == 1; }
+  const WindowAxis* rows_of(size_t input) const override { return input == 0 ? &rows_ : nullptr; }
+
+  RowRange rows_read(size_t, RowRange band) const override {
+    const auto [low, high] = std::minmax_element(down_.indices.data() + band.first * down_.taps,
+                                                 down_.indices.data() + band.last * down_.taps);
+    return {*low, *high + 1};
+  }
+
+  size_t row_scratch_bytes(int64_t) const override {
+    return down_.taps > 1 ? input_row_ * sizeof(float) : 0;
+  }
+
+  void run_rows(const RowCall& call) const override {
+    for (int64_t y = call.first; y < call.last; ++y) {
+      const float* sources[kMostTaps] = {};
+      for (size_t tap = 0; tap < down_.taps; ++tap) {
+        sources[tap] = call.inputs[0].at<float>(down_.indices[y * down_.taps + tap]);
+      }
+      auto* const blended = reinterpret_cast<float*>(call.scratch);
+      if (down_.taps > 1) {
+        kernels_.blend_rows(sources, &down_.weights[y * down_.taps], down_.taps, input_row_,
+                            blended);
+      }
+      kernels_.blend_pixels(down_.taps > 1 ? blended : sources[0],
+                            {across_.indices.data(), across_.weights.data(), across_.taps},
+                            axes_[height_ + 1].output, channels_, call.output.at<float>(y));
+    }
+  }
+
+  // Other layouts run as a batch of images.
+  void run(const Call& call) override {
+    const auto as_images = [&](TensorView view) {
+      view.shape = {view.shape.product(0, height_), view.shape[height_], view.shape[height_ + 1],
+                    static_cast<int64_t>(channels_)};
+      return view;
+    };
+    TensorView views[] = {as_images(call.in()), as_images(call.out())};
+    TensorView* const operands[] = {&views[0], &views[1]};
+    RowKernel::run({{operands, 1}, {operands + 1, 1}, call.scratch, call.pool});
+  }
+
+ private:
+  const ReductionKernels& kernels_;
+  std::span<const ResizeAxis> axes_;
+  int height_;
+  Tables down_, across_;
+  WindowAxis rows_;
+  size_t channels_, input_row_;
+};
+
+constexpr Candidate kCandidates[] = {
+    {.op = "Resize", .name = "resize", .fit = FastResize::fit, .create = make_kernel<FastResize>},
+};
+
+}  // namespace
+
+std::span<const Candidate> resize_candidates() { return kCandidates; }
+
+}  // namespace skiff

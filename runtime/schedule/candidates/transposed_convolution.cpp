@@ -1,0 +1,157 @@
+// Output rows that are equal modulo the stride meet the same taps, so each such phase is an
+// ordinary convolution of stride 1. Its channels are `stride` neighbouring output pixels.
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/dispatch.h"
+#include "runtime/schedule/candidates/band_kernel.h"
+
+namespace skiff {
+namespace {
+
+// Position q of the phases' convolution gives the uncropped outputs [q stride, (q + 1) stride).
+WindowAxis phase_axis(const WindowAxis& axis) {
+  const int64_t taps = (axis.kernel + axis.stride - 1) / axis.stride;
+  return {axis.input, (axis.output + axis.pad_begin + axis.stride - 1) / axis.stride, taps, 1, 1,
+          taps - 1};
+}
+
+class TransposedConv final : public ConvBandKernel {
+ public:
+  explicit TransposedConv(const KernelRequest& request)
+      : ConvBandKernel(request),
+        gemm_(float_kernels<GemmKernels>(request.isa)),
+        conv_(float_kernels<ConvKernels>(request.isa)),
+        elementwise_(float_kernels<ElementwiseKernels>(request.isa)),
+        phase_(geometry_) {
+    phase_.height = phase_axis(geometry_.height);
+    phase_.width = phase_axis(geometry_.width);
+    n_ = static_cast<size_t>(geometry_.width.stride * geometry_.output_channels);
+    k_ = static_cast<size_t>(phase_.taps() * geometry_.input_channels);
+    block_ = std::clamp<int64_t>(static_cast<int64_t>(n_) / 2, 48, 120);
+    const Key method = Key{}.with("transposed", geometry_.height.stride, geometry_.width.stride);
+    weights_ = request
+                   .pack(method, {request.node.input(1)},
+                         [&] { return pack(LoadedConstant(request.input(1)).as<float>()); })
+                   .as<float>();
+    for (size_t column = 0; bias_ != nullptr && column < n_; ++column) {
+      wide_bias_.push_back(bias_[column % geometry_.output_channels]);
+    }
+  }
+
+  static Fit fit(const KernelRequest& request) {
+    const ConvGeometry& g = request.op_as<Convolution>().geometry();
+    const auto suits = [](const WindowAxis& axis) {
+      return axis.dilation == 1 && axis.stride <= 64;
+    };
+    const bool fits = applies(request) && request.call.out().rank() <= 4 && g.groups == 1 &&
+                      suits(g.height) && suits(g.width);
+    return fits ? Fit::good : Fit::no;
+  }
+
+  RowRange rows_read(size_t input, RowRange band) const override {
+    if (input != 0) return band;
+    const WindowAxis& h = geometry_.height;
+    const auto clip = [&](int64_t row) { return std::clamp<int64_t>(row, 0, h.input); };
+    return {clip(phase_.height.source((band.first + h.pad_begin) / h.stride, 0)),
+            clip((band.last - 1 + h.pad_begin) / h.stride + 1)};
+  }
+
+  size_t row_scratch_bytes(int64_t) const override { return block_ * (k_ + n_) * sizeof(float); }
+
+  void run_rows(const RowCall& call) const override {
+    const WindowAxis& h = geometry_.height;
+    const Band band = band_of(call);
+    const int64_t width = phase_.width.output;
+    for (int64_t y = band.first; y < std::min(band.first + h.stride, band.last); ++y) {
+      const int64_t first = (y + h.pad_begin) / h.stride * width;
+      const int64_t last = first + (band.last - y + h.stride - 1) / h.stride * width;
+      for (int64_t pixel = first; pixel < last; pixel += block_) {
+        multiply(band, (y + h.pad_begin) % h.stride, pixel, std::min(block_, last - pixel));
+      }
+    }
+    const size_t count =
+        (band.last - band.first) * geometry_.width.output * geometry_.output_channels;
+    if (band.residual != nullptr) {
+      elementwise_.binary(BinaryKind::add, {band.output}, {band.residual}, band.output, 1, count);
+    }
+    if (activation_.kind != UnaryKind::identity) {
+      elementwise_.unary(activation_, band.output, band.output, count);
+    }
+  }
+
+ private:
+  Buffer pack(const float* weights) const {
+    const ConvGeometry& g = geometry_;
+    const size_t phase_floats = gemm_.packed_floats(n_, k_);
+    const Buffer packed = float_buffer(g.height.stride * phase_floats);
+    const Shape extents{phase_.height.kernel, phase_.width.kernel, g.input_channels,
+                        g.width.stride};
+    const auto channels = static_cast<size_t>(g.output_channels);
+    for (int64_t phase = 0; phase < g.height.stride; ++phase) {
+      std::vector<float> matrix(k_ * n_);
+      Shape at = Shape::filled(4, 0);
+      for (size_t index = 0; index < matrix.size(); index += channels, advance(at, extents)) {
+        const int64_t kh = (extents[0] - 1 - at[0]) * g.height.stride + phase;
+        const int64_t kw = (extents[1] - 1 - at[1]) * g.width.stride + at[3];
+        if (kh >= g.height.kernel || kw >= g.width.kernel) continue;
+        std::copy_n(weights + ((at[2] * g.height.kernel + kh) * g.width.kernel + kw) * channels,
+                    channels, &matrix[index]);
+      }
+      gemm_.pack(n_, k_, matrix.data(), static_cast<ptrdiff_t>(n_), 1,
+                 packed.as<float>() + phase * phase_floats);
+    }
+    return packed;
+  }
+
+  void multiply(const Band& band, int64_t phase, int64_t first, int64_t count) const {
+    const ConvGeometry& g = geometry_;
+    auto* const patches = static_cast<float*>(band.scratch);
+    float* const products = patches + block_ * k_;
+    conv_.gather_patches(phase_, band.input, 0, {first, count, patches});
+    gemm_.multiply({.m = static_cast<size_t>(count),
+                    .n = n_,
+                    .k = k_,
+                    .a = patches,
+                    .a_row = static_cast<ptrdiff_t>(k_),
+                    .b = weights_ + phase * gemm_.packed_floats(n_, k_),
+                    .bias = bias_ != nullptr ? wide_bias_.data() : nullptr,
+                    .c = products,
+                    .c_row = static_cast<ptrdiff_t>(n_)});
+    for (int64_t done = 0, run = 0; done < count; done += run) {
+      const int64_t q = (first + done) % phase_.width.output;
+      const int64_t y =
+          (first + done) / phase_.width.output * g.height.stride + phase - g.height.pad_begin;
+      run = std::min(count - done, phase_.width.output - q);
+      const int64_t start = q * g.width.stride - g.width.pad_begin;
+      const int64_t begin = std::max<int64_t>(start, 0);
+      const int64_t end = std::min(start + run * g.width.stride, g.width.output);
+      if (begin >= end) continue;
+      std::memcpy(band.output + ((y - band.first) * g.width.output + begin) * g.output_channels,
+                  products + done * n_ + (begin - start) * g.output_channels,
+                  (end - begin) * g.output_channels * sizeof(float));
+    }
+  }
+
+  const GemmKernels& gemm_;
+  const ConvKernels& conv_;
+  const ElementwiseKernels& elementwise_;
+  ConvGeometry phase_;
+  size_t n_, k_;
+  int64_t block_;
+  std::vector<float> wide_bias_;
+};
+
+constexpr Candidate kCandidates[] = {
+    {.op = "ConvTranspose",
+     .name = "transposed_conv",
+     .fit = TransposedConv::fit,
+     .create = make_kernel<TransposedConv>,
+     .packs = ConvBandKernel::kPacked},
+};
+
+}  // namespace
+
+std::span<const Candidate> transposed_convolution_candidates() { return kCandidates; }
+
+}  // namespace skiff

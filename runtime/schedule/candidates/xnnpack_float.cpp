@@ -1,0 +1,130 @@
+// XNNPACK is the rule-based choice on ARM, where our kernels have not been timed, and elsewhere
+// takes the transposed convolutions that ours leave.
+#include <limits>
+
+#include "kernels/dispatch.h"
+#include "kernels/strided_copy.h"
+#include "kernels/xnnpack/convolution.h"
+#include "runtime/ops/matmul.h"
+#include "runtime/schedule/candidates/band_kernel.h"
+
+namespace skiff {
+namespace {
+
+// A node as a convolution, and the strides with which its weights read as XNNPACK wants them.
+struct AsConvolution {
+  explicit AsConvolution(const KernelRequest& request)
+      : transposed(request.node.op == "ConvTranspose") {
+    if (request.node.op == "MatMul") {
+      const MatMulGeometry& product = request.op_as<MatMul>().geometry();
+      geometry.width.input = geometry.width.output = product.m;
+      geometry.input_channels = product.k;
+      geometry.output_channels = product.n;
+      activation = request.op_as<MatMul>().activation();
+      extents = {product.n, product.k};
+      strides = {product.b_column, product.b_row};
+      return;
+    }
+    geometry = request.op_as<Convolution>().geometry();
+    activation = request.op_as<Convolution>().activation();
+    const int64_t outputs = geometry.group_outputs();
+    const int64_t inputs = geometry.group_inputs();
+    const int64_t taps = geometry.taps();
+    extents = {geometry.groups, outputs, taps, inputs};
+    strides =
+        transposed ? Shape{inputs * taps * outputs, 1, outputs, taps * outputs} : extents.strides();
+  }
+
+  bool transposed;
+  ConvGeometry geometry;
+  UnaryFunction activation;
+  Shape extents, strides;
+};
+
+class XnnpackLinear final : public Kernel {
+ public:
+  explicit XnnpackLinear(const KernelRequest& request)
+      : elementwise_(float_kernels<ElementwiseKernels>(request.isa)) {
+    const AsConvolution node(request);
+    after_ = Activation::of(node.activation);
+    constexpr float kInfinity = std::numeric_limits<float>::infinity();
+    xnnpack::FloatWeights weights{nullptr, nullptr, -kInfinity, kInfinity};
+    if (after_.kind == UnaryKind::clamp && after_.alpha < after_.beta &&
+        !request.call.has_input(kResidualInput)) {
+      weights.low = after_.alpha;
+      weights.high = after_.beta;
+      after_ = {};
+    }
+    // XNNPACK may read the weights again whenever an operator is created.
+    const Buffer ordered(request.input(1).bytes());
+    StridedCopy(node.extents, node.strides, node.extents.strides(), DType::f32)
+        .run(LoadedConstant(request.input(1)).data, ordered.data());
+    weights.weights = ordered.as<float>();
+    Blob bias;
+    if (request.call.has_input(kBiasInput)) {
+      const Blob stored = request.input(kBiasInput).value.load();
+      bias = Blob::copy_of(stored.data, stored.size);
+      weights.bias = bias.as<float>();
+    }
+    // Which microkernel packs depends on the window and the clamp, but not on the extents.
+    const ConvGeometry& g = node.geometry;
+    const auto key_of = [](const WindowAxis& a) {
+      return Shape{a.stride, a.dilation, a.pad_begin, a.pad_end};
+    };
+    const Key method = Key{}.with("xnnpack", request.node.op, node.strides, key_of(g.height),
+                                  key_of(g.width), g.groups, weights.low, weights.high);
+    const auto share = [&](FunctionRef<Blob()> pack) {
+      return request.pack(method, {request.node.input(1), request.node.input(kBiasInput)}, pack);
+    };
+    op_.emplace(g, node.transposed, weights, share, *request.call.pool);
+  }
+
+  static Fit fit(const KernelRequest& request) {
+    const AsConvolution node(request);
+    const ConvGeometry& g = node.geometry;
+    const bool one_matrix =
+        request.node.op != "MatMul" || (request.op_as<MatMul>().geometry().batch.elements() == 1 &&
+                                        request.op_as<MatMul>().geometry().a_column == 1);
+    const bool reachable = -g.height.pad_end < g.height.stride && -g.width.pad_end < g.width.stride;
+    if (!is_fast_float(request, node.activation) || !request.is_constant(1) ||
+        !request.is_constant_or_absent(kBiasInput) || !g.is_planar() || !one_matrix || !reachable) {
+      return Fit::no;
+    }
+    return request.isa == Isa::neon || request.isa == Isa::neondot ? Fit::best : Fit::poor;
+  }
+
+  size_t scratch_bytes(const Call&) const override { return op_->scratch_bytes(); }
+
+  void run(const Call& call) override {
+    float* y = call.out().as<float>();
+    op_->run(call.in().as<float>(), y, call.scratch, *call.pool);
+    const auto count = static_cast<size_t>(call.out().elements());
+    if (const float* residual = floats_or_null(call, kResidualInput)) {
+      elementwise_.binary(BinaryKind::add, {y}, {residual}, y, 1, count);
+    }
+    if (after_.kind != UnaryKind::identity) elementwise_.unary(after_, y, y, count);
+  }
+
+ private:
+  const ElementwiseKernels& elementwise_;
+  Activation after_;  // what XNNPACK cannot fuse
+  std::optional<xnnpack::Convolution> op_;
+};
+
+constexpr Candidate linear(std::string_view op, std::string_view name) {
+  return {.op = op,
+          .name = name,
+          .source = Candidate::Source::xnnpack,
+          .fit = XnnpackLinear::fit,
+          .create = make_kernel<XnnpackLinear>,
+          .packs = input_set(1, kBiasInput)};
+}
+
+constexpr Candidate kCandidates[] = {
+    linear("Conv", "conv"), linear("ConvTranspose", "transposed_conv"), linear("MatMul", "matmul")};
+
+}  // namespace
+
+std::span<const Candidate> xnnpack_float_candidates() { return kCandidates; }
+
+}  // namespace skiff

@@ -1,0 +1,165 @@
+#include <algorithm>
+#include <cmath>
+
+#include "test/support/harness.h"
+
+namespace skiff::testing {
+namespace {
+
+struct ConvCase {
+  std::string op = "Conv";
+  Shape extents, kernel;
+  int64_t groups = 1, inputs = 1, outputs = 1;  // channels of each group
+  Attributes attributes;
+};
+
+Shape each_axis(Random& random, int rank, std::initializer_list<int64_t> choices) {
+  Shape values;
+  for (int axis = 0; axis < rank; ++axis) values.push_back(random.one_of(choices));
+  return values;
+}
+
+// Extents of at least `smallest`, now and then wide enough for several register tiles.
+ConvCase random_case(Random& random, int rank, int64_t smallest) {
+  ConvCase c;
+  for (int axis = 0; axis < rank; ++axis) {
+    const bool wide = axis == rank - 1 && random.chance(0.4);
+    c.extents.push_back(smallest + random.between(0, wide ? 30 : (rank == 3 ? 1 : 5)));
+  }
+  c.inputs = random.one_of({1, 2, 3, 5, 8, 17});
+  c.outputs = random.one_of({1, 3, 8, 12, 16, 24, 33, 70});
+  c.attributes.set({"pads", each_axis(random, 2 * rank, {0, 1, 1, 2})});
+  return c;
+}
+
+Shape shape_of(const TestGraph& graph, TensorId id) {
+  Module module = graph.module();
+  module.entries[0].outputs = {id};
+  return Session(std::make_shared<Model>(module, plain_options()), plain_options()).output(0).shape;
+}
+
+void expect_kernel_matches(Random& random, const ConvCase& c, const std::string& kernel) {
+  const bool transposed = c.op == "ConvTranspose";
+  const bool planes = c.op == "ConvFromPlanes";
+  Shape input{random.one_of({1, 1, 2})};
+  input.append(c.extents);
+  input.push_back(c.groups * c.inputs);
+  Shape weights{c.groups * (transposed ? c.inputs : c.outputs)};
+  weights.append(c.kernel);
+  weights.push_back(transposed ? c.outputs : c.inputs);
+  if (planes) input = permuted(input, {0, 3, 1, 2});
+  Attributes attributes = c.attributes;
+  attributes.set({"groups", c.groups}).set({"data_layout", planes ? "NC*" : "N*C"});
+  attributes.set({"out_layout", "N*C"}).set({"kernel_layout", transposed ? "I*O" : "O*I"});
+
+  TestGraph g;
+  const TensorId bias =
+      random.chance(0.8) ? g.weights(random.array({c.groups * c.outputs})) : kAbsent;
+  TensorId y =
+      g.op(transposed ? c.op : "Conv",
+           {g.feed(random.array(input)), g.weights(random.array(weights)), bias}, attributes);
+  if (!planes && random.chance(0.4)) {
+    y = g.binary("add", y, g.unary("neg", g.feed(random.array(shape_of(g, y)))));
+  }
+  const int64_t activation = random.between(0, 2);
+  if (activation != 0) y = activation == 1 ? g.clamp(y, -0.5, 6) : g.unary("hard_swish", y);
+  g.output(y);
+
+  Options options;
+  options.kernels = kernel;
+  options.threads = static_cast<int>(random.one_of({1, 1, 2, 3}));
+  SCOPED_TRACE(text("input ", input, ", weights ", weights, ", groups ", c.groups));
+  const std::string used = g.expect_as_plain(options, 2e-5).kernels.back();
+  EXPECT_NE(used.find(kernel), std::string::npos) << used;
+}
+
+void check_any_window(unsigned seed, const std::string& op, const std::string& kernel) {
+  Random random(seed);
+  const bool planes = op == "ConvFromPlanes";
+  for (int round = 0; round < 50; ++round) {
+    const auto rank =
+        static_cast<int>(planes ? 2 : random.one_of({1, 2, 2, kernel == "conv_gemm" ? 3 : 2}));
+    ConvCase c = random_case(random, rank, rank == 3 ? 3 : 7);
+    c.op = op;
+    c.kernel = rank == 3 ? each_axis(random, 3, {1, 2}) : each_axis(random, rank, {1, 2, 3, 4});
+    c.attributes.set({"strides", each_axis(random, rank, {1, 1, 2, planes ? 2 : 3})});
+    if (kernel != "transposed_conv") {
+      c.attributes.set({"dilations", each_axis(random, rank, {1, 1, 2})});
+      c.groups = planes ? 1 : random.one_of({1, 1, 1, 3});
+    }
+    if (planes) c.inputs = random.between(2, 4);
+    if (c.groups > 1 || op == "ConvTranspose") c.outputs = c.outputs % 20 + 1;
+    if (op == "ConvTranspose" && random.chance(0.3)) c.attributes.set({"pad_mode", "same_upper"});
+    expect_kernel_matches(random, c, kernel);
+  }
+}
+
+TEST(Convolution, AsMatrixProduct) { check_any_window(1, "Conv", "conv_gemm"); }
+TEST(Convolution, FromPlanes) { check_any_window(2, "ConvFromPlanes", "conv_from_planes"); }
+TEST(Convolution, Transposed) { check_any_window(3, "ConvTranspose", "transposed_conv"); }
+TEST(Convolution, OnXnnpack) { check_any_window(4, "Conv", "xnnpack"); }
+TEST(Convolution, TransposedOnXnnpack) { check_any_window(5, "ConvTranspose", "xnnpack"); }
+
+TEST(Convolution, Pointwise) {
+  Random random(6);
+  for (int round = 0; round < 40; ++round) {
+    ConvCase c = random_case(random, 2, 1);
+    c.kernel = {1, 1};
+    c.attributes = {};
+    c.inputs = random.one_of({2, 7, 32, 401});
+    c.groups = random.one_of({1, 1, 2});
+    expect_kernel_matches(random, c, "conv_gemm");
+  }
+}
+
+TEST(Convolution, Depthwise) {
+  Random random(7);
+  for (int round = 0; round < 100; ++round) {
+    const int rank = random.chance(0.9) ? 2 : 1;
+    const int64_t size = random.one_of({2, 3, 3, 5, 7});
+    const int64_t dilation = random.one_of({1, 1, 1, 2});
+    ConvCase c = random_case(random, rank, (size - 1) * dilation + 1);
+    c.kernel = Shape::filled(rank, size);
+    c.attributes.set({"strides", each_axis(random, rank, {1, 1, 2, 2, 3})})
+        .set({"dilations", dilation});
+    c.groups = c.outputs;
+    c.inputs = c.outputs = 1;
+    expect_kernel_matches(random, c, "depthwise");
+  }
+}
+
+TEST(Convolution, WinogradWithLeftoverTiles) {
+  Random random(8);
+  for (int round = 0; round < 60; ++round) {
+    ConvCase c = random_case(random, 2, 3);
+    c.kernel = {3, 3};
+    if (round < 6) c = {"Conv", {7, 6}, {3, 3}, 1, 24, 200, {{"pads", 1}}};
+    expect_kernel_matches(random, c, text("winograd", 2 + round % 3 * 2));
+  }
+}
+
+TEST(Pooling, MatchesReference) {
+  Random random(9);
+  for (int round = 0; round < 80; ++round) {
+    const int rank = random.chance(0.8) ? 2 : 1;
+    ConvCase c = random_case(random, rank, 5);
+    Shape shape{random.between(1, 2)};
+    shape.append(c.extents);
+    shape.push_back(c.outputs);
+    const Array x = random.array(shape);
+    if (random.chance(0.3)) x.set_real(random.between(0, x.elements() - 1), std::nan(""));
+    c.attributes.set({"kind", random.chance() ? "max" : "average"})
+        .set({"kernel", each_axis(random, rank, {1, 2, 3})})
+        .set({"strides", each_axis(random, rank, {1, 2, 3})})
+        .set({"dilations", each_axis(random, rank, {1, 1, 2})})
+        .set({"ceil_mode", random.chance()})
+        .set({"count_include_pad", random.chance()})
+        .set({"data_layout", "N*C"});
+    TestGraph g;
+    g.output(g.op("Pool", {g.feed(x)}, c.attributes));
+    EXPECT_TRUE(g.expect_as_plain().kernels[0].ends_with("/pool"));
+  }
+}
+
+}  // namespace
+}  // namespace skiff::testing

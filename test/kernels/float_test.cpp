@@ -1,0 +1,138 @@
+// The float kernels that slide no window.
+#include <cmath>
+#include <limits>
+
+#include "kernels/float_elementwise.h"
+#include "test/support/harness.h"
+
+namespace skiff::testing {
+namespace {
+
+Shape random_shape(Random& random, int rank) {
+  Shape shape;
+  for (int axis = 0; axis < rank; ++axis) shape.push_back(random.one_of({1, 2, 3, 4, 5, 9}));
+  shape[static_cast<int>(random.between(0, rank - 1))] = random.one_of({7, 16, 37, 70});
+  return shape;
+}
+
+void expect_on_kernel(const TestGraph& g, std::string_view kernel, int threads = 1) {
+  Options options;
+  options.kernels = kernel;
+  options.threads = threads;
+  const std::string used = g.expect_as_plain(options).kernels.back();
+  EXPECT_NE(used.find(kernel), std::string::npos) << used;
+  EXPECT_FALSE(used.starts_with("reference/")) << used;
+}
+
+TEST(Unary, EachElementIsCloseToTheReference) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  std::vector<double> values{0, 0.5, 1.5, 2.5, 1e-20, 1e-6, 87, 88.5, 100, 1e9, std::nan("")};
+  Random random(1);
+  for (int i = 0; i < 1000; ++i) values.push_back(std::exp(random.real(-6, 3)));
+  for (size_t i = 0, count = values.size(); i < count; ++i) values.push_back(-values[i]);
+  values.push_back(kInfinity);
+  for (int kind = 1; has_fast_kernel(static_cast<UnaryKind>(kind)); ++kind) {
+    const std::string_view word = word_at(kUnaryWords, kind);
+    TestGraph g;
+    g.output(g.unary(word, g.feed(floats({static_cast<int64_t>(values.size())}, values))));
+    const Outcome fast = g.run();
+    ASSERT_TRUE(fast.kernels[0].ends_with("/unary") && !fast.kernels[0].starts_with("reference"));
+    const std::vector<double> actual = fast.outputs[0].values();
+    const std::vector<double> expected = g.run(plain_options()).outputs[0].values();
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (actual[i] == expected[i] || (std::isnan(actual[i]) && std::isnan(expected[i]))) continue;
+      ASSERT_NEAR(actual[i], expected[i], 4e-7 + 1e-6 * std::abs(expected[i]))
+          << word << " of " << values[i];
+    }
+  }
+}
+
+TEST(Binary, BroadcastsLikeTheReference) {
+  Random random(2);
+  for (int round = 0; round < 160; ++round) {
+    const Shape full = round < 8 ? Shape{3, 90, 170}
+                                 : random_shape(random, static_cast<int>(random.between(1, 4)));
+    TestGraph g;
+    const auto operand = [&] {
+      Shape shape = full.slice(random.chance(0.7) ? 0 : full.rank() - 1, full.rank());
+      for (int64_t& extent : shape) extent = random.chance(0.3) ? 1 : extent;
+      return g.feed(random.array(shape));
+    };
+    const TensorId a = operand();
+    const TensorId y = g.binary(word_at(kBinaryWords, round % 8), a, operand());
+    g.output(random.chance() ? g.unary("tanh", y) : y);
+    expect_on_kernel(g, "binary", 2);
+  }
+}
+
+TEST(MatMul, MatchesTheReference) {
+  Random random(3);
+  for (int round = 0; round < 150; ++round) {
+    const bool on_xnnpack = round % 5 == 0;
+    const int64_t m = random.one_of({1, 2, 5, 6, 7, 13, 25, 50, round < 4 ? 300 : 3});
+    const int64_t n = random.one_of({1, 4, 8, 15, 16, 24, 40, 65, 80});
+    const int64_t k = random.one_of({1, 3, 4, 18, 64, 390});
+    const bool transpose_a = !on_xnnpack && random.chance(0.2);
+    const bool transpose_b = random.chance();
+    Shape a = random.chance(0.3) ? Shape{2, 1} : Shape();
+    Shape b = !on_xnnpack && random.chance(0.2) ? Shape{3} : Shape();
+    a.append(transpose_a ? Shape{k, m} : Shape{m, k});
+    b.append(transpose_b ? Shape{n, k} : Shape{k, n});
+    TestGraph g;
+    const TensorId left = g.feed(random.array(a));
+    const TensorId right =
+        on_xnnpack || random.chance() ? g.weights(random.array(b)) : g.feed(random.array(b));
+    TensorId y =
+        g.op("MatMul", {left, right, random.chance() ? g.weights(random.array({n})) : kAbsent},
+             {{"transpose_a", transpose_a}, {"transpose_b", transpose_b}});
+    if (a.rank() == 2 && b.rank() == 2 && random.chance()) {
+      y = g.binary("add", y, g.unary("neg", g.feed(random.array({m, n}))));
+    }
+    g.output(random.chance() ? g.unary("gelu", y) : g.clamp(y, -1, 100));
+    SCOPED_TRACE(text(a, " by ", b));
+    expect_on_kernel(g, on_xnnpack ? "xnnpack" : "gemm", static_cast<int>(random.between(1, 4)));
+  }
+}
+
+TEST(Reduce, MatchesTheReference) {
+  Random random(4);
+  for (int round = 0; round < 120; ++round) {
+    const Shape shape = round < 6 ? Shape{2, 40, 30, 70} : random_shape(random, 4);
+    const Array x = random.array(shape, -1, 2);
+    if (random.chance(0.2)) x.set_real(random.between(0, x.elements() - 1), std::nan(""));
+    const auto first = static_cast<int>(random.between(0, 3));
+    const Shape axes =
+        identity_order(4).slice(first, static_cast<int>(random.between(first + 1, 4)));
+    TestGraph g;
+    g.output(g.reduce(word_at("sum mean max min sum_square l2", round % 6), g.feed(x), axes, true));
+    expect_on_kernel(g, "reduce", 2);
+  }
+}
+
+TEST(Resize, MatchesTheReference) {
+  Random random(5);
+  for (int round = 0; round < 90; ++round) {
+    const Shape shape = random_shape(random, 4);
+    const Shape axes = random.chance(0.7) ? Shape{1, 2} : Shape{2, 3};
+    TestGraph g;
+    const TensorId sizes = g.integers(Shape{random.between(10, 20), random.between(1, 20)});
+    g.output(g.op("Resize", {g.feed(random.array(shape)), kAbsent, sizes, g.integers(axes)},
+                  {{"mode", word_at("nearest linear cubic", round % 3)},
+                   {"antialias", round % 3 != 0 && random.chance(0.3)}}));
+    expect_on_kernel(g, "resize", 2);
+  }
+}
+
+TEST(Transpose, MatchesTheReference) {
+  Random random(6);
+  for (int round = 0; round < 40; ++round) {
+    const Shape shape{random.between(1, 3), random.one_of({4, 5, 19, 200}),
+                      random.one_of({4, 7, 32, 210})};
+    TestGraph g;
+    g.output(g.transpose(g.feed(random.array(shape)), {0, 2, 1}));
+    expect_on_kernel(g, "transpose", 2);
+  }
+}
+
+}  // namespace
+}  // namespace skiff::testing
