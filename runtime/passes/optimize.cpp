@@ -1,10 +1,13 @@
 #include "runtime/passes/optimize.h"
 
+#include "runtime/passes/patterns.h"
+
 namespace skiff {
 
 void optimize(Graph& graph, const Options& options) {
   Rewriter rewriter(graph, options);
   simplify(rewriter);
+  fuse_activations(rewriter);
   sink_transposes(rewriter);
   drop_trivial_transposes(rewriter);
   simplify(rewriter);
