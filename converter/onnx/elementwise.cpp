@@ -129,6 +129,8 @@ void cast_like(OnnxNode& node) {
   node.emit("CastLike", node.inputs());
 }
 
+void bit_cast(OnnxNode& node) { node.emit("BitCast", {node.input()}, {{"to", node.type("to")}}); }
+
 constexpr Handler kHandlers[] = {
     {"Abs", unary, "abs"},
     {"Acos", unary, "acos"},
@@ -139,6 +141,7 @@ constexpr Handler kHandlers[] = {
     {"Asinh", unary, "asinh"},
     {"Atan", unary, "atan"},
     {"Atanh", unary, "atanh"},
+    {"BitCast", bit_cast},
     {"BitShift", bit_shift},
     {"BitwiseAnd", binary, "bit_and"},
     {"BitwiseNot", unary, "bit_not"},

@@ -10,9 +10,6 @@
 namespace skiff::onnx {
 namespace {
 
-// Importing a node costs about as much as reading this many bytes.
-constexpr size_t kNodeWork = 64;
-
 // Tries each node's attributes at once, so that what an operator refuses joins the list.
 class CheckingBuilder final : public GraphBuilder {
  public:
@@ -134,7 +131,7 @@ void import_node(Scope& scope, NodeProto node) {
   const std::string_view own =
       node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
   const std::string name = scope.qualified(own);
-  import.spend(kNodeWork * (1 + node.inputs.size() + node.outputs.size()));
+  import.spend(kTensorWork * (1 + node.inputs.size() + node.outputs.size()));
   scope.builder().begin_node(name);
   const auto place = [&] { return describe(name, node.op_type); };
   const bool done = attempt(import, place, [&] {
@@ -196,7 +193,7 @@ void import_inputs(Scope& scope, const GraphProto& proto, bool is_main) {
     const ValueInfoProto info = parse_value_info(message);
     // Older exporters list every weight as an input.
     if (scope.has_initializer(info.name)) continue;
-    scope.import().spend(kNodeWork);
+    scope.import().spend(kTensorWork);
     const TensorId id = builder.tensor(info.name);
     builder.graph().inputs.push_back(id);
     const bool done = attempt(
@@ -237,7 +234,7 @@ Captures import_graph(Message message, Graph& graph, Import& import, Scope* oute
   import_nodes(scope, proto.nodes);
   for (const Message output : proto.outputs) {
     const ValueInfoProto info = parse_value_info(output);
-    import.spend(kNodeWork);
+    import.spend(kTensorWork);
     attempt(
         import, [&] { return text("output ", Quoted{info.name}); },
         [&] { import_output(scope, info); });

@@ -106,10 +106,13 @@ void gemm(OnnxNode& node) {
   node.set_output(graph.binary("add", result, scaled(addend, beta)));
 }
 
+void determinant(OnnxNode& node) { node.forward(""); }
+
 constexpr Handler kHandlers[] = {
     {"AveragePool", pool, "average"},
     {"Conv", conv},
     {"ConvTranspose", conv_transpose},
+    {"Det", determinant},
     {"Gemm", gemm},
     {"GlobalAveragePool", global_pool, "mean"},
     {"GlobalLpPool", global_lp_pool},

@@ -29,13 +29,7 @@ void constant_of_shape(OnnxNode& node) {
   node.emit("Expand", {value, node.input()});
 }
 
-void shape(OnnxNode& node) {
-  Attributes attributes;
-  for (const char* name : {"start", "end"}) {
-    if (node.has(name)) attributes.set({name, node.integer(name)});
-  }
-  node.emit("Shape", {node.input()}, attributes);
-}
+void shape(OnnxNode& node) { node.forward("start end"); }
 
 void size(OnnxNode& node) {
   node.set_output(node.graph.reduce("prod", node.graph.op("Shape", {node.input()}), {0}, false));
@@ -46,9 +40,7 @@ void reshape(OnnxNode& node) {
             {{"zero_copies", !node.flag("allowzero")}});
 }
 
-void flatten(OnnxNode& node) {
-  node.emit("Flatten", {node.input()}, {{"axis", node.integer("axis", 1)}});
-}
+void flatten(OnnxNode& node) { node.forward("axis"); }
 
 void with_axes(OnnxNode& node) {
   node.emit(node.op_type(), {node.input(), node.list_operand(1, "axes")});
@@ -65,22 +57,38 @@ void slice(OnnxNode& node) {
                       node.list_operand(3, "axes"), node.optional_input(4)});
 }
 
-void expand(OnnxNode& node) { node.emit("Expand", node.inputs()); }
+void same_in_skiff(OnnxNode& node) { node.forward(""); }
+
+void split(OnnxNode& node) {
+  const size_t parts = node.output_count();
+  require(node.integer("num_outputs", static_cast<int64_t>(parts)) == static_cast<int64_t>(parts),
+          "num_outputs is not the number of its outputs");
+  node.emit_n("Split", {node.input(), node.list_operand(1, "split")}, parts, node.copy("axis"));
+}
 
 void concat(OnnxNode& node) {
   node.emit("Concat", node.inputs(), {{"axis", node.integer("axis")}});
 }
 
-void gather(OnnxNode& node) {
-  node.emit("Gather", node.inputs(), {{"axis", node.integer("axis", 0)}});
-}
+void gather(OnnxNode& node) { node.forward("axis"); }
 
 constexpr Handler kHandlers[] = {
-    {"Concat", concat},       {"Constant", constant},   {"ConstantOfShape", constant_of_shape},
-    {"Expand", expand},       {"Flatten", flatten},     {"Gather", gather},
-    {"Identity", identity},   {"Reshape", reshape},     {"Shape", shape},
-    {"Size", size},           {"Slice", slice},         {"Squeeze", with_axes},
-    {"Transpose", transpose}, {"Unsqueeze", with_axes},
+    {"Concat", concat},
+    {"Constant", constant},
+    {"ConstantOfShape", constant_of_shape},
+    {"Expand", same_in_skiff},
+    {"Flatten", flatten},
+    {"Gather", gather},
+    {"Identity", identity},
+    {"Reshape", reshape},
+    {"Shape", shape},
+    {"Size", size},
+    {"Slice", slice},
+    {"Split", split},
+    {"Squeeze", with_axes},
+    {"Tile", same_in_skiff},
+    {"Transpose", transpose},
+    {"Unsqueeze", with_axes},
 };
 
 }  // namespace

@@ -80,6 +80,23 @@ void OnnxNode::emit(std::string_view op, std::vector<TensorId> inputs, Attribute
   for (size_t index = 0; index < outputs.size(); ++index) set_output(index, outputs[index]);
 }
 
+void OnnxNode::emit_n(std::string_view op, std::vector<TensorId> inputs, size_t outputs,
+                      Attributes attributes) {
+  const std::vector<TensorId> made =
+      graph.op_n(op, std::move(inputs), outputs, std::move(attributes));
+  for (size_t index = 0; index < outputs; ++index) set_output(index, made[index]);
+}
+
+void OnnxNode::skip() {
+  inputs_read_.assign(inputs_read_.size(), true);
+  attributes_read_.assign(attributes_read_.size(), true);
+  for (const std::string_view output : proto_.outputs) scope_.abandon(output, Value::Kind::refused);
+}
+
+void OnnxNode::spend_on_tensors(size_t count) {
+  scope_.import().spend(checked_size(checked_multiply(static_cast<int64_t>(count), kTensorWork)));
+}
+
 bool OnnxNode::has(std::string_view name) const {
   return std::any_of(proto_.attributes.begin(), proto_.attributes.end(),
                      [&](const AttributeProto& attribute) { return attribute.name == name; });
@@ -200,6 +217,23 @@ Bodies OnnxNode::bodies(std::initializer_list<std::string_view> names) {
     }
   }
   return result;
+}
+
+Attributes OnnxNode::copy(std::string_view names) {
+  Attributes attributes;
+  for (int index = 0; !word_at(names, index).empty(); ++index) {
+    const std::string_view name = word_at(names, index);
+    const AttributeProto* attribute = read(name);
+    if (attribute == nullptr) continue;
+    if (!attribute->words.empty()) {
+      attributes.set({name, word(name)});
+    } else if (!attribute->reals.empty()) {
+      attributes.set({name, reals(name)});
+    } else {
+      attributes.set({name, integers(name)});
+    }
+  }
+  return attributes;
 }
 
 void OnnxNode::ignore(std::string_view names) {

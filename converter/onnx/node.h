@@ -63,6 +63,11 @@ class OnnxNode {
   void set_output(TensorId value) { set_output(0, value); }
   // Writes one node that has this node's outputs.
   void emit(std::string_view op, std::vector<TensorId> inputs, Attributes attributes = {});
+  // The same for an operator that needs all its `outputs`, read or not.
+  void emit_n(std::string_view op, std::vector<TensorId> inputs, size_t outputs,
+              Attributes attributes = {});
+  // For an operator that Skiff spells as ONNX does, with these attributes.
+  void forward(std::string_view names) { emit(op_type(), inputs(), copy(names)); }
 
   // A getter without a fallback fails where the attribute is absent; lists are empty there.
   bool has(std::string_view name) const;
@@ -81,12 +86,18 @@ class OnnxNode {
   TensorId tensor(std::string_view name);  // dense or sparse
   TensorId floats(std::string_view name);  // a list of numbers, as float32
   Bodies bodies(std::initializer_list<std::string_view> names);
+  // Those of the space-separated attributes that are present, unchanged.
+  Attributes copy(std::string_view names);
   // For attributes that cannot change the result. Space-separated.
   void ignore(std::string_view names);
 
   // Operands that may be sequences or optional values; see scope.h.
   Value value(size_t index);
   void set_value(size_t index, const Value& value);
+  // Gives up without a word, since an input comes from a node that is refused already.
+  void skip();
+  // To be called before making more tensors than the node's size in the file accounts for.
+  void spend_on_tensors(size_t count);
 
   void check_all_read() const;
 

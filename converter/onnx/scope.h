@@ -28,6 +28,9 @@ struct Value {
   bool keep_axis = true;
 };
 
+// Importing an operand costs about as much as reading this many bytes.
+inline constexpr int64_t kTensorWork = 64;
+
 // What all scopes of one model share.
 struct Import {
   const Limits& limits;

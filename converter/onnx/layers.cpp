@@ -1,0 +1,125 @@
+// Layers that are a short formula over other operators.
+#include "converter/onnx/node.h"
+
+namespace skiff::onnx {
+namespace {
+
+void batch_normalization(OnnxNode& node) {
+  require_supported(node.flag("spatial", true), "statistics for each position are not supported");
+  const bool training = node.opset() < 7 ? !node.flag("is_test") : node.flag("training_mode");
+  require_supported(node.opset() >= 14 || (!training && !node.has_output(1)),
+                    "training mode is not supported before opset 14");
+  node.emit("BatchNorm", node.inputs(),
+            {{"epsilon", node.real("epsilon", 1e-5F)},
+             {"momentum", node.real("momentum", 0.9F)},
+             {"training_mode", training}});
+}
+
+void dropout(OnnxNode& node) {
+  GraphBuilder& graph = node.graph;
+  node.ignore("ratio seed");
+  require_supported(node.opset() >= 7 || node.flag("is_test"), "training mode is not supported");
+  const TensorId x = node.input();
+  const Tensor* mode = node.constant_input(2);
+  const bool inference = !node.has_input(2) || (mode != nullptr && mode->shape.elements() == 1 &&
+                                                LoadedConstant(*mode).real(0) == 0);
+  node.ignore_input(1);
+  const TensorId result = inference ? x : graph.op("Dropout", node.inputs());
+  node.set_output(result);
+  if (!node.has_output(1)) return;
+  const TensorId kept =
+      node.opset() < 10 ? graph.scalar_like(1, x) : graph.scalar(1, DType::boolean);
+  node.set_output(1, graph.op("Expand", {kept, graph.op("Shape", {result})}));
+}
+
+void lrn(OnnxNode& node) {
+  GraphBuilder& graph = node.graph;
+  const TensorId x = node.input();
+  const int64_t size = node.integer("size");
+  require(size >= 1, "size ", size, " is out of range");
+  // Seen as [N, C, pixels] and channels-last, the channels are the axis that is pooled.
+  const TensorId squares =
+      graph.op("Reshape", {graph.unary("square", x), graph.integers(Shape{0, 0, -1})},
+               {{"zero_copies", true}});
+  const TensorId means = graph.op("Pool", {squares},
+                                  {{"kind", "average"},
+                                   {"kernel", size},
+                                   {"pads", Shape{(size - 1) / 2, size / 2}},
+                                   {"count_include_pad", true},
+                                   {"data_layout", "N*C"}});
+  TensorId factor = graph.op("Reshape", {means, graph.op("Shape", {x})});
+  factor = graph.binary("mul", factor, graph.scalar_like(node.real("alpha", 1e-4F), x));
+  factor = graph.binary("add", factor, graph.scalar_like(node.real("bias", 1), x));
+  factor = graph.binary("pow", factor, graph.scalar(-node.real("beta", 0.75)));
+  node.set_output(graph.binary("mul", x, factor));
+}
+
+void lp_normalization(OnnxNode& node) {
+  GraphBuilder& graph = node.graph;
+  const TensorId x = node.input();
+  const int64_t p = node.integer("p", 2);
+  require(p == 1 || p == 2, "p is ", p, ", not 1 or 2");
+  const TensorId norm = graph.reduce(p == 1 ? "l1" : "l2", x, {node.integer("axis", -1)}, true);
+  const TensorId is_zero = graph.binary("equal", norm, graph.scalar_like(0, x));
+  const TensorId divisor = graph.op("Select", {is_zero, graph.scalar_like(1, x), norm});
+  node.set_output(graph.binary("div", x, divisor));
+}
+
+void mean_variance_normalization(OnnxNode& node) {
+  GraphBuilder& graph = node.graph;
+  const TensorId x = node.input();
+  const Shape axes = node.has("axes") ? Shape(node.integers("axes")) : Shape{0, 2, 3};
+  const TensorId centred = graph.binary("sub", x, graph.reduce("mean", x, axes, true));
+  const TensorId variance = graph.reduce("mean", graph.unary("square", centred), axes, true);
+  const TensorId deviation =
+      graph.binary("add", graph.unary("sqrt", variance), graph.scalar_like(1e-9, x));
+  node.set_output(graph.binary("div", centred, deviation));
+}
+
+void causal_conv(OnnxNode& node) {
+  GraphBuilder& graph = node.graph;
+  const TensorId x = node.input(0);
+  const TensorId weights = node.input(1);
+  const auto length = [&](TensorId id) { return graph.op("Shape", {id}, {{"start", -1}}); };
+  const TensorId time_axis = graph.integers(Shape{2});
+  TensorId history = kAbsent;
+  if (node.has_input(3)) {
+    history = graph.concat({node.input(3), x}, 2);
+  } else {
+    const TensorId missing = graph.binary("sub", length(weights), graph.integer(1));
+    const TensorId pads = graph.concat({missing, graph.integers(Shape{0})}, 0);
+    history = graph.op("Pad", {x, pads, kAbsent, time_axis});
+  }
+  const TensorId y = graph.op("Conv", {history, weights, node.optional_input(2)}, {{"groups", 0}});
+  const bool activated = node.choice("activation", "none silu swish") != "none";
+  node.set_output(0, activated ? graph.unary("silu", y) : y);
+  node.set_output(1, graph.op("Slice", {history, length(x), length(history), time_axis}));
+}
+
+void linear_attention(OnnxNode& node) {
+  node.ignore("chunk_size");  // a hint for tuning
+  const std::string_view rule = node.choice("update_rule", "gated_delta gated delta linear");
+  require(node.has_input(4) == rule.starts_with("gated") &&
+              node.has_input(5) == rule.ends_with("delta"),
+          "its decay and beta inputs do not fit update_rule ", Quoted{rule});
+  node.emit("LinearAttention", node.inputs(),
+            node.copy("scale")
+                .set({"query_heads", node.integer("q_num_heads")})
+                .set({"key_heads", node.integer("kv_num_heads")}));
+}
+
+constexpr Handler kHandlers[] = {
+    {"BatchNormalization", batch_normalization},
+    {"CausalConvWithState", causal_conv},
+    {"Dropout", dropout},
+    {"LRN", lrn},
+    {"LinearAttention", linear_attention},
+    {"LpNormalization", lp_normalization},
+    {"MeanVarianceNormalization", mean_variance_normalization},
+};
+
+}  // namespace
+
+std::span<const Handler> layers_handlers() { return kHandlers; }
+
+}  // namespace skiff::onnx
