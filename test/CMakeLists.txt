@@ -21,7 +21,7 @@ function(skiff_add_test_program name)
   target_link_libraries(skiff_${name}_test PRIVATE skiff_test_support ${ARGN})
 endfunction()
 
-skiff_add_test_program(runtime)
+skiff_add_test_program(runtime skiff_schema)
 add_test(NAME runtime COMMAND skiff_runtime_test)
 
 if(SKIFF_BUILD_TOOLS)
