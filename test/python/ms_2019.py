@@ -82,7 +82,9 @@ def table(builder, fields, values):
                 builder.PrependUOffsetTRelative(item)
             children[name] = builder.EndVector()
         elif kind.isupper():
-            children[name] = builder.CreateNumpyVector(np.asarray(value, ELEMENTS[kind.lower()]))
+            children[name] = builder.CreateNumpyVector(
+                np.asarray(value, ELEMENTS[kind.lower()])
+            )
     scalars = {
         "b": builder.PrependInt8Slot,
         "i": builder.PrependInt32Slot,
@@ -101,9 +103,15 @@ def table(builder, fields, values):
 class Subgraph:
     def __init__(self, name=None):
         self.name = name
-        self.tensors, self.nodes, self.inputs, self.outputs, self.fed = [], [], [], [], []
+        self.tensors, self.nodes, self.inputs, self.outputs, self.fed = (
+            [],
+            [],
+            [],
+            [],
+            [],
+        )
 
-    def tensor(self, dims, dtype="float32", **fields):
+    def tensor(self, dims, dtype="float32", /, **fields):
         self.tensors.append({"dims": dims, "dataType": TYPES[str(dtype)], **fields})
         return len(self.tensors) - 1
 
@@ -123,8 +131,8 @@ class Subgraph:
         fields = {
             "name": name or f"node{len(self.nodes)}",
             "tag": list(OPERATORS).index(op) + 1,
-            "inputIndex": inputs,
-            "outputIndex": outputs,
+            "inputIndex": list(inputs),
+            "outputIndex": list(outputs),
             "isLastConv": isLastConv,
         }
         self.nodes.append((op, attributes, fields))
@@ -133,16 +141,27 @@ class Subgraph:
         tensors, nodes = [], []
         for fields in self.tensors:
             if "quantization" in fields:
-                fields = {**fields, "quantization": table(builder, QUANTIZATION, fields["quantization"])}
+                fields = {
+                    **fields,
+                    "quantization": table(
+                        builder, QUANTIZATION, fields["quantization"]
+                    ),
+                }
             layout = "dataType dims:I format refCount offset data:B quantization:t"
             tensors.append(table(builder, layout, fields))
         for op, attributes, fields in self.nodes:
             fields = {"attr": table(builder, OPERATORS[op], attributes), **fields}
             layout = "name:s tag:b attr:t inputIndex:I outputIndex:I isLastConv:b"
             definition = table(builder, layout, fields)
-            nodes.append(table(builder, "fmkType opDef:t", {"fmkType": 1, "opDef": definition}))
+            nodes.append(
+                table(builder, "fmkType opDef:t", {"fmkType": 1, "opDef": definition})
+            )
         layout = "name:s inputIndex:I outputIndex:I mempoolSize nodes:T allTensors:T"
-        values = {"name": self.name, "inputIndex": self.inputs, "outputIndex": self.outputs}
+        values = {
+            "name": self.name,
+            "inputIndex": self.inputs,
+            "outputIndex": self.outputs,
+        }
         return table(builder, layout, {**values, "nodes": nodes, "allTensors": tensors})
 
 

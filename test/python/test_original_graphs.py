@@ -78,7 +78,11 @@ def test_the_operator_format_counts_where_the_tensors_have_none(check):
 
 def test_any_node_order_and_what_writers_leave_out(check):
     graph = Subgraph()
-    x, first, second = graph.input(X), graph.tensor(None, refCount=7), graph.tensor([1, 125])
+    x, first, second = (
+        graph.input(X),
+        graph.tensor(None, refCount=7),
+        graph.tensor([1, 125]),
+    )
     stale = graph.constant(np.ones((1, 125), np.float32), refCount=0, offset=-1)
     literal = graph.tensor([2], "int32", refCount=999)
     graph.node("Exp", [second], [stale])
@@ -99,7 +103,9 @@ def test_each_subgraph_is_an_entry(skiff, tmp_path):
     second.node("Exp", [second.input(X)], second.outputs)
     model = save(tmp_path / "model.ms", convolution(), second)
     np.testing.assert_allclose(skiff.run(model, [X])[0], Y, atol=1e-5)
-    np.testing.assert_allclose(skiff.run(model, [X], "--entry", "other")[0], np.exp(X), rtol=1e-5)
+    np.testing.assert_allclose(
+        skiff.run(model, [X], "--entry", "other")[0], np.exp(X), rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize("bias_has_scale", [True, False])
@@ -108,12 +114,18 @@ def test_quantized_convolution(check, bias_has_scale):
     w = RANDOM.integers(-127, 128, (2, 3, 1, 1), np.int8)
     bias, scales = np.int32([900, -4000]), np.float32([0.01, 0.002])
     sums = np.einsum("nchw,oc->nohw", x - 51.0, w[:, :, 0, 0]) + bias.reshape(2, 1, 1)
-    y = np.round(sums * 0.02 * scales.reshape(2, 1, 1) / 0.1 + 100).clip(0, 255).astype(np.uint8)
+    y = (
+        np.round(sums * 0.02 * scales.reshape(2, 1, 1) / 0.1 + 100)
+        .clip(0, 255)
+        .astype(np.uint8)
+    )
     graph = Subgraph()
     operands = [
         graph.input(x, quantization={"min": [-1.02], "max": [4.08]}),
         graph.constant(w, quantization={"scale": scales}),
-        graph.constant(bias, quantization={"scale": scales * 0.02} if bias_has_scale else {}),
+        graph.constant(
+            bias, quantization={"scale": scales * 0.02} if bias_has_scale else {}
+        ),
     ]
     graph.outputs = [graph.like(y, quantization={"scale": [0.1], "zero_point": [100]})]
     graph.node("Conv2D", operands, graph.outputs, hasBias=True)
@@ -124,7 +136,9 @@ def test_quantized_weights_and_a_range_on_floats(check):
     w = np.int8([[-128, 0, 127], [1, 2, 3]])
     ranges = {"min": [0, -2.55, -1.28], "max": [2.55, -1, 1.27], "dimension": 1}
     graph = Subgraph()
-    x = graph.input(np.eye(2, dtype=np.float32), quantization={"min": [0], "max": [0.5]})
+    x = graph.input(
+        np.eye(2, dtype=np.float32), quantization={"min": [0], "max": [0.5]}
+    )
     graph.outputs = [graph.tensor([2, 3])]
     graph.node("MatMul", [x, graph.constant(w, quantization=ranges)], graph.outputs)
     check(graph, np.float32([[0, -1.27, 1.27], [1.29, -1.25, 0.03]]))
@@ -159,7 +173,10 @@ def set_table(**fields):
         (set_table(padMode=3), "pad mode 3"),
         (set_table(activationType=11), "activation type 11"),
         (set_table(group=2), "channels"),
-        (set_tensor(1, dims=[1, 5, 5, 4]), "stored with dims [1,5,5,4], but it computes [1,5,5,5]"),
+        (
+            set_tensor(1, dims=[1, 5, 5, 4]),
+            "stored with dims [1,5,5,4], but it computes [1,5,5,5]",
+        ),
         (set_tensor(1, dataType=3), "stored as int32"),
         (set_tensor(0, dims=[1, 5, -5, 5]), "negative"),
         (set_tensor(0, dims=[2**31 - 1] * 4), "large"),
@@ -168,30 +185,44 @@ def set_table(**fields):
         (set_tensor(2, data=[0] * 96), "holds 96 bytes"),
         (set_tensor(2, data=None), "no data and no producer"),
         (set_tensor(2, format=NC4HW4), "takes 160 in NC4HW4"),
-        (set_tensor(0, dataType=4, quantization={"min": [1], "max": [0]}), "not an interval"),
+        (
+            set_tensor(0, dataType=4, quantization={"min": [1], "max": [0]}),
+            "not an interval",
+        ),
         (lambda graph: graph.outputs.append(40), "out of range"),
         (lambda graph: graph.nodes.clear(), "has no nodes"),
     ],
 )
 def test_bad_files(skiff, tmp_path, spoil, words):
     graph = convolution()
-    graph.outputs = list(graph.outputs)
     spoil(graph)
     assert words in skiff.refusal("inspect", save(tmp_path / "model.ms", graph))
 
 
 @pytest.mark.parametrize(
-    ("kind", "words"), [(None, "MindSpore Lite"), (b"MSL2", "MindSpore Lite"), (0.5, "0.5 and 0.6")]
+    ("kind", "words"),
+    [(None, "MindSpore Lite"), (b"MSL2", "MindSpore Lite"), (0.5, "0.5 and 0.6")],
 )
 def test_unrelated_formats(skiff, tmp_path, kind, words):
     builder = flatbuffers.Builder()
-    fields = {"name": "add", "tag": 21, "attr": table(builder, "", {}), "inputIndex": [0, 0]}
+    fields = {
+        "name": "add",
+        "tag": 21,
+        "attr": table(builder, "", {}),
+        "inputIndex": [0, 0],
+    }
     nodes = {"nodes": [table(builder, "name:s tag:b attr:t inputIndex:I", fields)]}
     if kind == 0.5:
-        subgraph = table(builder, "name:s inputIndex:I outputIndex:I mempoolSize nodes:T", nodes)
-        builder.Finish(table(builder, "name:s mempoolCfg:t subgraphs:T", {"subgraphs": [subgraph]}))
+        subgraph = table(
+            builder, "name:s inputIndex:I outputIndex:I mempoolSize nodes:T", nodes
+        )
+        builder.Finish(
+            table(builder, "name:s mempoolCfg:t subgraphs:T", {"subgraphs": [subgraph]})
+        )
     else:
-        layout = "name:s version:s fmkType inputIndex:I outputIndex:I mempoolSize nodes:T"
+        layout = (
+            "name:s version:s fmkType inputIndex:I outputIndex:I mempoolSize nodes:T"
+        )
         builder.Finish(table(builder, layout, {"version": "0.7", **nodes}), kind)
     (tmp_path / "model.ms").write_bytes(builder.Output())
     assert words in skiff.refusal("inspect", tmp_path / "model.ms")

@@ -17,7 +17,9 @@ def normal(*shape):
 
 def onnx_op(op, *inputs, **attributes):
     feeds = {f"x{index}": value for index, value in enumerate(inputs)}
-    return ReferenceEvaluator(helper.make_node(op, list(feeds), ["y"], **attributes)).run(None, feeds)[0]
+    return ReferenceEvaluator(
+        helper.make_node(op, list(feeds), ["y"], **attributes)
+    ).run(None, feeds)[0]
 
 
 def case(op, inputs, expected, weights=(), image=False, **attributes):
@@ -25,7 +27,11 @@ def case(op, inputs, expected, weights=(), image=False, **attributes):
     CASES.append(pytest.param(op, inputs, weights, expected, attributes, 0, id=op))
     if image:
         last = [x.transpose(0, 2, 3, 1).copy() for x in [*inputs, expected]]
-        CASES.append(pytest.param(op, last[:-1], weights, last[-1], attributes, NHWC, id=f"{op}-NHWC"))
+        CASES.append(
+            pytest.param(
+                op, last[:-1], weights, last[-1], attributes, NHWC, id=f"{op}-NHWC"
+            )
+        )
 
 
 def channels(values):
@@ -39,7 +45,9 @@ def pads(up, left, down, right):
 def by_group(x, weights, **attributes):
     """A transposed convolution of each pair of parts on its own."""
     parts = zip(x, weights, strict=True)
-    return np.concatenate([onnx_op("ConvTranspose", *part, **attributes) for part in parts], 1)
+    return np.concatenate(
+        [onnx_op("ConvTranspose", *part, **attributes) for part in parts], 1
+    )
 
 
 X, Y = normal(2, 4, 7, 6), normal(2, 4, 7, 6)
@@ -53,15 +61,21 @@ def convolutions():
     fields = {"strideH": 2, "dilateW": 2, "hasBias": True, **pads(1, 0, 2, 1)}
     case("Conv2D", [X], y.clip(0, 6), [w, bias], True, activationType=3, **fields)
     # As the exporter wrote it: SAME without pads, and the kernel's sizes swapped.
-    y = onnx_op("Conv", X, w, strides=[2, 2], auto_pad="SAME_UPPER")
-    case("Conv2D", [X], y, [w], padMode=SAME, strideH=2, strideW=2, kernelH=2, kernelW=3)
+    y = onnx_op("Conv", X, w, strides=[2, 2], pads=[1, 0, 1, 0])
+    case(
+        "Conv2D", [X], y, [w], padMode=SAME, strideH=2, strideW=2, kernelH=2, kernelW=3
+    )
     w = normal(6, 2, 3, 3)
-    case("Conv2D", [X], onnx_op("Conv", X, w, group=2), [w], True, group=2, padMode=CAFFE)
+    case(
+        "Conv2D", [X], onnx_op("Conv", X, w, group=2), [w], True, group=2, padMode=CAFFE
+    )
     for multiplier in (1, 2):
         w, bias = normal(4, multiplier, 3, 3), normal(4 * multiplier)
         y = onnx_op("Conv", X, w.reshape(-1, 1, 3, 3), bias, group=4, pads=[1, 1, 1, 1])
         case("DepthwiseConv2D", [X], y, [w, bias], True, hasBias=True, padMode=SAME)
-        y = by_group(np.split(X, 4, 1), np.split(w, 4), strides=[2, 2], pads=[1, 0, 0, 1])
+        y = by_group(
+            np.split(X, 4, 1), np.split(w, 4), strides=[2, 2], pads=[1, 0, 0, 1]
+        )
         fields = {"strideH": 2, "strideW": 2, "hasBias": True, **pads(1, 0, 0, 1)}
         case("DeDepthwiseConv2D", [X], y + channels(bias), [w, bias], True, **fields)
     w = normal(4, 3, 3, 3)
@@ -83,7 +97,13 @@ def pooled(reduce, window, stride, before, size):
 
 def pooling():
     for mode, reduce in enumerate((np.max, np.mean)):
-        fields = {"poolingMode": mode, "windowH": 3, "windowW": 3, "strideH": 2, "strideW": 2}
+        fields = {
+            "poolingMode": mode,
+            "windowH": 3,
+            "windowW": 3,
+            "strideH": 2,
+            "strideW": 2,
+        }
         for pad_mode, stored, before, size in [
             (VALID, (0, 0, 0, 0), (0, 0), (3, 2)),
             (VALID, (1, 1, 1, 1), (1, 1), (4, 3)),
@@ -95,7 +115,15 @@ def pooling():
             (0, (0, 0, 0, 0), (1, 0), (4, 3)),
         ]:
             y = pooled(reduce, (3, 3), 2, before, size)
-            case("Pooling", [X], y, image=mode == 0, padMode=pad_mode, **fields, **pads(*stored))
+            case(
+                "Pooling",
+                [X],
+                y,
+                image=mode == 0,
+                padMode=pad_mode,
+                **fields,
+                **pads(*stored),
+            )
         y = reduce(X, (2, 3), keepdims=True)
         case("Pooling", [X], y, poolingMode=mode, windowH=7, windowW=6, padMode=SAME)
     case("Pooling", [X], X.mean((2, 3), keepdims=True), image=True, poolingMode=2)
@@ -107,14 +135,22 @@ def pooling():
 def resizing():
     def stretch(x, axis, positions):
         grid = np.arange(x.shape[axis])
-        return np.apply_along_axis(lambda line: np.interp(positions, grid, line), axis, x)
+        return np.apply_along_axis(
+            lambda line: np.interp(positions, grid, line), axis, x
+        )
 
     rows, columns = np.arange(10) * 7 / 10, np.arange(4) * 6 / 4
     size = {"newHeight": 10, "newWidth": 4, "image": True}
     case("Resize", [X], stretch(stretch(X, 2, rows), 3, columns), **size)
     y = stretch(stretch(X, 2, np.linspace(0, 6, 10)), 3, np.linspace(0, 5, 4))
     case("Resize", [X], y, alignCorners=True, **size)
-    case("Resize", [X], X[:, :, rows.astype(int)][..., columns.astype(int)], method=1, **size)
+    case(
+        "Resize",
+        [X],
+        X[:, :, rows.astype(int)][..., columns.astype(int)],
+        method=1,
+        **size,
+    )
 
 
 def element_wise():
@@ -135,7 +171,9 @@ def element_wise():
         ]
     ):
         case("Activation", [x], y, type=kind)
-    for mode, (op, f) in enumerate({"Mul": np.multiply, "Add": np.add, "Maximum": np.maximum}.items()):
+    for mode, (op, f) in enumerate(
+        {"Mul": np.multiply, "Add": np.add, "Maximum": np.maximum}.items()
+    ):
         case(op, [X, Y], f(X, Y), image=True)
         case(op, [X], f(X, channels(A)), [channels(A)], True)
         case(op, [A[:1], X], f(A[0], X))
@@ -160,11 +198,22 @@ def element_wise():
 
 def reductions():
     for axis in (1, -1):
-        case("SoftMax", [X], np.exp(X) / np.exp(X).sum(axis, keepdims=True), axis=[axis, 0])
+        case(
+            "SoftMax",
+            [X],
+            np.exp(X) / np.exp(X).sum(axis, keepdims=True),
+            axis=[axis, 0],
+        )
     case("Mean", [X], X.mean((2, 3), keepdims=True), axis=[2, -1], keepDims=True)
     case("Mean", [X], X.mean(1), axis=[1])
     case("Mean", [X], X.mean().reshape(1))
-    case("ArgMax", [X], X.argmax(1, keepdims=True).astype(np.float32), axis=1, keepDims=True)
+    case(
+        "ArgMax",
+        [X],
+        X.argmax(1, keepdims=True).astype(np.float32),
+        axis=1,
+        keepDims=True,
+    )
     case("ArgMax", [X], X.argmax(-1).astype(np.int32), axis=-1, topK=1)
     case("ArgMax", [X], X.max(2), axis=2, outMaxValue=True)
     case("ArgMax", [X], np.argsort(-X, 1)[:, :3].astype(np.float32), axis=1, topK=3)
@@ -199,30 +248,77 @@ def movement():
         case("Pad", [X], y, paddingmode=mode, paddings=[0, 0, 1, 0, 2, 3, 0, 4])
     case("CaffeCrop", [X, Y[:1, :1, :3, :2]], X[:, :, 1:4, 4:6], axis=2, offsets=[1, 4])
     case("CaffeCrop", [X, Y[:, :2, :3, :2]], X[:, 2:4, 2:5, 2:4], axis=1, offsets=[2])
-    case("Slice", [X], X[:1, 1:-1, 6:0:-2], begin=[0, 1, 6], end=[1, -1, 0], stride=[0, 1, -2])
+    case(
+        "Slice",
+        [X],
+        X[:1, 1:-1, 6:0:-2],
+        begin=[0, 1, 6],
+        end=[1, -1, 0],
+        stride=[0, 1, -2],
+    )
     lists = {"begin": [1, 3, 2, 5], "end": [2, 3, 1, 1], "stride": [1, 2, -1, -2]}
-    case("StridedSlice", [X], X[1, :3:2, 2::-1, 5:1:-2], beginMask=2, endMask=4, shrinkAxisMask=1, **lists)
-    case("StridedSlice", [X], X[1:2, None, ..., 5:1:-2], newAxisMask=2, ellipsisMask=4, **lists)
+    case(
+        "StridedSlice",
+        [X],
+        X[1, :3:2, 2::-1, 5:1:-2],
+        beginMask=2,
+        endMask=4,
+        shrinkAxisMask=1,
+        **lists,
+    )
+    case(
+        "StridedSlice",
+        [X],
+        X[1:2, None, ..., 5:1:-2],
+        newAxisMask=2,
+        ellipsisMask=4,
+        **lists,
+    )
     case("Range", [], np.arange(2, 12, 3, dtype=np.int32), start=2, limit=12, delta=3)
     case("Range", [], np.float32([5, 3, 1]), start=5, limit=0, delta=-2)
 
 
 def detection():
     # Box 1 overlaps box 0 and scores less. Box 2 is moved by half its height, and doubled in width.
-    anchors = np.float32([[0.5, 0.5, 1, 1], [0.5, 0.6, 1, 1], [5, 5, 2, 1], [9, 9, 1, 1]])
+    anchors = np.float32(
+        [[0.5, 0.5, 1, 1], [0.5, 0.6, 1, 1], [5, 5, 2, 1], [9, 9, 1, 1]]
+    )
     boxes = np.zeros((1, 4, 4), np.float32)
     boxes[0, 2] = [5, 0, 0, 4 * np.log(2)]
     scores = np.float32([[[1, 0.9, 0], [0, 0.7, 0.6], [0, 0.1, 0.8], [1, 0.2, 0.1]]])
     fields = {"yScale": 10, "xScale": 8, "hScale": 5, "wScale": 4, "NumClasses": 2}
     fields |= {"NmsIouThreshold": 0.5, "NmsScoreThreshold": 0.3, "MaxDetections": 3}
     fields |= {"MaxClassesPreDetection": 1, "DetectionsPreClass": 2}
-    for regular, third, label, score in [(False, [0, 0, 0, 0], 0, 0), (True, [0, 0.1, 1, 1.1], 1, 0.6)]:
-        found = [[[[0, 0, 1, 1], [5, 4, 7, 6], third]], [[0, 1, label]], [[0.9, 0.8, score]], [2 + regular]]
+    for regular, third, label, score in [
+        (False, [0, 0, 0, 0], 0, 0),
+        (True, [0, 0.1, 1, 1.1], 1, 0.6),
+    ]:
+        found = [
+            [[[0, 0, 1, 1], [5, 4, 7, 6], third]],
+            [[0, 1, label]],
+            [[0.9, 0.8, score]],
+            [2 + regular],
+        ]
         expected = [np.float32(each) for each in found]
-        case("DetectionPostProcess", [boxes, scores], expected, [anchors], UseRegularNms=regular, **fields)
+        case(
+            "DetectionPostProcess",
+            [boxes, scores],
+            expected,
+            [anchors],
+            UseRegularNms=regular,
+            **fields,
+        )
 
 
-for add_cases in (convolutions, pooling, resizing, element_wise, reductions, movement, detection):
+for add_cases in (
+    convolutions,
+    pooling,
+    resizing,
+    element_wise,
+    reductions,
+    movement,
+    detection,
+):
     add_cases()
 
 
@@ -231,16 +327,22 @@ def test_every_operator_has_a_case():
     assert {each.values[0] for each in CASES} == set(OPERATORS)
 
 
-@pytest.mark.parametrize(("op", "inputs", "weights", "expected", "attributes", "layout"), CASES)
+@pytest.mark.parametrize(
+    ("op", "inputs", "weights", "expected", "attributes", "layout"), CASES
+)
 def test_operator(skiff, tmp_path, op, inputs, weights, expected, attributes, layout):
     expected = expected if isinstance(expected, list) else [expected]
     expected = [y.astype(np.float32) if y.dtype == np.float64 else y for y in expected]
     graph = Subgraph()
-    operands = [graph.input(x, format=layout) for x in inputs] + [graph.constant(w) for w in weights]
+    operands = [graph.input(x, format=layout) for x in inputs] + [
+        graph.constant(w) for w in weights
+    ]
     graph.outputs = [graph.like(y, format=layout) for y in expected]
     graph.node(op, operands, graph.outputs, **attributes)
     original = save(tmp_path / "original.ms", graph)
     skiff("convert", original, "-o", tmp_path / "converted.ms")
     for model in (original, tmp_path / "converted.ms"):
         for actual, wanted in zip(skiff.run(model, inputs), expected, strict=True):
-            np.testing.assert_allclose(actual, wanted, rtol=1e-5, atol=1e-5, strict=True)
+            np.testing.assert_allclose(
+                actual, wanted, rtol=1e-5, atol=1e-5, strict=True
+            )
