@@ -106,6 +106,38 @@ def from_hub(repository: str, file: str) -> Exporter:
     return run
 
 
+class Pictures:
+    """Calibration inputs: noise that is as smooth as a photograph."""
+
+    def __init__(self, count: int) -> None:
+        coarse = torch.randn(count, 3, 14, 14)
+        self.left = list(torch.nn.functional.interpolate(coarse, 224, mode="bicubic"))
+
+    def get_next(self) -> dict[str, Any] | None:
+        return {"input": self.left.pop()[None].numpy()} if self.left else None
+
+
+def quantized(name: str, *, static: bool) -> Exporter:
+    """By ONNX Runtime's quantizer, with the 7-bit weights that its AVX2 kernels need."""
+
+    def run(path: Path) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        from onnxruntime import quantization
+
+        source = path.with_name(f"{name}.onnx")
+        MODELS[name](source)
+        options: dict[str, Any] = {"per_channel": True, "reduce_range": True}
+        if static:
+            unsigned = quantization.QuantType.QUInt8
+            quantization.quantize_static(
+                source, path, Pictures(4), activation_type=unsigned, **options
+            )
+        else:
+            quantization.quantize_dynamic(source, path, **options)
+
+    return run
+
+
 MODELS: dict[str, Exporter] = {
     "mobilenet_v2": from_torchvision("mobilenet_v2", dynamo=False),
     "resnet18": from_timm("resnet18.a1_in1k", pretrained=True, dynamo=False),
@@ -113,6 +145,8 @@ MODELS: dict[str, Exporter] = {
     "mobilenet_v3_large": from_torchvision("mobilenet_v3_large", dynamo=True),
     "efficientnet_b0": from_torchvision("efficientnet_b0", dynamo=False),
     "minilm": from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "resnet50_qdq": quantized("resnet50", static=True),
+    "minilm_int8": quantized("minilm", static=False),
     "dinov2_small": from_transformers(
         "facebook/dinov2-small",
         {"pixel_values": torch.zeros(1, 3, 224, 224)},
