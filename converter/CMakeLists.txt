@@ -3,3 +3,11 @@ skiff_borrow_headers(protozero stb)
 add_library(skiff_converter STATIC)
 skiff_add_sources(skiff_converter -O1 . inputs onnx tflite quantize)
 target_link_libraries(skiff_converter PUBLIC skiff_internal skiff_schema)
+
+set(tflite_schema "${CMAKE_CURRENT_SOURCE_DIR}/tflite/tflite.fbs")
+set(tflite_folder "${PROJECT_BINARY_DIR}/generated/converter/tflite")
+add_custom_command(OUTPUT "${tflite_folder}/tflite_generated.h"
+                   COMMAND "${SKIFF_FLATC}" --cpp --scoped-enums --no-warnings
+                           -o "${tflite_folder}" "${tflite_schema}"
+                   DEPENDS "${tflite_schema}" VERBATIM)
+target_sources(skiff_converter PRIVATE "${tflite_folder}/tflite_generated.h")

@@ -2,6 +2,7 @@
 
 #include "converter/model_format.h"
 #include "converter/onnx/importer.h"
+#include "converter/tflite/importer.h"
 #include "platform/file.h"
 #include "runtime/format/reader.h"
 
@@ -21,7 +22,7 @@ Module import_model(const Blob& bytes, const std::string& folder, const Limits& 
       "the file is a ZIP archive, as PyTorch and Keras save; export the model to ONNX or TFLite");
   switch (recognise_format(bytes)) {
     case ModelFormat::onnx: return import_onnx(bytes, folder, limits);
-    case ModelFormat::tflite: fail(Status::unsupported, "this build has no TFLite importer");
+    case ModelFormat::tflite: return import_tflite(bytes, limits);
     case ModelFormat::ms: break;
   }
   return read_module(bytes, limits);

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "platform/memory.h"
+#include "runtime/graph/graph.h"
+
+namespace skiff {
+
+// Translates a TFLite file into a checked plain graph for each signature. Weights stay in `file`.
+// Fails with one message that lists every unsupported node.
+Module import_tflite(Blob file, const Limits& limits);
+
+}  // namespace skiff

@@ -1,0 +1,142 @@
+#include "converter/tflite/scope.h"
+
+#include "converter/tflite/handlers.h"
+#include "runtime/ops/registry.h"
+
+namespace skiff::tflite {
+namespace {
+
+// Tries each node's attributes at once, so that a refusal names the TFLite operator.
+class CheckingBuilder final : public GraphBuilder {
+ public:
+  CheckingBuilder(Graph& graph, File& file) : GraphBuilder(graph), file_(file) {}
+
+  void add(Node node) override {
+    file_.spend(sizeof(Node) + node.name.size() + (node.outputs.size() + 1) * sizeof(Tensor));
+    const OpDef& def = op_def(node.op);
+    check_signature(node, def);
+    if (def.create != nullptr) def.create(node);
+    GraphBuilder::add(std::move(node));
+  }
+
+ private:
+  File& file_;
+};
+
+// A graph's inputs or outputs, with their declared shapes.
+std::vector<TensorId> import_boundary(Scope& scope, const flatbuffers::Vector<int32_t>* indices,
+                                      bool are_inputs) {
+  std::vector<TensorId> ids(size_of(indices), kAbsent);
+  for (flatbuffers::uoffset_t i = 0; i < ids.size(); ++i) {
+    const fb::Tensor& stored = scope.stored(indices->Get(i));
+    scope.file().spend(sizeof(Tensor));
+    const auto place = [&] {
+      return text(are_inputs ? "input " : "output ", Quoted{view_of(stored.name())});
+    };
+    scope.file().attempt(place, [&] {
+      require_supported(!is_complex(stored), "complex tensors cannot enter or leave a graph");
+      ids[i] = scope.tensor(indices->Get(i));
+      Tensor& tensor = scope.builder()[ids[i]];
+      if (tensor.has_shape) return;
+      tensor.shape = declared_shape(stored);
+      // Converters leave an output's shape empty where they could not infer it.
+      tensor.has_shape = are_inputs || !tensor.shape.empty();
+    });
+  }
+  return ids;
+}
+
+}  // namespace
+
+Scope::Scope(File& file, GraphBuilder& builder, int64_t subgraph, const Scope* outer)
+    : file_(file),
+      builder_(builder),
+      source_(entry_of(file.model().subgraphs(), subgraph, "subgraph")),
+      outer_(outer),
+      depth_(outer != nullptr ? outer->depth_ + 1 : 0),
+      tensors_(size_of(source_.tensors()), {kAbsent, kAbsent}),
+      is_written_(tensors_.size()) {
+  if (depth_ > file.limits().nesting_depth) {
+    fail(Status::limit_exceeded, "subgraphs nest deeper than the limit of ",
+         file.limits().nesting_depth);
+  }
+  file.spend(sizeof(Tensor) + tensors_.size() * sizeof(tensors_[0]));
+  const auto mark_written = [&](const flatbuffers::Vector<int32_t>* indices) {
+    file.spend((1 + size_of(indices)) * sizeof(int64_t));
+    for (flatbuffers::uoffset_t i = 0; i < size_of(indices); ++i) {
+      if (indices->Get(i) == -1) continue;
+      const fb::Tensor& written = stored(indices->Get(i));
+      is_written_[indices->Get(i)] = true;
+      const fb::Quantization* quantization = written.quantization();
+      if (quantization != nullptr && size_of(quantization->scale()) != 0)
+        computes_in_integers_ = true;
+    }
+  };
+  mark_written(source_.inputs());
+  for (flatbuffers::uoffset_t i = 0; i < size_of(source_.operators()); ++i) {
+    mark_written(source_.operators()->Get(i)->outputs());
+  }
+}
+
+void Scope::import_operators() {
+  for (flatbuffers::uoffset_t i = 0; i < size_of(source_.operators()); ++i) {
+    import_operator(*source_.operators()->Get(i), i);
+  }
+}
+
+void Scope::import_operator(const fb::Operator& op, size_t position) {
+  file_.count_node();
+  const OperatorName kind =
+      name_of(entry_of(file_.model().codes(), op.code_index(), "operator code"));
+  // TFLite's operators have no names, so each goes by that of its first output.
+  std::string name;
+  if (size_of(op.outputs()) != 0 && op.outputs()->Get(0) >= 0) {
+    name = view_of(stored(op.outputs()->Get(0)).name());
+  }
+  if (name.empty()) name = text("operator ", position);
+  file_.spend(name.size() + kind.name.size() +
+              sizeof(int64_t) * (size_of(op.inputs()) + size_of(op.outputs())));
+  const auto place = [&] { return describe(name, kind.name); };
+  file_.attempt(place, [&] {
+    const Handler* handler = find_handler(kind);
+    require_supported(handler != nullptr, kind.custom ? "this custom operator is not supported"
+                                                      : "this operator is not supported");
+    builder_.begin_node(name);
+    TfliteNode node(*this, op, *handler, name);
+    node.import();
+  });
+}
+
+Graph import_subgraph(File& file, int64_t index, const Scope* outer) {
+  Graph graph;
+  CheckingBuilder builder(graph, file);
+  Scope scope(file, builder, index, outer);
+  graph.name = view_of(scope.source().name());
+  file.spend(graph.name.size());
+  graph.inputs = import_boundary(scope, scope.source().inputs(), true);
+  scope.import_operators();
+  graph.outputs = import_boundary(scope, scope.source().outputs(), false);
+  return graph;
+}
+
+std::vector<TensorId> inline_subgraph(Scope& outer, int64_t index,
+                                      const std::vector<TensorId>& inputs) {
+  Scope scope(outer.file(), outer.builder(), index, &outer);
+  const fb::SubGraph& source = scope.source();
+  require(size_of(source.inputs()) == inputs.size(), "it has ", inputs.size(),
+          " inputs, but its subgraph takes ", size_of(source.inputs()));
+  for (flatbuffers::uoffset_t i = 0; i < inputs.size(); ++i) {
+    scope.bind(source.inputs()->Get(i), inputs[i]);
+  }
+  scope.import_operators();
+  std::vector<TensorId> outputs;
+  for (flatbuffers::uoffset_t i = 0; i < size_of(source.outputs()); ++i) {
+    scope.file().spend(sizeof(int64_t));
+    require_supported(!is_complex(scope.stored(source.outputs()->Get(i))),
+                      "complex tensors cannot leave a subgraph");
+    outputs.push_back(scope.tensor(source.outputs()->Get(i)));
+  }
+  return outputs;
+}
+
+}  // namespace skiff::tflite

@@ -1,0 +1,63 @@
+// One TFLite subgraph on its way into a graph: which tensor each of its indices stands for.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "converter/tflite/file.h"
+#include "runtime/graph/builder.h"
+
+namespace skiff::tflite {
+
+// A complex tensor becomes two real ones.
+enum class Part { real, imaginary };
+
+class Scope {
+ public:
+  // `outer` is the scope whose operator names this subgraph, if there is one.
+  Scope(File& file, GraphBuilder& builder, int64_t subgraph, const Scope* outer);
+
+  File& file() const { return file_; }
+  GraphBuilder& builder() const { return builder_; }
+  const fb::SubGraph& source() const { return source_; }
+  const Scope* outer() const { return outer_; }
+
+  const fb::Tensor& stored(int64_t index) const;
+  // Made when it is first asked for, so that what nothing uses can be of any kind.
+  TensorId tensor(int64_t index, Part part = Part::real);
+  void bind(int64_t index, TensorId id);
+
+  void import_operators();
+
+ private:
+  TensorId make_tensor(const fb::Tensor& stored, bool is_written);
+  TensorId make_packed(const fb::Tensor& stored, const Blob& data);
+  TensorId block_parameter(int32_t index, const Shape& weights);
+  void import_operator(const fb::Operator& op, size_t position);
+
+  File& file_;
+  GraphBuilder& builder_;
+  const fb::SubGraph& source_;
+  const Scope* outer_;
+  int64_t depth_;
+  std::vector<std::array<TensorId, 2>> tensors_;
+  std::vector<bool> is_written_;  // by an operator, or as an input
+  bool computes_in_integers_ = false;
+};
+
+// A subgraph as a graph of its own: an entry, or the body of a control-flow operator.
+Graph import_subgraph(File& file, int64_t index, const Scope* outer);
+
+// Writes a subgraph's operators into the graph of `outer`, and returns its outputs.
+std::vector<TensorId> inline_subgraph(Scope& outer, int64_t index,
+                                      const std::vector<TensorId>& inputs);
+
+// Fails on what Skiff has no type for. A complex type gives that of its parts.
+DType element_type(fb::TensorType type);
+bool is_complex(const fb::Tensor& stored);
+// With kUnknownExtent where the model leaves an extent open.
+Shape declared_shape(const fb::Tensor& stored);
+Quantization quantization_of(File& file, const fb::Tensor& stored);
+
+}  // namespace skiff::tflite
