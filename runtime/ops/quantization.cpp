@@ -168,7 +168,7 @@ std::span<const OpDef> quantization_ops() { return kOps; }
 ScaledConversion::ScaledConversion(const Node& node)
     : axis_(node.attributes.integer("axis", 1)),
       block_size_(node.attributes.integer("block_size", 0)),
-      to_(node.attributes.type("to")) {
+      to_(node.attributes.has("to") ? node.attributes.type("to") : DType::unknown) {
   require(block_size_ >= 0 && block_size_ <= kMaxExtent, "block_size ", block_size_,
           " is out of range");
 }
