@@ -2,7 +2,6 @@
 // so layouts, packed projections, shared key heads and caches with spare room need no copy.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 namespace skiff {
@@ -15,7 +14,7 @@ inline constexpr char kUndefinedRowsWords[] = "nan zero_if_masked zero";
 struct AttentionHead {
   int64_t queries = 0, keys = 0, depth = 0, value_depth = 0;
   int64_t q_row = 0, k_row = 0, v_row = 0, y_row = 0;
-  int64_t bias_row = 0, bias_column = 0;  // either may be 0
+  int64_t bias_row = 0, bias_column = 0;  // either may be 0; the second is at most 1
   // Query i sees the keys j with i + lowest <= j <= i + highest.
   int64_t lowest = INT32_MIN, highest = INT32_MAX;
   double scale = 1;
@@ -32,10 +31,9 @@ struct AttentionData {
 };
 
 struct AttentionKernels {
-  // Queries are taken this many at a time, and a result does not depend on the others in its call.
   int64_t query_block;
-  // Floats. Never shrinks as the head grows.
-  size_t (*scratch)(const AttentionHead& head);
+  // Never shrinks as the head grows.
+  int64_t (*scratch_floats)(const AttentionHead& head);
   // Computes queries [begin, end), where `begin` is a multiple of query_block.
   void (*attend)(const AttentionHead& head, const AttentionData& data, int64_t begin, int64_t end,
                  float* scratch);

@@ -14,7 +14,7 @@ void load_row(const TensorView& from, int64_t first, int64_t count, double* to) 
   load_elements(from.type, from.address(first), static_cast<size_t>(count), to);
 }
 
-// Returns whether the row is defined, and leaves zeros or NaNs if not.
+// Returns whether the row is defined; if not, it is all zeros or all NaNs.
 bool softmax(double* scores, int64_t count, UndefinedRows rule) {
   double* const end = scores + count;
   const bool masked = std::all_of(scores, end, [](double score) { return score == kMasked; });

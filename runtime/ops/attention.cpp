@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 namespace skiff {
 namespace {
@@ -10,39 +11,14 @@ namespace {
 using Layout = AttentionLayout;
 constexpr char kLayoutWords[] = "BHSD BSHD";
 
-// An operand as [batch, heads, rows, depth], however it is stored.
-struct Heads {
-  Shape extents, strides;
-};
-
-Heads heads_of(const Shape& shape, bool heads_first, int64_t heads) {
-  Shape stored = shape;
-  if (shape.rank() == 3) {
-    require(heads > 0 && shape[2] % heads == 0, "it cannot split ", shape, " into ", heads,
-            " heads");
-    stored = {shape[0], shape[1], heads, shape[2] / heads};
-  }
-  require(stored.rank() == 4, "an operand is ", shape, ", but must have rank 3 or 4");
-  const Shape order = heads_first && shape.rank() == 4 ? identity_order(4) : Shape{0, 2, 1, 3};
-  return {permuted(stored, order), permuted(stored.strides(), order)};
-}
-
-bool kv_heads_come_first(const Attributes& attributes) {
-  return attributes.choice<int>(attributes.has("kv_layout") ? "kv_layout" : "layout",
-                                kLayoutWords) == 0;
-}
-
 // The past, then the new keys or values, as BHSD.
 TensorId present(GraphBuilder& graph, const Node& node, TensorId past, TensorId fresh) {
-  const bool heads_first = kv_heads_come_first(node.attributes);
-  const Shape& shape = graph[fresh].shape;
-  const Shape extents =
-      heads_of(shape, heads_first, node.attributes.integer("kv_heads", 0)).extents;
-  if (shape.rank() == 3) {
-    const TensorId split = graph.integers(Shape{0, 0, extents[1], extents[3]});
+  const Attention::Heads heads = Attention(node).heads_of(graph[fresh].shape, Layout::k);
+  if (graph[fresh].shape.rank() == 3) {
+    const TensorId split = graph.integers(Shape{0, 0, heads.extents[1], heads.extents[3]});
     fresh = graph.op("Reshape", {fresh, split}, {{"zero_copies", true}});
   }
-  if (shape.rank() == 3 || !heads_first) fresh = graph.transpose(fresh, {0, 2, 1, 3});
+  if (heads.order != identity_order(4)) fresh = graph.transpose(fresh, heads.order);
   return past == kAbsent ? fresh : graph.concat({past, fresh}, 2);
 }
 
@@ -71,19 +47,33 @@ bool lower_past(GraphBuilder& graph, const Node& node) {
   return true;
 }
 
-bool lower_attention(GraphBuilder& graph, const Node& node) {
-  if (lower_past(graph, node)) return true;
-  const TensorId mask = node.input(Attention::kMask);
+// Leaves one mask, which is added to the scores.
+bool lower_masks(GraphBuilder& graph, const Node& node) {
   const DType type = graph[node.input(0)].type;
-  if (mask == kAbsent || graph[mask].type == type || !is_float(type)) return false;
+  const auto additive = [&](TensorId mask) {
+    if (graph[mask].type != DType::boolean) return graph.cast(mask, type);
+    const double masked = -std::numeric_limits<double>::infinity();
+    return graph.op("Select", {mask, graph.scalar(0, type), graph.scalar(masked, type)});
+  };
+  TensorId mask = node.input(Attention::kMask);
+  TensorId lengths = node.input(Attention::kKeyLengths);
+  const bool has_padding = lengths != kAbsent && graph[lengths].shape.rank() == 2;
+  if (!has_padding && (mask == kAbsent || graph[mask].type == type)) return false;
+  if (mask != kAbsent) mask = additive(mask);
+  if (has_padding) {
+    const TensorId kept = graph.cast(std::exchange(lengths, kAbsent), DType::boolean);
+    const TensorId padding = additive(graph.unsqueeze(kept, {1, 2}));
+    mask = mask == kAbsent ? padding : graph.binary("add", mask, padding);
+  }
   Node core = node;
-  const double masked = -std::numeric_limits<double>::infinity();
-  core.inputs[Attention::kMask] =
-      graph[mask].type == DType::boolean
-          ? graph.op("Select", {mask, graph.scalar(0, type), graph.scalar(masked, type)})
-          : graph.cast(mask, type);
+  core.inputs = {node.input(0), node.input(1), node.input(2), mask, lengths};
   graph.add(core);
   return true;
+}
+
+bool lower_attention(GraphBuilder& graph, const Node& node) {
+  return is_float(graph[node.input(0)].type) &&
+         (lower_past(graph, node) || lower_masks(graph, node));
 }
 
 constexpr OpDef kOps[] = {
@@ -110,7 +100,9 @@ std::span<const OpDef> attention_ops() { return kOps; }
 Attention::Attention(const Node& node)
     : strided_(node.op == "StridedAttention"),
       heads_first_(node.attributes.choice<int>("layout", kLayoutWords) == 0),
-      kv_heads_first_(kv_heads_come_first(node.attributes)),
+      kv_heads_first_(node.attributes.has("kv_layout")
+                          ? node.attributes.choice<int>("kv_layout", kLayoutWords) == 0
+                          : heads_first_),
       short_mask_(node.attributes.flag("short_mask")),
       heads_(node.attributes.integer("heads", 0)),
       kv_heads_(node.attributes.integer("kv_heads", 0)),
@@ -145,6 +137,26 @@ void Attention::read_strides(const Attributes& attributes) {
   }
 }
 
+Attention::Heads Attention::heads_of(const Shape& shape, size_t operand) const {
+  const bool is_shared = operand == Layout::k || operand == Layout::v;
+  Shape stored = shape;
+  if (shape.rank() == 3) {
+    const int64_t heads = is_shared ? kv_heads_ : heads_;
+    require(heads > 0 && heads <= kMaxExtent && shape[2] % heads == 0, "it cannot split ", shape,
+            " into ", heads, " heads");
+    stored = {shape[0], shape[1], heads, shape[2] / heads};
+    checked_bytes(DType::u8, stored);
+  }
+  require(stored.rank() == 4, "an operand is ", shape, ", but must have rank 3 or 4");
+  const bool heads_first = shape.rank() == 4 && (is_shared ? kv_heads_first_ : heads_first_);
+  const Shape order = heads_first ? identity_order(4) : Shape{0, 2, 1, 3};
+  return {permuted(stored, order), permuted(stored.strides(), order), order};
+}
+
+double Attention::scale_for(int64_t depth) const {
+  return scale_.value_or(1 / std::sqrt(static_cast<double>(std::max<int64_t>(depth, 1))));
+}
+
 void Attention::infer_mask(const TensorView& mask, const Shape& scores) {
   Shape covered = scores;
   if (short_mask_ && mask.rank() > 0) covered[3] = std::min(mask.shape.back(), scores[3]);
@@ -158,9 +170,9 @@ void Attention::infer_mask(const TensorView& mask, const Shape& scores) {
 }
 
 void Attention::infer_layout(const Call& call) {
-  const Heads q = heads_of(call.in(0).shape, heads_first_, heads_);
-  const Heads k = heads_of(call.in(1).shape, kv_heads_first_, kv_heads_);
-  const Heads v = heads_of(call.in(2).shape, kv_heads_first_, kv_heads_);
+  const Heads q = heads_of(call.in(0).shape, Layout::q);
+  const Heads k = heads_of(call.in(1).shape, Layout::k);
+  const Heads v = heads_of(call.in(2).shape, Layout::v);
   const int64_t batch = q.extents[0];
   const int64_t heads = q.extents[1];
   require(k.extents.slice(0, 3) == v.extents.slice(0, 3) && k.extents[0] == batch &&
@@ -177,7 +189,7 @@ void Attention::infer_layout(const Call& call) {
   shape.back() = head_.value_depth * (shape.rank() == 3 ? heads : 1);
   checked_bytes(type, shape);
   call.set_output(0, type, shape);
-  const Heads y = heads_of(shape, heads_first_, heads_);
+  const Heads y = heads_of(shape, Layout::y);
 
   const int64_t group = heads / k.extents[1];
   layout_.heads = {batch, k.extents[1], group};
@@ -208,7 +220,7 @@ void Attention::infer(const Call& call) {
   } else {
     infer_layout(call);
   }
-  head_.scale = scale_.value_or(1 / std::sqrt(static_cast<double>(head_.depth)));
+  head_.scale = scale_for(head_.depth);
 }
 
 void Attention::check_key_lengths(const Call& call) const {

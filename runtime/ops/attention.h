@@ -29,7 +29,8 @@ struct AttentionLayout {
 //
 // The mask broadcasts to [B, H, Sq, Sk]. It is added to the scores, or if bool names the keys to
 // keep; with "short_mask", keys beyond its last extent are masked. Only the first key_lengths[b]
-// keys count, so k and v may be a cache with room to spare.
+// keys count, so k and v may be a cache with room to spare. Given as [B, Sk], key_lengths is
+// instead a padding mask, with 0 for a key to leave out.
 //
 // "causal" keeps key j for query i if j <= i + offset, where the offset is 0 for "top_left",
 // |Sk - Sq| for "bottom_right" and the length of the past for "after_past", which is all but
@@ -47,6 +48,14 @@ class Attention final : public Operator {
   size_t scratch_bytes(const Call& call) const override;
   void run(const Call& call) override;
   double multiply_adds(const Call& call) const override;
+
+  // An operand as [B, H, S, D]. Transposing by `order` leads from how it is stored to that, and
+  // back.
+  struct Heads {
+    Shape extents, strides, order;
+  };
+  Heads heads_of(const Shape& shape, size_t operand) const;
+  double scale_for(int64_t depth) const;
 
   const AttentionLayout& layout() const { return layout_; }
   // With all its keys.

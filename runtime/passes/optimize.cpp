@@ -8,10 +8,14 @@ void optimize(Graph& graph, const Options& options) {
   Rewriter rewriter(graph, options);
   simplify(rewriter);
   fuse_activations(rewriter);
+  fuse_normalizations(rewriter);
+  fuse_attention(rewriter);
   sink_transposes(rewriter);
   drop_trivial_transposes(rewriter);
   simplify(rewriter);
+  fuse_normalization_parameters(rewriter);
   fuse_epilogues(rewriter);
+  fuse_normalization_residuals(rewriter);
 }
 
 }  // namespace skiff

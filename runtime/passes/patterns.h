@@ -8,6 +8,14 @@ namespace skiff {
 
 // SiLU, hard-sigmoid, hard-swish, both GELUs and mish.
 void fuse_activations(Rewriter& graph);
+// Layer, RMS and group normalization. Runs before the layouts change.
+void fuse_normalizations(Rewriter& graph);
+// Takes a scale and a bias into the Normalize before them.
+void fuse_normalization_parameters(Rewriter& graph);
+// Takes a sum into the Normalize after it, where no other node has taken it.
+void fuse_normalization_residuals(Rewriter& graph);
+// Attention, with the transposes and slices around it. Runs before the layouts change.
+void fuse_attention(Rewriter& graph);
 
 // The node that makes `id`, if it is of this kind and has no activation.
 const Node* unary_producer(Rewriter& graph, TensorId id, UnaryKind kind);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "runtime/ops/movement.h"
+#include "runtime/ops/normalization.h"
 #include "runtime/ops/reduction.h"
 #include "runtime/passes/optimize.h"
 
@@ -158,6 +159,33 @@ bool sink_through_scaling(Rewriter& graph, const Node& node) {
   return true;
 }
 
+// Where that makes the channels last, or the axis of a layer normalization.
+bool sink_through_normalize(Rewriter& graph, const Node& node) {
+  const Transposed input = as_transposed(graph, node.input(0));
+  if (input.source == kAbsent) return false;
+  const int rank = input.order.rank();
+  const Normalization given = Normalize(node).normalization_of(graph[node.output()].shape);
+  Normalization how = given;
+  how.axes = 0;
+  for (int axis = 0; axis < rank; ++axis) how.axes |= (given.axes >> axis & 1) << input.order[axis];
+  how.channel_axis = static_cast<int>(input.order[given.channel_axis]);
+  const bool has_channels = node.attributes.has("channel_axis");
+  const bool gains =
+      has_channels ? how.channel_axis == rank - 1 : how.axes == uint32_t{1} << (rank - 1);
+  if (!gains &&
+      !(restores_channels_first(input.order) && how.axes == (uint32_t{1} << (rank - 1)) - 2))
+    return false;
+  std::vector<TensorId> inputs = node.inputs;
+  inputs[0] = input.source;
+  for (TensorId& id : std::span(inputs).subspan(1)) {
+    if (id != kAbsent) id = graph.transpose(id, inverse_order(input.order));
+  }
+  finish(graph, node,
+         graph.op(node.op, inputs, normalize_attributes(how, graph[input.source].shape)),
+         input.order);
+  return true;
+}
+
 bool swaps_last_two(const Shape& order) {
   const int rank = order.rank();
   return rank >= 2 && order[rank - 1] == rank - 2 &&
@@ -179,6 +207,7 @@ bool sink(Rewriter& graph, const Node& node) {
   if (op == "Transpose") return merge_transposes(graph, node);
   if (op == "Reduce") return sink_through_reduce(graph, node);
   if (op == "Quantize" || op == "Dequantize") return sink_through_scaling(graph, node);
+  if (op == "Normalize") return sink_through_normalize(graph, node);
   if (op == "MatMul") return absorb_into_matmul(graph, node);
   if (op == "Slice")
     return sink_through_axes(graph, node, 3, graph[node.input(1)].shape.elements());
