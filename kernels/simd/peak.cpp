@@ -16,8 +16,11 @@ double multiply_add(size_t rounds, float* sink) {
     SKIFF_UNROLL
     for (Vec& sum : sums) sum = fma(sum, factor, factor);
   }
+  // Taking each sum apart on its own makes GCC keep them all on the stack.
+  Vec total = splat(0);
   SKIFF_UNROLL
-  for (const Vec sum : sums) *sink += sum_lanes(sum);
+  for (const Vec sum : sums) total += sum;
+  *sink += sum_lanes(total);
   return static_cast<double>(rounds) * kSums * kLanes;
 }
 

@@ -54,7 +54,7 @@ def load_and_check(model: Model, workers: dict[str, Worker], row: Row) -> None:
             if name == home:
                 names, expected = loaded["names"], loaded["outputs"]
             error = relative_error(loaded["outputs"], expected)
-            if error > model.tolerance:
+            if error > model.tolerance(name):
                 raise WorkerError(
                     f"its outputs differ from {RUNTIMES[home].title}'s by {error:.2g}"
                 )

@@ -276,15 +276,14 @@ class Ncnn(Runtime):
         package = importlib.util.find_spec("pnnx")
         if package is None or package.origin is None:
             raise ImportError("pnnx is not installed")
-        shapes = ",".join(
-            f"[{','.join(map(str, x.shape))}]{x.dtype.kind}{x.itemsize * 8}"
-            for x in self.job.inputs
-        )
         work = target.parent / "pnnx"
         work.mkdir()
         shutil.copyfile(self.job.source, work / "model.onnx")
+        samples = [f"{index}.npy" for index in range(len(self.job.inputs))]
+        for name, value in zip(samples, self.job.inputs, strict=True):
+            np.save(work / name, value)
         program = Path(package.origin).parent / "pnnx"
-        call(program, "model.onnx", f"inputshape={shapes}", "fp16=0", folder=work)
+        call(program, "model.onnx", "input=" + ",".join(samples), "fp16=0", folder=work)
         (work / "model.ncnn.bin").rename(target.with_suffix(".bin"))
         (work / "model.ncnn.param").rename(target)
         shutil.rmtree(work)
@@ -360,18 +359,16 @@ class Mnn(Runtime):
             self.job.input_names,
             self.job.output_names,
             runtime_manager=self.manager,
-            shape_mutable=False,
+            # A scalar input steers branches, which it can follow only with open shapes.
+            shape_mutable=any(x.ndim == 0 for x in self.job.inputs),
         )
         self.layout = expr.NHWC if self.job.source.suffix == ".tflite" else expr.NCHW
-        types = {
-            "float32": expr.float,
-            "int32": expr.int,
-            "uint8": expr.uint8,
-            "int8": expr.int8,
-        }
+        types = {"float32": expr.float, "int32": expr.int, "uint8": expr.uint8}
         arrays = [
             x.astype(np.int32) if x.dtype == np.int64 else x for x in self.job.inputs
         ]
+        # Its Python interface has no int8, but takes the same bytes.
+        arrays = [x.view(np.uint8) if x.dtype == np.int8 else x for x in arrays]
         self.feeds = [
             expr.const(x, list(x.shape), self.layout, types[x.dtype.name])
             for x in arrays

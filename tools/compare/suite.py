@@ -30,10 +30,15 @@ class Model:
     def name(self) -> str:
         return self.path.stem
 
-    @property
-    def tolerance(self) -> float:
-        """The largest relative error of an output. Runtimes round 8-bit results differently."""
-        return 0.15 if self.group == EIGHT_BIT else 1e-3
+    def tolerance(self, runtime: str) -> float:
+        """The largest relative error of an output.
+
+        Runtimes round 8-bit results differently. A peer's coarse approximation of a function does
+        not put it out of the race.
+        """
+        if self.group == EIGHT_BIT:
+            return 0.15
+        return 1e-3 if runtime == "skiff" else 1e-2
 
 
 def pixels(name: str, height: int, width: int) -> Array:

@@ -5,6 +5,7 @@ the process's peak memory is that runtime's.
 """
 
 import hashlib
+import itertools
 import multiprocessing
 import os
 import shutil
@@ -104,9 +105,7 @@ class Service:
         while len(marks) < 2 or marks[-1] - marks[0] < seconds:
             run()
             marks.append(clock())
-        return [
-            (end - start) * 1e3 for start, end in zip(marks, marks[1:], strict=False)
-        ]
+        return [(end - start) * 1e3 for start, end in itertools.pairwise(marks)]
 
 
 def serve(connection: Connection, verbose: bool) -> None:
@@ -119,7 +118,7 @@ def serve(connection: Connection, verbose: bool) -> None:
         method, arguments = connection.recv()
         try:
             connection.send(getattr(service, method)(*arguments))
-        except Exception as error:  # each library has its own
+        except Exception as error:  # noqa: BLE001 (each library has its own)
             lines = str(error).strip().splitlines() or [type(error).__name__]
             connection.send(WorkerError(lines[-1][:200]))
 
