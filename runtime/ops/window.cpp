@@ -95,6 +95,8 @@ Window WindowAttributes::transposed(const Shape& input, const Shape& kernel,
       require(axis.output >= 0, "its output extents are negative");
       split_padding(axis, reach - axis.output);
     }
+    // Kernels see only the pads, and a negative one lengthens the output.
+    axis.pad_end -= extra;
   }
   return window;
 }

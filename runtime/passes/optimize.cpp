@@ -6,6 +6,7 @@ namespace skiff {
 
 void optimize(Graph& graph, const Options& options) {
   Rewriter rewriter(graph, options);
+  widen_half_floats(rewriter);
   simplify(rewriter);
   fuse_activations(rewriter);
   fuse_normalizations(rewriter);

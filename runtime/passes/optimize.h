@@ -7,6 +7,8 @@ namespace skiff {
 
 void optimize(Graph& graph, const Options& options);
 
+// Computes float16 and bfloat16 nodes in float32.
+void widen_half_floats(Rewriter& graph);
 // Removes what does nothing, and merges neighbours of one kind.
 void simplify(Rewriter& graph);
 // Pushes transposes downstream until they cancel, which leaves convolutions channels-last.

@@ -1,0 +1,284 @@
+"""What ONNX's own operator tests leave out: other sizes, older opsets and unusual data."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from onnx_graphs import Graph, assert_near, floats, ints, save
+
+
+def pairs(spectrum):
+    return np.stack([spectrum.real, spectrum.imag], -1).astype(np.float32)
+
+
+def test_dft_of_any_length_matches_numpy(skiff):
+    graph = Graph()
+    expected = []
+    for length in [*range(1, 34), 58, 97, 400, 512, 1009, 65537]:
+        x = graph.input(2, length, 2)
+        signal = graph.feeds[x].astype(np.float64) @ [1, 1j]
+        real = graph.op("Slice", x, ints(0), ints(1), ints(2))
+        graph.output("DFT", x)
+        graph.output("DFT", x, np.int64(length + 3), inverse=1)
+        graph.output("DFT", real, onesided=1)
+        graph.output("DFT", x, np.int64(length + 1), onesided=1, inverse=1)
+        graph.output("DFT", x, None, np.int64(0))
+        expected += [
+            pairs(np.fft.fft(signal)),
+            pairs(np.fft.ifft(signal, length + 3)),
+            pairs(np.fft.rfft(signal.real)),
+            np.fft.irfft(signal, length + 1)[..., None].astype(np.float32),
+            pairs(np.fft.fft(signal, axis=0)),
+        ]
+    assert_near(graph.run(skiff), expected, 1e-6)
+
+
+def test_stft_takes_the_two_axis_signal_that_pytorch_exports(skiff):
+    graph = Graph()
+    x, window = graph.input(2, 1000), graph.values(400)
+    graph.output("STFT", x, np.int64(160), window, np.int64(400))
+    frames = np.lib.stride_tricks.sliding_window_view(graph.feeds[x], 400, 1)[:, ::160]
+    assert_near(graph.run(skiff), [pairs(np.fft.rfft(frames * window))])
+
+
+def test_grid_sample_in_every_mode(skiff):
+    graph = Graph()
+    for shape, modes in (((5, 7), "linear nearest"), ((3, 1, 4), "linear nearest")):
+        x = graph.input(2, 3, *shape)
+        grid = graph.feed(3 * graph.values(2, *[4] * len(shape), len(shape)))
+        for mode, padding, align in product(
+            modes.split(), ("zeros", "border", "reflection"), (0, 1)
+        ):
+            if 1 not in shape or (padding, align) != (
+                "reflection",
+                1,
+            ):  # the peer divides by 0
+                graph.output(
+                    "GridSample",
+                    x,
+                    grid,
+                    mode=mode,
+                    padding_mode=padding,
+                    align_corners=align,
+                )
+    x, grid = graph.input(1, 2, 6, 5), graph.feed(2 * graph.values(1, 5, 5, 2))
+    for padding, align in product(("zeros", "reflection"), (0, 1)):
+        graph.output(
+            "GridSample",
+            x,
+            grid,
+            mode="cubic",
+            padding_mode=padding,
+            align_corners=align,
+        )
+    assert_near(graph.run(skiff), graph.peer())
+
+
+def test_positions_that_are_huge_or_nan_stay_inside_the_image(skiff):
+    graph = Graph()
+    x = graph.feed(np.ones((1, 1, 4, 4), np.float32))
+    wild = floats(np.nan, 0, np.inf, -np.inf, 3e38, -3e38, -1e12, 1e12)
+    grid = graph.feed(wild.reshape(1, 2, 2, 2))
+    for mode, padding in product(
+        ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
+    ):
+        graph.output("GridSample", x, grid, mode=mode, padding_mode=padding)
+    boxes = np.concatenate([wild, floats(-1e12, -1e12, 1e12, 1e12)]).reshape(3, 4)
+    graph.output("RoiAlign", x, graph.feed(boxes), ints(0, 0, 0))
+    graph.output(
+        "DeformConv",
+        x,
+        np.ones((1, 1, 3, 3), np.float32),
+        graph.feed(np.resize(wild, (1, 18, 2, 2))),
+    )
+    for y in graph.run(skiff):
+        assert np.all((y >= 0) & (y <= 9))
+
+
+@pytest.mark.parametrize("opset", [10, 16])
+def test_roi_align_with_boxes_over_the_edge(skiff, opset):
+    graph = Graph(opset)
+    x = graph.input(2, 3, 9, 11)
+    corners = 25 * graph.values(8, 2, 2) + 10
+    boxes = graph.feed(np.sort(corners, 1).reshape(8, 4))
+    for mode, ratio in product(("avg", "max"), (0, 3)):
+        cells = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
+        graph.output(
+            "RoiAlign",
+            x,
+            boxes,
+            np.arange(8) % 2,
+            mode=mode,
+            sampling_ratio=ratio,
+            **cells,
+        )
+    assert_near(graph.run(skiff), graph.peer())
+
+
+def test_deformable_convolution_with_groups_and_a_mask(skiff):
+    graph = Graph()
+    window = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 1, 2]}
+    offsets, mask = graph.feed(3 * graph.values(2, 24, 3, 7)), graph.input(2, 12, 3, 7)
+    weights, bias = graph.values(6, 2, 3, 2), graph.values(6)
+    graph.output(
+        "DeformConv",
+        graph.input(2, 4, 6, 7),
+        weights,
+        offsets,
+        bias,
+        mask,
+        group=2,
+        offset_group=2,
+        **window,
+    )
+    assert_near(graph.run(skiff), graph.peer())
+
+
+def test_elements_are_gathered_and_scattered_along_any_axis(skiff):
+    graph = Graph()
+    x, updates = graph.input(4, 5, 6), graph.input(3, 4, 2)
+    indices = graph.feed(graph.random.integers(-4, 4, (3, 4, 2)))
+    for axis in (0, 1, -1):
+        graph.output("GatherElements", x, indices, axis=axis)
+        for reduction in ("none", "add", "mul", "max", "min"):
+            graph.output(
+                "ScatterElements", x, indices, updates, axis=axis, reduction=reduction
+            )
+    assert_near(graph.run(skiff), graph.peer())
+
+
+@pytest.mark.parametrize(
+    "op", ["GatherElements", "ScatterElements", "ReverseSequence", "RoiAlign"]
+)
+def test_an_index_out_of_range_fails_the_run(skiff, op):
+    graph = Graph()
+    operands = {
+        "GatherElements": lambda: [graph.input(3), graph.feed(ints(3))],
+        "ScatterElements": lambda: [graph.input(3), graph.feed(ints(-4)), floats(1)],
+        "ReverseSequence": lambda: [graph.input(3, 1), graph.feed(ints(4))],
+        "RoiAlign": lambda: [
+            graph.input(1, 1, 2, 2),
+            graph.input(1, 4),
+            graph.feed(ints(1)),
+        ],
+    }
+    graph.output(op, *operands[op]())
+    message = skiff.refusal(
+        "run", save(skiff, graph.model()), *skiff.input_flags(graph.feeds)
+    )
+    assert op in message and "out of range" in message
+
+
+@pytest.mark.parametrize("threshold", [-2, 0.3, 2])
+def test_counts_that_depend_on_data_flow_through_later_nodes(skiff, threshold):
+    graph = Graph()
+    x = graph.input(4, 5, 2)
+    positions = graph.output("NonZero", graph.op("Greater", x, np.float32(threshold)))
+    picked = graph.output("GatherND", x, graph.op("Transpose", positions))
+    graph.output("Compress", picked, graph.op("Less", picked, np.float32(0.8)))
+    graph.output("Unique", graph.op("Round", picked), outputs=4, sorted=0)
+    graph.output("Shape", picked)
+    assert_near(graph.run(skiff), graph.peer())
+
+
+def test_small_layers(skiff):
+    graph = Graph(21)
+    x = graph.input(2, 7, 4, 4)
+    graph.output("LRN", x, size=5, alpha=2.0, beta=0.6, bias=1.5)
+    graph.output("LpNormalization", graph.op("Relu", x), axis=-1, p=1)
+    graph.output("MeanVarianceNormalization", x, axes=[1, 2])
+    graph.output("GlobalLpPool", x, p=3)
+    graph.output("Det", x)
+    graph.output("Trilu", x, np.int64(-1), upper=0)
+    graph.output("CenterCropPad", x, ints(4, 7), axes=[1, -1])
+    graph.output("MaxPool", x, kernel_shape=[2, 3], storage_order=1, outputs=2)
+    pooled = graph.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2], outputs=2)
+    graph.output("MaxUnpool", *pooled, kernel_shape=[2, 2], strides=[2, 2])
+    assert_near(graph.run(skiff), graph.peer())
+
+
+@pytest.mark.parametrize("opset", [7, 9, 10])
+def test_older_opsets_keep_their_meaning(skiff, opset):
+    graph = Graph(opset)
+    x = graph.input(2, 3, 5, 4)
+    for op in ("Softmax", "LogSoftmax", "Hardmax"):
+        graph.output(op, x)
+    graph.output("Clip", x, min=-0.25)
+    graph.output("Pad", x, pads=[0, 0, 1, -1, 0, 1, 0, 2], value=1.5)
+    graph.output("Split", x, split=[1, 4], axis=2, outputs=2)
+    graph.output("Squeeze", graph.op("ReduceSum", x, axes=[1]), axes=[1])
+    graph.output("Unsqueeze", x, axes=[0, 3])
+    graph.output("Dropout", x, ratio=0.3)
+    graph.output("BatchNormalization", x, *graph.values(3, 3), floats(1, 2, 3))
+    if opset < 10:
+        graph.output("Slice", x, starts=[1, -3], ends=[100, -1], axes=[1, 3])
+        graph.output("TopK", x, k=2, axis=2, outputs=2)
+    for mode in ("nearest", "linear"):
+        if opset == 7:
+            graph.output("Upsample", x, scales=[1.0, 1.0, 2.0, 1.5], mode=mode)
+        elif opset == 9:
+            graph.output("Upsample", x, floats(1, 1, 2, 1.5), mode=mode)
+        else:
+            graph.output("Resize", x, floats(1, 1, 0.6, 1.5), mode=mode)
+    assert_near(graph.run(skiff), graph.peer())
+
+
+def test_sequences_dissolve(skiff):
+    graph = Graph()
+    x = graph.input(3, 7)
+    sequences = [
+        graph.op("SplitToSequence", x, axis=1, keepdims=keep) for keep in (0, 1)
+    ]
+    for sizes in (np.int64(3), ints(2, 4, 1), graph.feed(ints(5, 0, 2))):
+        sequences.append(graph.op("SplitToSequence", x, sizes, axis=-1))
+    built = graph.op("SequenceInsert", graph.op("SequenceEmpty"), x)
+    built = graph.op("SequenceInsert", built, graph.op("Neg", x), np.int64(0))
+    built = graph.op("SequenceInsert", built, graph.op("Abs", x), np.int64(-1))
+    for sequence in [*sequences, built, graph.op("SequenceErase", built)]:
+        graph.output("SequenceLength", sequence)
+        graph.output("SequenceAt", sequence, np.int64(0))
+        graph.output("SequenceAt", sequence, np.int64(-1))
+    graph.output("SequenceAt", built, graph.feed(np.int64(1)))
+    graph.output("ConcatFromSequence", built, axis=-1, new_axis=1)
+    graph.output("ConcatFromSequence", sequences[3], axis=1)
+    assert_near(graph.run(skiff), graph.peer())
+
+
+def small_network(dtype):
+    graph = Graph()
+
+    def rounded(*shape):
+        return graph.values(*shape, dtype=np.float16).astype(dtype)
+
+    x = graph.op(
+        "Conv", graph.feed(rounded(1, 8, 12, 12)), rounded(16, 8, 3, 3), rounded(16)
+    )
+    x = graph.op("MaxPool", graph.op("Relu", x), kernel_shape=[2, 2], strides=[2, 2])
+    x = graph.op("MatMul", graph.op("Flatten", x), rounded(400, 32))
+    graph.output("Add", x, graph.op("Gather", rounded(100, 32), graph.feed(ints(7))))
+    return graph
+
+
+def test_a_float16_model_is_computed_in_float32_and_rounded_once(skiff):
+    half, full = small_network(np.float16), small_network(np.float32)
+    assert_near(half.run(skiff), [full.peer()[0].astype(np.float16)], 2**-10)
+
+    def steps(graph):
+        found = skiff.json("inspect", save(skiff, graph.model()))["steps"]
+        return [(step["op"], step["kernel"]) for step in found]
+
+    assert (
+        sum(op == "Cast" for op, _ in steps(half)) == 3
+    )  # the input, the gathered row, the output
+    convolutions = [
+        [step for step in steps(graph) if step[0] == "Conv"] for graph in (half, full)
+    ]
+    assert convolutions[0] == convolutions[1] != []
+
+
+def test_a_cast_to_float16_still_rounds(skiff):
+    graph = Graph()
+    x = graph.input(50)
+    graph.output("Cast", graph.op("Abs", graph.op("Cast", x, to=10)), to=1)
+    expected = np.abs(graph.feeds[x].astype(np.float16)).astype(np.float32)
+    assert_near(graph.run(skiff), [expected], 0)
