@@ -3,6 +3,14 @@ skiff_add_sources(skiff_kernels -O2 . reference xnnpack)
 target_link_libraries(skiff_kernels PRIVATE skiff_xnnpack)
 set(kernel_targets skiff_kernels)
 
+file(GLOB_RECURSE versioned CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/kernels/*" "${PROJECT_SOURCE_DIR}/runtime/*")
+add_custom_command(
+  OUTPUT kernel_version.cpp DEPENDS ${versioned} VERBATIM
+  COMMAND ${CMAKE_COMMAND} "-DROOT=${PROJECT_SOURCE_DIR}"
+          "-DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/kernel_version.cpp"
+          -P "${PROJECT_SOURCE_DIR}/toolchains/kernel_version.cmake")
+target_sources(skiff_kernels PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/kernel_version.cpp")
+
 file(GLOB all_sources CONFIGURE_DEPENDS simd/*.cpp)
 file(GLOB integer_sources CONFIGURE_DEPENDS simd/integer_*.cpp)
 

@@ -7,17 +7,29 @@
 namespace skiff {
 namespace {
 
-// A position is a cheaper key than the content, which may be hundreds of megabytes.
-void name_constants(Graph& graph, uint64_t& count) {
-  for (Tensor& tensor : graph.tensors) {
-    if (tensor.is_constant()) tensor.value = tensor.value.named({++count, 0});
-  }
-  for (const Node& node : graph.nodes) {
-    for (const Attribute& attribute : node.attributes) {
-      if (attribute.graph) name_constants(const_cast<Graph&>(*attribute.graph), count);
+// A position is a cheaper key than the content, which may be hundreds of megabytes. Keys that go
+// into a cache file have to come from the content.
+struct ConstantNamer {
+  bool by_content;
+  uint64_t count = 0;
+  Key model;
+
+  void name(Graph& graph) {
+    for (Tensor& tensor : graph.tensors) {
+      if (!tensor.is_constant()) continue;
+      tensor.value = tensor.value.named(by_content ? tensor.value.key() : Key{++count, 0});
+      if (!by_content) continue;
+      model = model.with(tensor.value.key());
+      tensor.value.drop_source_pages();
+    }
+    for (const Node& node : graph.nodes) {
+      if (by_content) model = model.with(node.op, node.inputs, node.attributes.key());
+      for (const Attribute& attribute : node.attributes) {
+        if (attribute.graph) name(const_cast<Graph&>(*attribute.graph));
+      }
     }
   }
-}
+};
 
 }  // namespace
 
@@ -25,15 +37,16 @@ Model::Model(Module module, Options options)
     : module_(std::move(module)), options_(std::move(options)) {
   active_isa();
   require(!module_.entries.empty(), "the model has no graph");
-  uint64_t constants = 0;
+  ConstantNamer namer{!options_.cache_directory.empty()};
   for (Graph& graph : module_.entries) {
     check_graph(graph, options_.limits);
     for (const TensorId id : graph.inputs) {
       require(element_size(graph[id].type) != 0, "input ", describe_tensor(graph, id),
               " has no element type");
     }
-    name_constants(graph, constants);
+    namer.name(graph);
   }
+  if (namer.by_content) weights_.use_cache(options_.cache_directory, namer.model);
 }
 
 Policy Model::policy() const {

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "runtime/schedule/tuning.h"
+
 namespace skiff {
 namespace {
 
 // Best first.
 std::vector<const Candidate*> ranked_candidates(const KernelRequest& request) {
   std::vector<std::pair<int, const Candidate*>> scored;
-  const std::string& wanted = request.options.kernels;
+  const std::string_view wanted = request.options.kernels;
   for (const Candidate* candidate : all_candidates()) {
     if (candidate->op != request.node.op || (request.dynamic && !candidate->dynamic)) continue;
     if (request.policy.has(Policy::reproducible) && !candidate->reproducible) continue;
@@ -16,13 +18,21 @@ std::vector<const Candidate*> ranked_candidates(const KernelRequest& request) {
     if (fit == Fit::no) continue;
     const char* maker = candidate->source == Candidate::Source::xnnpack ? "xnnpack" : "skiff";
     const int preference = wanted == candidate->name ? 20 : (wanted == maker ? 10 : 0);
-    scored.emplace_back(-preference - static_cast<int>(fit), candidate);
+    const int score = preference + static_cast<int>(fit);
+    const auto worse = std::find_if(scored.begin(), scored.end(),
+                                    [&](const auto& other) { return other.first < score; });
+    scored.emplace(worse, score, candidate);
   }
-  std::stable_sort(scored.begin(), scored.end(),
-                   [](const auto& a, const auto& b) { return a.first < b.first; });
   std::vector<const Candidate*> ranked;
   ranked.reserve(scored.size());
   for (const auto& entry : scored) ranked.push_back(entry.second);
+  const auto is_xnnpack = [](const Candidate* c) {
+    return c->source == Candidate::Source::xnnpack;
+  };
+  if ((request.policy.flags & kPreferOwnKernels) != 0 &&
+      !std::all_of(ranked.begin(), ranked.end(), is_xnnpack)) {
+    std::erase_if(ranked, is_xnnpack);
+  }
   return ranked;
 }
 
@@ -32,18 +42,45 @@ bool has_empty_operand(const Call& call) {
          std::any_of(call.outputs.begin(), call.outputs.end(), is_empty);
 }
 
+// Candidates round differently, and timings vary, so REPRODUCIBLE always goes by the rule.
+bool goes_by_timing(const KernelRequest& request) {
+  return request.policy.has(Policy::profile) && !request.policy.has(Policy::reproducible) &&
+         (request.policy.flags & kPreferOwnKernels) == 0 && request.options.kernels.empty() &&
+         !request.dynamic;
+}
+
+Choice create(const Candidate* candidate, const KernelRequest& request) {
+  Choice choice{candidate, candidate->create(request)};
+  choice.kernel->reshape(request.call);
+  return choice;
+}
+
 }  // namespace
 
 Choice choose_kernel(const KernelRequest& request) {
   if (request.options.kernels == "reference" || has_empty_operand(request.call)) return {};
-  for (const Candidate* candidate : ranked_candidates(request)) {
+  std::vector<const Candidate*> ranked = ranked_candidates(request);
+  if (ranked.size() > 1 && goes_by_timing(request)) put_fastest_first(ranked, request);
+
+  const Candidate* leanest = nullptr;
+  size_t least_scratch = SIZE_MAX;
+  for (const Candidate* candidate : ranked) {
     const size_t held = request.held.size();
-    std::unique_ptr<Kernel> kernel = candidate->create(request);
-    kernel->reshape(request.call);
-    if (kernel->scratch_bytes(request.call) <= request.policy.workspace_limit) {
-      return {candidate, std::move(kernel)};
-    }
+    Choice choice = create(candidate, request);
+    const size_t scratch = choice.kernel->scratch_bytes(request.call);
+    if (scratch <= request.policy.workspace_limit) return choice;
     request.held.resize(held);
+    if (scratch < least_scratch) {
+      leanest = candidate;
+      least_scratch = scratch;
+    }
+  }
+  if (leanest == nullptr) return {};
+  if ((request.policy.flags & kWorkspaceIsAdvice) != 0) return create(leanest, request);
+  // The reference kernel is the naive one, which OPTIMIZED rules out.
+  if (request.policy.has(Policy::optimized)) {
+    fail(Status::limit_exceeded, "its fast kernels need ", least_scratch,
+         " bytes of workspace, and the limit is ", request.policy.workspace_limit);
   }
   return {};
 }

@@ -4,6 +4,11 @@
 
 namespace skiff {
 
+// Policy flags that only the scheduler sets.
+inline constexpr uint32_t kPreferOwnKernels = uint32_t{1} << 30;
+// Where no fast kernel keeps to the workspace limit, the one with the least scratch is taken.
+inline constexpr uint32_t kWorkspaceIsAdvice = uint32_t{1} << 31;
+
 // Both are null where the node runs on its reference kernel.
 struct Choice {
   const Candidate* candidate = nullptr;

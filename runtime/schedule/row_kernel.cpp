@@ -25,9 +25,12 @@ RowRange RowKernel::rows_read(size_t input, RowRange band) const {
 
 Rows RowKernel::image_rows(const Call& call, size_t input, int64_t image) const {
   if (!call.has_input(input) || call.in(input).data == nullptr) return {};
-  const TensorView& tensor = call.in(input);
-  const bool has_images =
-      tensor.rank() == call.out().rank() && tensor.shape[0] == call.out().shape[0];
+  return image_rows(call.in(input), input, call.out(), image);
+}
+
+Rows RowKernel::image_rows(const TensorView& tensor, size_t input, const TensorView& output,
+                           int64_t image) const {
+  const bool has_images = tensor.rank() == output.rank() && tensor.shape[0] == output.shape[0];
   return rows_of(input) != nullptr || has_images ? rows_of_image(tensor, image)
                                                  : Rows{tensor.as<std::byte>()};
 }

@@ -49,6 +49,8 @@ class RowKernel : public Kernel {
 
   // The rows of `input` for one image.
   Rows image_rows(const Call& call, size_t input, int64_t image) const;
+  Rows image_rows(const TensorView& tensor, size_t input, const TensorView& output,
+                  int64_t image) const;
 
  protected:
   // The work of the whole node, as ThreadPool counts it. Set by reshape() or the constructor.

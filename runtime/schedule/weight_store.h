@@ -5,14 +5,24 @@
 
 #include "platform/function_ref.h"
 #include "runtime/graph/constant.h"
+#include "runtime/schedule/cache_file.h"
 
 namespace skiff {
 
-// A model's packed weights, made once and shared by all its sessions and input shapes.
+// A model's packed weights and tuning results, made once and shared by all its sessions and input
+// shapes. With a cache file they also outlast the process.
 class WeightStore {
  public:
+  // Keys must then follow from the constants' content. `model` tells models apart.
+  void use_cache(const std::string& directory, Key model);
+
   // What is transient stays only as long as some plan holds it.
   Blob get(const Key& key, bool transient, FunctionRef<Blob()> make);
+  // Without data where there is none.
+  Blob find(const Key& key);
+
+  // Rewrites the cache file if there is something new. A failure costs only time, and is ignored.
+  void save();
 
  private:
   struct Entry {
@@ -22,6 +32,11 @@ class WeightStore {
   std::recursive_mutex mutex_;
   std::map<Key, Entry> entries_;
   size_t next_cleaning_ = 64;
+
+  std::string cache_path_;
+  Key identity_;
+  CacheFile cache_;
+  bool has_unsaved_ = false;
 };
 
 }  // namespace skiff

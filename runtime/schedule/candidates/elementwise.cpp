@@ -5,6 +5,7 @@
 #include "kernels/loop_nest.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/schedule/candidate.h"
+#include "runtime/schedule/row_kernel.h"
 
 namespace skiff {
 namespace {
@@ -14,7 +15,26 @@ constexpr double kWorkPerElement = 8;
 // A piece stays in the first-level cache for its activation.
 constexpr int64_t kPiece = 4096;
 
-class FastUnary final : public Kernel {
+// Whole tensors of any shape run in one go; images can also run by rows.
+class ElementwiseKernel : public RowKernel {
+ public:
+  void reshape(const Call& call) override {
+    const Shape& shape = call.out().shape;
+    count_ = static_cast<size_t>(shape.elements());
+    work_ = kWorkPerElement * static_cast<double>(count_);
+    if (shape.rank() != 4) return;
+    rows_ = {shape[1], shape[1]};
+    width_ = static_cast<size_t>(shape[2]);
+    channels_ = static_cast<size_t>(shape[3]);
+  }
+  size_t scratch_bytes(const Call&) const override { return 0; }
+
+ protected:
+  size_t count_ = 0, width_ = 0, channels_ = 0;
+  WindowAxis rows_;
+};
+
+class FastUnary final : public ElementwiseKernel {
  public:
   explicit FastUnary(const KernelRequest& request)
       : kernels_(float_kernels<ElementwiseKernels>(request.isa)),
@@ -25,23 +45,26 @@ class FastUnary final : public Kernel {
     return request.all_are(DType::f32) && has_fast_kernel(kind) ? Fit::good : Fit::no;
   }
 
-  void reshape(const Call& call) override { count_ = static_cast<size_t>(call.out().elements()); }
+  const WindowAxis* rows_of(size_t) const override { return &rows_; }
+  void run_rows(const RowCall& call) const override {
+    kernels_.unary(function_, call.inputs[0].at<float>(call.first),
+                   call.output.at<float>(call.first),
+                   (call.last - call.first) * width_ * channels_);
+  }
 
   void run(const Call& call) override {
-    call.pool->for_ranges(count_, kWorkPerElement * static_cast<double>(count_),
-                          [&](size_t begin, size_t end, size_t) {
-                            kernels_.unary(function_, call.in().as<float>() + begin,
-                                           call.out().as<float>() + begin, end - begin);
-                          });
+    call.pool->for_ranges(count_, work_, [&](size_t begin, size_t end, size_t) {
+      kernels_.unary(function_, call.in().as<float>() + begin, call.out().as<float>() + begin,
+                     end - begin);
+    });
   }
 
  private:
   const ElementwiseKernels& kernels_;
   Activation function_;
-  size_t count_ = 0;
 };
 
-class FastBinary final : public Kernel {
+class FastBinary final : public ElementwiseKernel {
  public:
   explicit FastBinary(const KernelRequest& request)
       : kernels_(float_kernels<ElementwiseKernels>(request.isa)),
@@ -59,17 +82,44 @@ class FastBinary final : public Kernel {
     nest_ = {
         shape,
         {broadcast_strides(call.in(0).shape, shape), broadcast_strides(call.in(1).shape, shape)}};
-    count_ = shape.elements();
+    ElementwiseKernel::reshape(call);
+    streams_ = shape.rank() == 4;
+    for (size_t input = 0; input < 2 && streams_; ++input) {
+      const Shape& own = call.in(input).shape;
+      by_pixel_[input] = own.rank() == 4 && own.slice(0, 3) == shape.slice(0, 3);
+      by_channel_[input] = !own.empty() && own.back() == shape.back();
+      const int64_t pixels = own.product(own.rank() == 4 ? 1 : 0, own.rank() - 1);
+      streams_ = by_pixel_[input] || pixels == 1;
+    }
+    streams_ = streams_ && (by_pixel_[0] || by_pixel_[1]);
+  }
+
+  bool streams() const override { return streams_; }
+  const WindowAxis* rows_of(size_t input) const override {
+    return by_pixel_[input] ? &rows_ : nullptr;
+  }
+
+  void run_rows(const RowCall& call) const override {
+    const size_t pixels = (call.last - call.first) * width_;
+    const auto operand = [&](size_t input) {
+      const size_t stride = by_pixel_[input] ? (by_channel_[input] ? channels_ : 1) : 0;
+      return RowOperand{call.inputs[input].at<float>(by_pixel_[input] ? call.first : 0),
+                        static_cast<ptrdiff_t>(stride), !by_channel_[input]};
+    };
+    const bool dense = by_pixel_[0] == by_channel_[0] && by_pixel_[1] == by_channel_[1];
+    float* y = call.output.at<float>(call.first);
+    kernels_.binary(kind_, operand(0), operand(1), y, dense ? 1 : pixels,
+                    dense ? pixels * channels_ : channels_);
+    if (activation_.kind != UnaryKind::identity)
+      kernels_.unary(activation_, y, y, pixels * channels_);
   }
 
   void run(const Call& call) override {
-    call.pool->for_ranges(
-        static_cast<size_t>(count_), kWorkPerElement * static_cast<double>(count_),
-        [&](size_t begin, size_t end, size_t) {
-          for (auto at = static_cast<int64_t>(begin); at < static_cast<int64_t>(end);) {
-            at += run_piece(call, at, static_cast<int64_t>(end) - at);
-          }
-        });
+    call.pool->for_ranges(count_, work_, [&](size_t begin, size_t end, size_t) {
+      for (auto at = static_cast<int64_t>(begin); at < static_cast<int64_t>(end);) {
+        at += run_piece(call, at, static_cast<int64_t>(end) - at);
+      }
+    });
   }
 
  private:
@@ -98,7 +148,8 @@ class FastBinary final : public Kernel {
   BinaryKind kind_;
   Activation activation_;
   LoopNest nest_;
-  int64_t count_ = 0;
+  bool streams_ = false;
+  bool by_pixel_[2] = {}, by_channel_[2] = {};  // along what each operand varies
 };
 
 constexpr Candidate kCandidates[] = {

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string>
+
+namespace skiff {
+
+// Creates the folder and those above it, where they are missing.
+void make_directories(const std::string& path);
+
+}  // namespace skiff

@@ -1,0 +1,99 @@
+#include "runtime/schedule/budget.h"
+
+#include <algorithm>
+
+#include "platform/cpu.h"
+#include "runtime/schedule/choice.h"
+#include "runtime/schedule/streaming.h"
+
+namespace skiff {
+namespace {
+
+// Leaves out the kernels that buy speed with much scratch.
+constexpr uint64_t kFrugalWorkspace = uint64_t{64} << 10;
+
+// Ours are the kernels that stream, on every CPU.
+Graph on_own_kernels(Graph graph, Policy policy, uint64_t workspace_limit) {
+  for (Node& node : graph.nodes) {
+    node.policy = node.policy.value_or(policy);
+    node.policy->flags |= kPreferOwnKernels;
+    if (node.policy->workspace_limit == UINT64_MAX && workspace_limit != UINT64_MAX) {
+      node.policy->workspace_limit = workspace_limit;
+      node.policy->flags |= kWorkspaceIsAdvice;
+    }
+  }
+  return graph;
+}
+
+class BudgetSearch {
+ public:
+  BudgetSearch(uint64_t budget, const PlanContext& context, PlanMaker make_plan)
+      : budget_(budget), context_(context), make_plan_(make_plan) {}
+
+  bool fits() const { return smallest_ && smallest_->memory().arena_bytes <= budget_; }
+
+  void consider(std::unique_ptr<Plan> plan) {
+    if (!smallest_ || plan->memory().arena_bytes < smallest_->memory().arena_bytes) {
+      smallest_ = std::move(plan);
+    }
+  }
+
+  // Estimates leave out fragmentation, so a few ever lower targets are tried. The lowest always
+  // is, so that the size which a refusal names is found again when it is asked for.
+  void search(const Graph& graph) {
+    const ChainFinder finder(graph, context_, 0);
+    std::unique_ptr<Plan> unchained = make_plan_(graph);
+    const MemoryPlan memory = unchained->memory();
+    consider(std::move(unchained));
+    const size_t least = finder.least_bytes(memory);
+    for (const bool tight : {false, true}) {
+      for (uint64_t sixteenths = 16; sixteenths >= 10 && !fits(); --sixteenths) {
+        const auto target = static_cast<size_t>(budget_ / 16 * sixteenths);
+        const std::optional<Cut> cut = finder.fastest_within(memory, target, tight);
+        if (!cut) break;
+        std::unique_ptr<Plan> plan = make_plan_(finder.chained(*cut));
+        if (plan->memory().arena_bytes <= budget_) consider(std::move(plan));
+      }
+    }
+    for (size_t sixteenths = 18; sixteenths >= 16 && !fits(); --sixteenths) {
+      const std::optional<Cut> cut =
+          finder.fastest_within(memory, least / 16 * sixteenths + 16, true);
+      if (cut) consider(make_plan_(finder.chained(*cut)));
+    }
+  }
+
+  std::unique_ptr<Plan> result() {
+    if (fits()) return std::move(smallest_);
+    const std::vector<Node>& nodes = smallest_->graph().nodes;
+    const auto peak = static_cast<size_t>(smallest_->memory().peak.node);
+    fail(Status::limit_exceeded, "the model needs ", smallest_->memory().arena_bytes,
+         " bytes of arena and the budget is ", budget_, "; the peak is at ",
+         Quoted{peak < nodes.size() ? nodes[peak].name : "the end"});
+  }
+
+ private:
+  uint64_t budget_;
+  const PlanContext& context_;
+  PlanMaker make_plan_;
+  std::unique_ptr<Plan> smallest_;
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> plan_within(uint64_t budget, const Graph& graph, const PlanContext& context,
+                                  PlanMaker make_plan) {
+  BudgetSearch search(budget, context, make_plan);
+  if (!context.options.optimize || context.options.kernels == "reference") {
+    search.consider(make_plan(graph));
+    return search.result();
+  }
+  const ChainFinder finder(graph, context, l2_cache_bytes() / 4);
+  search.consider(make_plan(finder.chained(finder.fastest())));
+  for (const uint64_t workspace : {UINT64_MAX, kFrugalWorkspace * context.pool.threads()}) {
+    if (!search.fits()) search.search(on_own_kernels(graph, context.policy, workspace));
+  }
+  context.weights.save();
+  return search.result();
+}
+
+}  // namespace skiff

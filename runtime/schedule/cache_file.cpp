@@ -1,0 +1,77 @@
+#include "runtime/schedule/cache_file.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "platform/file.h"
+
+namespace skiff {
+namespace {
+
+struct Header {
+  Key identity;
+  uint64_t count;
+  uint64_t checksum;  // of the records
+};
+
+struct Record {
+  Key key;
+  uint64_t offset, size;
+  Key checksum;
+};
+
+const Record* records_in(const Blob& bytes) {
+  return reinterpret_cast<const Record*>(bytes.data + sizeof(Header));
+}
+
+Blob borrowed(const void* data, size_t size) { return {static_cast<const std::byte*>(data), size}; }
+
+}  // namespace
+
+CacheFile::CacheFile(Blob bytes, Key identity) {
+  if (bytes.size < sizeof(Header) || !is_aligned(bytes.data, kAlignment)) return;
+  const Header& header = *bytes.as<Header>();
+  if (header.identity != identity || header.count > (bytes.size - sizeof(Header)) / sizeof(Record))
+    return;
+  const auto count = static_cast<size_t>(header.count);
+  if (Key::of_bytes(records_in(bytes), count * sizeof(Record)).low != header.checksum) return;
+  bytes_ = std::move(bytes);
+  count_ = count;
+}
+
+Key CacheFile::key_at(size_t index) const { return records_in(bytes_)[index].key; }
+
+Blob CacheFile::find(const Key& key) const {
+  if (count_ == 0) return {};
+  const Record* end = records_in(bytes_) + count_;
+  const Record* record =
+      std::partition_point(records_in(bytes_), end, [&](const Record& r) { return r.key < key; });
+  if (record == end || record->key != key || record->offset % kAlignment != 0 ||
+      record->offset > bytes_.size || record->size > bytes_.size - record->offset ||
+      bytes_.size - record->offset - record->size < kSlack) {
+    return {};
+  }
+  Blob entry = bytes_.slice(bytes_.data + record->offset, static_cast<size_t>(record->size));
+  return Key::of_bytes(entry.data, entry.size) == record->checksum ? entry : Blob{};
+}
+
+void CacheFile::write(const std::string& path, Key identity, std::span<const Entry> entries) {
+  static constexpr std::byte kZeros[std::max(kAlignment, kSlack)] = {};
+  std::vector<Record> records(entries.size());
+  Header header{identity, records.size(), 0};
+  std::vector<Blob> parts{borrowed(&header, sizeof header),
+                          borrowed(records.data(), records.size() * sizeof(Record))};
+  size_t offset = parts[0].size + parts[1].size;
+  for (size_t index = 0; index < entries.size(); ++index) {
+    const auto& [key, bytes] = entries[index];
+    parts.push_back(borrowed(kZeros, align_up(offset) - offset));
+    parts.push_back(bytes);
+    records[index] = {key, align_up(offset), bytes.size, Key::of_bytes(bytes.data, bytes.size)};
+    offset = align_up(offset) + bytes.size;
+  }
+  parts.push_back(borrowed(kZeros, kSlack));
+  header.checksum = Key::of_bytes(parts[1].data, parts[1].size).low;
+  write_file(path, parts);
+}
+
+}  // namespace skiff

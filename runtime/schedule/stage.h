@@ -1,0 +1,45 @@
+#pragma once
+
+#include "runtime/schedule/plan.h"
+#include "runtime/schedule/row_kernel.h"
+
+namespace skiff {
+
+// One node with a kernel that runs by rows, apart from any plan.
+class Stage {
+ public:
+  // Null unless the kernel that the policy chooses streams. Its weights go to `held`.
+  static std::unique_ptr<Stage> create(const Graph& graph, const Node& node,
+                                       const PlanContext& context, std::vector<Blob>& held);
+
+  const Node& node() const { return node_; }
+  const RowKernel& kernel() const { return *kernel_; }
+  const Candidate& candidate() const { return *candidate_; }
+  const TensorView& output() const { return call_.out(); }
+  int64_t height() const { return output().shape[1]; }
+  size_t row_bytes() const { return output().bytes() / output().shape.product(0, 2); }
+  size_t weight_bytes() const { return weight_bytes_; }
+  double multiply_adds() const { return op_->multiply_adds(call_); }
+
+  // Whether a run reads that input.
+  bool reads(size_t input) const;
+  // The rows to compute at a time: enough to fill register tiles or, if `tight`, as few as can be.
+  int64_t band_rows(bool tight) const;
+  // Widens a range of output rows to whole granules.
+  RowRange aligned(RowRange rows) const;
+
+ private:
+  explicit Stage(const Node& node) : node_(node) {}
+
+  const Node& node_;
+  std::vector<TensorView> views_;
+  std::vector<TensorView*> operands_;
+  Call call_;
+  std::unique_ptr<Operator> op_;
+  std::unique_ptr<RowKernel> kernel_;
+  const Candidate* candidate_ = nullptr;
+  InputSet unread_ = 0;
+  size_t weight_bytes_ = 0;
+};
+
+}  // namespace skiff

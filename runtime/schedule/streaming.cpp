@@ -1,0 +1,236 @@
+#include "runtime/schedule/streaming.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "platform/cpu.h"
+
+namespace skiff {
+namespace {
+
+constexpr size_t kLongestChain = 40;
+
+// Costs, in multiply-adds that take as long.
+constexpr double kCostOfBand = 3000;
+constexpr double kCostOfByteWrittenAndRead = 1.5;  // beyond the second-level cache
+constexpr double kCostOfWeightByteReread = 0.25;
+
+// What the later stages of a chain ask of a tensor, around the middle of the image.
+struct Demand {
+  int64_t upper_end = 0;            // of the rows that the upper half of the output needs
+  int64_t lower_start = INT64_MAX;  // of those that the lower half needs
+  int64_t oldest = INT64_MAX;       // row still in use when the upper half ends
+  bool whole = false;
+};
+
+}  // namespace
+
+ChainFinder::ChainFinder(const Graph& graph, const PlanContext& context, size_t smallest_bytes)
+    : graph_(graph),
+      pool_(context.pool),
+      policy_(context.policy),
+      last_reader_(graph.tensors.size()) {
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    size_t largest = node.output() != kAbsent ? graph[node.output()].bytes() : 0;
+    for (const TensorId id : node.inputs) {
+      if (id == kAbsent) continue;
+      last_reader_[id] = index;
+      if (!graph[id].is_constant()) largest = std::max(largest, graph[id].bytes());
+    }
+    stages_.push_back(largest < smallest_bytes ? nullptr : at_node(node, [&] {
+      return Stage::create(graph, node, context, held_);
+    }));
+  }
+  for (const TensorId id : graph.outputs) last_reader_[id] = SIZE_MAX;
+}
+
+// Walks upstream from the last node, taking in one more at each step.
+std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, bool tight) const {
+  std::vector<Option> options;
+  if (!stages_[last]) return options;
+  const auto cache = static_cast<double>(l2_cache_bytes());
+  const int64_t batch = stages_[last]->output().shape[0];
+  const int64_t middle = stages_[last]->aligned({stages_[last]->height() / 2, 0}).first;
+  const auto threads = static_cast<double>(pool_.threads());
+  std::map<TensorId, Demand> demands{{graph_.nodes[last].output(), {middle, middle, middle}}};
+  double cost = 0;
+  double reread = 0;
+  size_t weights = 0;
+  size_t rings = 0;
+  size_t scratch = 0;
+  for (size_t first = last + 1; first-- != 0 && last - first < kLongestChain && stages_[first];) {
+    const Stage& stage = *stages_[first];
+    const Node& node = stage.node();
+    const Demand demand = demands[node.output()];
+    if (first != last &&
+        (last_reader_[node.output()] > last || demand.whole || stage.output().shape[0] != batch)) {
+      break;
+    }
+    const int64_t band = stage.band_rows(tight);
+    const int64_t height = stage.height();
+    const RowRange shared = stage.aligned(
+        {std::min(demand.lower_start, height - 1), std::max<int64_t>(demand.upper_end, 1)});
+    const double bands = static_cast<double>(batch * ((height + band - 1) / band));
+    const auto bytes = static_cast<double>(stage.output().bytes());
+    const double work = stage.multiply_adds() + 2 * bytes;
+    cost += bands * kCostOfBand;
+    cost += work * (threads - 1) *
+            static_cast<double>(std::max<int64_t>(shared.last - shared.first, 0)) /
+            static_cast<double>(height);
+    reread += bands * static_cast<double>(stage.weight_bytes()) * kCostOfWeightByteReread;
+    weights += stage.weight_bytes();
+    scratch = std::max(scratch, stage.kernel().row_scratch_bytes(band));
+    if (first == last) {
+      // Threads wait for the one with the most rows.
+      const int64_t granule = stage.kernel().row_granule();
+      const int64_t granules = (height + granule - 1) / granule;
+      if (granules < 4 * pool_.threads() && pool_.threads() > 1) cost += work / 4;
+    } else {
+      const int64_t rows = std::max<int64_t>(shared.last - demand.oldest, 0) + band - 1;
+      rings += static_cast<size_t>(std::min(std::max(rows / band, int64_t{1}) * band, height)) *
+               stage.row_bytes();
+      cost -= bytes * kCostOfByteWrittenAndRead *
+              std::clamp(2 * bytes / threads / cache - 0.5, 0.0, 1.0);
+      // Rings and weights that outgrow the cache push each other out.
+      const double excess =
+          std::clamp(static_cast<double>(rings + weights + scratch) / cache - 0.6, 0.0, 1.0);
+      const double crowded = excess * (reread + static_cast<double>(rings) * bands / 8);
+      options.push_back({first, cost + crowded, (rings + scratch) * pool_.threads()});
+    }
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      if (node.inputs[input] == kAbsent) continue;
+      Demand& upstream = demands[node.inputs[input]];
+      const RowKernel& kernel = stage.kernel();
+      if (!stage.reads(input) || kernel.rows_of(input) == nullptr) {
+        upstream.whole = true;
+        continue;
+      }
+      const RowRange latest =
+          kernel.rows_read(input, {std::max<int64_t>(shared.last - band, 0), shared.last});
+      upstream.upper_end = std::max(upstream.upper_end, latest.last);
+      upstream.oldest = std::min(upstream.oldest, latest.first);
+      upstream.lower_start = std::min(
+          upstream.lower_start, kernel.rows_read(input, {shared.first, shared.first + 1}).first);
+    }
+  }
+  return options;
+}
+
+std::vector<std::vector<ChainFinder::Option>> ChainFinder::all_options(const MemoryPlan* unchained,
+                                                                       bool tight) const {
+  const size_t count = stages_.size();
+  std::vector<size_t> live(count + 2);
+  std::vector<size_t> born(count + 2);
+  if (unchained != nullptr) {
+    for (const Block& block : unchained->blocks) {
+      // The plan may end with copies that the graph lacks.
+      live[std::min<size_t>(block.first, count)] += block.size;
+      live[std::min<size_t>(block.last, count) + 1] -= block.size;
+      born[std::min<size_t>(block.first, count)] += block.size;
+    }
+    for (const TensorId id : graph_.inputs) born[0] -= std::min(born[0], graph_[id].bytes());
+  }
+  std::vector<std::vector<Option>> options(count);
+  for (size_t last = 0; last < count; ++last) {
+    live[last + 1] += live[last];
+    options[last] = options_ending_at(last, tight);
+    for (Option& option : options[last]) {
+      option.bytes += live[option.first] - born[option.first] + stages_[last]->output().bytes();
+    }
+    options[last].insert(options[last].begin(), {last, 0, live[last]});
+  }
+  return options;
+}
+
+std::optional<Cut> ChainFinder::cheapest(const std::vector<std::vector<Option>>& options,
+                                         size_t bytes, bool tight) {
+  constexpr double kImpossible = std::numeric_limits<double>::infinity();
+  std::vector<double> cost(options.size() + 1, kImpossible);  // of the nodes before each
+  std::vector<size_t> first(options.size());
+  cost[0] = 0;
+  for (size_t last = 0; last < options.size(); ++last) {
+    for (const Option& option : options[last]) {
+      if (option.bytes > bytes || cost[option.first] + option.cost >= cost[last + 1]) continue;
+      cost[last + 1] = cost[option.first] + option.cost;
+      first[last] = option.first;
+    }
+  }
+  if (cost.back() == kImpossible) return {};
+  Cut cut{{}, tight};
+  for (size_t end = options.size(); end != 0; end = first[end - 1]) {
+    if (first[end - 1] != end - 1) cut.chains.push_back({first[end - 1], end - 1});
+  }
+  std::reverse(cut.chains.begin(), cut.chains.end());
+  return cut;
+}
+
+Cut ChainFinder::fastest() const {
+  return cheapest(all_options(nullptr, false), SIZE_MAX, false).value_or(Cut{});
+}
+
+std::optional<Cut> ChainFinder::fastest_within(const MemoryPlan& unchained, size_t bytes,
+                                               bool tight) const {
+  return cheapest(all_options(&unchained, tight), bytes, tight);
+}
+
+size_t ChainFinder::least_bytes(const MemoryPlan& unchained) const {
+  std::vector<size_t> peak{0};  // of the nodes before each
+  for (const std::vector<Option>& options : all_options(&unchained, true)) {
+    size_t least = SIZE_MAX;
+    for (const Option& option : options)
+      least = std::min(least, std::max(peak[option.first], option.bytes));
+    peak.push_back(least);
+  }
+  return peak.back();
+}
+
+Node ChainFinder::chain_node(const Chain& chain, bool tight) const {
+  const auto body = std::make_shared<Graph>();
+  Node node{text(graph_.nodes[chain.first].name, " .. ", graph_.nodes[chain.last].name), "Stream"};
+  std::vector<TensorId> known;
+  double multiply_adds = 0;
+  for (size_t index = chain.first; index <= chain.last; ++index) {
+    const Node& member = graph_.nodes[index];
+    for (size_t input = 0; input < member.inputs.size(); ++input) {
+      const TensorId id = member.inputs[input];
+      if (!stages_[index]->reads(input) || std::count(known.begin(), known.end(), id) != 0)
+        continue;
+      known.push_back(id);
+      node.inputs.push_back(id);
+    }
+    known.push_back(member.output());
+    multiply_adds += stages_[index]->multiply_adds();
+    body->nodes.push_back(member);
+    body->nodes.back().policy = member.policy.value_or(policy_);
+  }
+  node.outputs = graph_.nodes[chain.last].outputs;
+  node.policy = Policy{};  // its rings are tensors, to which no workspace limit applies
+  const Tensor& output = graph_[node.output()];
+  node.attributes = {{"nodes", body},
+                     {"type", output.type},
+                     {"shape", output.shape},
+                     {"multiply_adds", multiply_adds},
+                     {"tight", tight}};
+  return node;
+}
+
+Graph ChainFinder::chained(const Cut& cut) const {
+  Graph graph = graph_;
+  if (cut.chains.empty()) return graph;
+  std::vector<Node> nodes;
+  auto chain = cut.chains.begin();
+  for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+    if (chain == cut.chains.end() || index != chain->first) {
+      nodes.push_back(graph_.nodes[index]);
+      continue;
+    }
+    nodes.push_back(chain_node(*chain, cut.tight));
+    index = chain++->last;
+  }
+  graph.nodes = std::move(nodes);
+  return graph;
+}
+
+}  // namespace skiff
