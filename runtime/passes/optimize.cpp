@@ -15,8 +15,10 @@ void optimize(Graph& graph, const Options& options) {
   drop_trivial_transposes(rewriter);
   simplify(rewriter);
   fuse_normalization_parameters(rewriter);
+  absorb_zero_padding(rewriter);
   fuse_epilogues(rewriter);
   fuse_normalization_residuals(rewriter);
+  read_planes_directly(rewriter);
 }
 
 }  // namespace skiff
