@@ -57,6 +57,13 @@ void select(TfliteNode& node) {
 
 void cast(TfliteNode& node) { node.emit_cast(node.input()); }
 
+void bitcast(TfliteNode& node) {
+  const DType from = element_type(node.stored_input().type());
+  require_supported(element_size(from) == element_size(node.output_type()),
+                    "it cannot change the size of an element");
+  node.emit("BitCast", {node.graph().cast(node.input(), from)}, {{"to", node.output_type()}});
+}
+
 // The tensors' own quantization says all that QUANTIZE and DEQUANTIZE do.
 void convert(TfliteNode& node) {
   GraphBuilder& graph = node.graph();
@@ -165,6 +172,7 @@ constexpr Handler kHandlers[] = {
     {"SELECT", select, "v1"},
     {"SELECT_V2", select},
     {"CAST", cast},
+    {"BITCAST", bitcast},
     {"QUANTIZE", convert},
     {"DEQUANTIZE", convert},
     {"DENSIFY", identity},

@@ -157,6 +157,14 @@ void where(TfliteNode& node) {
   node.emit("Transpose", {node.graph().op("NonZero", {node.input()})});
 }
 
+// Gives the distinct values in their order of appearance, and each element's position among them.
+void unique(TfliteNode& node) {
+  const TensorId positions = node.graph().tensor();
+  node.graph().op_into({node.output(0), kAbsent, positions}, "Unique", {node.input()},
+                       {{"sorted", false}});
+  node.emit_cast(positions, 1);
+}
+
 constexpr Handler kHandlers[] = {
     {"GATHER", gather, "", Handler::each_part},
     {"EMBEDDING_LOOKUP", embedding_lookup},
@@ -174,6 +182,7 @@ constexpr Handler kHandlers[] = {
     {"MATRIX_SET_DIAG", matrix_set_diag},
     {"REVERSE_SEQUENCE", reverse_sequence},
     {"WHERE", where},
+    {"UNIQUE", unique},
 };
 
 }  // namespace

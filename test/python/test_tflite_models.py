@@ -102,6 +102,21 @@ def test_transposed_convolution_with_bias(skiff):
     check(skiff, writer, xnnpack=True)
 
 
+@pytest.mark.parametrize("lengths", [[1, 16], [4, 8]])
+def test_spectrum(skiff, lengths):
+    writer = Writer()
+    spectrum, flat = writer.tensor("complex64"), writer.tensor("complex64")
+    writer.op(
+        "RFFT2D", [writer.input(floats(2, 3, 12)), writer.constant(lengths)], [spectrum]
+    )
+    writer.op("RESHAPE", [spectrum, writer.constant([2, -1])], [flat])
+    for name in ("REAL", "IMAG", "COMPLEX_ABS"):
+        writer.op(name, [flat], [writer.output()])
+    expected = np.fft.rfft2(writer.fed[0], lengths).reshape(2, -1).astype(np.complex64)
+    actual = skiff.run(writer.save(skiff.folder), writer.fed)
+    assert_same(actual, [expected.real, expected.imag, np.abs(expected)])
+
+
 def sparse_weights(writer, columns):
     """A 4x6 matrix in blocks of 2x2, of which the first row has two and the second one."""
     dense = [table("DimensionMetadata", denseSize=2)]

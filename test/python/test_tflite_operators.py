@@ -226,7 +226,7 @@ case(
     "DYNAMIC_UPDATE_SLICE",
     [floats(2, 6, 3), Fed(floats(2, 2, 3)), Fed(I32([1, 5, -2]))],
 )
-case("SEGMENT_SUM", [floats(4, 2), [0, 0, 2, 3]])
+case("SEGMENT_SUM", [floats(4, 2), [0, 0, 1, 2]])
 for name in ("SUM", "PROD", "MAX", "MIN"):
     case("UNSORTED_SEGMENT_" + name, [floats(5, 2), Fed(I32([2, 0, -3, 2, 1])), 3])
 case("MATRIX_SET_DIAG", [floats(2, 3, 4), floats(2, 3)])
@@ -237,6 +237,9 @@ case(
     "ReverseSequence",
     batchDim=2,
 )
+case("WHERE", [bools(3, 4)], out=[I64])
+case("UNIQUE", [ints(20)], "Unique", [I32, I32])
+case("BITCAST", [floats(5)], out=[I32])
 
 BOXES = np.sort(floats(40, 2, 2), axis=1).reshape(40, 4)
 SUPPRESSION = [BOXES, Fed(floats(40)), 30, 0.25, -1.0]

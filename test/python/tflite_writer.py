@@ -6,7 +6,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 
-def table(name, **fields):
+def table(name, /, **fields):
     made = getattr(schema, name + "T")()
     for key, value in fields.items():
         assert hasattr(made, key), f"{name} has no {key}"
@@ -82,6 +82,7 @@ class Writer:
             table(
                 "OperatorCode",
                 builtinCode=code,
+                version=2 if name == "BROADCAST_TO" else 1,
                 deprecatedBuiltinCode=min(code, 127),
                 customCode=name if custom is not None else None,
             )
