@@ -55,7 +55,10 @@ void Rewriter::assign(TensorId target, TensorId source) {
   Tensor copy = graph_[source];
   copy.name = replaced.name;
   if (graph_[source].name.empty()) graph_[source].name = replaced.name;
+  copy.origin = replaced.origin;
+  copy.origin_order = replaced.origin_order;
   replaced = std::move(copy);
+  if (source > target && graph_[source].origin == kAbsent) graph_[source].origin = target;
   const int reads = std::exchange(usage(target).reads, 0);
   usage(source).reads += reads;
   usage(target).replacement = source;
