@@ -199,6 +199,51 @@ SKIFF_API skiff_status skiff_session_output_data(skiff_session* session, size_t 
 SKIFF_API skiff_status skiff_session_copy_output(skiff_session* session, size_t index, void* data,
                                                  size_t capacity);
 
+/* ---- Camera frames ---- */
+
+typedef enum skiff_pixel_format SKIFF_ENUM_BASE {
+  SKIFF_PIXELS_RGBA = 1,
+  SKIFF_PIXELS_BGRA = 2,
+  SKIFF_PIXELS_RGB = 3,
+  SKIFF_PIXELS_BGR = 4,
+  SKIFF_PIXELS_GREY = 5,
+  SKIFF_PIXELS_NV12 = 6, /* a plane of Y, and one of U and V in turn at half the size */
+  SKIFF_PIXELS_NV21 = 7  /* the same with V first */
+} skiff_pixel_format;
+
+/* Start from `skiff_frame frame = {sizeof frame};`. The fields after pixels_bytes may stay 0. */
+typedef struct skiff_frame {
+  size_t struct_size;
+  skiff_pixel_format format;
+  int32_t width;
+  int32_t height;
+  const void* pixels;
+  size_t pixels_bytes;
+  size_t row_stride;  /* in bytes; 0 for rows without padding */
+  const void* chroma; /* NULL where it follows the last row of Y */
+  size_t chroma_bytes;
+  size_t chroma_row_stride; /* 0 for that of Y */
+  int32_t video_range;      /* Y spans 16 to 235, not 0 to 255; the colours are BT.601's */
+
+  /* Applied in this order. The result is stretched to the input's size, bilinearly. */
+  int32_t crop_x, crop_y, crop_width, crop_height;
+  int32_t rotation; /* clockwise, in degrees: a multiple of 90 */
+  int32_t mirror;   /* left to right */
+
+  int32_t bgr; /* the model takes blue first */
+  /* value = (level - mean) / deviation for levels from 0 to 255, by the input's channel, and then
+   * quantized as the input is. With all six 0, float32 gets level / 255, uint8 the level, and int8
+   * the level less 128. */
+  float mean[3];
+  float deviation[3];
+} skiff_frame;
+
+/* Writes the frame to `data` as the elements of `input`, in one pass and without allocating; bind
+ * that buffer to the session. The input is one picture of 1 or 3 channels, first or last. */
+SKIFF_API skiff_status skiff_frame_to_input(const skiff_frame* frame,
+                                            const skiff_tensor_info* input, void* data,
+                                            size_t bytes);
+
 /* ---- The plan of a prepared session ---- */
 
 typedef struct skiff_memory_info {
