@@ -1,0 +1,21 @@
+# NAME.c or NAME.cpp becomes skiff_NAME. Each sees the public headers alone.
+set_property(DIRECTORY PROPERTY INCLUDE_DIRECTORIES "")
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_CXX_STANDARD 17)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c *.cpp)
+add_custom_target(skiff_examples)
+foreach(source IN LISTS sources)
+  get_filename_component(name "${source}" NAME_WE)
+  add_executable(skiff_${name} "${source}")
+  add_dependencies(skiff_examples skiff_${name})
+  if(NOT name STREQUAL benchmark)
+    target_link_libraries(skiff_${name} PRIVATE skiff::skiff m)
+  endif()
+endforeach()
+
+# One file to copy to a device. A board's C library may be older than the cross compiler's.
+target_link_libraries(skiff_benchmark PRIVATE skiff::static)
+if(CMAKE_CROSSCOMPILING AND CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT SKIFF_SANITIZE)
+  target_link_options(skiff_benchmark PRIVATE -static LINKER:--gc-sections)
+endif()

@@ -1,0 +1,209 @@
+// Skiff for C++17: the handles of skiff.h own themselves, and failures are exceptions. skiff.h
+// documents what each call does and what must outlive what; get() leads to the calls not wrapped.
+#ifndef SKIFF_HPP_
+#define SKIFF_HPP_
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "skiff.h"
+
+// The inline namespace keeps these symbols apart from those of the library's own classes.
+namespace skiff {
+inline namespace api_v1 {
+
+class Error : public std::runtime_error {
+ public:
+  Error(skiff_status status, const std::string& message)
+      : std::runtime_error(message), status_(status) {}
+  skiff_status status() const { return status_; }
+
+ private:
+  skiff_status status_;
+};
+
+inline void check(skiff_status status) {
+  if (status != SKIFF_OK) throw Error(status, skiff_last_error());
+}
+
+template <class T>
+constexpr skiff_type type_of() {
+  if constexpr (std::is_same_v<T, float>) {
+    return SKIFF_FLOAT32;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return SKIFF_FLOAT64;
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return SKIFF_BOOL;
+  } else {
+    static_assert(std::is_integral_v<T>, "a tensor's elements are numbers");
+    constexpr bool is_signed = std::is_signed_v<T>;
+    if (sizeof(T) == 1) return is_signed ? SKIFF_INT8 : SKIFF_UINT8;
+    if (sizeof(T) == 2) return is_signed ? SKIFF_INT16 : SKIFF_UINT16;
+    if (sizeof(T) == 4) return is_signed ? SKIFF_INT32 : SKIFF_UINT32;
+    return is_signed ? SKIFF_INT64 : SKIFF_UINT64;
+  }
+}
+
+// Elements that belong to a session.
+template <class T>
+class View {
+ public:
+  View(const T* data, size_t size) : data_(data), size_(size) {}
+  const T* data() const { return data_; }
+  size_t size() const { return size_; }
+  const T* begin() const { return data_; }
+  const T* end() const { return data_ + size_; }
+  const T& operator[](size_t index) const { return data_[index]; }
+
+ private:
+  const T* data_;
+  size_t size_;
+};
+
+namespace detail {
+
+template <class T>
+class Handle {
+ public:
+  T* get() const { return handle_.get(); }
+
+ protected:
+  // Takes what `create(arguments..., &handle)` gives.
+  template <class Create, class... Arguments>
+  void acquire(Create create, Arguments... arguments) {
+    T* created = nullptr;
+    check(create(arguments..., &created));
+    handle_.reset(created);
+  }
+
+ private:
+  struct Destroy {
+    void operator()(skiff_options* options) const { skiff_options_destroy(options); }
+    void operator()(skiff_model* model) const { skiff_model_destroy(model); }
+    void operator()(skiff_session* session) const { skiff_session_destroy(session); }
+  };
+  std::unique_ptr<T, Destroy> handle_;
+};
+
+template <class Range>
+using Element =
+    std::remove_cv_t<std::remove_pointer_t<decltype(std::data(std::declval<Range&>()))>>;
+
+template <class Range>
+size_t bytes_of(const Range& range) {
+  return std::size(range) * sizeof(Element<Range>);
+}
+
+}  // namespace detail
+
+class Options : public detail::Handle<skiff_options> {
+ public:
+  Options() { acquire(skiff_options_create); }
+
+  Options& set(const std::string& name, const std::string& value) {
+    check(skiff_options_set(get(), name.c_str(), value.c_str()));
+    return *this;
+  }
+  Options& set(const std::string& name, int64_t value) { return set(name, std::to_string(value)); }
+};
+
+class Model : public detail::Handle<skiff_model> {
+ public:
+  explicit Model(const std::string& path, const Options& options = {}) {
+    acquire(skiff_model_load_file, path.c_str(), options.get());
+  }
+  // Borrows the bytes.
+  Model(const void* data, size_t size, const Options& options = {}) {
+    acquire(skiff_model_load_memory, data, size, options.get());
+  }
+  Model(int descriptor, uint64_t offset, uint64_t length, const Options& options = {}) {
+    acquire(skiff_model_load_descriptor, descriptor, offset, length, options.get());
+  }
+};
+
+// A Range is anything contiguous: an array, a std::vector, a std::span.
+class Session : public detail::Handle<skiff_session> {
+ public:
+  explicit Session(const Model& model) { acquire(skiff_session_create, model.get(), nullptr); }
+  Session(const Model& model, const Options& options) {
+    acquire(skiff_session_create, model.get(), options.get());
+  }
+
+  size_t input_count() const { return skiff_session_input_count(get()); }
+  size_t output_count() const { return skiff_session_output_count(get()); }
+  size_t find_input(const std::string& name) const {
+    return ask<size_t>(skiff_session_find_input, name.c_str());
+  }
+  size_t find_output(const std::string& name) const {
+    return ask<size_t>(skiff_session_find_output, name.c_str());
+  }
+  const skiff_tensor_info& input_info(size_t index) {
+    return *ask<const skiff_tensor_info*>(skiff_session_input_info, index);
+  }
+  const skiff_tensor_info& output_info(size_t index) {
+    return *ask<const skiff_tensor_info*>(skiff_session_output_info, index);
+  }
+  const skiff_memory_info& memory_info() {
+    return *ask<const skiff_memory_info*>(skiff_session_memory_info);
+  }
+
+  void set_input_shape(size_t index, const std::vector<int64_t>& dims) {
+    check(skiff_session_set_input_shape(get(), index, dims.data(), dims.size()));
+  }
+  template <class Range>
+  void set_input(size_t index, const Range& elements) {
+    check(skiff_session_set_input(get(), index, type_of<detail::Element<Range>>(),
+                                  std::data(elements), detail::bytes_of(elements)));
+  }
+  // These two keep the address, so they take no temporaries.
+  template <class Range>
+  void bind_input(size_t index, Range& elements) {
+    check(skiff_session_bind_input(get(), index, type_of<detail::Element<Range>>(),
+                                   std::data(elements), detail::bytes_of(elements)));
+  }
+  template <class Range>
+  void bind_output(size_t index, Range& elements) {
+    check_output_type(index, type_of<detail::Element<Range>>());
+    check(skiff_session_bind_output(get(), index, std::data(elements), detail::bytes_of(elements)));
+  }
+
+  void prepare() { check(skiff_session_prepare(get())); }
+  void run() { check(skiff_session_run(get())); }
+  void cancel() { check(skiff_session_cancel(get())); }
+
+  template <class T>
+  View<T> output(size_t index) {
+    const void* data = nullptr;
+    size_t bytes = 0;
+    check(skiff_session_output_data(get(), index, &data, &bytes));
+    check_output_type(index, type_of<T>());
+    return {static_cast<const T*>(data), bytes / sizeof(T)};
+  }
+
+ private:
+  template <class Result, class Function, class... Arguments>
+  Result ask(Function function, Arguments... arguments) const {
+    Result result{};
+    check(function(get(), arguments..., &result));
+    return result;
+  }
+
+  void check_output_type(size_t index, skiff_type wanted) {
+    const skiff_tensor_info& info = output_info(index);
+    if (info.type == wanted || info.type == SKIFF_UNKNOWN_TYPE) return;
+    throw Error(SKIFF_INVALID_ARGUMENT, std::string("output \"") + info.name + "\" is " +
+                                            skiff_type_name(info.type) + ", not " +
+                                            skiff_type_name(wanted));
+  }
+};
+
+}  // namespace api_v1
+}  // namespace skiff
+
+#endif  // SKIFF_HPP_
