@@ -1,0 +1,76 @@
+package dev.skiff;
+
+import java.nio.ByteBuffer;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.Map;
+import java.util.function.LongUnaryOperator;
+
+/**
+ * A .ms file and its packed weights. Any number of threads may share it. Options go by name, as in
+ * {@code Map.of("threads", 2)}.
+ */
+public final class Model implements AutoCloseable {
+  private final Map<String, Object> options;
+  private final ByteBuffer borrowed;
+  private long handle;
+
+  private Model(Map<String, ?> options, ByteBuffer borrowed, LongUnaryOperator load) {
+    this.options = new HashMap<>(options);
+    this.borrowed = borrowed;
+    this.handle = Native.withOptions(options, load);
+  }
+
+  public static Model load(String path) {
+    return load(path, Collections.emptyMap());
+  }
+
+  public static Model load(String path, Map<String, ?> options) {
+    return new Model(options, null, given -> Native.loadFile(Native.text(path), given));
+  }
+
+  /** Borrows a direct or mapped buffer's remaining bytes, which must then stay unchanged. */
+  public static Model load(ByteBuffer buffer, Map<String, ?> options) {
+    ByteBuffer bytes = Native.remainder(buffer);
+    return new Model(options, bytes, given -> Native.loadMemory(bytes, given));
+  }
+
+  /** Maps part of a file, such as an uncompressed asset. The descriptor may then be closed. */
+  public static Model load(int descriptor, long offset, long length, Map<String, ?> options) {
+    return new Model(
+        options, null, given -> Native.loadDescriptor(descriptor, offset, length, given));
+  }
+
+  /** The version of the native library. */
+  public static String libraryVersion() {
+    return Native.string(Native.version());
+  }
+
+  /** Null where the model has no such key. */
+  public synchronized String metadata(String key) {
+    return Native.string(Native.metadata(open(), Native.text(key)));
+  }
+
+  public Session newSession() {
+    return newSession(Collections.emptyMap());
+  }
+
+  /** The options add to the model's. The session may outlive the model. */
+  public synchronized Session newSession(Map<String, ?> more) {
+    Map<String, Object> all = new HashMap<>(options);
+    all.putAll(more);
+    return new Session(
+        Native.withOptions(all, given -> Native.createSession(open(), given)), borrowed);
+  }
+
+  @Override
+  public synchronized void close() {
+    Native.destroyModel(handle);
+    handle = 0;
+  }
+
+  private long open() {
+    if (handle == 0) throw new IllegalStateException("the model is closed");
+    return handle;
+  }
+}

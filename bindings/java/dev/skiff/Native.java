@@ -1,0 +1,112 @@
+package dev.skiff;
+
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+import java.util.Collection;
+import java.util.Collections;
+import java.util.Map;
+import java.util.function.LongUnaryOperator;
+
+/** The C API. Every buffer is direct, and is used from 0 to its capacity. */
+final class Native {
+  static {
+    System.loadLibrary("skiff_jni");
+  }
+
+  private Native() {}
+
+  static ByteBuffer text(String value) {
+    if (value.indexOf(0) >= 0) throw new IllegalArgumentException("a name holds a NUL character");
+    byte[] bytes = value.getBytes(StandardCharsets.UTF_8);
+    return ByteBuffer.allocateDirect(bytes.length + 1).put(bytes);
+  }
+
+  static String string(byte[] bytes) {
+    return bytes == null ? null : new String(bytes, StandardCharsets.UTF_8);
+  }
+
+  /** What lies between a buffer's position and its limit. */
+  static ByteBuffer remainder(ByteBuffer buffer) {
+    if (!buffer.isDirect()) {
+      throw new IllegalArgumentException("the buffer must come from ByteBuffer.allocateDirect");
+    }
+    return buffer.slice();
+  }
+
+  /** Calls {@code create} with a handle of the options, which may be repeated in a collection. */
+  static long withOptions(Map<String, ?> options, LongUnaryOperator create) {
+    long handle = createOptions();
+    try {
+      for (Map.Entry<String, ?> option : options.entrySet()) {
+        Object given = option.getValue();
+        Iterable<?> values =
+            given instanceof Collection
+                ? (Iterable<?>) given
+                : Collections.singleton(given);
+        for (Object value : values) setOption(handle, text(option.getKey()), text(value.toString()));
+      }
+      return create.applyAsLong(handle);
+    } finally {
+      destroyOptions(handle);
+    }
+  }
+
+  /** Called by jni.c. */
+  private static void raise(int status, byte[] message) {
+    throw new SkiffException(SkiffException.Status.values()[status - 1], string(message));
+  }
+
+  static native byte[] version();
+
+  private static native long createOptions();
+
+  private static native void setOption(long options, ByteBuffer name, ByteBuffer value);
+
+  private static native void destroyOptions(long options);
+
+  static native long loadFile(ByteBuffer path, long options);
+
+  static native long loadMemory(ByteBuffer bytes, long options);
+
+  static native long loadDescriptor(int descriptor, long offset, long length, long options);
+
+  static native byte[] metadata(long model, ByteBuffer key);
+
+  static native void destroyModel(long model);
+
+  static native long createSession(long model, long options);
+
+  static native void destroySession(long session);
+
+  static native int count(long session, boolean output);
+
+  static native int find(long session, boolean output, ByteBuffer name);
+
+  static native TensorInfo info(long session, boolean output, int index);
+
+  static native int elementSize(long session, boolean output, int index);
+
+  static native void setInputShape(long session, int index, long[] shape);
+
+  static native void setInput(long session, int index, ByteBuffer buffer, boolean bind);
+
+  static native void takeOutput(long session, int index, ByteBuffer buffer, boolean bind);
+
+  static native void frameToInput(
+      long session,
+      int index,
+      int[] geometry,
+      float[] levels,
+      ByteBuffer pixels,
+      ByteBuffer chroma,
+      ByteBuffer target);
+
+  /** As an argument, {@code inUse} and its buffers are safe from the garbage collector. */
+  static native void prepare(long session, Session inUse);
+
+  static native void run(long session, Session inUse);
+
+  static native void cancel(long session);
+
+  static native long arenaBytes(long session);
+}

@@ -1,0 +1,157 @@
+package dev.skiff;
+
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.ReadOnlyBufferException;
+import java.util.Arrays;
+
+/**
+ * Runs a model. Threads that share a session take turns, except that {@link #cancel} does not wait.
+ *
+ * <p>Buffers are direct and in {@link ByteOrder#nativeOrder}, as {@link TensorInfo#allocate} makes
+ * them. Each is used from its position to its limit, and its position does not move.
+ */
+public final class Session implements AutoCloseable {
+  private static final boolean INPUT = false;
+  private static final boolean OUTPUT = true;
+
+  // What the native session points into stays reachable from here.
+  private final ByteBuffer modelBytes;
+  private final ByteBuffer[] boundInputs;
+  private final ByteBuffer[] boundOutputs;
+
+  // Changing the handle takes this lock and the session's own; reading it takes either.
+  private final Object cancelLock = new Object();
+  private long handle;
+
+  Session(long handle, ByteBuffer modelBytes) {
+    this.handle = handle;
+    this.modelBytes = modelBytes;
+    boundInputs = new ByteBuffer[Native.count(handle, INPUT)];
+    boundOutputs = new ByteBuffer[Native.count(handle, OUTPUT)];
+  }
+
+  public int inputCount() {
+    return boundInputs.length;
+  }
+
+  public int outputCount() {
+    return boundOutputs.length;
+  }
+
+  public synchronized int findInput(String name) {
+    return Native.find(open(), INPUT, Native.text(name));
+  }
+
+  public synchronized int findOutput(String name) {
+    return Native.find(open(), OUTPUT, Native.text(name));
+  }
+
+  public synchronized TensorInfo inputInfo(int index) {
+    return Native.info(open(), INPUT, index);
+  }
+
+  public synchronized TensorInfo outputInfo(int index) {
+    return Native.info(open(), OUTPUT, index);
+  }
+
+  /** A new shape forgets the input's data. */
+  public synchronized void setInputShape(int index, long... shape) {
+    Native.setInputShape(open(), index, shape.clone());
+  }
+
+  /** Copies the elements, which stay for later runs. */
+  public synchronized void setInput(int index, ByteBuffer elements) {
+    Native.setInput(open(), index, checked(INPUT, index, elements), false);
+    boundInputs[index] = null;
+  }
+
+  /** Has every run read the buffer. */
+  public synchronized void bindInput(int index, ByteBuffer elements) {
+    ByteBuffer bound = checked(INPUT, index, elements);
+    Native.setInput(open(), index, bound, true);
+    boundInputs[index] = bound;
+  }
+
+  /** Has every run write the output to the buffer; null ends that. */
+  public synchronized void bindOutput(int index, ByteBuffer target) {
+    ByteBuffer bound = target == null ? null : checked(OUTPUT, index, writable(target));
+    Native.takeOutput(open(), index, bound, true);
+    boundOutputs[index] = bound;
+  }
+
+  /** Writes a camera's frame to {@code target}, as the elements of an input. */
+  public synchronized void frameToInput(Frame frame, int index, ByteBuffer target) {
+    ByteBuffer chroma = frame.chroma == null ? null : Native.remainder(frame.chroma);
+    Native.frameToInput(
+        open(),
+        index,
+        frame.geometry(),
+        frame.levels(),
+        Native.remainder(frame.pixels),
+        chroma,
+        checked(INPUT, index, writable(target)));
+  }
+
+  /** Optional: a run prepares when it has to. */
+  public synchronized void prepare() {
+    Native.prepare(open(), this);
+  }
+
+  public synchronized void run() {
+    Native.run(open(), this);
+  }
+
+  /** Makes a run in progress on another thread throw, with the status CANCELLED. */
+  public void cancel() {
+    synchronized (cancelLock) {
+      if (handle != 0) Native.cancel(handle);
+    }
+  }
+
+  /** The latest run's result, in a new buffer. */
+  public synchronized ByteBuffer output(int index) {
+    ByteBuffer result = outputInfo(index).allocate();
+    copyOutput(index, result);
+    return result;
+  }
+
+  public synchronized void copyOutput(int index, ByteBuffer target) {
+    Native.takeOutput(open(), index, checked(OUTPUT, index, writable(target)), false);
+  }
+
+  /** Needs a prepared session. */
+  public synchronized long arenaBytes() {
+    return Native.arenaBytes(open());
+  }
+
+  /** Waits for a run in progress. Closing again does nothing. */
+  @Override
+  public synchronized void close() {
+    synchronized (cancelLock) {
+      Native.destroySession(handle);
+      handle = 0;
+    }
+    Arrays.fill(boundInputs, null);
+    Arrays.fill(boundOutputs, null);
+  }
+
+  private long open() {
+    if (handle == 0) throw new IllegalStateException("the session is closed");
+    return handle;
+  }
+
+  private ByteBuffer checked(boolean output, int index, ByteBuffer buffer) {
+    ByteBuffer remainder = Native.remainder(buffer);
+    if (Native.elementSize(open(), output, index) != 1
+        && buffer.order() != ByteOrder.nativeOrder()) {
+      throw new IllegalArgumentException("the buffer needs .order(ByteOrder.nativeOrder())");
+    }
+    return remainder;
+  }
+
+  private static ByteBuffer writable(ByteBuffer buffer) {
+    if (buffer.isReadOnly()) throw new ReadOnlyBufferException();
+    return buffer;
+  }
+}

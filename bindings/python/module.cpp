@@ -1,0 +1,240 @@
+// The native half of the Python package: the C API, the converter and the command. skiff/ gives
+// them their public form, and has one thread at a time use a session.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "converter/convert.h"
+#include "converter/open_model.h"
+#include "runtime/api/c_api.h"
+#include "runtime/api/named_options.h"
+#include "tools/commands/command_line.h"
+
+namespace nb = nanobind;
+
+namespace skiff {
+namespace {
+
+using Strings = std::vector<std::string>;
+using Settings = std::vector<std::pair<std::string, std::string>>;
+using InputArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+void check(skiff_status status) {
+  if (status != SKIFF_OK) throw Error(static_cast<Status>(status), skiff_last_error());
+}
+
+// A name from a model may be any bytes.
+nb::object lenient_str(std::string_view value) {
+  return nb::steal(PyUnicode_DecodeUTF8(value.data(), std::ssize(value), "backslashreplace"));
+}
+
+void raise_error(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const char* status = skiff_status_name(static_cast<skiff_status>(error.status()));
+    const nb::object type = nb::module_::import_("skiff._errors").attr("BY_STATUS")[status];
+    PyErr_SetObject(type.ptr(), lenient_str(error.what()).ptr());
+  }
+}
+
+Options options_from(const Settings& settings, Options options = {}) {
+  for (const auto& [name, value] : settings) set_option(options, name, value);
+  return options;
+}
+
+skiff_model load_file(const std::string& path, const Settings& settings) {
+  return {open_model(path, options_from(settings))};
+}
+
+skiff_model load_bytes(const InputArray& bytes, const Settings& settings) {
+  const nb::gil_scoped_release unlocked;
+  const Options options = options_from(settings);
+  const Blob copy = Blob::copy_of(bytes.data(), bytes.nbytes());
+  return {std::make_shared<Model>(import_model(copy, "", options.limits), options)};
+}
+
+nb::list entries_of(const skiff_model& model) {
+  nb::list names;
+  for (const Graph& entry : model.model->module().entries) names.append(lenient_str(entry.name));
+  return names;
+}
+
+nb::dict metadata_of(const skiff_model& model) {
+  nb::dict metadata;
+  for (const auto& [key, value] : model.model->module().metadata) {
+    metadata[lenient_str(key)] = lenient_str(value);
+  }
+  return metadata;
+}
+
+// As the model declares it, whatever shape the session has at present.
+nb::tuple describe_tensor(const Tensor& tensor, DType type, const Shape* fixed) {
+  const Shape& shape = fixed != nullptr ? *fixed : tensor.shape;
+  nb::list extents;
+  for (size_t axis = 0; axis < static_cast<size_t>(shape.rank()); ++axis) {
+    const int64_t extent = shape[static_cast<int>(axis)];
+    if (extent != kUnknownExtent) {
+      extents.append(extent);
+    } else if (axis < tensor.extent_names.size() && !tensor.extent_names[axis].empty()) {
+      extents.append(lenient_str(tensor.extent_names[axis]));
+    } else {
+      extents.append(nb::none());
+    }
+  }
+  const bool has_shape = fixed != nullptr || tensor.has_shape;
+  return nb::make_tuple(lenient_str(tensor.name), type_name(type),
+                        has_shape ? nb::object(extents) : nb::none(), tensor.quantization.scales,
+                        tensor.quantization.zero_points, tensor.quantization.axis);
+}
+
+// NumPy has no bfloat16 of its own, so that travels as its bits.
+nb::dlpack::dtype array_type(DType type) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = is_unsigned(type) || type == DType::bf16 ? Code::UInt : Code::Int;
+  if (is_float(type) && type != DType::bf16) code = Code::Float;
+  if (type == DType::boolean) code = Code::Bool;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * element_size(type)), 1};
+}
+
+class PythonSession {
+ public:
+  PythonSession(const skiff_model& model, const Settings& settings)
+      : handle_(model.model, options_from(settings, model.model->options())) {}
+
+  // Meant to be called before the first run, while any plan is one for fixed shapes.
+  nb::tuple interface() const {
+    const Session& session = handle_.session;
+    nb::list inputs;
+    nb::list outputs;
+    bool fixed = session.plan() != nullptr;
+    for (size_t index = 0; index < session.input_count(); ++index) {
+      const Tensor& input = session.declared_input(index);
+      const Shape* shape = session.input_shape(index);
+      fixed = fixed && shape != nullptr && *shape == input.shape;
+      inputs.append(describe_tensor(input, input.type, nullptr));
+    }
+    for (size_t index = 0; index < session.output_count(); ++index) {
+      const Tensor& output = session.declared_output(index);
+      const TensorView planned = fixed ? session.output(index) : TensorView{nullptr, output.type};
+      const bool known = fixed && !output.has_shape;
+      outputs.append(describe_tensor(output, planned.type, known ? &planned.shape : nullptr));
+    }
+    return nb::make_tuple(inputs, outputs);
+  }
+
+  // The arrays have the inputs' types. Results are written straight into new arrays.
+  nb::list run(std::vector<InputArray> inputs, const std::vector<size_t>& wanted) {
+    inputs_ = std::move(inputs);
+    std::vector<Result> results(handle_.outputs.size());
+    {
+      const nb::gil_scoped_release unlocked;
+      bind_inputs();
+      check(skiff_session_prepare(&handle_));
+      for (const size_t index : wanted) {
+        results.at(index).storage = Buffer(handle_.session.output(index).bytes());
+      }
+      for (size_t index = 0; index < results.size(); ++index) {
+        const Buffer& storage = results[index].storage;
+        check(skiff_session_bind_output(&handle_, index, storage.data(), storage.size()));
+      }
+      check(skiff_session_run(&handle_));
+      for (const size_t index : wanted) results[index].view = handle_.session.output(index);
+    }
+    nb::list arrays;
+    for (const size_t index : wanted) arrays.append(to_array(results[index]));
+    return arrays;
+  }
+
+  nb::list steps() {
+    nb::list steps;
+    size_t count = 0;
+    check(skiff_session_step_count(&handle_, &count));
+    for (size_t index = 0; index < count; ++index) {
+      const skiff_step_info* step = nullptr;
+      check(skiff_session_step_info(&handle_, index, &step));
+      steps.append(nb::make_tuple(lenient_str(step->name), step->op, step->kernel,
+                                  step->multiply_adds, step->seconds));
+    }
+    return steps;
+  }
+
+  std::pair<size_t, size_t> memory() {
+    const skiff_memory_info* info = nullptr;
+    check(skiff_session_memory_info(&handle_, &info));
+    return {info->arena_bytes, info->weight_bytes};
+  }
+
+  void cancel() { check(skiff_session_cancel(&handle_)); }
+
+ private:
+  struct Result {
+    Buffer storage;
+    TensorView view;
+  };
+
+  void bind_inputs() {
+    for (size_t index = 0; index < handle_.inputs.size(); ++index) {
+      const InputArray& array = inputs_.at(index);
+      const auto type = static_cast<skiff_type>(handle_.session.declared_input(index).type);
+      check(skiff_session_set_input_shape(&handle_, index, array.shape_ptr(), array.ndim()));
+      check(skiff_session_bind_input(&handle_, index, type, array.data(), array.nbytes()));
+    }
+  }
+
+  static nb::object to_array(const Result& result) {
+    const TensorView& view = result.view;
+    if (view.data == nullptr && view.elements() != 0) return nb::none();
+    const nb::capsule owner(new Buffer(result.storage),
+                            [](void* buffer) noexcept { delete static_cast<Buffer*>(buffer); });
+    const std::vector<size_t> extents(view.shape.begin(), view.shape.end());
+    return nb::ndarray<nb::numpy>(result.storage.data(), extents.size(), extents.data(), owner,
+                                  nullptr, array_type(view.type))
+        .cast();
+  }
+
+  skiff_session handle_;
+  std::vector<InputArray> inputs_;  // kept for as long as they are bound
+};
+
+void convert_file(const std::string& source, const std::string& target, const Settings& settings,
+                  const Strings& shapes) {
+  NamedShapes parsed;
+  for (const std::string& shape : shapes) parsed.push_back(parse_named_shape(shape));
+  convert(source, target, options_from(settings), parsed);
+}
+
+int run_command(const std::vector<nb::bytes>& arguments) {
+  std::vector<const char*> argv{"skiff"};
+  for (const nb::bytes& argument : arguments) argv.push_back(argument.c_str());
+  const nb::gil_scoped_release unlocked;
+  return run_command_line(static_cast<int>(argv.size()), argv.data());
+}
+
+}  // namespace
+}  // namespace skiff
+
+NB_MODULE(_skiff, module) {
+  using namespace skiff;
+  nb::register_exception_translator(&raise_error);
+  nb::class_<skiff_model>(module, "Model")
+      .def("entries", &entries_of)
+      .def("metadata", &metadata_of);
+  nb::class_<PythonSession>(module, "Session")
+      .def(nb::init<const skiff_model&, const Settings&>(), WithoutGil())
+      .def("interface", &PythonSession::interface)
+      .def("run", &PythonSession::run)
+      .def("steps", &PythonSession::steps)
+      .def("memory", &PythonSession::memory)
+      .def("cancel", &PythonSession::cancel);
+  module.def("load_file", &load_file, WithoutGil());
+  module.def("load_bytes", &load_bytes);
+  module.def("convert", &convert_file, WithoutGil());
+  module.def("run_command", &run_command);
+  module.def("version", &skiff_version);
+  module.def("isa", &skiff_isa);
+  module.def("set_isa", [](const char* name) { check(skiff_set_isa(name)); });
+}

@@ -1,0 +1,51 @@
+"""An exception for each status of the C API."""
+
+
+class Error(Exception):
+    """Anything that Skiff refuses or fails at."""
+
+
+class InvalidArgument(Error, ValueError):
+    """An input, a name or an option is wrong."""
+
+
+class InvalidModel(Error):
+    """The file is damaged or is no model."""
+
+
+class Unsupported(Error):
+    """The model may be right, but Skiff cannot compute it."""
+
+
+class FileError(Error, OSError):
+    """A file cannot be read or written."""
+
+
+class OutOfMemory(Error, MemoryError):
+    """The system has too little memory."""
+
+
+class LimitExceeded(Error):
+    """The model needs more than a limit or the memory budget allows."""
+
+
+class RunFailed(Error):
+    """The data broke a rule, as an index out of range does."""
+
+
+class Cancelled(Error):
+    """The run was cancelled or passed its deadline."""
+
+
+BY_STATUS: dict[str, type[Error]] = {
+    "invalid_argument": InvalidArgument,
+    "invalid_model": InvalidModel,
+    "unsupported": Unsupported,
+    "io_error": FileError,
+    "out_of_memory": OutOfMemory,
+    "limit_exceeded": LimitExceeded,
+    "run_failed": RunFailed,
+    "cancelled": Cancelled,
+    "busy": Error,
+    "internal": Error,
+}

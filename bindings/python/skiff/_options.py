@@ -1,0 +1,25 @@
+"""Keyword arguments as the library's named options."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+FilePath = str | os.PathLike[str]
+Option = bool | int | FilePath | Mapping[str, str | Sequence[int]] | None
+
+
+def assignments(values: Mapping[str, str | Sequence[int]]) -> list[str]:
+    """{"image": (1, 3, 8, 8)} becomes ["image=1x3x8x8"]."""
+    return [
+        f"{name}={value if isinstance(value, str) else 'x'.join(map(str, value))}"
+        for name, value in values.items()
+    ]
+
+
+def settings(options: Mapping[str, Option]) -> list[tuple[str, str]]:
+    pairs = []
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            pairs += [(name, assignment) for assignment in assignments(value)]
+        elif value is not None:
+            pairs.append((name, os.fspath(value) if isinstance(value, os.PathLike) else str(value)))
+    return pairs
