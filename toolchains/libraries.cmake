@@ -1,6 +1,5 @@
 # libskiff.so and libskiff.a. Each holds the pinned libraries and shows only skiff_*, so that an app
 # may link another XNNPACK or cpuinfo beside it.
-include(GNUInstallDirs)
 
 # Joins the objects and what they need of the archives into `merged`, with all other symbols local.
 function(skiff_merge_objects merged)
@@ -9,59 +8,92 @@ function(skiff_merge_objects merged)
   if(APPLE)
     set(commands COMMAND xcrun ld -r -exported_symbol "_skiff_*" -o "${merged}" ${ARGN} ${archives})
   else()
-    # Section groups are dissolved, or the app's linker would swap a local function for the app's
-    # copy. --unique keeps the sections apart, so that it can still drop what the app does not use.
-    # objcopy localizes GCC's unique symbols only once they are weak.
-    set(commands
-        COMMAND "${CMAKE_LINKER}" -r --force-group-allocation --unique -o "${merged}" ${ARGN}
-                ${archives}
-        COMMAND "${CMAKE_OBJCOPY}" --wildcard "--weaken-symbol=_ZZ*" "--weaken-symbol=_ZGV*"
-                "${merged}"
-        COMMAND "${CMAKE_OBJCOPY}" --wildcard "--keep-global-symbol=skiff_*" "${merged}")
+    execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-prog-name=ld OUTPUT_VARIABLE linker
+                    OUTPUT_STRIP_TRAILING_WHITESPACE)
+    set(commands COMMAND sh "${PROJECT_SOURCE_DIR}/toolchains/merge_objects.sh" "${linker}"
+                 "${CMAKE_NM}" "${CMAKE_OBJCOPY}" "${merged}" ${ARGN} ${archives})
   endif()
-  add_custom_command(OUTPUT "${merged}" ${commands} DEPENDS skiff_internal
-                     COMMAND_EXPAND_LISTS VERBATIM)
+  add_custom_command(OUTPUT "${merged}" ${commands} DEPENDS ${ARGN} COMMAND_EXPAND_LISTS
+                     COMMENT "Merging the objects of libskiff.a" VERBATIM)
+endfunction()
+
+# Sets `out` to the objects of a library that has only what `models` need. The two tables of
+# families are compiled again from shorter lists, and the linker drops what they no longer reach.
+function(skiff_select_objects name models out)
+  if(SKIFF_HOST_COMMAND)
+    set(command "${SKIFF_HOST_COMMAND}")
+  elseif(SKIFF_BUILD_TOOLS)
+    set(command skiff_command)
+  else()
+    message(FATAL_ERROR "SKIFF_MODELS needs SKIFF_BUILD_TOOLS or SKIFF_HOST_COMMAND")
+  endif()
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}")
+  set(lists "${folder}/runtime/ops/families.def" "${folder}/runtime/schedule/candidates/families.def")
+  add_custom_command(OUTPUT ${lists} COMMAND ${command} select ${models} --output-dir "${folder}"
+                             ${SKIFF_SELECT_FLAGS}
+                     DEPENDS ${command} ${models} WORKING_DIRECTORY "${CMAKE_SOURCE_DIR}" VERBATIM)
+  add_custom_target(${name}_lists DEPENDS ${lists})
+  add_library(${name} OBJECT "${PROJECT_SOURCE_DIR}/runtime/ops/registry.cpp"
+              "${PROJECT_SOURCE_DIR}/runtime/schedule/candidate.cpp")
+  add_dependencies(${name} ${name}_lists)
+  target_include_directories(${name} BEFORE PRIVATE "${folder}")
+  target_compile_options(${name} PRIVATE -Os)
+  set(objects ${SKIFF_OBJECTS})
+  list(TRANSFORM objects REPLACE ".+:skiff_runtime>"
+       "$<FILTER:\\0,EXCLUDE,/(ops/registry|schedule/candidate)[.]cpp>")
+  set(${out} ${objects} "$<TARGET_OBJECTS:${name}>" PARENT_SCOPE)
+endfunction()
+
+function(skiff_add_shared_library target)
+  add_library(${target} SHARED ${ARGN})
+  target_link_libraries(${target} PRIVATE skiff_xnnpack $<$<PLATFORM_ID:Android>:log>)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME skiff LINKER_LANGUAGE CXX)
+  if(APPLE)
+    target_link_options(${target} PRIVATE "LINKER:-exported_symbol,_skiff_*" LINKER:-dead_strip)
+  else()
+    set(exports "${PROJECT_SOURCE_DIR}/runtime/api/exports.map")
+    target_link_options(${target} PRIVATE "LINKER:--version-script=${exports}" LINKER:--gc-sections)
+    set_target_properties(${target} PROPERTIES LINK_DEPENDS "${exports}")
+  endif()
+  if(NOT ANDROID)
+    set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  endif()
+endfunction()
+
+function(skiff_add_static_library target)
+  set(merged "${CMAKE_CURRENT_BINARY_DIR}/skiff.o")
+  skiff_merge_objects("${merged}" ${ARGN})
+  add_library(${target} STATIC "${merged}")
+  # The C++ runtime is named, so that a project in plain C links too.
+  set(system ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+  list(FILTER system INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
+  list(REMOVE_DUPLICATES system)
+  if(ANDROID)
+    list(APPEND system log)
+  endif()
+  target_link_libraries(${target} INTERFACE ${system} Threads::Threads)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME skiff LINKER_LANGUAGE C
+                        SKIFF_SYSTEM_LIBRARIES "${system}")
 endfunction()
 
 function(skiff_add_libraries)
-  add_library(skiff_shared SHARED ${ARGN})
-  target_link_libraries(skiff_shared PRIVATE skiff_xnnpack)
-  if(APPLE)
-    target_link_options(skiff_shared PRIVATE "LINKER:-exported_symbol,_skiff_*" LINKER:-dead_strip)
-  else()
-    set(exports "${PROJECT_SOURCE_DIR}/runtime/api/exports.map")
-    target_link_options(skiff_shared PRIVATE "LINKER:--version-script=${exports}"
-                        LINKER:--gc-sections $<$<NOT:$<BOOL:${SKIFF_SANITIZE}>>:LINKER:-z,defs>)
-    set_target_properties(skiff_shared PROPERTIES LINK_DEPENDS "${exports}")
+  set(objects ${ARGN})
+  set(SKIFF_OBJECTS ${objects} CACHE INTERNAL "")
+  if(SKIFF_MODELS)
+    skiff_select_objects(skiff_selection "${SKIFF_MODELS}" objects)
   endif()
-  if(ANDROID)
-    target_link_options(skiff_shared PRIVATE LINKER:-z,max-page-size=16384)
-  else()
-    set_target_properties(skiff_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-  endif()
-
-  set(merged "${CMAKE_CURRENT_BINARY_DIR}/skiff.o")
-  skiff_merge_objects("${merged}" ${ARGN})
-  add_library(skiff_static STATIC "${merged}")
-  # Named, so that a project in plain C links too.
-  set(cxx_runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
-  list(FILTER cxx_runtime INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
-  list(REMOVE_DUPLICATES cxx_runtime)
-  target_link_libraries(skiff_static INTERFACE ${cxx_runtime} Threads::Threads)
-  if(ANDROID)
-    target_link_libraries(skiff_shared PRIVATE log)
-    target_link_libraries(skiff_static INTERFACE log)
-  endif()
-  set(SKIFF_CXX_RUNTIME ${cxx_runtime} CACHE INTERNAL "")
-
-  set_target_properties(skiff_shared skiff_static PROPERTIES OUTPUT_NAME skiff LINKER_LANGUAGE CXX)
+  skiff_add_shared_library(skiff_shared ${objects})
+  skiff_add_static_library(skiff_static ${objects})
   set_target_properties(skiff_shared PROPERTIES EXPORT_NAME skiff)
   set_target_properties(skiff_static PROPERTIES EXPORT_NAME static)
   foreach(target skiff_shared skiff_static)
     target_include_directories(${target} INTERFACE
-      "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>"
-      "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+                               "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>")
   endforeach()
   add_library(skiff::skiff ALIAS skiff_shared)
   add_library(skiff::static ALIAS skiff_static)
+  if(NOT SKIFF_INSTALL)
+    # A parent project builds only the one that it links.
+    set_target_properties(skiff_shared skiff_static skiff_internal PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
 endfunction()

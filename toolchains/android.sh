@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Builds build-android/skiff.aar: the Java binding, and libskiff with its headers for Prefab.
+# Needs ANDROID_NDK_HOME and a JDK. Further arguments go to CMake.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+ndk=${ANDROID_NDK_HOME:?set it to the folder of an Android NDK}
+ndk_version=$(sed -n 's/^Pkg.Revision *= *\([0-9]*\).*/\1/p' "$ndk/source.properties")
+api=21
+aar=build-android/aar
+module=$aar/prefab/modules/skiff
+
+rm -rf "$aar"
+mkdir -p "$module/include" "$aar/META-INF"
+for abi in arm64-v8a armeabi-v7a x86_64; do
+  build=build-android/$abi
+  cmake --preset "android-$abi" -DANDROID_PLATFORM=$api "$@"
+  cmake --build "$build" --target skiff_jni skiff_jar
+  mkdir -p "$aar/jni/$abi" "$module/libs/android.$abi"
+  for library in libskiff.so libskiff_jni.so; do
+    "$ndk"/toolchains/llvm/prebuilt/*/bin/llvm-strip -o "$aar/jni/$abi/$library" "$build/lib/$library"
+  done
+  cp "$aar/jni/$abi/libskiff.so" "$module/libs/android.$abi/"
+  # The C++ runtime is inside the library and hidden, so an app may use any.
+  echo "{\"abi\": \"$abi\", \"api\": $api, \"ndk\": $ndk_version, \"stl\": \"none\"}" \
+    > "$module/libs/android.$abi/abi.json"
+done
+
+cp "$build/lib/skiff.jar" "$aar/classes.jar"
+cp -r "$build/licenses" "$aar/META-INF/"
+cp runtime/include/skiff.h runtime/include/skiff.hpp "$module/include/"
+echo '{"export_libraries": [], "library_name": "libskiff"}' > "$module/module.json"
+echo '{"schema_version": 2, "name": "skiff", "dependencies": []}' > "$aar/prefab/prefab.json"
+echo '-keep class dev.skiff.** { *; }' > "$aar/proguard.txt"
+: > "$aar/R.txt"
+cat > "$aar/AndroidManifest.xml" << END
+<manifest xmlns:android="http://schemas.android.com/apk/res/android" package="dev.skiff">
+  <uses-sdk android:minSdkVersion="$api" />
+</manifest>
+END
+jar --create --no-manifest --file build-android/skiff.aar -C "$aar" .
+echo "wrote build-android/skiff.aar"

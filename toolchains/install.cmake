@@ -1,0 +1,26 @@
+# What `cmake --install` gives. The tree can be moved afterwards.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+install(TARGETS skiff_shared skiff_static EXPORT skiff
+        INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(FILES runtime/include/skiff.h runtime/include/skiff.hpp TYPE INCLUDE)
+install(DIRECTORY "${SKIFF_NOTICES}" DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/skiff")
+if(SKIFF_BUILD_TOOLS)
+  install(TARGETS skiff_command skiff_benchmark)
+endif()
+
+set(package "${PROJECT_BINARY_DIR}/package")
+install(EXPORT skiff NAMESPACE skiff:: FILE skiff-targets.cmake
+        DESTINATION "${CMAKE_INSTALL_LIBDIR}/cmake/skiff")
+write_basic_package_version_file("${package}/skiff-config-version.cmake"
+                                 COMPATIBILITY SameMajorVersion)
+install(FILES toolchains/package/skiff-config.cmake "${package}/skiff-config-version.cmake"
+        DESTINATION "${CMAKE_INSTALL_LIBDIR}/cmake/skiff")
+
+file(RELATIVE_PATH include_from_lib "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+get_target_property(system_libraries skiff_static SKIFF_SYSTEM_LIBRARIES)
+list(TRANSFORM system_libraries PREPEND -l)
+list(JOIN system_libraries " " system_libraries)
+configure_file(toolchains/package/skiff.pc.in "${package}/skiff.pc" @ONLY)
+install(FILES "${package}/skiff.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Builds build-ios/Skiff.xcframework, for devices and for the simulator on Apple silicon.
+# Needs Xcode. Further arguments go to CMake.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+headers=build-ios/headers
+framework=build-ios/Skiff.xcframework
+
+rm -rf "$headers" "$framework"
+mkdir -p "$headers"
+cp runtime/include/skiff.h runtime/include/skiff.hpp toolchains/package/module.modulemap "$headers"
+slices=()
+for target in device simulator; do
+  cmake --preset "ios-$target" "$@"
+  cmake --build "build-ios/$target" --target skiff_static
+  slices+=(-library "build-ios/$target/lib/libskiff.a" -headers "$headers")
+done
+xcodebuild -create-xcframework "${slices[@]}" -output "$framework"
+cp -R build-ios/device/licenses "$framework/"
