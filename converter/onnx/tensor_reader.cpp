@@ -99,6 +99,8 @@ int packed_bits(int64_t data_type) {
   return data_type == kUint2 || data_type == kInt2 ? 2 : 0;
 }
 
+bool is_packed_signed(int64_t data_type) { return data_type == kInt4 || data_type == kInt2; }
+
 TensorReader::TensorReader(Blob file, std::string folder, const Limits& limits)
     : file_(std::move(file)), folder_(std::move(folder)), sparse_bytes_left_(limits.file_bytes) {}
 
@@ -109,7 +111,7 @@ Tensor TensorReader::read(const TensorProto& proto, bool widen) {
     const DType type = element_type(proto.data_type);
     return constant_tensor(type, shape, data_of(proto, type, checked_bytes(type, shape)));
   }
-  const bool is_signed = proto.data_type == kInt4 || proto.data_type == kInt2;
+  const bool is_signed = is_packed_signed(proto.data_type);
   const size_t count = checked_bytes(DType::u8, shape);
   const auto per_byte = static_cast<size_t>(8 / bits);
   const Blob packed = data_of(proto, DType::u8, (count + per_byte - 1) / per_byte);

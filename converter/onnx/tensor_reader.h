@@ -13,6 +13,7 @@ namespace skiff::onnx {
 DType element_type(int64_t data_type);
 // 4 or 2 for the integer types that share a byte, else 0.
 int packed_bits(int64_t data_type);
+bool is_packed_signed(int64_t data_type);
 
 class TensorReader {
  public:

@@ -1,5 +1,6 @@
 #include "runtime/passes/optimize.h"
 
+#include "runtime/passes/integers.h"
 #include "runtime/passes/patterns.h"
 
 namespace skiff {
@@ -16,6 +17,7 @@ void optimize(Graph& graph, const Options& options) {
   simplify(rewriter);
   fuse_normalization_parameters(rewriter);
   absorb_zero_padding(rewriter);
+  compute_in_integers(rewriter);
   fuse_epilogues(rewriter);
   fuse_normalization_residuals(rewriter);
   read_planes_directly(rewriter);

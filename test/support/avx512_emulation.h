@@ -42,6 +42,87 @@ static inline Floats each_lane(unsigned mask, const Lane& lane) {
   }
 }
 
+// The integer intrinsics see a register as lanes of any width.
+using Integers = long long __attribute__((vector_size(64)));
+
+template <class Lane, class Register>
+static inline int64_t lane_of(const Register& x, int index) {
+  Lane lane;
+  __builtin_memcpy(&lane, reinterpret_cast<const char*>(&x) + index * sizeof lane, sizeof lane);
+  return lane;
+}
+
+template <class Lane, class Register = Integers, class Value>
+static inline Register from_lanes(const Value& value) {
+  Lane lanes[sizeof(Register) / sizeof(Lane)];
+  int index = 0;
+#pragma GCC unroll 1
+  for (Lane& lane : lanes) lane = static_cast<Lane>(value(index++));
+  return __builtin_bit_cast(Register, lanes);
+}
+
+static inline int64_t saturate(int64_t x, int64_t low, int64_t high) {
+  return x < low ? low : (x > high ? high : x);
+}
+
+template <class From, class To, class Register>
+[[gnu::noinline]] static Integers extend(Register x) {
+  return from_lanes<To>([&](int i) { return lane_of<From>(x, i); });
+}
+
+// In each 16 bytes, the lanes of a and then those of b.
+template <class From, class To, int64_t Low, int64_t High>
+[[gnu::noinline]] static Integers pack(Integers a, Integers b) {
+  constexpr int kHalf = 16 / sizeof(From);
+  return from_lanes<To>([&](int i) {
+    const int source = i / (2 * kHalf) * kHalf + i % kHalf;
+    return saturate(lane_of<From>(i / kHalf % 2 == 0 ? a : b, source), Low, High);
+  });
+}
+
+template <class Lane, int64_t Low, int64_t High>
+[[gnu::noinline]] static Integers add_saturating(Integers a, Integers b) {
+  return from_lanes<Lane>(
+      [&](int i) { return saturate(lane_of<Lane>(a, i) + lane_of<Lane>(b, i), Low, High); });
+}
+
+template <class Left, class Right>
+[[gnu::noinline]] static Integers dot(Integers sum, Integers a, Integers b) {
+  constexpr int kGroup = 4 / sizeof(Left);
+  return from_lanes<uint32_t>([&](int i) {
+    int64_t total = lane_of<int32_t>(sum, i);
+    for (int j = kGroup * i; j < kGroup * (i + 1); ++j) {
+      total += lane_of<Left>(a, j) * lane_of<Right>(b, j);
+    }
+    return total;
+  });
+}
+
+[[gnu::noinline, gnu::unused]] static Integers to_integers(unsigned mask, Floats x) {
+  return from_lanes<int32_t>([&](int i) {
+    if ((mask >> i & 1) == 0) return 0;
+    return x[i] >= -0x1p31F && x[i] < 0x1p31F ? static_cast<int32_t>(__builtin_rintf(x[i]))
+                                              : INT32_MIN;
+  });
+}
+[[gnu::noinline, gnu::unused]] static Integers shuffle(Integers table, Integers indices) {
+  return from_lanes<uint8_t>([&](int i) {
+    const auto index = static_cast<int>(lane_of<int8_t>(indices, i));
+    return index < 0 ? 0 : lane_of<uint8_t>(table, i / 16 * 16 + index % 16);
+  });
+}
+[[gnu::noinline, gnu::unused]] static __m128i load_bytes(unsigned mask, const uint8_t* from) {
+  return from_lanes<uint8_t, __m128i>([&](int i) { return (mask >> i & 1) != 0 ? from[i] : 0; });
+}
+[[gnu::noinline, gnu::unused]] static Integers widen_bytes(unsigned mask, __m128i x) {
+  return from_lanes<uint32_t>(
+      [&](int i) { return (mask >> i & 1) != 0 ? lane_of<uint8_t>(x, i) : 0; });
+}
+[[gnu::noinline, gnu::unused]] static Integers repeat(unsigned mask, __m128i x) {
+  return from_lanes<uint32_t>(
+      [&](int i) { return (mask >> i & 1) != 0 ? lane_of<uint32_t>(x, i % 4) : 0; });
+}
+
 }  // namespace skiff_emulation
 
 #define _mm512_set1_ps skiff_emulation::set1
@@ -51,3 +132,16 @@ static inline Floats each_lane(unsigned mask, const Lane& lane) {
 #define _mm512_maskz_sqrt_ps skiff_emulation::sqrt
 #define _mm512_maskz_loadu_ps skiff_emulation::load
 #define _mm512_mask_storeu_ps skiff_emulation::store
+#define _mm_maskz_loadu_epi8 skiff_emulation::load_bytes
+#define _mm512_maskz_cvtepu8_epi32 skiff_emulation::widen_bytes
+#define _mm512_maskz_broadcast_i32x4 skiff_emulation::repeat
+#define _mm512_maskz_cvtps_epi32 skiff_emulation::to_integers
+#define _mm512_cvtepu8_epi16 skiff_emulation::extend<uint8_t, int16_t>
+#define _mm512_cvtepi8_epi16 skiff_emulation::extend<int8_t, int16_t>
+#define _mm512_packs_epi32 skiff_emulation::pack<int32_t, int16_t, INT16_MIN, INT16_MAX>
+#define _mm512_packus_epi16 skiff_emulation::pack<int16_t, uint8_t, 0, UINT8_MAX>
+#define _mm512_adds_epi16 skiff_emulation::add_saturating<int16_t, INT16_MIN, INT16_MAX>
+#define _mm512_adds_epu8 skiff_emulation::add_saturating<uint8_t, 0, UINT8_MAX>
+#define _mm512_shuffle_epi8 skiff_emulation::shuffle
+#define _mm512_madd_epi16(a, b) skiff_emulation::dot<int16_t, int16_t>({}, a, b)
+#define _mm512_dpbusd_epi32 skiff_emulation::dot<uint8_t, int8_t>

@@ -1,0 +1,77 @@
+// Convolution and matrix product of 8-bit operands, with exact sums.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/integer_rule.h"
+#include "kernels/rows.h"
+#include "kernels/window.h"
+
+namespace skiff {
+
+// What becomes of the sums.
+struct IntegerResult {
+  enum class Kind { bytes, floats, sums };
+  Kind kind = Kind::bytes;
+  ByteCoding coding;        // bytes
+  BinaryRule addition;      // bytes with a residual, which is its `b`
+  float low = 0, high = 0;  // floats are clamped, after the residual
+};
+
+// One group's weights as a kernel wants them. Each table is padded to whole vectors.
+struct PackedIntegers {
+  const void* weights = nullptr;
+  const uint32_t* starts = nullptr;  // what each sum begins with
+  const float* factors = nullptr;
+  const float* offsets = nullptr;
+  const uint32_t* column_sums = nullptr;   // of the weights less their zero point
+  const uint32_t* weight_zeros = nullptr;  // null where the weights have none left
+  bool one_weight_zero = false;            // all of those are equal
+  bool wide = false;                       // the weights are int16, not int8
+};
+
+// One call, on one thread: some output pixels of one image, and some channels of one group.
+struct IntegerJob {
+  const ConvGeometry* geometry = nullptr;
+  const IntegerResult* result = nullptr;
+  PackedIntegers packed;
+
+  Rows x;  // whose data begins at the group's first channel
+  ByteCoding x_coding;
+  // Parameters that only the run knows, which `starts` and `factors` leave out: null, one
+  // (`per_pixel` is 0), or one for each pixel from first_pixel on.
+  const float* x_scales = nullptr;
+  const uint8_t* x_zeros = nullptr;
+  size_t per_pixel = 0;
+
+  size_t first_pixel = 0, last_pixel = 0;
+  size_t first_channel = 0, last_channel = 0;  // the first is a multiple of the kernel's granule
+  void* y = nullptr;                           // at first_pixel, and the group's first channel
+  const void* residual = nullptr;              // likewise; it may be y
+  std::byte* scratch = nullptr;
+};
+
+struct IntegerMethod {
+  size_t channel_granule;
+  size_t (*scratch_bytes)(const ConvGeometry&, bool wide, size_t pixels);
+  void (*run)(const IntegerJob&);
+};
+
+struct IntegerLinearKernels {
+  size_t lanes;
+  bool has_quads;     // else operands are pairs
+  bool planar_pairs;  // see simd/integer_vector.h
+  int32_t quad_flip;
+  // Weights are panels of channel_granule columns (the last has as few whole vectors as will do),
+  // each [depth / group, vectors, lanes, group].
+  IntegerMethod product;
+  // Takes whole rows of pixels. Weights are chunks of channel_granule channels, each
+  // [kernel width, kernel height / group, vectors, lanes, group]; they are pairs if wide.
+  IntegerMethod depthwise;
+  // 3x3 at stride 1, from whole rows of 4x4 tiles. Weights are panels, each holding the wide panels
+  // of 36 products.
+  IntegerMethod winograd;
+};
+
+}  // namespace skiff

@@ -1,0 +1,181 @@
+#include "kernels/integer_packing.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "platform/error.h"
+
+namespace skiff {
+namespace {
+
+// Up to this many weights are stored as the int16 that a kernel without quads multiplies. More are
+// widened in each run, which then reads half as much from memory.
+constexpr size_t kMostWideWeights = 128 << 10;
+
+// G of Winograd's F(4, 3) times 24, but for the factors that the output transform supplies.
+void transform_weights(int a, int b, int c, int* to, size_t stride) {
+  const int values[] = {
+      6 * a, -2 * (a + b + c), -2 * (a - b + c), a + 2 * b + 4 * c, a - 2 * b + 4 * c, 6 * c};
+  for (size_t index = 0; index < 6; ++index) to[index * stride] = values[index];
+}
+
+template <class Stored, size_t Group>
+void scatter(std::span<const int16_t> values, size_t member_stride, size_t step_stride,
+             Stored* to) {
+  for (size_t at = 0; at < values.size(); at += Group, to += step_stride) {
+    for (size_t member = 0; member < Group; ++member) {
+      to[member * member_stride] = static_cast<Stored>(values[at + member]);
+    }
+  }
+}
+
+}  // namespace
+
+IntegerPacking::IntegerPacking(const IntegerLinearKernels& kernels, IntegerMethodKind kind,
+                               const ConvGeometry& geometry, std::span<const int32_t> zeros,
+                               bool small)
+    : kernels_(kernels),
+      kind_(kind),
+      kernel_height_(static_cast<size_t>(geometry.height.kernel)),
+      kernel_width_(static_cast<size_t>(geometry.width.kernel)),
+      depth_(static_cast<size_t>(geometry.taps() * geometry.group_inputs())),
+      groups_(kind == IntegerMethodKind::product ? static_cast<size_t>(geometry.groups) : 1),
+      channels_(static_cast<size_t>(geometry.output_channels) / groups_),
+      padded_channels_(align_up(channels_, kernels.lanes)),
+      one_zero_(std::all_of(zeros.begin(), zeros.end(), [&](int32_t z) { return z == zeros[0]; })) {
+  const bool symmetric = one_zero_ && zeros[0] == 128;
+  if (kind == IntegerMethodKind::product) {
+    wide_ = !kernels.has_quads && !small && channels_ * depth_ <= kMostWideWeights;
+  } else {
+    wide_ = !kernels.has_quads || !symmetric || kind == IntegerMethodKind::winograd;
+  }
+  keeps_zeros_ = !wide_ && !symmetric;
+  lane_values_ = kernels.has_quads && !wide_ ? 4 : 2;
+  const auto lanes_for = [&](size_t count) { return (count + lane_values_ - 1) / lane_values_; };
+  steps_ = lanes_for(depth_);
+  if (kind == IntegerMethodKind::depthwise) steps_ = kernel_width_ * lanes_for(kernel_height_);
+  if (kind == IntegerMethodKind::winograd) steps_ = 36 * lanes_for(depth_ / 9);
+  const size_t column_bytes = kTables * 4 + steps_ * lane_values_ * (wide_ ? 2 : 1);
+  group_bytes_ = align_up(checked_size(checked_multiply(static_cast<int64_t>(column_bytes),
+                                                        static_cast<int64_t>(padded_channels_))));
+}
+
+const IntegerMethod& IntegerPacking::method() const {
+  if (kind_ == IntegerMethodKind::depthwise) return kernels_.depthwise;
+  return kind_ == IntegerMethodKind::winograd ? kernels_.winograd : kernels_.product;
+}
+
+// From [taps, inputs] to the order in which the kernel reads. The gaps stay zero.
+void IntegerPacking::arrange(std::span<const int16_t> values, std::span<int16_t> arranged) const {
+  if (kind_ == IntegerMethodKind::product) {
+    std::copy(values.begin(), values.end(), arranged.begin());
+  } else if (kind_ == IntegerMethodKind::depthwise) {
+    for (size_t tap = 0; tap < depth_; ++tap) {
+      arranged[tap % kernel_width_ * (arranged.size() / kernel_width_) + tap / kernel_width_] =
+          values[tap];
+    }
+  } else {
+    const size_t inputs = depth_ / 9, point_stride = arranged.size() / 36;
+    for (size_t input = 0; input < inputs; ++input) {
+      const auto tap = [&](size_t index) { return values[index * inputs + input]; };
+      int half[6][3], full[36];
+      for (size_t j = 0; j < 3; ++j)
+        transform_weights(tap(j), tap(3 + j), tap(6 + j), &half[0][0] + j, 3);
+      for (size_t i = 0; i < 6; ++i)
+        transform_weights(half[i][0], half[i][1], half[i][2], full + 6 * i, 1);
+      for (size_t point = 0; point < 36; ++point) {
+        arranged[point * point_stride + input] = static_cast<int16_t>(full[point]);
+      }
+    }
+  }
+}
+
+void IntegerPacking::pack_channel(const IntegerWeights& weights, size_t channel,
+                                  std::span<int16_t> values, std::span<int16_t> arranged,
+                                  int32_t x_zero, std::byte* to) const {
+  const int32_t zero = weights.zeros[channel];
+  const int32_t base = wide_ ? zero : 128;
+  const int32_t flip = weights.flip;
+  const uint8_t* source = weights.bytes + channel * depth_;
+  uint32_t sum = 0;
+  for (size_t index = 0; index < values.size(); ++index) {
+    values[index] = static_cast<int16_t>((source[index] ^ flip) - base);
+    sum += static_cast<uint32_t>((source[index] ^ flip) - zero);
+  }
+  arrange(values, arranged);
+
+  const size_t column = channel % channels_;
+  const size_t granule = method().channel_granule;
+  const size_t first = column / granule * granule;
+  const size_t step_stride = std::min(granule, padded_channels_ - first) * lane_values_;
+  const size_t lane = column % kernels_.lanes;
+  const bool planar = kernels_.planar_pairs && lane_values_ == 2;
+  const size_t at = first * arranged.size() + (column - first - lane) * lane_values_ +
+                    lane * (planar ? 1 : lane_values_);
+  const size_t member_stride = planar ? kernels_.lanes : 1;
+  std::byte* stored = to + kTables * 4 * padded_channels_;
+  if (wide_) {
+    scatter<int16_t, 2>(arranged, member_stride, step_stride,
+                        reinterpret_cast<int16_t*>(stored) + at);
+  } else if (lane_values_ == 2) {
+    scatter<int8_t, 2>(arranged, member_stride, step_stride,
+                       reinterpret_cast<int8_t*>(stored) + at);
+  } else {
+    scatter<int8_t, 4>(arranged, 1, step_stride, reinterpret_cast<int8_t*>(stored) + at);
+  }
+
+  // What the kernel takes off each input on its own.
+  int32_t counted_from = lane_values_ == 4 ? kernels_.quad_flip : 0;
+  if (kind_ == IntegerMethodKind::winograd) counted_from = 128;
+  const ChannelRule& rule = weights.rules[channel];
+  const auto set = [&](Table table, auto value) {
+    std::memcpy(to + 4 * (table * padded_channels_ + column), &value, 4);
+  };
+  const auto missing = static_cast<uint32_t>(x_zero < 0 ? 0 : x_zero - counted_from);
+  set(kStarts, static_cast<uint32_t>(rule.shift) - missing * sum);
+  set(kFactors, rule.factor);
+  set(kOffsets, rule.offset);
+  set(kColumnSums, sum);
+  set(kWeightZeros, zero - base);
+}
+
+Buffer IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero) const {
+  Buffer packed = Buffer::zeroed(checked_size(
+      checked_multiply(static_cast<int64_t>(groups_), static_cast<int64_t>(group_bytes_))));
+  std::vector<int16_t> values(depth_), arranged(steps_ * lane_values_);
+  for (size_t channel = 0; channel < groups_ * channels_; ++channel) {
+    pack_channel(weights, channel, values, arranged, x_zero,
+                 packed.data() + channel / channels_ * group_bytes_);
+  }
+  return packed;
+}
+
+PackedIntegers IntegerPacking::group(const std::byte* packed, size_t index) const {
+  const auto table = [&](Table which) -> const void* {
+    return packed + index * group_bytes_ + 4 * which * padded_channels_;
+  };
+  return {
+      .weights = table(kTables),
+      .starts = static_cast<const uint32_t*>(table(kStarts)),
+      .factors = static_cast<const float*>(table(kFactors)),
+      .offsets = static_cast<const float*>(table(kOffsets)),
+      .column_sums = static_cast<const uint32_t*>(table(kColumnSums)),
+      .weight_zeros = keeps_zeros_ ? static_cast<const uint32_t*>(table(kWeightZeros)) : nullptr,
+      .one_weight_zero = one_zero_,
+      .wide = wide_};
+}
+
+bool suits_winograd(const ConvGeometry& geometry, const IntegerWeights& weights) {
+  const int64_t depth = geometry.taps() * geometry.group_inputs();
+  const uint8_t* next = weights.bytes;
+  for (const int32_t zero : weights.zeros) {
+    int64_t total = 0;
+    for (int64_t index = 0; index < depth; ++index)
+      total += std::abs((*next++ ^ weights.flip) - zero);
+    if (128 * total >= int64_t{1} << 25) return false;
+  }
+  return true;
+}
+
+}  // namespace skiff

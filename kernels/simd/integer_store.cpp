@@ -1,0 +1,107 @@
+#include "kernels/simd/integer_store.h"
+
+namespace skiff::SKIFF_ISA {
+namespace {
+
+// One vector of channels, four pixels at a time.
+template <bool Adds>
+SKIFF_INLINE void store_byte_column(const IntegerJob& job, const SumBlock& block, size_t vector,
+                                    size_t count) {
+  const IntegerResult& result = *job.result;
+  const auto stride = static_cast<size_t>(job.geometry->output_channels);
+  const size_t channel = block.channel + vector * kLanes;
+  const Vec factor = load(job.packed.factors + channel);
+  const Vec offset = load(job.packed.offsets + channel);
+  const Encoder encoder(Adds ? result.addition.out : result.coding);
+  const Decoder decoder(result.addition.b);
+  const Vec least = splat(static_cast<float>(result.coding.low - result.coding.zero));
+  const Vec most = splat(static_cast<float>(result.coding.high - result.coding.zero));
+  const Vec own_factor = splat(result.addition.a_factor);
+  const Vec residual_factor = splat(result.addition.b_factor);
+  const size_t start = block.pixel * stride + channel;
+  uint8_t* y = static_cast<uint8_t*>(job.y) + start;
+  const uint8_t* residual = Adds ? static_cast<const uint8_t*>(job.residual) + start : nullptr;
+  const Words* sums = block.sums + vector;
+  const size_t pixels = block.pixels, sums_stride = block.stride;
+  for (size_t first = 0; first < pixels; first += 4) {
+    Vec steps[4];
+    SKIFF_UNROLL
+    for (size_t part = 0; part < 4; ++part) {
+      const size_t pixel = smaller(first + part, pixels - 1);
+      steps[part] = to_float(integers(sums[pixel * sums_stride])) * factor + offset;
+      if constexpr (Adds) {
+        steps[part] = to_float(nearest(clamp(steps[part], least, most))) * own_factor +
+                      decoder(widen_bytes(residual + pixel * stride, count)) * residual_factor;
+      }
+    }
+    const ByteVec encoded = encoder(steps);
+    SKIFF_UNROLL
+    for (size_t part = 0; part < 4; ++part) {
+      copy_bytes(y + smaller(first + part, pixels - 1) * stride,
+                 reinterpret_cast<const uint8_t*>(&encoded) + part * kLanes, count);
+    }
+  }
+}
+
+template <bool Adds>
+void store_byte_block(const IntegerJob& job, const SumBlock& block) {
+  const size_t whole = block.channels / kLanes;
+  for (size_t vector = 0; vector < whole; ++vector) {
+    store_byte_column<Adds>(job, block, vector, kLanes);
+  }
+  if (const size_t rest = block.channels % kLanes; rest != 0) {
+    store_byte_column<Adds>(job, block, whole, rest);
+  }
+}
+
+// float32 and int32.
+void store_word_block(const IntegerJob& job, const SumBlock& block) {
+  const auto stride = static_cast<size_t>(job.geometry->output_channels);
+  const bool raw = job.result->kind == IntegerResult::Kind::sums;
+  const Vec low = splat(job.result->low), high = splat(job.result->high);
+  const PackedIntegers packed = job.packed;
+  const size_t channel = block.channel, channels = block.channels;
+  const int32_t operand_flip = kHasQuads && !packed.wide ? kQuadFlip : 0;
+  for (size_t row = 0; row < block.pixels; ++row) {
+    const size_t pixel = block.pixel + row;
+    const size_t parameter = pixel * job.per_pixel;
+    const Vec scale = splat(job.x_scales != nullptr ? job.x_scales[parameter] : 1);
+    const Words zero = splat_word(
+        job.x_zeros != nullptr ? (job.x_zeros[parameter] ^ job.x_coding.flip) - operand_flip : 0);
+    float* y = static_cast<float*>(job.y) + pixel * stride + channel;
+    const auto* residual = static_cast<const float*>(job.residual);
+    const Words* sums = block.sums + row * block.stride;
+    for (size_t at = 0; at < channels; at += kLanes) {
+      const IntVec sum =
+          integers(sums[at / kLanes] - zero * load_as<Words>(packed.column_sums + channel + at));
+      Vec value = to_float(sum) * (load(packed.factors + channel + at) * scale) +
+                  load(packed.offsets + channel + at);
+      if (residual != nullptr) {
+        value += load_first(residual + pixel * stride + channel + at, channels - at);
+      }
+      store_first(y + at, raw ? from_bits(sum) : clamp(value, low, high), channels - at);
+    }
+  }
+}
+
+constexpr IntegerLinearKernels kKernels = {
+    .lanes = kLanes,
+    .has_quads = kHasQuads,
+    .planar_pairs = kPlanarPairs,
+    .quad_flip = kQuadFlip,
+    .product = {kPanel, product_scratch_bytes, run_product},
+    .depthwise = {kChunk, depthwise_scratch_bytes, run_depthwise},
+    .winograd = {kPanel, winograd_scratch_bytes, run_winograd},
+};
+
+}  // namespace
+
+void store_sums(const IntegerJob& job, const SumBlock& block) {
+  if (job.result->kind != IntegerResult::Kind::bytes) return store_word_block(job, block);
+  if (job.residual != nullptr) return store_byte_block<true>(job, block);
+  store_byte_block<false>(job, block);
+}
+
+}  // namespace skiff::SKIFF_ISA
+
+SKIFF_KERNEL_TABLE(IntegerLinearKernels, kKernels)

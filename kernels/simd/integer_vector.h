@@ -1,0 +1,138 @@
+// The integer counterpart of vector.h. Each 32-bit lane of a product's operand holds a pair of
+// int16 or, with a dot-product extension, a quad of bytes. The instruction set's header adds:
+//
+//   widen_bytes(p, n)          min(n, kLanes) unsigned bytes, one in each lane
+//   widen_to_halves(p)         2 kLanes bytes as int16, in order
+//   pairs_of(p, q, n)          p[i] and q[i] as the pair of lane i; singles_of leaves q undefined
+//   dot_pairs(sum, a, b)       adds to each lane the products of its two pairs; dot_quads likewise
+//   dot_one_pair(sum, a, b)    the same, where each 32 bits of `a` hold one and the same pair
+//   nearest(x)                 ties to even below 2^22; a smaller x gives some very small number
+//   narrow(x, zero)            four vectors plus `zero`, saturated to uint8, in order
+//   look_up(table, x)          in a table of 256 bytes
+//
+// With kPlanarPairs a vector holds the first members of all pairs and then the second ones.
+// dot_quads takes signed bytes on its right, and on its left unsigned ones xor kQuadFlip.
+#pragma once
+
+#include "kernels/integer_rule.h"
+#include "kernels/simd/vector.h"
+
+namespace skiff::SKIFF_ISA {
+
+// Unsigned, so that sums may wrap on their way to a result that fits.
+using Words = uint32_t __attribute__((vector_size(sizeof(Vec))));
+using HalfVec = int16_t __attribute__((vector_size(sizeof(Vec))));
+using ByteVec = uint8_t __attribute__((vector_size(sizeof(Vec))));
+
+template <class V>
+SKIFF_INLINE Words words(V x) {
+  return __builtin_bit_cast(Words, x);
+}
+template <class V>
+SKIFF_INLINE ByteVec bytes(V x) {
+  return __builtin_bit_cast(ByteVec, x);
+}
+SKIFF_INLINE IntVec integers(Words x) { return __builtin_bit_cast(IntVec, x); }
+SKIFF_INLINE Words splat_word(uint32_t value) { return Words{} + value; }
+SKIFF_INLINE ByteVec splat_byte(int32_t value) { return ByteVec{} + static_cast<uint8_t>(value); }
+
+// From one to seven bytes, lowest first.
+SKIFF_INLINE uint64_t few_bytes(const uint8_t* from, size_t count) {
+  if (count >= 4) {
+    return load_as<uint32_t>(from) | uint64_t{load_as<uint32_t>(from + count - 4)}
+                                         << 8 * (count - 4);
+  }
+  return from[0] | uint32_t{from[count / 2]} << 8 * (count / 2) |
+         uint32_t{from[count - 1]} << 8 * (count - 1);
+}
+
+}  // namespace skiff::SKIFF_ISA
+
+#if defined(SKIFF_ISA_AVX512) || defined(SKIFF_ISA_AVX512VNNI)
+#include "kernels/x86/avx512_integers.h"
+#elif defined(SKIFF_ISA_AVX2)
+#include "kernels/x86/avx2_integers.h"
+#elif defined(SKIFF_ISA_NEON) || defined(SKIFF_ISA_NEONDOT)
+#include "kernels/arm/neon_integers.h"
+#else
+#include "kernels/simd/portable_integers.h"
+#endif
+
+namespace skiff::SKIFF_ISA {
+
+#ifdef SKIFF_HAS_QUADS
+inline constexpr bool kHasQuads = true;
+#else
+inline constexpr bool kHasQuads = false;
+inline constexpr uint8_t kQuadFlip = 0;
+Words dot_quads(Words sum, Words a, Words b);  // named only in discarded branches
+#endif
+
+SKIFF_INLINE constexpr size_t vectors_for(size_t count) { return (count + kLanes - 1) / kLanes; }
+
+// A memcpy for short runs, of moves that overlap.
+SKIFF_INLINE void copy_bytes(uint8_t* to, const uint8_t* from, size_t count) {
+  const auto in_pieces = [&](auto piece) __attribute__((always_inline)) {
+    using Piece = decltype(piece);
+    const size_t last = count - sizeof piece;
+    store_as(to, load_as<Piece>(from));
+    if constexpr (sizeof piece == sizeof(ByteVec) || sizeof piece == sizeof(Quad)) {
+      for (size_t at = sizeof piece; at < last; at += sizeof piece) {
+        store_as(to + at, load_as<Piece>(from + at));
+      }
+    }
+    store_as(to + last, load_as<Piece>(from + last));
+  };
+  if (count >= sizeof(ByteVec)) return in_pieces(ByteVec{});
+  if (count >= 16) return in_pieces(Quad{});
+  if (count >= 8) return in_pieces(uint64_t{});
+  if (count >= 4) return in_pieces(uint32_t{});
+  if (count >= 2) return in_pieces(uint16_t{});
+  if (count == 1) *to = *from;
+}
+
+SKIFF_INLINE ByteVec load_bytes(const uint8_t* from, size_t count) {
+  if (count >= sizeof(ByteVec)) return load_as<ByteVec>(from);
+  uint8_t part[sizeof(ByteVec)] = {};
+  copy_bytes(part, from, count);
+  return load_as<ByteVec>(part);
+}
+
+SKIFF_INLINE void store_bytes(uint8_t* to, ByteVec x, size_t count) {
+  if (count >= sizeof x) return store_as(to, x);
+  uint8_t part[sizeof x];
+  store_as(part, x);
+  copy_bytes(to, part, count);
+}
+
+// ByteCoding::decode.
+struct Decoder {
+  SKIFF_INLINE explicit Decoder(const ByteCoding& coding)
+      : flip(splat_word(coding.flip)), zero(splat_word(coding.zero)) {}
+  SKIFF_INLINE Vec operator()(Words x) const { return to_float(integers((x ^ flip) - zero)); }
+
+  Words flip, zero;
+};
+
+// ByteCoding::encode, for four vectors without a NaN.
+struct Encoder {
+  SKIFF_INLINE explicit Encoder(const ByteCoding& coding)
+      : most(splat(static_cast<float>(coding.high - coding.zero))),
+        zero(HalfVec{} + static_cast<int16_t>(coding.zero)),
+        low(splat_byte(coding.low)),
+        flip(splat_byte(coding.flip)) {}
+
+  SKIFF_INLINE ByteVec operator()(const Vec (&steps)[4]) const {
+    IntVec rounded[4];
+    SKIFF_UNROLL
+    for (size_t part = 0; part < 4; ++part) rounded[part] = nearest(at_most(steps[part], most));
+    const ByteVec result = narrow(rounded, zero);
+    return (result < low ? low : result) ^ flip;
+  }
+
+  Vec most;
+  HalfVec zero;
+  ByteVec low, flip;
+};
+
+}  // namespace skiff::SKIFF_ISA

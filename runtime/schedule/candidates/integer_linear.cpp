@@ -1,0 +1,282 @@
+#include "runtime/schedule/candidates/integer_linear.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/dispatch.h"
+#include "kernels/float_elementwise.h"
+#include "kernels/integer_packing.h"
+#include "runtime/schedule/row_kernel.h"
+
+namespace skiff {
+namespace {
+
+using Input = IntegerLinear::Input;
+
+// One thread's part of an image.
+struct Share {
+  size_t first_pixel, last_pixel, first_channel, last_channel;
+};
+
+class FastIntegerLinear final : public RowKernel {
+ public:
+  FastIntegerLinear(const KernelRequest& request, IntegerMethodKind kind,
+                    const ChannelTables& tables)
+      : op_(request.op_as<IntegerLinear>()),
+        g_(op_.geometry()),
+        kind_(kind),
+        packing_(integer_kernels<IntegerLinearKernels>(request.isa), kind, g_, tables.zeros,
+                 request.node.op == "IntegerMatMul"),
+        elementwise_(float_kernels<ElementwiseKernels>(request.isa)),
+        x_coding_(tables.x_coding),
+        y_element_(element_size(request.call.out().type)),
+        residual_element_(request.call.has_input(Input::kResidual) ? y_element_ : 0),
+        same_rows_{g_.height.output, g_.height.output},
+        streams_(request.node.op == "IntegerConv" && request.call.out().rank() == 4 &&
+                 x_coding_.zero >= 0 && !request.call.has_input(Input::kScale)) {
+    const Key method = tables.key().with("integer", kind, packing_.wide(), g_.groups);
+    packed_ = request
+                  .pack(method, {request.node.input(Input::kWeights)},
+                        [&] {
+                          return packing_.pack(
+                              tables.with(LoadedConstant(request.input(Input::kWeights))),
+                              x_coding_.zero);
+                        })
+                  .data;
+  }
+
+  void reshape(const Call& call) override {
+    // A multiply-add takes half the time of a float one, and a result that of sixteen.
+    work_ = op_.multiply_adds(call) / 2 + 16 * static_cast<double>(call.out().elements());
+  }
+
+  bool streams() const override { return streams_; }
+  const WindowAxis* rows_of(size_t input) const override {
+    if (input == Input::kX) return &g_.height;
+    return input == Input::kResidual && residual_element_ != 0 ? &same_rows_ : nullptr;
+  }
+  int64_t row_granule() const override { return kind_ == IntegerMethodKind::winograd ? 4 : 1; }
+  size_t row_scratch_bytes(int64_t rows) const override {
+    return packing_.method().scratch_bytes(g_, packing_.wide(),
+                                           static_cast<size_t>(rows * g_.width.output));
+  }
+
+  void run_rows(const RowCall& call) const override {
+    const auto width = static_cast<size_t>(g_.width.output);
+    IntegerJob job{.geometry = &g_,
+                   .result = &op_.result(),
+                   .x = call.inputs[Input::kX],
+                   .x_coding = x_coding_,
+                   .first_pixel = static_cast<size_t>(call.first) * width,
+                   .last_pixel = static_cast<size_t>(call.last) * width,
+                   .last_channel = packing_.channels(),
+                   .y = call.output.at<void>(call.first),
+                   .scratch = call.scratch};
+    if (residual_element_ != 0) job.residual = call.inputs[Input::kResidual].at<void>(call.first);
+    run_groups(job);
+  }
+
+  size_t scratch_bytes(const Call& call) const override {
+    return thread_scratch() * static_cast<size_t>(call.pool->threads_for(work_));
+  }
+
+  void run(const Call& call) override {
+    const auto threads = static_cast<size_t>(call.pool->threads_for(work_));
+    const auto images = static_cast<size_t>(g_.batch);
+    const size_t shares = images % threads == 0 ? 1 : threads;
+    const size_t scratch = threads > 1 ? thread_scratch() : 0;
+    call.pool->for_ranges(images * shares, work_, [&](size_t begin, size_t end, size_t part) {
+      for (size_t task = begin; task < end; ++task) {
+        IntegerJob job = op_.job(call, static_cast<int64_t>(task / shares));
+        job.scratch = call.scratch + part * scratch;
+        run_share(job, share_of(job.last_pixel, task % shares, shares));
+      }
+    });
+  }
+
+ private:
+  size_t thread_scratch() const {
+    return align_up(row_scratch_bytes(g_.depth.output * g_.height.output));
+  }
+
+  // By pixels, which keeps a thread on the activations that it wrote, unless the weights are
+  // larger.
+  Share share_of(size_t pixels, size_t index, size_t count) const {
+    const size_t channels = packing_.channels();
+    if (count == 1) return {0, pixels, 0, channels};
+    const auto cut = [&](size_t total, size_t granule, size_t at) {
+      const uint64_t units = (total + granule - 1) / granule;
+      return std::min(total, static_cast<size_t>(units * at / count) * granule);
+    };
+    const size_t granule = packing_.method().channel_granule;
+    if (kind_ != IntegerMethodKind::depthwise && channels >= 2 * count * granule &&
+        channels > (kind_ == IntegerMethodKind::winograd ? pixels : 4 * pixels)) {
+      return {0, pixels, cut(channels, granule, index), cut(channels, granule, index + 1)};
+    }
+    const size_t run = kind_ == IntegerMethodKind::product
+                           ? 2
+                           : static_cast<size_t>(row_granule() * g_.width.output);
+    return {cut(pixels, run, index), cut(pixels, run, index + 1), 0, channels};
+  }
+
+  void run_share(IntegerJob job, const Share& share) const {
+    if (share.first_pixel == share.last_pixel) return;
+    job.first_pixel = share.first_pixel;
+    job.last_pixel = share.last_pixel;
+    job.first_channel = share.first_channel;
+    job.last_channel = share.last_channel;
+    advance_outputs(job, share.first_pixel * static_cast<size_t>(g_.output_channels));
+    job.x_zeros = x_coding_.zero >= 0 ? nullptr : job.x_zeros + share.first_pixel * job.per_pixel;
+    if (job.x_scales != nullptr) job.x_scales += share.first_pixel * job.per_pixel;
+    run_groups(job);
+  }
+
+  void advance_outputs(IntegerJob& job, size_t elements) const {
+    job.y = static_cast<std::byte*>(job.y) + elements * y_element_;
+    job.residual = static_cast<const std::byte*>(job.residual) + elements * residual_element_;
+  }
+
+  void run_groups(IntegerJob& job) const {
+    for (size_t group = 0; group < packing_.groups(); ++group) {
+      job.packed = packing_.group(packed_, group);
+      packing_.method().run(job);
+      if (op_.late_activation().kind != UnaryKind::identity) activate(job);
+      job.x.data += g_.group_inputs();
+      advance_outputs(job, packing_.channels());
+    }
+  }
+
+  void activate(const IntegerJob& job) const {
+    const auto stride = static_cast<size_t>(g_.output_channels);
+    size_t rows = job.last_pixel - job.first_pixel, length = job.last_channel - job.first_channel;
+    if (length == stride) length *= std::exchange(rows, 1);
+    for (size_t row = 0; row < rows; ++row) {
+      float* y = static_cast<float*>(job.y) + row * stride + job.first_channel;
+      elementwise_.unary(Activation::of(op_.late_activation()), y, y, length);
+    }
+  }
+
+  const IntegerLinear& op_;
+  const ConvGeometry& g_;
+  IntegerMethodKind kind_;
+  IntegerPacking packing_;
+  const ElementwiseKernels& elementwise_;
+  ByteCoding x_coding_;
+  size_t y_element_, residual_element_;
+  WindowAxis same_rows_;
+  bool streams_;
+  const std::byte* packed_ = nullptr;
+};
+
+template <IntegerMethodKind Kind>
+std::unique_ptr<Kernel> create(const KernelRequest& request) {
+  return std::make_unique<FastIntegerLinear>(request, Kind, ChannelTables(request));
+}
+
+Fit fit_product(const KernelRequest& request) {
+  const IntegerLinear& op = request.op_as<IntegerLinear>();
+  return ChannelTables::exist(request) && has_fast_kernel(op.late_activation().kind) ? Fit::fair
+                                                                                     : Fit::no;
+}
+
+Fit fit_depthwise(const KernelRequest& request) {
+  const ConvGeometry& g = request.op_as<IntegerLinear>().geometry();
+  // A whole row is staged, its padding included.
+  const int64_t columns = (g.width.output - 1) * g.width.stride + g.width.span();
+  const bool applies = g.is_planar() && g.groups > 1 && g.groups == g.input_channels &&
+                       g.groups == g.output_channels && g.width.pad_begin >= 0 &&
+                       columns <= (1 << 18) / g.height.kernel;
+  return applies && fit_product(request) != Fit::no ? Fit::good : Fit::no;
+}
+
+bool sums_suit_winograd(const KernelRequest& request) {
+  const ChannelTables tables(request);
+  const Key method = tables.key().with("suits integer winograd");
+  return *request
+              .pack(method, {request.node.input(Input::kWeights)},
+                    [&] {
+                      const bool suits = suits_winograd(
+                          request.op_as<IntegerLinear>().geometry(),
+                          tables.with(LoadedConstant(request.input(Input::kWeights))));
+                      return Blob::copy_of(&suits, sizeof suits);
+                    })
+              .as<bool>();
+}
+
+Fit fit_winograd(const KernelRequest& request) {
+  const ConvGeometry& g = request.op_as<IntegerLinear>().geometry();
+  const auto is_plain = [](const WindowAxis& a) {
+    return a.kernel == 3 && a.stride == 1 && a.dilation == 1;
+  };
+  if (!g.is_planar() || g.groups != 1 || !is_plain(g.height) || !is_plain(g.width) ||
+      !request.is_constant(Input::kZeroPoint) || fit_product(request) == Fit::no ||
+      !sums_suit_winograd(request)) {
+    return Fit::no;
+  }
+  // Its weights are eight times as large, which few tiles cannot repay, and a dot instruction on
+  // bytes is twice as fast as one on the int16 that it needs.
+  const int64_t tiles = (g.height.output + 3) / 4 * ((g.width.output + 3) / 4);
+  const bool pays =
+      !integer_kernels<IntegerLinearKernels>(request.isa).has_quads &&
+      std::min(g.input_channels, g.output_channels) >= 16 &&
+      (tiles >= 9 || (tiles >= 4 && g.input_channels * g.output_channels <= 128 * 128));
+  return pays ? Fit::good : Fit::poor;
+}
+
+constexpr Candidate candidate(std::string_view op, std::string_view name,
+                              Fit (*fit)(const KernelRequest&),
+                              std::unique_ptr<Kernel> (*make)(const KernelRequest&)) {
+  return {.op = op,
+          .name = name,
+          .source = Candidate::Source::simd_integer,
+          .fit = fit,
+          .create = make,
+          .packs = kPackedIntegerInputs,
+          .in_place = input_set(Input::kResidual),
+          .dynamic = fit == fit_product};
+}
+
+constexpr Candidate kCandidates[] = {
+    candidate("IntegerConv", "int8_conv", fit_product, create<IntegerMethodKind::product>),
+    candidate("IntegerConv", "int8_depthwise", fit_depthwise, create<IntegerMethodKind::depthwise>),
+    candidate("IntegerConv", "int8_winograd", fit_winograd, create<IntegerMethodKind::winograd>),
+    candidate("IntegerMatMul", "int8_matmul", fit_product, create<IntegerMethodKind::product>),
+};
+
+}  // namespace
+
+std::span<const Candidate> integer_linear_candidates() { return kCandidates; }
+
+ChannelTables::ChannelTables(const KernelRequest& request)
+    : zeros(static_cast<size_t>(request.call.in(Input::kUnits).elements())),
+      rules(zeros.size()),
+      x_coding(ByteCoding::of(request.call.in().type, 0)) {
+  std::optional<LoadedConstant> bias;
+  if (request.call.has_input(Input::kBias)) bias.emplace(request.input(Input::kBias));
+  request.op_as<IntegerLinear>().fill_tables(
+      bias ? &*bias : nullptr, LoadedConstant(request.input(Input::kUnits)),
+      LoadedConstant(request.input(Input::kWeightZeros)), zeros.data(), rules.data());
+  const Tensor& zero_point = request.input(Input::kZeroPoint);
+  const bool is_known = zero_point.is_constant() && zero_point.shape.elements() == 1;
+  x_coding.zero =
+      is_known ? x_coding.zero + static_cast<int32_t>(LoadedConstant(zero_point).integer(0)) : -1;
+}
+
+bool ChannelTables::exist(const KernelRequest& request) {
+  for (size_t index = 0; index < Input::kInputs; ++index) {
+    if (contains(kPackedIntegerInputs, index) && !request.is_constant_or_absent(index))
+      return false;
+  }
+  return true;
+}
+
+IntegerWeights ChannelTables::with(const TensorView& weights) const {
+  return {weights.as<uint8_t>(), ByteCoding::of(weights.type, 0).flip, zeros, rules};
+}
+
+Key ChannelTables::key() const {
+  return Key::of_bytes(zeros.data(), zeros.size() * sizeof(int32_t))
+      .with(Key::of_bytes(rules.data(), rules.size() * sizeof(ChannelRule)), x_coding.zero);
+}
+
+}  // namespace skiff

@@ -1,0 +1,152 @@
+// Pooling, resizing and arg-max of bytes.
+#include "kernels/dispatch.h"
+#include "kernels/reference/reduction.h"
+#include "runtime/ops/integer.h"
+#include "runtime/schedule/candidate.h"
+#include "runtime/schedule/row_kernel.h"
+
+namespace skiff {
+namespace {
+
+class FastIntegerPool final : public RowKernel {
+ public:
+  explicit FastIntegerPool(const KernelRequest& request)
+      : kernels_(integer_kernels<IntegerElementwiseKernels>(request.isa)) {
+    if (request.node.op == "Pool") {
+      job_ = {&request.op_as<Pooling>().geometry(), ByteCoding::of(request.call.in().type, 0)};
+    } else {
+      job_ = request.op_as<IntegerPool>().job();
+    }
+    work_ = static_cast<double>(request.call.out().elements()) *
+            static_cast<double>(job_.geometry->taps());
+  }
+
+  static Fit fit(const KernelRequest& request) {
+    const Call& call = request.call;
+    const bool fits = call.in().rank() == 4 && is_byte(call.in().type) && !call.has_output(1) &&
+                      !request.node.attributes.has("output_extents");
+    return fits ? Fit::good : Fit::no;
+  }
+
+  const WindowAxis* rows_of(size_t) const override { return &job_.geometry->height; }
+
+  void run_rows(const RowCall& call) const override {
+    IntegerPoolJob job = job_;
+    job.x = call.inputs[0];
+    job.y = call.output;
+    job.first_row = call.first;
+    job.last_row = call.last;
+    kernels_.pool(job);
+  }
+
+ private:
+  const IntegerElementwiseKernels& kernels_;
+  IntegerPoolJob job_;
+};
+
+// Keeps the last two input rows, already resized along the width.
+class FastIntegerResize final : public RowKernel {
+ public:
+  explicit FastIntegerResize(const KernelRequest& request)
+      : kernels_(integer_kernels<IntegerElementwiseKernels>(request.isa)),
+        op_(request.op_as<IntegerResize>()),
+        rows_(op_.taps(1)),
+        columns_(op_.taps(2)),
+        channels_(static_cast<size_t>(request.call.out().shape.back())),
+        line_floats_(align_up(columns_.size() * channels_ + 16, 16)) {
+    work_ = 8 * static_cast<double>(request.call.out().elements());
+  }
+
+  static Fit fit(const KernelRequest&) { return Fit::good; }
+
+  bool streams() const override { return false; }
+  const WindowAxis* rows_of(size_t) const override { return nullptr; }
+  size_t row_scratch_bytes(int64_t) const override { return 2 * line_floats_ * sizeof(float); }
+
+  void run_rows(const RowCall& call) const override {
+    const ByteCoding in = op_.in(), out = op_.out();
+    int32_t held[2] = {-1, -1};
+    // The two rows are equal or neighbours, so their parity gives each a place.
+    const auto line = [&](int32_t row) {
+      float* place =
+          reinterpret_cast<float*>(call.scratch) + static_cast<size_t>(row % 2) * line_floats_;
+      if (held[row % 2] != row) {
+        kernels_.blend_columns(call.inputs[0].at<uint8_t>(row), in, columns_.data(),
+                               columns_.size(), channels_, place);
+        held[row % 2] = row;
+      }
+      return place;
+    };
+    for (int64_t row = call.first; row < call.last; ++row) {
+      const LinearTaps& taps = rows_[static_cast<size_t>(row)];
+      kernels_.blend_rows(line(taps.index[0]), taps.weight[0], line(taps.index[1]), taps.weight[1],
+                          columns_.size() * channels_, out, call.output.at<uint8_t>(row));
+    }
+  }
+
+ private:
+  const IntegerElementwiseKernels& kernels_;
+  const IntegerResize& op_;
+  std::vector<LinearTaps> rows_, columns_;
+  size_t channels_, line_floats_;
+};
+
+class FastByteArgReduce final : public Kernel {
+ public:
+  explicit FastByteArgReduce(const KernelRequest& request)
+      : kernels_(integer_kernels<IntegerElementwiseKernels>(request.isa)),
+        split_(split_of(request)),
+        // The smallest byte is the largest once all its bits are flipped.
+        flip_(ByteCoding::of(request.call.in().type, 0).flip ^
+              (request.node.attributes.word("kind", "max") == "max" ? 0 : 0xff)) {}
+
+  static Fit fit(const KernelRequest& request) {
+    const bool fits = is_byte(request.call.in().type) && split_of(request).length < 1 << 23 &&
+                      !request.node.attributes.flag("select_last_index");
+    return fits ? Fit::good : Fit::no;
+  }
+
+  void run(const Call& call) override {
+    const auto length = static_cast<size_t>(split_.length),
+               inner = static_cast<size_t>(split_.inner);
+    call.pool->for_ranges(
+        static_cast<size_t>(split_.outer), 8 * static_cast<double>(call.in().elements()),
+        [&](size_t begin, size_t end, size_t) {
+          kernels_.arg_max(call.in().as<uint8_t>() + begin * length * inner, flip_, end - begin,
+                           length, inner, call.out().as<int64_t>() + begin * inner);
+        });
+  }
+
+ private:
+  static AxisSplit split_of(const KernelRequest& request) {
+    const Shape& shape = request.call.in().shape;
+    const int axis = resolve_axis(request.node.attributes.integer("axis", 0), shape.rank());
+    return AxisSplit::of(shape, axis, axis + 1);
+  }
+
+  const IntegerElementwiseKernels& kernels_;
+  AxisSplit split_;
+  int32_t flip_;
+};
+
+template <class T>
+constexpr Candidate candidate(std::string_view op, std::string_view name) {
+  return {.op = op,
+          .name = name,
+          .source = Candidate::Source::simd_integer,
+          .fit = T::fit,
+          .create = make_kernel<T>};
+}
+
+constexpr Candidate kCandidates[] = {
+    candidate<FastIntegerPool>("Pool", "int8_max_pool"),
+    candidate<FastIntegerPool>("IntegerPool", "int8_average_pool"),
+    candidate<FastIntegerResize>("IntegerResize", "int8_resize"),
+    candidate<FastByteArgReduce>("ArgReduce", "int8_arg_reduce"),
+};
+
+}  // namespace
+
+std::span<const Candidate> integer_spatial_candidates() { return kCandidates; }
+
+}  // namespace skiff
