@@ -39,4 +39,7 @@ struct GemmKernels {
                     ptrdiff_t to_row);
 };
 
+// x86-64 with AVX-512 BF16 only. It rounds a and b to bfloat16, and has no transpose.
+const GemmKernels& bfloat16_gemm_kernels();
+
 }  // namespace skiff

@@ -18,18 +18,20 @@ constexpr size_t rows_for(size_t vectors) {
   return smaller(kMostRows, kTileRows * kPanelVectors / vectors);
 }
 
-// A lone last vector joins the panel before it, where the registers allow.
-size_t panel_count(size_t n) {
-  const size_t vectors = ceil_div(n, kLanes);
-  return kPanelVectors == 2 && vectors > 1 ? vectors / 2 : ceil_div(vectors, kPanelVectors);
-}
-
 size_t panel_end(size_t n, size_t panel) {
-  return panel + 1 >= panel_count(n) ? n : (panel + 1) * kPanelVectors * kLanes;
+  return panel + 1 >= gemm_panels(n) ? n : (panel + 1) * kPanelVectors * kLanes;
 }
 
 size_t block_depth(size_t k) {
   return k <= kDeepestBlock ? k : ceil_div(ceil_div(k, ceil_div(k, kDeepestBlock)), 16) * 16;
+}
+
+SKIFF_INLINE Vec add_product(Vec sum, Vec a, Vec b) {
+#ifdef SKIFF_ISA_AVX512BF16  // see x86/bfloat16_gemm.cpp
+  return _mm512_dpbf16_ps(sum, __builtin_bit_cast(__m512bh, a), __builtin_bit_cast(__m512bh, b));
+#else
+  return fma(a, b, sum);
+#endif
 }
 
 // A run of register tiles down one panel.
@@ -84,7 +86,7 @@ void multiply_strip(Strip& strip) {
       for (size_t r = 0; r < kRows; ++r) {
         const Vec x = splat(rows[r][offset]);
         SKIFF_UNROLL
-        for (size_t v = 0; v < kVectors; ++v) sums[r][v] = fma(x, weights[v], sums[r][v]);
+        for (size_t v = 0; v < kVectors; ++v) sums[r][v] = add_product(sums[r][v], x, weights[v]);
       }
       offset += a_column;
       asm("" : "+r"(offset));
@@ -224,11 +226,17 @@ void transpose(size_t rows, size_t columns, const float* from, ptrdiff_t from_ro
   }
 }
 
-constexpr GemmKernels kKernels{kLanes,      kTileRows,          kPanelVectors* kLanes,
-                               panel_count, gemm_packed_floats, gemm_pack,
-                               gemm,        transpose};
+[[maybe_unused]] constexpr GemmKernels kKernels{
+    kLanes, kTileRows, kPanelVectors* kLanes, gemm_panels, gemm_packed_floats, gemm_pack,
+    gemm,   transpose};
 
 }  // namespace
+
+// A lone last vector joins the panel before it, where the registers allow.
+size_t gemm_panels(size_t n) {
+  const size_t vectors = ceil_div(n, kLanes);
+  return kPanelVectors == 2 && vectors > 1 ? vectors / 2 : ceil_div(vectors, kPanelVectors);
+}
 
 size_t gemm_packed_floats(size_t n, size_t k) { return ceil_div(n, kLanes) * kLanes * k; }
 
@@ -262,7 +270,7 @@ void gemm_pack(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_
 void gemm(const Gemm& product) {
   const Gemm& g = product;
   const StoreActivation activation(g.activation);
-  const size_t last_panel = smaller(g.last_panel, panel_count(g.n));
+  const size_t last_panel = smaller(g.last_panel, gemm_panels(g.n));
   if (g.first_panel >= last_panel) return;
   const size_t first_column = g.first_panel * kPanelVectors * kLanes;
   const size_t all_columns = panel_end(g.n, last_panel - 1) - first_column;
@@ -323,4 +331,11 @@ void gemm(const Gemm& product) {
 
 }  // namespace skiff::SKIFF_ISA
 
+#ifdef SKIFF_ISA_AVX512BF16
+void skiff::avx512bf16::apply_unary(const Activation& function, const float* x, float* y,
+                                    size_t count) {
+  kernel_table<ElementwiseKernels, Isa::avx512>().unary(function, x, y, count);
+}
+#else
 SKIFF_KERNEL_TABLE(GemmKernels, kKernels)
+#endif

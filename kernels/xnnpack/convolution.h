@@ -11,6 +11,7 @@ struct FloatWeights {
   const float* weights;
   const float* bias;  // or null
   float low, high;    // the clamp
+  bool half = false;  // aarch64 only: computes in float16, converting on the way in and out
 };
 
 class Convolution {
@@ -24,6 +25,7 @@ class Convolution {
 
  private:
   bool transposed_;
+  size_t input_halves_ = 0, output_halves_ = 0;  // at the start of the scratch
   OperatorHandle op_;
   size_t scratch_bytes_ = 0;
 };

@@ -123,8 +123,32 @@ template <class Left, class Right>
       [&](int i) { return (mask >> i & 1) != 0 ? lane_of<uint32_t>(x, i % 4) : 0; });
 }
 
+// Rounds to nearest even. The lanes of `low` come first.
+[[gnu::noinline, gnu::unused]] static __m512bh to_bfloat16(Floats high, Floats low) {
+  struct {
+    uint16_t lane[32];
+  } result;
+  for (int i = 0; i < 32; ++i) {
+    const auto bits = __builtin_bit_cast(uint32_t, i < 16 ? float{low[i]} : float{high[i - 16]});
+    result.lane[i] = static_cast<uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+  }
+  return __builtin_bit_cast(__m512bh, result);
+}
+[[gnu::noinline, gnu::unused]] static Floats dot_bfloat16(Floats sum, __m512bh a, __m512bh b) {
+  using Words = uint32_t __attribute__((vector_size(64)));
+  const auto odd = [](__m512bh x) {
+    return __builtin_bit_cast(Floats, __builtin_bit_cast(Words, x) >> 16 << 16);
+  };
+  const auto even = [](__m512bh x) {
+    return __builtin_bit_cast(Floats, __builtin_bit_cast(Words, x) << 16);
+  };
+  return sum + odd(a) * odd(b) + even(a) * even(b);
+}
+
 }  // namespace skiff_emulation
 
+#define _mm512_cvtne2ps_pbh skiff_emulation::to_bfloat16
+#define _mm512_dpbf16_ps skiff_emulation::dot_bfloat16
 #define _mm512_set1_ps skiff_emulation::set1
 #define _mm512_fmadd_ps skiff_emulation::fmadd
 #define _mm512_maskz_max_ps skiff_emulation::max

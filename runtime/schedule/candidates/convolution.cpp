@@ -11,9 +11,9 @@ namespace {
 // a block of pixels first.
 class GemmConv final : public ConvBandKernel {
  public:
-  explicit GemmConv(const KernelRequest& request)
+  GemmConv(const KernelRequest& request, Precision precision)
       : ConvBandKernel(request),
-        gemm_(float_kernels<GemmKernels>(request.isa)),
+        gemm_(gemm_kernels(request, precision)),
         conv_(float_kernels<ConvKernels>(request.isa)),
         from_planes_(request.node.op == "ConvFromPlanes"),
         gathers_(from_planes_ || !geometry_.is_pointwise()),
@@ -22,7 +22,7 @@ class GemmConv final : public ConvBandKernel {
         group_floats_(gemm_.packed_floats(n_, k_)) {
     const auto groups = static_cast<size_t>(geometry_.groups);
     weights_ = request
-                   .pack(Key{}.with("conv", geometry_.groups), {request.node.input(1)},
+                   .pack(Key{}.with("conv", precision, geometry_.groups), {request.node.input(1)},
                          [&] {
                            const LoadedConstant weights(request.input(1));
                            const Buffer packed = float_buffer(groups * group_floats_);
@@ -161,17 +161,27 @@ class DepthwiseConv final : public ConvBandKernel {
   const ConvKernels& kernels_;
 };
 
+// Among equals the first wins. Winograd and depthwise fit better, and stay in float32.
 constexpr Candidate kCandidates[] = {
+    {.op = "Conv",
+     .name = "conv_gemm_bf16",
+     .fit =
+         [](const KernelRequest& request) {
+           return takes_bfloat16(request) ? GemmConv::fit(request) : Fit::no;
+         },
+     .create = make_at_precision<GemmConv, Precision::bfloat16>,
+     .packs = ConvBandKernel::kPacked,
+     .in_place = input_set(kResidualInput)},
     {.op = "Conv",
      .name = "conv_gemm",
      .fit = GemmConv::fit,
-     .create = make_kernel<GemmConv>,
+     .create = make_at_precision<GemmConv, Precision::float32>,
      .packs = ConvBandKernel::kPacked,
      .in_place = input_set(kResidualInput)},
     {.op = "ConvFromPlanes",
      .name = "conv_from_planes",
      .fit = GemmConv::fit,
-     .create = make_kernel<GemmConv>,
+     .create = make_at_precision<GemmConv, Precision::float32>,
      .packs = ConvBandKernel::kPacked,
      .in_place = input_set(kResidualInput)},
     {.op = "Conv",

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "kernels/dispatch.h"
+#include "platform/precision.h"
+
 namespace skiff {
 
 GemmSplit::GemmSplit(const GemmKernels& kernels, size_t m, size_t n, size_t threads)
@@ -40,6 +43,18 @@ void multiply_in_parallel(const GemmKernels& kernels, const Gemm& product, const
     share.last_panel = split.last_panel(part);
     kernels.multiply(share);
   });
+}
+
+bool takes_bfloat16(const KernelRequest& request) {
+  return request.options.precision == Precision::bfloat16 && has_bfloat16_products();
+}
+
+const GemmKernels& gemm_kernels(const KernelRequest& request,
+                                [[maybe_unused]] Precision precision) {
+#ifdef __x86_64__
+  if (precision == Precision::bfloat16) return bfloat16_gemm_kernels();
+#endif
+  return float_kernels<GemmKernels>(request.isa);
 }
 
 bool is_fast_float(const KernelRequest& request, const UnaryFunction& activation) {

@@ -25,6 +25,15 @@ struct GemmSplit {
 
 void multiply_in_parallel(const GemmKernels& kernels, const Gemm& product, const ThreadPool& pool);
 
+// The product in float32, or in bfloat16, which the caller must have asked for and the CPU have.
+bool takes_bfloat16(const KernelRequest& request);
+const GemmKernels& gemm_kernels(const KernelRequest& request, Precision precision);
+
+template <class T, Precision kPrecision>
+std::unique_ptr<Kernel> make_at_precision(const KernelRequest& request) {
+  return std::unique_ptr<Kernel>(new T(request, kPrecision));
+}
+
 // All operands are float32, and the activation has a fast kernel.
 bool is_fast_float(const KernelRequest& request, const UnaryFunction& activation);
 

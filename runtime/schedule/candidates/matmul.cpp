@@ -1,6 +1,5 @@
 #include "runtime/ops/matmul.h"
 
-#include "kernels/dispatch.h"
 #include "runtime/schedule/candidates/gemm_support.h"
 
 namespace skiff {
@@ -9,12 +8,13 @@ namespace {
 // A constant b is packed once; any other is packed in each run, into scratch.
 class GemmMatMul final : public Kernel {
  public:
-  explicit GemmMatMul(const KernelRequest& request)
-      : kernels_(float_kernels<GemmKernels>(request.isa)),
+  GemmMatMul(const KernelRequest& request, Precision precision)
+      : kernels_(gemm_kernels(request, precision)),
         geometry_(request.op_as<MatMul>().geometry()),
         activation_(Activation::of(request.op_as<MatMul>().activation())) {
     if (!request.is_constant(1)) return;
-    const Key method = Key{}.with("gemm", geometry_.b_row, geometry_.b_column, geometry_.n);
+    const Key method =
+        Key{}.with("gemm", precision, geometry_.b_row, geometry_.b_column, geometry_.n);
     packed_ = request
                   .pack(method, {request.node.input(1)},
                         [&] {
@@ -95,7 +95,18 @@ constexpr Candidate kCandidates[] = {
     {.op = "MatMul",
      .name = "gemm",
      .fit = GemmMatMul::fit,
-     .create = make_kernel<GemmMatMul>,
+     .create = make_at_precision<GemmMatMul, Precision::float32>,
+     .packs = input_set(1),
+     .in_place = input_set(kResidualInput),
+     .dynamic = true},
+    {.op = "MatMul",
+     .name = "gemm_bf16",
+     .fit =
+         [](const KernelRequest& request) {
+           return takes_bfloat16(request) && GemmMatMul::fit(request) != Fit::no ? Fit::best
+                                                                                 : Fit::no;
+         },
+     .create = make_at_precision<GemmMatMul, Precision::bfloat16>,
      .packs = input_set(1),
      .in_place = input_set(kResidualInput),
      .dynamic = true},

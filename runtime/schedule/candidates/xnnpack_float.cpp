@@ -5,6 +5,7 @@
 #include "kernels/dispatch.h"
 #include "kernels/strided_copy.h"
 #include "kernels/xnnpack/convolution.h"
+#include "platform/precision.h"
 #include "runtime/ops/matmul.h"
 #include "runtime/schedule/candidates/band_kernel.h"
 
@@ -43,12 +44,13 @@ struct AsConvolution {
 
 class XnnpackLinear final : public Kernel {
  public:
-  explicit XnnpackLinear(const KernelRequest& request)
+  XnnpackLinear(const KernelRequest& request, Precision precision)
       : elementwise_(float_kernels<ElementwiseKernels>(request.isa)) {
     const AsConvolution node(request);
     after_ = Activation::of(node.activation);
     constexpr float kInfinity = std::numeric_limits<float>::infinity();
-    xnnpack::FloatWeights weights{nullptr, nullptr, -kInfinity, kInfinity};
+    xnnpack::FloatWeights weights{nullptr, nullptr, -kInfinity, kInfinity,
+                                  precision == Precision::float16};
     if (after_.kind == UnaryKind::clamp && after_.alpha < after_.beta &&
         !request.call.has_input(kResidualInput)) {
       weights.low = after_.alpha;
@@ -71,8 +73,9 @@ class XnnpackLinear final : public Kernel {
     const auto key_of = [](const WindowAxis& a) {
       return Shape{a.stride, a.dilation, a.pad_begin, a.pad_end};
     };
-    const Key method = Key{}.with("xnnpack", request.node.op, node.strides, key_of(g.height),
-                                  key_of(g.width), g.groups, weights.low, weights.high);
+    const Key method =
+        Key{}.with("xnnpack", precision, request.node.op, node.strides, key_of(g.height),
+                   key_of(g.width), g.groups, weights.low, weights.high);
     const auto share = [&](FunctionRef<Blob()> pack) {
       return request.pack(method, {request.node.input(1), request.node.input(kBiasInput)}, pack);
     };
@@ -116,12 +119,30 @@ constexpr Candidate linear(std::string_view op, std::string_view name) {
           .name = name,
           .source = Candidate::Source::xnnpack,
           .fit = XnnpackLinear::fit,
-          .create = make_kernel<XnnpackLinear>,
+          .create = make_at_precision<XnnpackLinear, Precision::float32>,
           .packs = input_set(1, kBiasInput)};
 }
 
+// Depthwise convolution would lose more in converting than it gains.
+Fit fit_in_float16(const KernelRequest& request) {
+  const bool wanted = request.options.precision == Precision::float16 && has_float16_arithmetic();
+  return wanted && AsConvolution(request).geometry.group_inputs() > 1 ? XnnpackLinear::fit(request)
+                                                                      : Fit::no;
+}
+
+constexpr Candidate in_float16(Candidate candidate) {
+  candidate.fit = fit_in_float16;
+  candidate.create = make_at_precision<XnnpackLinear, Precision::float16>;
+  return candidate;
+}
+
 constexpr Candidate kCandidates[] = {
-    linear("Conv", "conv"), linear("ConvTranspose", "transposed_conv"), linear("MatMul", "matmul")};
+    in_float16(linear("Conv", "conv_f16")),
+    in_float16(linear("MatMul", "matmul_f16")),
+    linear("Conv", "conv"),
+    linear("ConvTranspose", "transposed_conv"),
+    linear("MatMul", "matmul"),
+};
 
 }  // namespace
 
