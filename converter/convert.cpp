@@ -33,11 +33,12 @@ void fix_shape(Graph& graph, const std::string& name, const Shape& shape) {
   fail(Status::invalid_argument, "the model has no input ", Quoted{name}, "; it has ", known);
 }
 
-void record_outputs(const Plan& plan, bool exact, Graph& graph) {
+void record_outputs(const Session& session, bool exact, Graph& graph) {
+  const Plan& plan = *session.plan();
   for (size_t index = 0; index < graph.outputs.size(); ++index) {
     Tensor& output = graph[graph.outputs[index]];
     const Tensor& planned = plan.graph()[plan.graph().outputs[index]];
-    output.type = planned.type;
+    output.type = session.output_layout(index).type;
     if (!exact || planned.dynamic) continue;
     output.shape = planned.shape;
     output.has_shape = true;
@@ -67,6 +68,8 @@ void finish_module(Module& module, const Options& options, const NamedShapes& sh
   if (options.policy_flags) module.policy.flags = *options.policy_flags;
   if (options.workspace_limit) module.policy.workspace_limit = *options.workspace_limit;
 
+  store_state(module, options);
+
   // The same source gives the same bytes, so nothing is timed and the threads do not count.
   Options trial = options;
   trial.policy_flags = (module.policy.flags | Policy::heuristic) & ~uint32_t{Policy::profile};
@@ -91,9 +94,10 @@ void finish_module(Module& module, const Options& options, const NamedShapes& sh
       for_entry.largest_shapes.clear();
     }
     Session session(model, for_entry);
-    const bool exact = session.plan() != nullptr && for_entry.largest_shapes.empty();
+    bool exact = session.plan() != nullptr && for_entry.largest_shapes.empty();
+    for (const TensorId id : graph.inputs) exact = exact && is_fixed(graph[id]);
     if (!prepare_with_guesses(session)) continue;
-    record_outputs(*session.plan(), exact, graph);
+    record_outputs(session, exact, graph);
     if (exact) record_offsets(*session.plan(), graph);
   }
 }

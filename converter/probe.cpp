@@ -38,7 +38,7 @@ bool prepare_with_guesses(Session& session, const std::vector<bool>& has_value) 
   if (session.plan() != nullptr) return true;
   std::vector<bool> open;
   for (size_t index = 0; index < session.input_count(); ++index) {
-    open.push_back(session.input_shape(index) == nullptr);
+    open.push_back(session.input_shape(index) == nullptr && !session.is_state(index));
     if (open.back() && !session.declared_input(index).has_shape) return false;
   }
   // Where nothing is guessed, a failure is the model's or the caller's.
@@ -47,7 +47,7 @@ bool prepare_with_guesses(Session& session, const std::vector<bool>& has_value) 
     try {
       std::map<std::string, int64_t> by_name;
       for (size_t index = 0; index < session.input_count(); ++index) {
-        if (index < has_value.size() && has_value[index]) continue;
+        if ((index < has_value.size() && has_value[index]) || session.is_state(index)) continue;
         const Shape shape = open[index] ? guess_shape(session.declared_input(index), guess, by_name)
                                         : *session.input_shape(index);
         session.set_input_shape(index, shape);
@@ -58,6 +58,12 @@ bool prepare_with_guesses(Session& session, const std::vector<bool>& has_value) 
       session.prepare();
       return true;
     } catch (const Error& error) {
+      // The attempt may have shown that a further input's value is needed.
+      for (size_t index = 0; index < open.size(); ++index) {
+        const bool given = index < has_value.size() && has_value[index];
+        guessing =
+            guessing || (session.decides_shapes(index) && !given && !session.is_state(index));
+      }
       if (!guessing || error.status() == Status::unsupported) throw;
     }
   }

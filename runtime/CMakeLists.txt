@@ -1,7 +1,7 @@
 skiff_borrow_headers(xxhash.h)
 
 add_library(skiff_runtime OBJECT)
-skiff_add_sources(skiff_runtime -Os graph format ops passes memory schedule schedule/candidates api)
+skiff_add_sources(skiff_runtime -Os graph format ops passes memory schedule schedule/candidates control api)
 target_link_libraries(skiff_runtime PRIVATE skiff_schema)
 target_include_directories(skiff_runtime PRIVATE include)
 

@@ -1,6 +1,7 @@
 #include "converter/tflite/scope.h"
 
 #include "converter/tflite/handlers.h"
+#include "converter/tflite/variables.h"
 #include "runtime/ops/registry.h"
 
 namespace skiff::tflite {
@@ -55,7 +56,9 @@ Scope::Scope(File& file, GraphBuilder& builder, int64_t subgraph, const Scope* o
       outer_(outer),
       depth_(outer != nullptr ? outer->depth_ + 1 : 0),
       tensors_(size_of(source_.tensors()), {kAbsent, kAbsent}),
-      is_written_(tensors_.size()) {
+      is_written_(tensors_.size()),
+      variables_(outer != nullptr && &outer->builder_ == &builder ? outer->variables_
+                                                                  : std::make_shared<Variables>()) {
   if (depth_ > file.limits().nesting_depth) {
     fail(Status::limit_exceeded, "subgraphs nest deeper than the limit of ",
          file.limits().nesting_depth);
@@ -115,6 +118,7 @@ Graph import_subgraph(File& file, int64_t index, const Scope* outer) {
   file.spend(graph.name.size());
   graph.inputs = import_boundary(scope, scope.source().inputs(), true);
   scope.import_operators();
+  if (outer == nullptr) store_variables(scope);
   graph.outputs = import_boundary(scope, scope.source().outputs(), false);
   return graph;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -12,6 +13,8 @@ namespace skiff::tflite {
 
 // A complex tensor becomes two real ones.
 enum class Part { real, imaginary };
+
+struct Variables;
 
 class Scope {
  public:
@@ -27,6 +30,11 @@ class Scope {
   // Made when it is first asked for, so that what nothing uses can be of any kind.
   TensorId tensor(int64_t index, Part part = Part::real);
   void bind(int64_t index, TensorId id);
+
+  // Shared by the scopes that write into one graph; see variables.h.
+  Variables& variables() const { return *variables_; }
+  // The variable that each resource tensor stands for.
+  std::map<int32_t, int64_t>& handles() { return handles_; }
 
   void import_operators();
 
@@ -44,6 +52,8 @@ class Scope {
   std::vector<std::array<TensorId, 2>> tensors_;
   std::vector<bool> is_written_;  // by an operator, or as an input
   bool computes_in_integers_ = false;
+  std::shared_ptr<Variables> variables_;
+  std::map<int32_t, int64_t> handles_;
 };
 
 // A subgraph as a graph of its own: an entry, or the body of a control-flow operator.

@@ -53,10 +53,10 @@ TensorView output_view(const Session& session, size_t index) {
   check_index(index, session.output_count(), "output");
   const char* missing = " has no result: the session has not run since it last changed or failed";
   const Quoted name{session.declared_output(index).name};
-  require_argument(session.plan() != nullptr, "output ", name, missing);
-  const TensorView view = session.output(index);
-  require_argument(view.data != nullptr || view.bytes() == 0, "output ", name, missing);
-  return view;
+  require_argument(session.has_results(), "output ", name, missing);
+  require_argument(session.was_produced(index), "output ", name,
+                   " was not produced: its branch was off in the latest run");
+  return session.output(index);
 }
 
 }  // namespace
@@ -106,7 +106,7 @@ skiff_status skiff_session_output_info(skiff_session* session, size_t index,
       found = describe_tensor(declared, declared.type, nullptr, session->outputs[index]);
       return;
     }
-    const TensorView view = self.output(index);
+    const TensorView view = self.output_layout(index);
     found = describe_tensor(declared, view.type, &view.shape, session->outputs[index]);
   });
 }

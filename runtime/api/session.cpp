@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "platform/cpu.h"
-#include "runtime/passes/optimize.h"
 #include "runtime/passes/specialize.h"
 
 namespace skiff {
@@ -14,18 +13,6 @@ Options with_model_half(Options options, const Options& model) {
   options.limits = model.limits;
   options.precision = model.precision;
   return options;
-}
-
-bool is_fixed(const Tensor& tensor) {
-  return tensor.has_shape &&
-         std::count(tensor.shape.begin(), tensor.shape.end(), kUnknownExtent) == 0;
-}
-
-bool accepts(const Tensor& declared, const Shape& shape) {
-  return !declared.has_shape || std::equal(shape.begin(), shape.end(), declared.shape.begin(),
-                                           declared.shape.end(), [](int64_t given, int64_t wanted) {
-                                             return given == wanted || wanted == kUnknownExtent;
-                                           });
 }
 
 const char* layout_hint(const Tensor& declared, const Shape& shape) {
@@ -52,26 +39,38 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
       plain_(model_->entry(options_.entry)),
       pool_(options_.threads == 0 ? fast_core_count() : options_.threads),
       inputs_(plain_.inputs.size()),
-      outputs_(plain_.outputs.size()) {
+      outputs_(plain_.outputs.size()),
+      state_(model_->module(), plain_, options_) {
+  for (Tie& tie : state_.ties) inputs_[tie.input].tie = outputs_[tie.output].tie = &tie;
   control_.loop_iterations = options_.limits.loop_iterations;
   const std::vector<bool> deciding = inputs_that_decide_shapes(plain_);
   bool ready = true;
   for (size_t index = 0; index < inputs_.size(); ++index) {
     if (is_fixed(declared_input(index))) set_input_shape(index, declared_input(index).shape);
     inputs_[index].decides_shapes = deciding[index];
-    ready = ready && inputs_[index].has_shape && !deciding[index];
+    ready = ready && (is_state(index) || (inputs_[index].has_shape && !deciding[index]));
   }
-  if (ready) prepare();
+  if (!ready) return;
+  try {
+    prepare();
+  } catch (const Error&) {
+    // It has turned out to need the value of an input, which comes later.
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      if (decides_shapes(index) && !deciding[index]) return;
+    }
+    throw;
+  }
 }
 
 Session::~Session() = default;
 
 const Shape* Session::input_shape(size_t index) const {
+  if (const Tie* tie = inputs_[index].tie) return tie->has_shape ? &tie->shape : nullptr;
   return inputs_[index].has_shape ? &inputs_[index].shape : nullptr;
 }
 
 size_t Session::input_bytes(size_t index) const {
-  return static_cast<size_t>(inputs_[index].shape.elements()) *
+  return static_cast<size_t>(input_shape(index)->elements()) *
          element_size(declared_input(index).type);
 }
 
@@ -91,10 +90,11 @@ void Session::check_input(size_t index, DType type, const Shape& shape) const {
 
 void Session::set_input_shape(size_t index, const Shape& shape) {
   Input& input = inputs_[index];
-  if (input.has_shape && input.shape == shape) return;
+  if (input_shape(index) != nullptr && *input_shape(index) == shape) return;
   check_input(index, declared_input(index).type, shape);
-  input.in_arena = false;
-  discard_plan();
+  input.in_arena = has_results_ = false;
+  if (!plan_fits_shape(index, shape)) discard_plan();
+  if (input.tie != nullptr) return input.tie->start_as(shape);
   input.shape = shape;
   input.has_shape = true;
   input.bound = nullptr;
@@ -105,7 +105,10 @@ void Session::set_input(size_t index, const TensorView& value) {
   check_input(index, value.type, value.shape);
   set_input_shape(index, value.shape);
   Input& input = inputs_[index];
-  if (plan_ && !input.decides_shapes) {
+  if (input.tie != nullptr) {
+    has_results_ = false;
+    input.tie->assign(value);
+  } else if (plan_ && !input.decides_shapes) {
     copy_bytes(plan_->slot(plain_.inputs[index]), value.data, value.bytes());
     input.in_arena = true;
   } else {
@@ -116,6 +119,7 @@ void Session::set_input(size_t index, const TensorView& value) {
 }
 
 void Session::bind_input(size_t index, const TensorView& value) {
+  if (is_state(index)) return set_input(index, value);
   check_input(index, value.type, value.shape);
   set_input_shape(index, value.shape);
   Input& input = inputs_[index];
@@ -125,12 +129,14 @@ void Session::bind_input(size_t index, const TensorView& value) {
 }
 
 void Session::bind_output(size_t index, void* data, size_t capacity) {
-  outputs_[index] = {data, capacity};
+  outputs_[index].bound = data;
+  outputs_[index].capacity = capacity;
   has_results_ = false;
 }
 
 const void* Session::input_data(size_t index) const {
   const Input& input = inputs_[index];
+  if (input.tie != nullptr) return input.tie->current.data();
   if (input.bound != nullptr) return input.bound;
   if (input.in_arena) return plan_->slot(plain_.inputs[index]);
   require_argument(input.staged.data() != nullptr || (input.has_shape && input_bytes(index) == 0),
@@ -138,8 +144,20 @@ const void* Session::input_data(size_t index) const {
   return input.staged.data();
 }
 
-bool Session::plan_fits_values() const {
+bool Session::plan_fits_shape(size_t index, const Shape& shape) const {
+  const Input& input = inputs_[index];
+  if (!plan_ || shape.rank() != input.most.rank()) return false;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] < input.least[axis] || shape[axis] > input.most[axis]) return false;
+  }
+  return true;
+}
+
+bool Session::plan_fits_inputs() const {
   for (size_t index = 0; index < inputs_.size(); ++index) {
+    const Tie* tie = inputs_[index].tie;
+    if (tie != nullptr && !(tie->has_shape && tie->laid_out && plan_fits_shape(index, tie->shape)))
+      return false;
     const Blob& planned = inputs_[index].planned_value;
     if (planned.size != 0 && std::memcmp(input_data(index), planned.data, planned.size) != 0) {
       return false;
@@ -160,23 +178,6 @@ void Session::discard_plan() {
   plan_.reset();
 }
 
-std::unique_ptr<Plan> Session::make_plan() {
-  std::vector<InputFacts> facts(inputs_.size());
-  for (size_t index = 0; index < inputs_.size(); ++index) {
-    Input& input = inputs_[index];
-    require_argument(input.has_shape, "input ", Quoted{declared_input(index).name},
-                     " needs a shape: the model leaves it open");
-    facts[index].shape = input.shape;
-    if (!input.decides_shapes) continue;
-    input.planned_value = Blob::copy_of(input_data(index), input_bytes(index));
-    facts[index].value = Constant(input.planned_value);
-  }
-  Graph graph = specialize(plain_, facts, options_);
-  if (options_.optimize) optimize(graph, options_);
-  return std::make_unique<Plan>(std::move(graph), PlanContext{options_, model_->policy(),
-                                                              model_->weights(), pool_, control_});
-}
-
 void Session::reserve_arena(size_t bytes) {
   const uint32_t shift = std::min(model_->module().shift_factor, 24U);
   const bool too_large = shift != 0 && arena_.size() >= uint64_t{bytes} << shift;
@@ -186,7 +187,7 @@ void Session::reserve_arena(size_t bytes) {
 }
 
 void Session::prepare() {
-  if (plan_ && plan_fits_values()) return;
+  if (plan_ && plan_fits_inputs()) return;
   discard_plan();
   std::unique_ptr<Plan> plan = make_plan();
   const size_t bytes = plan->memory().arena_bytes;
@@ -208,13 +209,33 @@ void Session::prepare() {
     input.staged = {};
     input.in_arena = true;
   }
+  for (size_t index = 0; index < outputs_.size(); ++index) {
+    outputs_[index].keeper = nullptr;
+    for (const Step& step : plan_->steps()) {
+      if (step.session_op != nullptr && step.session_op->kept_output() != nullptr &&
+          step.node->output() == plan_->graph().outputs[index]) {
+        outputs_[index].keeper = step.session_op;
+      }
+    }
+  }
 }
 
 // A caller's buffer is used where it lies if the kernels can, and else copied.
 void Session::connect_inputs() {
   for (size_t index = 0; index < inputs_.size(); ++index) {
     if (inputs_[index].decides_shapes) continue;
-    const TensorId id = plain_.inputs[index];
+    const TensorId id = plan_->graph().inputs[index];
+    const Tie* tie = inputs_[index].tie;
+    if (tie != nullptr && tie->store != kAbsent) {
+      plan_->view(id).shape[0] = tie->shape[tie->axis];
+      plan_->redirect(tie->store, tie->current.data());
+      continue;
+    }
+    if (plan_->graph()[id].dynamic) plan_->view(id).shape = *input_shape(index);
+    if (tie != nullptr) {
+      plan_->redirect(id, tie->current.data());
+      continue;
+    }
     void* data = const_cast<void*>(input_data(index));
     if (!inputs_[index].in_arena && (data == nullptr || plan_->needs_slack(id) ||
                                      !is_aligned(data, element_size(plain_[id].type)))) {
@@ -229,23 +250,56 @@ void Session::connect_outputs() {
   for (size_t index = 0; index < outputs_.size(); ++index) {
     const TensorId id = plan_->graph().outputs[index];
     const Output& output = outputs_[index];
+    const bool in_place = output.tie != nullptr && output.tie->store != kAbsent;
     bool direct = output.bound != nullptr;
     if (direct) {
-      const Tensor& planned = plan_->graph()[id];
-      require_argument(output.capacity >= planned.bytes(), "output ",
-                       Quoted{declared_output(index).name}, " needs ", planned.bytes(),
-                       " bytes, but its buffer has ", output.capacity);
-      direct = is_aligned(output.bound, element_size(planned.type)) && !plan_->needs_slack(id);
+      const Tensor& planned = plan_->graph()[in_place ? output.tie->store : id];
+      require_argument(
+          output.capacity >= planned.bytes() || (output.tie && plan_->graph()[id].dynamic),
+          "output ", Quoted{declared_output(index).name}, " needs ", planned.bytes(),
+          " bytes, but its buffer has ", output.capacity);
+      direct = is_aligned(output.bound, element_size(planned.type)) && !plan_->needs_slack(id) &&
+               !plan_->is_conditional(index) && output.tie == nullptr;
     }
     for (size_t input = 0; direct && input < inputs_.size(); ++input) {
       direct = !overlap(output.bound, output.capacity, inputs_[input].bound, input_bytes(input));
     }
-    for (size_t other = 0; other < index; ++other) {
+    for (size_t other = 0; output.bound != nullptr && other < index; ++other) {
       require_argument(
           !overlap(output.bound, output.capacity, outputs_[other].bound, outputs_[other].capacity),
           "the buffers of outputs ", other, " and ", index, " overlap");
     }
-    plan_->redirect(id, direct ? output.bound : plan_->slot(id));
+    void* own = output.tie != nullptr && !in_place ? output.tie->next.data() : plan_->slot(id);
+    plan_->redirect(id, direct ? output.bound : own);
+  }
+}
+
+// Nothing changes until all that can fail has been checked.
+void Session::deliver_outputs() {
+  const auto result_of = [&](size_t index) -> const TensorView& {
+    return plan_->view(plan_->graph().outputs[index]);
+  };
+  for (const Tie& tie : state_.ties) {
+    if (!plan_->was_produced(tie.output)) continue;
+    const Shape shape = tie.shape_after(result_of(tie.output));
+    tie.check_fits(shape);
+    const Output& output = outputs_[tie.output];
+    require_argument(output.bound == nullptr || output.capacity >= tie.bytes_of(shape), "output ",
+                     Quoted{declared_output(tie.output).name}, " has grown to ", shape,
+                     ", beyond the ", output.capacity, " bytes of its buffer");
+  }
+  state_.storage->commit();
+  for (size_t index = 0; index < outputs_.size(); ++index) {
+    if (!plan_->was_produced(index)) continue;
+    const Output& output = outputs_[index];
+    const TensorView& result = result_of(index);
+    if (output.tie != nullptr) output.tie->advance(result);
+    if (output.bound == nullptr || output.bound == result.data) continue;
+    if (output.tie != nullptr) {
+      output.tie->copy_to(output.bound);
+    } else {
+      copy_bytes(output.bound, result.data, result.bytes());
+    }
   }
 }
 
@@ -255,20 +309,52 @@ void Session::run(const Plan::Observer& after_step) {
   prepare();
   connect_inputs();
   connect_outputs();
+  state_.storage->begin_run();
   const DenormalsOff denormals_off;
   plan_->run(after_step);
-  for (size_t index = 0; index < outputs_.size(); ++index) {
-    const TensorView& result = plan_->view(plan_->graph().outputs[index]);
-    void* bound = outputs_[index].bound;
-    if (bound != nullptr && bound != result.data) copy_bytes(bound, result.data, result.bytes());
-  }
+  deliver_outputs();
   has_results_ = true;
 }
 
+TensorView Session::output_layout(size_t index) const {
+  const Tie* tie = outputs_[index].tie;
+  TensorId id = plan_->graph().outputs[index];
+  if (tie != nullptr && was_produced(index)) return {nullptr, tie->declared.type, tie->shape};
+  if (tie != nullptr && tie->store != kAbsent) id = tie->store;
+  const Tensor& planned = plan_->graph()[id];
+  return {nullptr, planned.type, was_produced(index) ? plan_->view(id).shape : planned.shape};
+}
+
 TensorView Session::output(size_t index) const {
-  const TensorId id = plan_->graph().outputs[index];
-  if (has_results_) return plan_->view(id);
-  return {nullptr, plan_->graph()[id].type, plan_->graph()[id].shape};
+  TensorView view = output_layout(index);
+  if (!was_produced(index)) return view;
+  const Output& output = outputs_[index];
+  if (output.tie != nullptr) {
+    view.data = output.tie->in_one_piece();
+  } else if (output.keeper != nullptr) {
+    view.data = output.keeper->kept_output();
+  } else {
+    view.data = plan_->view(plan_->graph().outputs[index]).data;
+  }
+  return view;
+}
+
+void Session::reset_state() {
+  has_results_ = false;
+  state_.reset();
+}
+
+void Session::restore_state(std::span<const std::byte> saved) {
+  has_results_ = false;
+  state_.restore(saved, options_.limits);
+}
+
+void Session::share_storage(const Session& other) {
+  require_argument(model_ == other.model_, "sessions of different models cannot share state");
+  const bool was_prepared = plan_ != nullptr;
+  discard_plan();
+  state_.storage = other.state_.storage;
+  if (was_prepared) prepare();
 }
 
 }  // namespace skiff

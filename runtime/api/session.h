@@ -6,9 +6,13 @@
 #include <vector>
 
 #include "runtime/api/model.h"
+#include "runtime/api/state.h"
 #include "runtime/schedule/plan.h"
 
 namespace skiff {
+
+struct Cache;
+struct InputFacts;
 
 class Session {
  public:
@@ -28,6 +32,10 @@ class Session {
   const Shape* input_shape(size_t index) const;
   // Whether prepare() needs the input's values.
   bool decides_shapes(size_t index) const { return inputs_[index].decides_shapes; }
+
+  // Whether an output feeds the input, so that the caller need not. Setting or binding such an
+  // input replaces the state, once; giving it a new shape makes it zeros.
+  bool is_state(size_t index) const { return inputs_[index].tie != nullptr; }
 
   // A new shape forgets the input's data.
   void set_input_shape(size_t index, const Shape& shape);
@@ -50,6 +58,21 @@ class Session {
   // Needs a plan. Has data only after a run that succeeded, and until the next call that changes
   // the session.
   TensorView output(size_t index) const;
+  // The same without the data, which for a cache that grows in place would be a copy.
+  TensorView output_layout(size_t index) const;
+  bool has_results() const { return has_results_; }
+  // After a run that succeeded: false where the output's mask was off.
+  bool was_produced(size_t index) const { return has_results_ && plan_->was_produced(index); }
+
+  // The state is the tied inputs and the stored values. A run that fails leaves it as it was.
+  void reset_state();
+  size_t saved_state_bytes() const { return state_.saved_bytes(); }
+  void save_state(std::byte* to) const { state_.save(to); }
+  void restore_state(std::span<const std::byte> saved);
+  // From now on uses the stored values of `other`, a session of the same model.
+  void share_storage(const Session& other);
+  // What the state holds outside the arena.
+  size_t state_bytes() const { return state_.held_bytes(); }
 
  private:
   struct Input {
@@ -60,21 +83,33 @@ class Session {
     Buffer staged;          // a copy that waits for its slot, or that decides shapes
     bool in_arena = false;  // its slot holds a copy
     Blob planned_value;     // where it decides shapes: what the plan was made for
+    Shape least, most;      // the plan fits these shapes and those between
+    Tie* tie = nullptr;     // which then holds its shape and its data
   };
   struct Output {
     void* bound = nullptr;
     size_t capacity = 0;
+    Tie* tie = nullptr;
+    const SessionOperator* keeper = nullptr;  // where a step keeps it outside the arena
   };
 
   void check_input(size_t index, DType type, const Shape& shape) const;
   size_t input_bytes(size_t index) const;
   const void* input_data(size_t index) const;
-  bool plan_fits_values() const;
+  bool plan_fits_shape(size_t index, const Shape& shape) const;
+  bool plan_fits_inputs() const;
   void discard_plan();
-  std::unique_ptr<Plan> make_plan();
   void reserve_arena(size_t bytes);
   void connect_inputs();
   void connect_outputs();
+  void deliver_outputs();
+
+  // In session_planning.cpp.
+  std::unique_ptr<Plan> make_plan();
+  std::unique_ptr<Plan> plan_for_inputs();
+  std::vector<InputFacts> input_facts();
+  Graph specialize_with_state();
+  bool make_room_to_grow(Graph& graph, std::vector<Cache>& caches);
 
   std::shared_ptr<const Model> model_;
   Options options_;
@@ -83,6 +118,7 @@ class Session {
   RunControl control_;
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
+  State state_;
   Buffer arena_;
   std::unique_ptr<Plan> plan_;
   bool has_results_ = false;

@@ -8,6 +8,20 @@
 
 namespace skiff {
 
+bool live_together(const Block& a, const Block& b) {
+  const int last = std::min(a.last, b.last);
+  for (int node = std::max(a.first, b.first); node <= last;) {
+    const int start = node;
+    for (const std::vector<Span>* idle : {&a.idle, &b.idle}) {
+      const auto span = std::partition_point(idle->begin(), idle->end(),
+                                             [&](Span each) { return each.last < node; });
+      if (span != idle->end() && span->first <= node) node = span->last + 1;
+    }
+    if (node == start) return true;
+  }
+  return false;
+}
+
 // Largest first, each into the lowest gap among the blocks that live at the same time.
 size_t assign_offsets(std::span<Block> blocks) {
   std::vector<Block*> order;
@@ -18,7 +32,7 @@ size_t assign_offsets(std::span<Block> blocks) {
   for (Block* block : order) {
     block->offset = 0;
     for (const Block* other : placed) {
-      if (other->last < block->first || other->first > block->last) continue;
+      if (!live_together(*other, *block)) continue;
       if (other->offset >= block->offset + block->size) break;
       block->offset = std::max(block->offset, align_up(other->offset + other->size));
     }
@@ -37,6 +51,10 @@ Peak find_peak(std::span<const Block> blocks) {
     changes.resize(std::max(changes.size(), static_cast<size_t>(block.last) + 2));
     changes[block.first] += block.size;
     changes[block.last + 1] -= block.size;
+    for (const Span span : block.idle) {
+      changes[span.first] -= block.size;
+      changes[span.last + 1] += block.size;
+    }
   }
   Peak peak;
   size_t live = 0;

@@ -3,15 +3,27 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 namespace skiff {
+
+// Nodes `first` to `last`, both included.
+struct Span {
+  int first = 0;
+  int last = 0;
+};
 
 struct Block {
   size_t size = 0;
   int first = 0;  // the first and last node that it lives through
   int last = 0;
   size_t offset = 0;
+  // Sorted stretches of its life whose nodes run only when it holds nothing of use: other branches.
+  std::vector<Span> idle = {};
 };
+
+// Whether the two may not share bytes.
+bool live_together(const Block& a, const Block& b);
 
 // Sets every offset, a multiple of kAlignment, and returns the end of the highest block.
 size_t assign_offsets(std::span<Block> blocks);

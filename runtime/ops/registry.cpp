@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/graph/mask_rules.h"
 #include "runtime/graph/structure.h"
 
 namespace skiff {
@@ -50,6 +51,7 @@ void check_nested(Graph& graph, const Limits& limits, int depth) {
       }
     });
   }
+  check_masks(graph, limits, depth > 0);
 }
 
 }  // namespace

@@ -14,8 +14,16 @@ struct InputFacts {
   bool dynamic = false;  // the shape is a capacity
 };
 
+// With settings, single integers that steer an If or a Loop count too. That is the last resort,
+// since each new value then prepares again.
+enum class Deciding { needed, with_settings };
+
 // For each input, whether some shape depends on its values.
-std::vector<bool> inputs_that_decide_shapes(const Graph& plain);
+std::vector<bool> inputs_that_decide_shapes(const Graph& plain, Deciding extent = Deciding::needed);
+
+// The first half of specialize(): a copy with these inputs, whose nodes a Rewriter can take.
+Graph ready_to_specialize(const Graph& plain, std::span<const InputFacts> inputs,
+                          const Options& options);
 
 // Lowers, infers every shape and folds constants, which include all arithmetic on shapes.
 Graph specialize(const Graph& plain, std::span<const InputFacts> inputs, const Options& options);

@@ -1,12 +1,12 @@
 #include "runtime/schedule/plan.h"
 
 #include <algorithm>
-#include <set>
 
 #include "platform/cpu.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/rewriter.h"
 #include "runtime/schedule/choice.h"
+#include "runtime/schedule/masks.h"
 
 namespace skiff {
 namespace {
@@ -29,9 +29,10 @@ bool has_work(const Call& call) {
 
 }  // namespace
 
-Plan::Plan(Graph graph, const PlanContext& context)
+Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
     : graph_(std::move(graph)), control_(context.control) {
   isolate_outputs(graph_);
+  gather_branches(graph_);
   views_.reserve(graph_.tensors.size());
   for (const Tensor& tensor : graph_.tensors)
     views_.push_back({nullptr, tensor.type, tensor.shape});
@@ -43,6 +44,20 @@ Plan::Plan(Graph graph, const PlanContext& context)
     needs.push_back(at_node(node, [&] { return add_step(node, context, over_read); }));
   }
   memory_ = plan_memory(graph_, needs, context.options.reuse_memory);
+
+  const Masks masks(graph_);
+  assign_masks(masks);
+  if (masks.any() && context.options.reuse_memory) share_between_branches(graph_, masks, memory_);
+  const auto leave_out = [&](TensorId id) {
+    const int block = memory_.tensors[id].block;
+    if (block != kNoBlock) memory_.blocks[block].size = 0;
+  };
+  for (const size_t index : outside.inputs) leave_out(graph_.inputs[index]);
+  for (const size_t index : outside.outputs) leave_out(graph_.outputs[index]);
+  if (masks.any() || !outside.inputs.empty() || !outside.outputs.empty()) {
+    memory_.arena_bytes = assign_offsets(memory_.blocks) + kSlack;
+    memory_.peak = find_peak(memory_.blocks);
+  }
 
   block_tensors_.resize(memory_.blocks.size());
   block_needs_slack_.resize(memory_.blocks.size());
@@ -78,6 +93,10 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
   step.op = def.create(node);
   step.op->infer(step.call);
   if (!step.dynamic && !def.has_effect && !has_work(step.call)) return {};
+  if (auto* session_op = dynamic_cast<SessionOperator*>(step.op.get())) {
+    session_op->attach(step.call, context);
+    step.session_op = session_op;
+  }
 
   const Isa isa = active_isa();
   Choice choice = choose_kernel({graph_, node, *step.op, step.call, context.options,
@@ -120,11 +139,43 @@ void Plan::load_constant(TensorId id, WeightStore& weights, bool needs_slack) {
   views_[id].data = const_cast<std::byte*>(held_.back().data);
 }
 
+void Plan::assign_masks(const Masks& masks) {
+  mask_is_on_.resize(masks.tree.size());
+  mask_is_on_[0] = 1;
+  for (const TensorId id : graph_.outputs) output_masks_.push_back(masks.of_tensor[id]);
+  for (size_t index = steps_.size(); masks.any() && index-- > 0;) {
+    Step& step = steps_[index];
+    step.mask = masks.of_node[static_cast<size_t>(step.node - graph_.nodes.data())];
+    if (sets_masks(*step.node)) step.first_mask_set = masks.of_tensor[step.node->output()];
+    step.skip_to = index + 1;
+    while (step.skip_to < steps_.size() && masks.is_within(steps_[step.skip_to].mask, step.mask)) {
+      step.skip_to = steps_[step.skip_to].skip_to;
+    }
+  }
+}
+
+void Plan::collect_weights(std::map<const std::byte*, size_t>& sizes) const {
+  for (const Blob& blob : held_) sizes.emplace(blob.data, blob.size);
+  for (const Step& step : steps_) {
+    const Plan* nested = step.session_op != nullptr ? step.session_op->nested_plan() : nullptr;
+    if (nested != nullptr) nested->collect_weights(sizes);
+  }
+}
+
 size_t Plan::weight_bytes() const {
-  std::set<const std::byte*> seen;
+  std::map<const std::byte*, size_t> sizes;
+  collect_weights(sizes);
   size_t total = 0;
-  for (const Blob& blob : held_) total += seen.insert(blob.data).second ? blob.size : 0;
+  for (const auto& entry : sizes) total += entry.second;
   return total;
+}
+
+void Plan::report(std::string& out) const {
+  for (const Step& step : steps_) {
+    if (step.session_op == nullptr || mask_is_on_[step.mask] == 0) continue;
+    step.session_op->report(out);
+    if (const Plan* nested = step.session_op->nested_plan()) nested->report(out);
+  }
 }
 
 void Plan::place(std::byte* arena) {
@@ -151,7 +202,7 @@ void Plan::redirect(TensorId id, void* data) {
 
 bool Plan::needs_slack(TensorId id) const { return block_needs_slack_[memory_.tensors[id].block]; }
 
-void Plan::reshape_dynamic(Step& step) {
+void Plan::run_dynamic(Step& step) {
   step.op->infer(step.call);
   for (const TensorId id : step.node->outputs) {
     if (id == kAbsent) continue;
@@ -169,16 +220,36 @@ void Plan::reshape_dynamic(Step& step) {
   if (step.kernel().scratch_bytes(step.call) > step.scratch_bytes) {
     fail(Status::run_failed, "it needs more scratch than was planned");
   }
+  step.kernel().run(step.call);
 }
 
 void Plan::run(const Observer& after_step) {
-  for (Step& step : steps_) {
-    control_.check();
-    at_node(*step.node, [&] {
-      if (step.dynamic) reshape_dynamic(step);
-      if (!step.dynamic || has_work(step.call)) step.kernel().run(step.call);
-    });
-    if (after_step) after_step(step);
+  std::fill(mask_is_on_.begin() + 1, mask_is_on_.end(), 0);
+  control_.check();
+  Step* step = steps_.data();
+  try {
+    for (const Step* const end = step + steps_.size(); step != end;) {
+      if (mask_is_on_[step->mask] == 0) {
+        step = steps_.data() + step->skip_to;
+        continue;
+      }
+      if (step->dynamic) {
+        run_dynamic(*step);
+      } else {
+        step->kernel().run(step->call);
+      }
+      for (size_t index = 0; step->first_mask_set != 0 && index < step->call.outputs.size();
+           ++index) {
+        mask_is_on_[step->first_mask_set + index] = *step->call.out(index).as<uint8_t>();
+      }
+      if (after_step) after_step(*step);
+      control_.check();
+      ++step;
+    }
+  } catch (Error& error) {
+    if (error.status() != Status::cancelled)
+      error.locate(describe(step->node->name, step->node->op));
+    throw;
   }
 }
 

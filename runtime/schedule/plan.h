@@ -8,6 +8,7 @@
 #include "runtime/memory/memory_plan.h"
 #include "runtime/ops/run_control.h"
 #include "runtime/schedule/candidate.h"
+#include "runtime/schedule/storage.h"
 
 namespace skiff {
 
@@ -18,6 +19,28 @@ struct PlanContext {
   WeightStore& weights;
   const ThreadPool& pool;
   const RunControl& control;
+  Storage* storage = nullptr;
+};
+
+class Plan;
+struct Masks;
+
+// An operator that needs more of its session than a Call gives. It is never folded.
+class SessionOperator : public Operator {
+ public:
+  // Once, after infer().
+  virtual void attach(const Call& /*call*/, const PlanContext& /*context*/) {}
+  virtual const Plan* nested_plan() const { return nullptr; }
+  // Where output 0 stays once the run is over, if not in the arena.
+  virtual void* kept_output() const { return nullptr; }
+  // Adds whole lines about the last run.
+  virtual void report(std::string& /*out*/) const {}
+};
+
+// Inputs and outputs, by position, that get no place in the arena. The plan's owner redirects them
+// to memory that has slack.
+struct OutsideArena {
+  std::vector<size_t> inputs, outputs;
 };
 
 struct Step {
@@ -28,6 +51,10 @@ struct Step {
   std::vector<TensorView*> operands;
   Call call;
   bool dynamic = false;
+  int mask = 0;                                 // it runs only while this is on
+  int first_mask_set = 0;                       // of those that its outputs set, or 0
+  size_t skip_to = 0;                           // the next step that is not under its mask
+  const SessionOperator* session_op = nullptr;  // `op`, where it is one
   size_t scratch_bytes = 0;
   double multiply_adds = 0;
 
@@ -36,7 +63,7 @@ struct Step {
 
 class Plan {
  public:
-  Plan(Graph graph, const PlanContext& context);
+  Plan(Graph graph, const PlanContext& context, const OutsideArena& outside = {});
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
   ~Plan();
@@ -58,14 +85,22 @@ class Plan {
   TensorView& view(TensorId id) { return views_[id]; }
   const TensorView& view(TensorId id) const { return views_[id]; }
 
-  // `after_step` serves profiling and verification.
+  // Whether an output has a mask, and whether the last run wrote it.
+  bool is_conditional(size_t output) const { return output_masks_[output] != 0; }
+  bool was_produced(size_t output) const { return mask_is_on_[output_masks_[output]] != 0; }
+  // What the operators have to say of the last run.
+  void report(std::string& out) const;
+
+  // `after_step` serves profiling and verification. It does not see steps that are skipped.
   using Observer = std::function<void(const Step&)>;
   void run(const Observer& after_step = {});
 
  private:
   NodeNeeds add_step(const Node& node, const PlanContext& context, std::vector<bool>& over_read);
   void load_constant(TensorId id, WeightStore& weights, bool needs_slack);
-  void reshape_dynamic(Step& step);
+  void assign_masks(const Masks& masks);
+  void run_dynamic(Step& step);
+  void collect_weights(std::map<const std::byte*, size_t>& sizes) const;
 
   Graph graph_;
   const RunControl& control_;
@@ -75,6 +110,8 @@ class Plan {
   MemoryPlan memory_;
   std::vector<std::vector<TensorId>> block_tensors_;
   std::vector<bool> block_needs_slack_;
+  std::vector<int> output_masks_;
+  std::vector<uint8_t> mask_is_on_;
   std::byte* arena_ = nullptr;
 };
 

@@ -35,7 +35,8 @@ class BenchCommand : public Subcommand {
     model_.apply_shapes(*session);
     const std::vector<bool> given = inputs_.apply(*session);
     for (size_t index = 0; index < given.size(); ++index) {
-      if (!given[index]) session->set_input(index, made_up_input(*session, index));
+      if (given[index] || session->is_state(index)) continue;
+      session->set_input(index, made_up_input(*session, index));
     }
     load_ms_ += milliseconds_of([&] { session->prepare(); });
     measure(*session);
@@ -43,7 +44,13 @@ class BenchCommand : public Subcommand {
     std::optional<Profile> profile;
     constexpr int64_t kMostProfiledRuns = 200;
     if (profile_ || !trace_.empty()) {
-      profile.emplace(*session, std::min<int64_t>(std::ssize(times_), kMostProfiledRuns));
+      // From one state, so that the plan stays the same.
+      const auto restart = [&] {
+        session->restore_state(first_state_);
+        session->prepare();
+      };
+      restart();
+      profile.emplace(*session, std::min<int64_t>(std::ssize(times_), kMostProfiledRuns), restart);
       if (!trace_.empty()) profile->write_trace(trace_);
     }
     const Profile* shown = profile && profile_ ? &*profile : nullptr;
@@ -53,17 +60,31 @@ class BenchCommand : public Subcommand {
  private:
   static constexpr int64_t kMostRuns = 10'000'000;
 
+  // A state that grows goes back to its first length, so that every run does the same work.
+  void rewind(Session& session) const {
+    if (session.saved_state_bytes() != first_state_.size()) session.restore_state(first_state_);
+  }
+
   void measure(Session& session) {
     const auto run_once = [&] { session.run(); };
+    first_state_.resize(session.saved_state_bytes());
+    session.save_state(first_state_.data());
     first_run_ms_ = milliseconds_of(run_once);
-    for (int64_t count = 0; count < warmup_; ++count) session.run();
+    for (int64_t count = 0; count < warmup_; ++count) {
+      rewind(session);
+      session.run();
+    }
     const double end = monotonic_seconds() + 1;
     const auto wants_more = [&] {
       if (runs_ != 0) return std::ssize(times_) < runs_;
       return times_.size() < 5 || (times_.size() < 10'000 && monotonic_seconds() < end);
     };
     times_.reserve(static_cast<size_t>(runs_));
-    while (wants_more()) times_.push_back(milliseconds_of(run_once));
+    while (wants_more()) {
+      rewind(session);
+      times_.push_back(milliseconds_of(run_once));
+    }
+    rewind(session);
   }
 
   void print_json(const Session& session, const Profile* profile) const {
@@ -110,6 +131,7 @@ class BenchCommand : public Subcommand {
   double load_ms_ = 0;
   double first_run_ms_ = 0;
   std::vector<double> times_;
+  std::vector<std::byte> first_state_;
 };
 
 }  // namespace

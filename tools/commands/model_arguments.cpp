@@ -74,12 +74,17 @@ std::vector<std::optional<std::string>> paths_by_input(const Session& session,
     require_argument(!paths[*index], "input ", Quoted{name}, " is given twice");
     paths[*index] = argument.substr(name.size() + 1);
   }
-  auto vacant = paths.begin();
+  // The state is passed over, unless there is a file for every input.
+  const auto is_taken = [&](size_t index) {
+    return paths[index] || (session.is_state(index) && arguments.size() < paths.size());
+  };
+  size_t vacant = 0;
   for (const std::string& path : unnamed) {
-    vacant = std::find(vacant, paths.end(), std::nullopt);
-    require_argument(vacant != paths.end(), arguments.size(),
-                     " inputs are given, but the model has ", paths.size());
-    *vacant = path;
+    while (vacant < paths.size() && is_taken(vacant)) ++vacant;
+    require_argument(vacant < paths.size(), arguments.size(),
+                     " inputs are given, but the model has ", paths.size(),
+                     arguments.size() < paths.size() ? ", its state included" : "");
+    paths[vacant] = path;
   }
   return paths;
 }

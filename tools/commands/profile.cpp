@@ -38,12 +38,13 @@ double quantile(std::vector<double> samples, double fraction) {
   return samples[below] + (above - samples[below]) * (position - static_cast<double>(below));
 }
 
-Profile::Profile(Session& session, int64_t runs)
+Profile::Profile(Session& session, int64_t runs, FunctionRef<void()> before_run)
     : steps_(session.plan()->steps()), peak_(measure_core_peak() * session.threads()) {
   std::vector<std::vector<double>> samples(steps_.size(),
                                            std::vector<double>(static_cast<size_t>(runs)));
   last_run_.reserve(steps_.size());
   for (size_t run = 0; run < static_cast<size_t>(runs); ++run) {
+    before_run();
     last_run_.clear();
     const double start = monotonic_seconds();
     double previous = 0;

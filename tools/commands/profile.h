@@ -12,7 +12,7 @@ namespace skiff {
 class Profile {
  public:
   // Runs the session, whose inputs are set, `runs` times. It must outlive the profile.
-  Profile(Session& session, int64_t runs);
+  Profile(Session& session, int64_t runs, FunctionRef<void()> before_run);
 
   void print() const;
   void add_to(Json& report) const;

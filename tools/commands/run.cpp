@@ -53,8 +53,8 @@ class RunCommand : public Subcommand {
     const std::vector<bool> given = inputs_.apply(session);
     for (size_t index = 0; index < given.size(); ++index) {
       const Tensor& input = session.declared_input(index);
-      require_argument(given[index], "input ", Quoted{input.name}, " (", input.type,
-                       input.has_shape ? text(" ", input.shape) : "",
+      require_argument(given[index] || session.is_state(index), "input ", Quoted{input.name}, " (",
+                       input.type, input.has_shape ? text(" ", input.shape) : "",
                        ") is missing; give it with --input");
     }
     session.prepare();
@@ -62,6 +62,9 @@ class RunCommand : public Subcommand {
     session.run();
     const double milliseconds = (monotonic_seconds() - start) * 1e3;
 
+    std::string report;
+    session.plan()->report(report);
+    write_out(report);
     if (!folder_.empty()) save_outputs(session);
     if (labels_.empty()) {
       print_outputs(session);

@@ -1,0 +1,74 @@
+// LSTM, GRU and RNN.
+#include <algorithm>
+
+#include "converter/onnx/node.h"
+
+namespace skiff::onnx {
+namespace {
+
+struct Function {
+  std::string_view onnx_name, word;
+  int parameters = 0;
+  double alpha = 0, beta = 0;
+};
+
+constexpr Function kFunctions[] = {
+    {"sigmoid", "sigmoid"},
+    {"tanh", "tanh"},
+    {"relu", "relu"},
+    {"affine", "affine", 2, 1, 0},
+    {"leakyrelu", "leaky_relu", 1, 0.01},
+    {"thresholdedrelu", "thresholded_relu", 1, 1},
+    {"scaledtanh", "scaled_tanh", 2, 1, 1},
+    {"hardsigmoid", "hard_sigmoid", 2, 0.2, 0.5},
+    {"elu", "elu", 1, 1},
+    {"softsign", "softsign"},
+    {"softplus", "softplus"},
+};
+
+const Function& function_named(std::string_view name) {
+  const auto same_letter = [](char given, char lower) { return (given | 0x20) == lower; };
+  for (const Function& function : kFunctions) {
+    if (std::ranges::equal(name, function.onnx_name, same_letter)) return function;
+  }
+  fail(Status::unsupported, "activation ", Quoted{name}, " is not supported");
+}
+
+// ONNX lists parameters only for the functions that have them.
+void add_activations(OnnxNode& node, Attributes& attributes) {
+  const std::vector<double> given_alphas = node.reals("activation_alpha");
+  const std::vector<double> given_betas = node.reals("activation_beta");
+  auto alpha = given_alphas.begin();
+  auto beta = given_betas.begin();
+  std::string words;
+  std::vector<double> alphas;
+  std::vector<double> betas;
+  for (const std::string_view name : node.words("activations")) {
+    const Function& function = function_named(name);
+    words += text(words.empty() ? "" : " ", function.word);
+    alphas.push_back(function.parameters >= 1 && alpha != given_alphas.end() ? *alpha++
+                                                                             : function.alpha);
+    betas.push_back(function.parameters >= 2 && beta != given_betas.end() ? *beta++
+                                                                          : function.beta);
+  }
+  if (words.empty()) return;
+  attributes.set({"activations", words}).set({"alphas", alphas}).set({"betas", betas});
+}
+
+void recurrent(OnnxNode& node) {
+  node.ignore("output_sequence");
+  Attributes attributes = node.copy("direction hidden_size clip linear_before_reset input_forget");
+  if (node.flag("layout")) attributes.set({"batch_first", true});
+  add_activations(node, attributes);
+  require(node.op_type() != "LSTM" || node.input_count() <= 8, "it has ", node.input_count(),
+          " inputs, but takes at most 8");
+  node.emit(node.op_type(), node.inputs(), std::move(attributes));
+}
+
+constexpr Handler kHandlers[] = {{"GRU", recurrent}, {"LSTM", recurrent}, {"RNN", recurrent}};
+
+}  // namespace
+
+std::span<const Handler> recurrent_handlers() { return kHandlers; }
+
+}  // namespace skiff::onnx

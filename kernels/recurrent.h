@@ -1,0 +1,75 @@
+// Recurrent cells. The fast kernels cut the hidden units into blocks of one vector, and keep all
+// gates of a block side by side: a step is then one pass over the weights that ends in the new
+// state, and no gate goes through memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace skiff {
+
+enum class Cell { rnn, gru, lstm };
+
+[[gnu::always_inline]] constexpr int64_t gate_count(Cell cell) {
+  return cell == Cell::rnn ? 1 : (cell == Cell::gru ? 3 : 4);
+}
+
+struct RecurrentGeometry {
+  Cell cell = Cell::lstm;
+  int64_t steps = 0, batch = 0, input = 0, hidden = 0;
+  int64_t output = 0;  // the hidden size, unless an LSTM projects it
+  int64_t directions = 1;
+  bool reversed = false;  // the only direction runs backwards
+  bool batch_first = false;
+  bool resets_last = false;  // a GRU's linear_before_reset
+  double cell_clip = 0;      // 0 means none
+
+  bool runs_backwards(int64_t direction) const { return reversed || direction == 1; }
+  int64_t x_row(int64_t time, int64_t sequence) const {
+    return batch_first ? sequence * steps + time : time * batch + sequence;
+  }
+  int64_t y_row(int64_t time, int64_t direction, int64_t sequence) const {
+    return batch_first ? (sequence * steps + time) * directions + direction
+                       : (time * directions + direction) * batch + sequence;
+  }
+  int64_t state_row(int64_t direction, int64_t sequence) const {
+    return batch_first ? sequence * directions + direction : direction * batch + sequence;
+  }
+};
+
+// Strides count floats. Packed weights are [block][1 + depth][gate][lane], with a bias first.
+// Sums are [row][block][gate][lane], and states are [row][block][lane].
+
+// sums = bias + x W, for the blocks [first_block, last_block).
+struct GateProduct {
+  size_t rows = 0, depth = 0, blocks = 0;
+  size_t first_block = 0, last_block = 0;
+  const float* x = nullptr;
+  size_t x_row = 0;
+  const float* weights = nullptr;
+  float* sums = nullptr;
+};
+
+// One time step of `rows` sequences: `x` is the hidden state, and `sums` the input's share of each
+// gate. The gates are sigmoids, and the candidate and the LSTM's output use tanh.
+struct RecurrentStep : GateProduct {
+  size_t sums_row = 0;
+  float* next_h = nullptr;  // apart from x
+  float* c = nullptr;       // the cell; for a GRU that resets first, the hidden state
+  float* y = nullptr;       // also gets the new state, unpadded; may be null
+  size_t y_row = 0;
+  float cell_clip = 0;  // infinity for none
+};
+
+struct RecurrentKernels {
+  size_t lanes;
+  void (*project[3])(const GateProduct&);  // by Cell
+  void (*step[3])(const RecurrentStep&);   // the GRU's resets last
+  void (*relu_step)(const RecurrentStep&);
+  // A GRU that resets first takes two passes. The first leaves the update gate in the sums and the
+  // reset state in next_h; the second takes that as x.
+  void (*gru_reset)(const RecurrentStep&);
+  void (*gru_update)(const RecurrentStep&);
+};
+
+}  // namespace skiff

@@ -1,0 +1,145 @@
+// A saved state is int64 numbers and raw elements, in the machine's byte order:
+//
+//   the magic number, the number of ties, the number of stored values
+//   for each tie: its input's position, its type, its rank (-1 before it has a shape), its extents,
+//     the extents that a reset gives (with their rank first), and its elements
+//   for each stored value: its key, its size and its bytes
+#include <cstring>
+#include <utility>
+
+#include "runtime/api/state.h"
+
+namespace skiff {
+namespace {
+
+constexpr int64_t kMagic = 0x3154'5346'4649'4b53;  // "SKIFFST1"
+
+// Without a destination it only counts.
+class Writer {
+ public:
+  explicit Writer(std::byte* to) : to_(to) {}
+  size_t size() const { return size_; }
+
+  void write(const State& state) {
+    int64_t stored = 0;
+    for (const auto& [key, slot] : state.storage->slots()) stored += slot.filled != 0 ? 1 : 0;
+    for (const int64_t value : {kMagic, static_cast<int64_t>(state.ties.size()), stored})
+      number(value);
+    for (const Tie& tie : state.ties) {
+      number(static_cast<int64_t>(tie.input));
+      number(static_cast<int64_t>(tie.declared.type));
+      if (!tie.has_shape) {
+        number(-1);
+        continue;
+      }
+      shape(tie.shape);
+      shape(tie.initial);
+      if (to_ != nullptr) tie.copy_to(to_ + size_);
+      size_ += tie.bytes_of(tie.shape);
+    }
+    for (const auto& [key, slot] : state.storage->slots()) {
+      if (slot.filled == 0) continue;
+      number(key);
+      number(static_cast<int64_t>(slot.filled));
+      bytes(slot.value.data(), slot.filled);
+    }
+  }
+
+ private:
+  void bytes(const void* from, size_t count) {
+    if (to_ != nullptr) std::memcpy(to_ + size_, from, count);
+    size_ += count;
+  }
+  void number(int64_t value) { bytes(&value, sizeof(value)); }
+  void shape(const Shape& extents) {
+    number(extents.rank());
+    for (const int64_t extent : extents) number(extent);
+  }
+
+  std::byte* to_;
+  size_t size_ = 0;
+};
+
+class Reader {
+ public:
+  Reader(std::span<const std::byte> saved, const Limits& limits) : rest_(saved), limits_(limits) {}
+
+  // Without `apply` it only checks.
+  void read(State& state, bool apply) {
+    expect(number() == kMagic && number() == static_cast<int64_t>(state.ties.size()));
+    const int64_t stored = number();
+    for (Tie& tie : state.ties) {
+      expect(number() == static_cast<int64_t>(tie.input) &&
+             number() == static_cast<int64_t>(tie.declared.type));
+      const int64_t rank = number();
+      if (rank == -1) {
+        expect(!is_fixed(tie.declared));
+        if (apply) tie.has_shape = false;
+        continue;
+      }
+      const Shape extents = shape(tie, rank);
+      const Shape initial = shape(tie, number());
+      void* data = const_cast<std::byte*>(bytes(tie.bytes_of(extents)));
+      if (!apply) continue;
+      tie.assign({data, tie.declared.type, extents});
+      if (tie.initial != initial) tie.guessed.reset();
+      tie.initial = initial;
+    }
+    if (apply) state.storage->reset();
+    for (int64_t index = 0; index < stored; ++index) {
+      const int64_t key = number();
+      const int64_t size = number();
+      expect(size > 0 && static_cast<uint64_t>(size) <= rest_.size());
+      const std::byte* data = bytes(static_cast<size_t>(size));
+      if (!apply) continue;
+      Storage::Slot& slot = state.storage->reserve(key, static_cast<size_t>(size));
+      slot.filled = static_cast<size_t>(size);
+      std::memcpy(slot.value.data(), data, slot.filled);
+    }
+    expect(rest_.empty());
+  }
+
+ private:
+  static void expect(bool condition) {
+    require_argument(condition, "this is not a saved state of this model, or it is damaged");
+  }
+  const std::byte* bytes(size_t count) {
+    expect(count <= rest_.size());
+    return std::exchange(rest_, rest_.subspan(count)).data();
+  }
+  int64_t number() {
+    int64_t value = 0;
+    std::memcpy(&value, bytes(sizeof(value)), sizeof(value));
+    return value;
+  }
+  Shape shape(const Tie& tie, int64_t rank) {
+    expect(rank >= 0 && rank <= kMaxRank);
+    Shape extents;
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      extents.push_back(number());
+      expect(extents.back() >= 0 && extents.back() <= kMaxExtent);
+    }
+    expect(static_cast<int64_t>(tie.bytes_of(extents)) <= limits_.tensor_bytes);
+    tie.check_fits(extents);
+    return extents;
+  }
+
+  std::span<const std::byte> rest_;
+  const Limits& limits_;
+};
+
+}  // namespace
+
+size_t State::saved_bytes() const {
+  Writer counter(nullptr);
+  counter.write(*this);
+  return counter.size();
+}
+
+void State::save(std::byte* to) const { Writer(to).write(*this); }
+
+void State::restore(std::span<const std::byte> saved, const Limits& limits) {
+  for (const bool apply : {false, true}) Reader(saved, limits).read(*this, apply);
+}
+
+}  // namespace skiff

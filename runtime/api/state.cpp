@@ -1,0 +1,205 @@
+#include "runtime/api/state.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+namespace skiff {
+namespace {
+
+// Followed by the name of an output, and of an input.
+constexpr std::string_view kTiePrefix = "skiff.state.";
+constexpr std::string_view kLargestPrefix = "skiff.largest.";
+
+using Positions = std::map<std::string_view, size_t>;
+
+Positions positions_by_name(const Graph& graph, const std::vector<TensorId>& ids) {
+  Positions positions;
+  for (size_t index = 0; index < ids.size(); ++index)
+    positions.emplace(graph[ids[index]].name, index);
+  return positions;
+}
+
+std::optional<Shape> largest_shape(const Module& module, const Options& options,
+                                   const std::string& input) {
+  const auto given = options.largest_shapes.find(input);
+  if (given != options.largest_shapes.end()) return given->second;
+  const auto stored = module.metadata.find(text(kLargestPrefix, input));
+  if (stored == module.metadata.end()) return {};
+  Shape shape;
+  for (std::string_view rest = stored->second; !rest.empty();) {
+    const std::string_view number = rest.substr(0, rest.find('x'));
+    int64_t extent = 0;
+    const auto parsed = std::from_chars(number.data(), number.data() + number.size(), extent);
+    require(parsed.ec == std::errc(), "the largest shape of ", Quoted{input}, " is ",
+            Quoted{stored->second});
+    shape.push_back(extent);
+    rest.remove_prefix(std::min(rest.size(), number.size() + 1));
+  }
+  return shape;
+}
+
+}  // namespace
+
+bool is_fixed(const Tensor& declared) {
+  return declared.has_shape &&
+         std::count(declared.shape.begin(), declared.shape.end(), kUnknownExtent) == 0;
+}
+
+bool accepts(const Tensor& declared, const Shape& shape) {
+  return !declared.has_shape || std::equal(shape.begin(), shape.end(), declared.shape.begin(),
+                                           declared.shape.end(), [](int64_t given, int64_t wanted) {
+                                             return given == wanted || wanted == kUnknownExtent;
+                                           });
+}
+
+// Keeps the layout wherever the shape fits it, since the plan may rely on it.
+void Tie::make_room(const Shape& extents) {
+  bool fits = pitch == 0 || (extents.rank() == shape.rank() && extents[axis] <= pitch);
+  for (int other = 0; fits && pitch != 0 && other < extents.rank(); ++other) {
+    fits = other == axis || extents[other] == shape[other];
+  }
+  if (current.data() == nullptr || !fits || bytes_of(extents) > current.size()) {
+    current = Buffer(bytes_of(extents));
+    pitch = 0;
+    laid_out = false;
+  }
+  shape = extents;
+  has_shape = true;
+}
+
+void Tie::start_as(const Shape& extents) {
+  make_room(extents);
+  initial = extents;
+  guessed.reset();
+  if (shape.elements() != 0) std::memset(current.data(), 0, current.size());
+  // The zero of a quantized tensor is its zero point.
+  if (declared.quantization.zero_points.size() != 1) return;
+  const TensorView all{current.data(), declared.type, {}};
+  for (size_t index = 0; index < current.size() / element_size(declared.type); ++index) {
+    all.set_integer(static_cast<int64_t>(index), declared.quantization.zero_points[0]);
+  }
+}
+
+void Tie::copy_rows(void* dense, bool to_dense) const {
+  if (shape.elements() == 0) return;
+  const auto outer = static_cast<size_t>(pitch == 0 ? 1 : shape.product(0, axis));
+  const size_t row = bytes_of(shape) / outer;
+  const size_t stride =
+      pitch == 0 ? row : row / static_cast<size_t>(shape[axis]) * static_cast<size_t>(pitch);
+  for (size_t index = 0; index < outer; ++index) {
+    std::byte* own = current.data() + index * stride;
+    std::byte* other = static_cast<std::byte*>(dense) + index * row;
+    std::memmove(to_dense ? other : own, to_dense ? own : other, row);
+  }
+}
+
+void Tie::assign(const TensorView& value) {
+  make_room(value.shape);
+  copy_rows(value.data, false);
+}
+
+void Tie::copy_to(void* dense) const { copy_rows(dense, true); }
+
+void* Tie::in_one_piece() {
+  if (pitch == 0 || shape.product(0, axis) == 1) return current.data();
+  if (dense_copy.size() < current.size()) dense_copy = Buffer(current.size());
+  copy_to(dense_copy.data());
+  return dense_copy.data();
+}
+
+void Tie::lay_out(int new_axis, int64_t new_pitch, size_t bytes) {
+  laid_out = true;
+  if (new_pitch == pitch && (pitch == 0 || new_axis == axis) && bytes <= current.size()) return;
+  const Buffer dense(bytes_of(shape));
+  copy_to(dense.data());
+  current = Buffer(std::max(bytes, dense.size()));
+  axis = new_axis;
+  pitch = new_pitch;
+  copy_rows(dense.data(), false);
+}
+
+Shape Tie::shape_after(const TensorView& result) const {
+  if (store == kAbsent) return result.shape;
+  Shape longer = shape;
+  longer[axis] = result.elements();
+  return longer;
+}
+
+void Tie::check_fits(const Shape& extents) const {
+  if (!accepts(declared, extents)) {
+    fail(Status::invalid_argument, "the state ", Quoted{declared.name}, " would become ", extents,
+         ", but the model takes ", declared.shape);
+  }
+  if (largest && !std::equal(extents.begin(), extents.end(), largest->begin(), largest->end(),
+                             std::less_equal<>())) {
+    fail(Status::limit_exceeded, "the cache ", Quoted{declared.name}, " is full: it would become ",
+         extents, " and has room for ", *largest, "; reset the state, or declare a larger shape");
+  }
+}
+
+void Tie::advance(const TensorView& result) {
+  shape = shape_after(result);
+  if (store == kAbsent) std::swap(current, next);
+}
+
+State::State(const Module& module, const Graph& entry, const Options& options) {
+  const Positions inputs = positions_by_name(entry, entry.inputs);
+  const Positions outputs = positions_by_name(entry, entry.outputs);
+  std::map<std::string, std::string> names = options.state;
+  for (const auto& [key, input] : module.metadata) {
+    if (!key.starts_with(kTiePrefix)) continue;
+    // A stored tie holds for each entry that has both its ends.
+    const std::string output = key.substr(kTiePrefix.size());
+    if (outputs.contains(output) && inputs.contains(input)) names.emplace(output, input);
+  }
+  std::vector<bool> fed(entry.inputs.size());
+  for (const auto& [output, input] : names) {
+    require_argument(outputs.contains(output), "the state names an output ", Quoted{output},
+                     " that the model does not have");
+    require_argument(inputs.contains(input), "the state names an input ", Quoted{input},
+                     " that the model does not have");
+    const size_t index = inputs.at(input);
+    require_argument(!fed[index], "two outputs feed the input ", Quoted{input});
+    fed[index] = true;
+    const Tensor& declared = entry[entry.inputs[index]];
+    const std::optional<Shape> largest = largest_shape(module, options, input);
+    if (largest) {
+      checked_bytes(declared.type, *largest);
+      require_argument(accepts(declared, *largest), "the largest shape of ", Quoted{input}, " is ",
+                       *largest, ", but the model takes ", declared.shape);
+    }
+    ties.push_back({declared, index, outputs.at(output), largest});
+  }
+}
+
+void State::reset() {
+  storage->reset();
+  for (Tie& tie : ties) {
+    if (!tie.has_shape) continue;
+    const std::optional<Shape> guessed = tie.guessed;
+    tie.start_as(Shape(tie.initial));
+    tie.guessed = guessed;
+  }
+}
+
+size_t State::held_bytes() const {
+  size_t total = 0;
+  for (const Tie& tie : ties) total += tie.current.size() + tie.next.size() + tie.dense_copy.size();
+  for (const auto& [key, slot] : storage->slots()) total += slot.value.size() + slot.pending.size();
+  return total;
+}
+
+void store_state(Module& module, const Options& options) {
+  for (const auto& [output, input] : options.state) {
+    module.metadata[text(kTiePrefix, output)] = input;
+    const auto largest = options.largest_shapes.find(input);
+    if (largest == options.largest_shapes.end()) continue;
+    std::string extents;
+    for (const int64_t extent : largest->second)
+      extents += text(extents.empty() ? "" : "x", extent);
+    module.metadata[text(kLargestPrefix, input)] = extents;
+  }
+}
+
+}  // namespace skiff

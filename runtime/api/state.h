@@ -1,0 +1,73 @@
+// What a session remembers from one run to the next. All of it lies outside the arena.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/graph/graph.h"
+#include "runtime/schedule/storage.h"
+
+namespace skiff {
+
+bool is_fixed(const Tensor& declared);
+bool accepts(const Tensor& declared, const Shape& shape);
+
+// An output that feeds an input. A run reads `current` and writes `next`, and the two then change
+// places; a cache that grows in place has `current` alone.
+struct Tie {
+  const Tensor& declared;  // the input
+  size_t input, output;
+  std::optional<Shape> largest;
+
+  bool has_shape = false;
+  Shape shape;
+  Shape initial;                 // what a reset goes back to
+  std::optional<Shape> guessed;  // where the caller gave no shape: what the other inputs suggested
+  Buffer current, next;
+  bool laid_out = false;  // the buffers are as the session's plan needs them
+  Buffer dense_copy;      // made only when the caller asks for a cache's elements
+
+  // For a cache that grows in place, `current` has `pitch` positions along `axis`, not shape[axis].
+  TensorId store = kAbsent;
+  int axis = 0;
+  int64_t pitch = 0;
+
+  size_t bytes_of(const Shape& extents) const { return checked_bytes(declared.type, extents); }
+  // Zeros.
+  void start_as(const Shape& extents);
+  void assign(const TensorView& value);
+  void copy_to(void* dense) const;
+  void* in_one_piece();
+  // Moves the elements to a buffer of at least `bytes`. A pitch of 0 is dense.
+  void lay_out(int new_axis, int64_t new_pitch, size_t bytes);
+
+  Shape shape_after(const TensorView& result) const;
+  // Fails where the input cannot take the shape, or it is beyond the largest.
+  void check_fits(const Shape& extents) const;
+  void advance(const TensorView& result);
+
+ private:
+  void make_room(const Shape& extents);
+  void copy_rows(void* dense, bool to_dense) const;
+};
+
+struct State {
+  // Takes the ties that the module stores and those of the options.
+  State(const Module& module, const Graph& entry, const Options& options);
+
+  void reset();
+  size_t held_bytes() const;
+  size_t saved_bytes() const;
+  void save(std::byte* to) const;
+  // Changes nothing unless all of `saved` is valid.
+  void restore(std::span<const std::byte> saved, const Limits& limits);
+
+  std::vector<Tie> ties;
+  std::shared_ptr<Storage> storage = std::make_shared<Storage>();
+};
+
+// Writes Options::state, and the largest shapes of its inputs, to the module's metadata.
+void store_state(Module& module, const Options& options);
+
+}  // namespace skiff

@@ -1,0 +1,53 @@
+// If(condition, arguments...): the chosen body alone where prepare knows the condition, and else
+// both under masks.
+#include "runtime/control/bodies.h"
+
+namespace skiff {
+
+bool lower_if(GraphBuilder& builder, const Node& node) {
+  Rewriter& graph = as_rewriter(builder);
+  const auto arguments = std::span(node.inputs).subspan(1);
+  const Graph* bodies[] = {&body_of(node, "else_branch", arguments.size(), node.outputs.size()),
+                           &body_of(node, "then_branch", arguments.size(), node.outputs.size())};
+  TensorId condition = node.input(0);
+  require_single(graph[condition], "condition");
+  if (const std::optional<double> value = graph.scalar_value(condition)) {
+    const std::vector<TensorId> results =
+        inline_body(graph, node, *bodies[*value != 0 ? 1 : 0], arguments);
+    for (size_t index = 0; index < results.size(); ++index) {
+      graph.assign(node.outputs[index], results[index]);
+    }
+    return true;
+  }
+  if (node.outputs.empty()) return true;
+
+  if (graph[condition].type != DType::boolean) condition = graph.cast(condition, DType::boolean);
+  const std::vector<TensorId> predicates =
+      graph.op_n("CondExecPred", {graph.scalar(0, DType::boolean), graph.reshape(condition, {1})},
+                 2, {{"mode", "case_fallback"}});
+  std::vector<TensorId> operands;
+  std::vector<TensorId> values;
+  for (size_t side = 0; side < 2; ++side) {
+    try {
+      const std::vector<TensorId> results =
+          inline_body(graph, node, *bodies[side], arguments, predicates[side]);
+      operands.push_back(predicates[side]);
+      values.insert(values.end(), results.begin(), results.end());
+    } catch (const Error& error) {
+      // A branch may be meant for other shapes. That is a fault only in a run that takes it.
+      const bool deferred =
+          error.status() == Status::invalid_model || error.status() == Status::run_failed;
+      if (!deferred || (side == 1 && operands.empty())) throw;
+      graph.begin_node(node.name, node.policy);
+      const std::string message = text("its ", side == 1 ? "then" : "else",
+                                       " branch does not fit these inputs: ", error.what());
+      graph.op_n("Fail", {predicates[side]}, 0, {{"message", message}});
+    }
+  }
+  const size_t branches = operands.size();
+  operands.insert(operands.end(), values.begin(), values.end());
+  graph.op_into(node.outputs, "MergeMasked", std::move(operands), {{"branches", branches}});
+  return true;
+}
+
+}  // namespace skiff
