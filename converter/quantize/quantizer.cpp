@@ -1,0 +1,260 @@
+#include "converter/quantize/quantizer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "converter/quantize/weights.h"
+#include "runtime/ops/elementwise.h"
+#include "runtime/ops/quantization.h"
+
+namespace skiff {
+namespace {
+
+// Smaller weights cost more in scales and accuracy than they save.
+constexpr int64_t kLeastWeights = 1024;
+
+// Not fnmatch(), since names are full of brackets.
+bool matches(std::string_view pattern, std::string_view name) {
+  size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == name;
+  if (!name.starts_with(pattern.substr(0, star))) return false;
+  do {
+    const size_t found = name.find(pattern.substr(0, star));
+    if (found == std::string_view::npos) return false;
+    name.remove_prefix(found + star);
+    pattern.remove_prefix(star + 1);
+    star = pattern.find('*');
+  } while (star != std::string_view::npos);
+  return name.ends_with(pattern);
+}
+
+std::vector<bool> nodes_named(const Graph& graph, const std::vector<std::string>& patterns) {
+  std::vector<bool> named(graph.nodes.size());
+  for (const std::string& pattern : patterns) {
+    bool found = false;
+    for (size_t index = 0; index < named.size(); ++index) {
+      if (matches(pattern, graph.nodes[index].name)) named[index] = found = true;
+    }
+    require_argument(found, "the model has no node ", Quoted{pattern}, " to keep in float");
+  }
+  return named;
+}
+
+void require_float_model(const Graph& graph) {
+  const bool quantized = std::any_of(graph.tensors.begin(), graph.tensors.end(),
+                                     [](const Tensor& each) { return bool{each.quantization}; }) ||
+                         std::any_of(graph.nodes.begin(), graph.nodes.end(), [](const Node& each) {
+                           return word_index("Quantize Dequantize DynamicQuantize", each.op) >= 0;
+                         });
+  require_argument(!quantized, "the model is already quantized; start from its float original");
+}
+
+Session open_session(Module module, const Options& options) {
+  return {std::make_shared<const Model>(std::move(module), options), options};
+}
+
+}  // namespace
+
+// Writes quantized nodes into a copy of the float graph. A tensor with an integer form keeps its id
+// for the float one, and an Identity converts whichever of the two is not computed.
+class Quantizer::Writer {
+ public:
+  Writer(const Quantizer& quantizer, Graph& graph) : quantizer_(quantizer), graph_(graph) {}
+
+  GraphBuilder& builder() { return graph_; }
+
+  // Writes node `index` in its quantized form, and gives its results to `outputs`.
+  void write(size_t index, const std::vector<TensorId>& outputs) {
+    const FloatGraph& model = quantizer_.model_;
+    Node node = model.graph.nodes[index];
+    graph_.begin_node(node.name, node.policy);
+    if (quantizer_.chosen_[index])
+      at_node(node, [&] { quantize_weights(node, model.layers.at(index)); });
+    if (!quantizer_.regions_.in_integers[index]) {
+      node.outputs = outputs;
+      return graph_.add(std::move(node));
+    }
+    const std::vector<TensorId>& inputs = model.graph.nodes[index].inputs;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (model.is_activation(inputs[i])) node.inputs[i] = integer_form(inputs[i]);
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      node.outputs[i] = integers_[outputs[i]] = integer_tensor(node.outputs[i]);
+      graph_.assign(outputs[i], node.outputs[i]);
+    }
+    graph_.add(std::move(node));
+  }
+
+ private:
+  const Quantization& range_of(TensorId id) const {
+    return quantizer_.ranges_.at(quantizer_.regions_.range_source[id]);
+  }
+
+  TensorId integer_tensor(TensorId original) {
+    const TensorId id = graph_.tensor(graph_[original].name + "/int8");
+    graph_[id].type = DType::i8;
+    graph_[id].quantization = range_of(original);
+    return id;
+  }
+
+  TensorId integer_form(TensorId id) {
+    if (!integers_.contains(id)) graph_.assign(integers_[id] = integer_tensor(id), id);
+    return integers_[id];
+  }
+
+  // Weight scales with which the bias, counted in steps of the sum, stays well within 32 bits.
+  std::vector<float> scales_for_bias(const Node& node) {
+    if (node.input(kBiasInput) == kAbsent) return {};
+    const LoadedConstant bias(graph_[node.input(kBiasInput)]);
+    std::vector<float> scales;
+    for (int64_t i = 0; i < bias.elements(); ++i) {
+      scales.push_back(
+          static_cast<float>(std::abs(bias.real(i)) / range_of(node.input(0)).scales[0] * 0x1p-29));
+    }
+    return scales;
+  }
+
+  void quantize_weights(Node& node, const Layer& layer) {
+    const QuantizeOptions& how = quantizer_.how_;
+    TensorId& weights = node.inputs[layer.weights_input];
+    const bool is_product = node.op == "MatMul";
+    if (how.mode == QuantizeMode::static_int8 && node.op != "Gather") {
+      weights = int8_weights(graph_, weights, layer.channel_axis, scales_for_bias(node));
+      return;
+    }
+    const bool in_blocks = how.mode == QuantizeMode::int4_weights && is_product &&
+                           graph_[weights].shape[1 - layer.channel_axis] % how.block_size == 0;
+    const auto [entry, is_new] = small_.try_emplace({weights, layer.channel_axis, in_blocks});
+    if (is_new && how.mode == QuantizeMode::float16_weights) {
+      entry->second = float16_weights(graph_, weights);
+    } else if (is_new) {
+      entry->second = in_blocks ? int4_weights(graph_, weights, layer.channel_axis, how.block_size)
+                                : int8_weights(graph_, weights, layer.channel_axis, {});
+    }
+    weights = entry->second;
+    if (in_blocks) node.attributes.set({"transpose_b", true});
+    if (how.mode == QuantizeMode::dynamic_int8 && is_product &&
+        !node.attributes.flag("transpose_a")) {
+      const TensorId x = node.input(0);
+      if (!integers_.contains(x)) integers_[x] = dynamically_quantized(graph_, x);
+      node.inputs[0] = integers_[x];
+    }
+  }
+
+  const Quantizer& quantizer_;
+  GraphBuilder graph_;
+  std::map<TensorId, TensorId> integers_;
+  std::map<std::tuple<TensorId, int, bool>, TensorId> small_;
+};
+
+Quantizer::Quantizer(const Module& module, Options options, QuantizeOptions how,
+                     const std::vector<Sample>& samples, const Progress& progress)
+    : options_(std::move(options)), how_(std::move(how)) {
+  require_argument(!samples.empty(), "there are no samples");
+  require_argument(how_.block_size > 0 && how_.block_size % 16 == 0,
+                   "the block size must be a multiple of 16");
+  // The sessions here hold every activation at once, and the same source gives the same bytes.
+  options_.memory_budget = 0;
+  options_.policy_flags = Policy::heuristic;
+  options_.precision = Precision::float32;
+  options_.cache_directory.clear();
+
+  Options plainly = options_;
+  plainly.optimize = false;
+  plainly.kernels = "reference";
+  const auto source = std::make_shared<const Model>(module, plainly);
+  const Graph& entry = source->entry(options_.entry);
+  require_float_model(entry);
+  module_ = source->module();
+  entry_ = static_cast<size_t>(&entry - source->module().entries.data());
+  {
+    Session session(source, plainly);
+    samples[0].feed(session);
+    model_ = fold_layers(entry, session.plan()->graph());
+  }
+
+  const std::vector<bool> kept_in_float = nodes_named(model_.graph, how_.keep_float);
+  choose_layers(kept_in_float);
+  const bool is_static = how_.mode == QuantizeMode::static_int8;
+  regions_ =
+      find_regions(model_, is_static ? chosen_ : std::vector<bool>(chosen_.size()), kept_in_float);
+  Graph observed = model_.graph;
+  observed.outputs = range_sources(regions_);
+  if (observed.outputs.empty()) return;
+  options_.state.clear();
+  Session session = open_session(module_with(std::move(observed)), options_);
+  ranges_ = calibrate(session, regions_, samples, how_.ranges, progress);
+}
+
+void Quantizer::choose_layers(const std::vector<bool>& kept_in_float) {
+  chosen_.resize(model_.graph.nodes.size());
+  for (const auto& [index, layer] : model_.layers) {
+    const Node& node = model_.graph.nodes[index];
+    const bool any_size = how_.mode == QuantizeMode::float16_weights ||
+                          (how_.mode == QuantizeMode::static_int8 && node.op != "Gather");
+    chosen_[index] = !kept_in_float[index] &&
+                     (any_size || model_.graph[node.input(layer.weights_input)].shape.elements() >=
+                                      kLeastWeights);
+  }
+}
+
+size_t Quantizer::quantized_layer_count() const {
+  return static_cast<size_t>(std::count(chosen_.begin(), chosen_.end(), true));
+}
+
+Module Quantizer::module_with(Graph graph) const {
+  drop_unused(graph, options_.limits);
+  Module module = module_;
+  module.entries[entry_] = std::move(graph);
+  return module;
+}
+
+Module Quantizer::result() const {
+  Graph graph = model_.graph;
+  graph.nodes.clear();
+  Writer writer(*this, graph);
+  for (size_t index = 0; index < chosen_.size(); ++index)
+    writer.write(index, model_.graph.nodes[index].outputs);
+  return module_with(std::move(graph));
+}
+
+// Beside each layer of the float graph runs its quantized form, on the same float input.
+std::vector<LayerLoss> Quantizer::layer_losses(std::span<const Sample> samples,
+                                               const Progress& progress) const {
+  Graph graph = model_.graph;
+  graph.outputs.clear();
+  Writer writer(*this, graph);
+  GraphBuilder& builder = writer.builder();
+  std::vector<LayerLoss> losses;
+  for (size_t index = 0; index < chosen_.size(); ++index) {
+    if (!chosen_[index]) continue;
+    const Node& node = model_.graph.nodes[index];
+    const TensorId rounded = builder.tensor();
+    writer.write(index, {rounded});
+    for (const TensorId id : {node.output(), builder.binary("sub", rounded, node.output())}) {
+      graph.outputs.push_back(builder.reduce("sum_square", id, {}, false));
+    }
+    losses.push_back({node.name, node.op});
+  }
+  if (losses.empty()) return losses;
+  Session session = open_session(module_with(std::move(graph)), options_);
+  for (size_t done = 0; done < samples.size(); ++done) {
+    samples[done].feed(session);
+    session.run();
+    for (size_t i = 0; i < losses.size(); ++i) {
+      if (session.output(2 * i).data == nullptr) continue;
+      losses[i].signal += session.output(2 * i).real(0);
+      losses[i].noise += session.output(2 * i + 1).real(0);
+    }
+    if (progress) progress("measuring layers", done + 1, samples.size());
+  }
+  const auto share = [](const LayerLoss& loss) {
+    const double ratio = loss.noise / loss.signal;
+    return std::isnan(ratio) ? 0 : ratio;
+  };
+  std::stable_sort(losses.begin(), losses.end(),
+                   [&](const LayerLoss& a, const LayerLoss& b) { return share(a) > share(b); });
+  return losses;
+}
+
+}  // namespace skiff
