@@ -44,3 +44,11 @@ foreach(isa IN LISTS isas)
   add_test(NAME kernels_${isa} COMMAND skiff_kernels_test)
   set_tests_properties(kernels_${isa} PROPERTIES ENVIRONMENT SKIFF_TEST_ISA=${isa} SKIP_RETURN_CODE 77)
 endforeach()
+
+# A selective build for the demo's model, which the Python tests run.
+if(SKIFF_BUILD_TOOLS AND NOT CMAKE_CROSSCOMPILING)
+  skiff_select_objects(skiff_demo_selection "${PROJECT_SOURCE_DIR}/examples/demo/shapes.onnx" objects)
+  skiff_add_shared_library(skiff_demo_library ${objects})
+  set_target_properties(skiff_demo_library PROPERTIES
+                        LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/selected")
+endif()

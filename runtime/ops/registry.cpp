@@ -4,6 +4,7 @@
 
 #include "runtime/graph/mask_rules.h"
 #include "runtime/graph/structure.h"
+#include "runtime/ops/usage.h"
 
 namespace skiff {
 
@@ -61,12 +62,15 @@ const std::vector<const OpDef*>& all_ops() {
   return ops;
 }
 
+void (*operator_usage_observer)(std::string_view) = nullptr;
+
 const OpDef& op_def(std::string_view name) {
   const std::vector<const OpDef*>& ops = all_ops();
   const auto found = std::partition_point(ops.begin(), ops.end(),
                                           [&](const OpDef* def) { return def->name < name; });
   require_supported(found != ops.end() && (*found)->name == name,
                     "this build of Skiff has no operator ", Quoted{name});
+  if (operator_usage_observer != nullptr) operator_usage_observer((*found)->name);
   return **found;
 }
 
