@@ -133,11 +133,15 @@ class PythonSession {
     {
       const nb::gil_scoped_release unlocked;
       bind_inputs();
+      // This drops the last results too, so that outputs show their capacities again.
+      for (size_t index = 0; index < results.size(); ++index) {
+        check(skiff_session_bind_output(&handle_, index, nullptr, 0));
+      }
       check(skiff_session_prepare(&handle_));
       for (const size_t index : wanted) {
         results.at(index).storage = Buffer(handle_.session.output(index).bytes());
       }
-      for (size_t index = 0; index < results.size(); ++index) {
+      for (const size_t index : wanted) {
         const Buffer& storage = results[index].storage;
         check(skiff_session_bind_output(&handle_, index, storage.data(), storage.size()));
       }

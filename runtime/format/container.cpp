@@ -104,7 +104,8 @@ Container::Container(Blob file, const Limits& limits) : file_(std::move(file)), 
   if (!verifier.VerifyBuffer<fb::GraphDef>(nullptr)) {
     fail(Status::invalid_model, has_identifier(file_, fb::GraphDefIdentifier())
                                     ? "the .ms file is truncated or damaged"
-                                    : "the file is not a .ms model, or is truncated or damaged");
+                                    : "the file is not a .ms model, or is truncated or damaged; "
+                                      "`skiff convert` makes one from ONNX or TFLite");
   }
   require(root().version() <= kFormatVersion, "the file claims format version ", root().version(),
           ", newer than this build reads, and lacks Skiff's identifier");

@@ -4,15 +4,42 @@ SKIFF_BUILD names the build folder (by default build/) and SKIFF_TEST_DATA the f
 and inputs/ (by default ../shared).
 """
 
+import importlib
 import json
 import os
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def needed(path, remedy):
+    """Without this path a test is skipped, but in CI it fails."""
+    if not path.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{path} is missing: {remedy}")
+    return path
+
+
+def call(*command, status=0, **keywords):
+    """Runs a program, expects this exit status (None: any), and returns the CompletedProcess."""
+    done = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=1800,
+        check=False,
+        **keywords,
+    )
+    assert status is None or done.returncode == status, done.stdout + done.stderr
+    return done
 
 
 class Command:
@@ -24,17 +51,7 @@ class Command:
         self.calls = 0
 
     def __call__(self, *arguments, status=0):
-        """Runs it, expects this exit status (None: any), and returns the CompletedProcess."""
-        done = subprocess.run(
-            [self.program, *map(str, arguments)],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=600,
-            check=False,
-        )
-        assert status is None or done.returncode == status, done.stdout + done.stderr
-        return done
+        return call(self.program, *arguments, status=status)
 
     def json(self, *arguments):
         return json.loads(self(*arguments, "--json").stdout)
@@ -46,9 +63,7 @@ class Command:
     def input_flags(self, inputs):
         """Saves arrays, given by name (a dict) or in model order, and returns their flags."""
         self.calls += 1
-        named = (
-            inputs.items() if isinstance(inputs, dict) else [(None, x) for x in inputs]
-        )
+        named = inputs.items() if isinstance(inputs, dict) else [(None, x) for x in inputs]
         flags = []
         for index, (name, value) in enumerate(named):
             path = self.folder / f"input-{self.calls}-{index}.npy"
@@ -61,9 +76,7 @@ class Command:
         input_flags = self.input_flags(inputs)
         results = self.folder / f"outputs-{self.calls}"
         self("run", model, *input_flags, "--output-dir", results, *flags)
-        files = sorted(
-            results.glob("*.npy"), key=lambda path: int(path.name.split("-")[0])
-        )
+        files = sorted(results.glob("*.npy"), key=lambda path: int(path.name.split("-")[0]))
         return [np.load(path) for path in files]
 
 
@@ -80,12 +93,34 @@ def build():
 
 @pytest.fixture(scope="session")
 def data():
-    """The folder with models/ and inputs/. Without it a test is skipped, but in CI it fails."""
+    """The folder with models/ and inputs/."""
     folder = Path(os.environ.get("SKIFF_TEST_DATA", ROOT.parent / "shared")).resolve()
-    if not (folder / "models").is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            f"{folder} has no models"
-        )
+    return needed(folder / "models", "set SKIFF_TEST_DATA").parent
+
+
+@pytest.fixture(scope="session")
+def package(build):
+    """The Python package, as built in the build folder."""
+    sys.path.insert(0, str(needed(build / "python", "configure with -DSKIFF_BUILD_PYTHON=ON")))
+    return importlib.import_module("skiff")
+
+
+@pytest.fixture(scope="session")
+def jar(build):
+    return needed(build / "lib" / "skiff.jar", "configure with -DSKIFF_BUILD_JAVA=ON")
+
+
+@pytest.fixture(scope="session")
+def demo(build, tmp_path_factory):
+    """A folder with the demo as model.onnx, model.ms, picture.png, input.bin and labels.txt."""
+    folder = tmp_path_factory.mktemp("demo")
+    source = ROOT / "examples" / "demo"
+    shutil.copy(source / "shapes.onnx", folder / "model.onnx")
+    shutil.copy(source / "star.png", folder / "picture.png")
+    shutil.copy(source / "labels.txt", folder)
+    call(build / "bin" / "skiff", "convert", "model.onnx", "-o", "model.ms", cwd=folder)
+    pixels = Image.open(source / "star.png").resize((32, 32), Image.Resampling.BILINEAR)
+    (np.asarray(pixels, np.float32).transpose(2, 0, 1) / 255).tofile(folder / "input.bin")
     return folder
 
 

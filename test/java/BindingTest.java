@@ -1,0 +1,162 @@
+import dev.skiff.Frame;
+import dev.skiff.Model;
+import dev.skiff.Session;
+import dev.skiff.SkiffException;
+import dev.skiff.TensorInfo;
+import java.awt.image.BufferedImage;
+import java.io.File;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.ReadOnlyBufferException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CountDownLatch;
+import javax.imageio.ImageIO;
+
+/** Runs in a folder with the demo's files; test/python/test_java_binding.py starts it. */
+public class BindingTest {
+  static final int STAR = 3;
+
+  static void check(boolean condition, String what) {
+    if (!condition) throw new AssertionError(what);
+  }
+
+  static <T extends Throwable> T expect(Class<T> type, String words, Runnable action) {
+    try {
+      action.run();
+    } catch (RuntimeException thrown) {
+      check(type.isInstance(thrown) && thrown.toString().contains(words), thrown.toString());
+      return type.cast(thrown);
+    }
+    throw new AssertionError("nothing was thrown for: " + words);
+  }
+
+  /** The file's bytes, behind a few that do not belong to it. */
+  static ByteBuffer read(String path) throws IOException {
+    byte[] bytes = Files.readAllBytes(Path.of(path));
+    ByteBuffer buffer = ByteBuffer.allocateDirect(bytes.length + 3).order(ByteOrder.nativeOrder());
+    return buffer.position(3).put(bytes).position(3);
+  }
+
+  static boolean seesStar(ByteBuffer probabilities) {
+    return probabilities.getFloat(Float.BYTES * STAR) > 0.9;
+  }
+
+  static void copiesAndDescribes() throws IOException {
+    try (Model model = Model.load("model.ms", Map.of("threads", 2));
+        Session session = model.newSession()) {
+      TensorInfo input = session.inputInfo(session.findInput("image"));
+      check(input.name.equals("image") && input.type == TensorInfo.Type.FLOAT32, "input");
+      check(Arrays.equals(input.shape, new long[] {1, 3, 32, 32}) && input.bytes == 12288, "shape");
+      check(session.arenaBytes() > input.bytes && model.metadata("none") == null, "facts");
+      session.setInput(0, read("input.bin"));
+      session.run();
+      check(seesStar(session.output(session.findOutput("probabilities"))), "copied");
+    }
+  }
+
+  static void keepsWhatItBorrows() throws IOException {
+    Model model = Model.load(read("model.ms"), Map.of("kernels", "reference"));
+    try (Session session = model.newSession()) {
+      model.close();
+      model = null;
+      ByteBuffer output = session.outputInfo(0).allocate();
+      session.bindInput(0, read("input.bin"));
+      session.bindOutput(0, output);
+      System.gc();
+      for (int i = 0; i < 50; ++i) ByteBuffer.allocateDirect(12291);
+      session.run();
+      check(seesStar(output), "bound");
+    }
+  }
+
+  static void takesFrames() throws IOException {
+    BufferedImage picture = ImageIO.read(new File("picture.png"));
+    int size = picture.getWidth();
+    ByteBuffer pixels = ByteBuffer.allocateDirect(size * size * 4).order(ByteOrder.LITTLE_ENDIAN);
+    pixels.asIntBuffer().put(picture.getRGB(0, 0, size, size, null, 0, size));
+    try (Model model = Model.load("model.ms");
+        Session session = model.newSession()) {
+      Frame frame = new Frame(Frame.Format.BGRA, size, size, pixels);
+      frame.cropX = 5;
+      frame.cropY = 9;
+      frame.cropWidth = 32;
+      frame.cropHeight = 32;
+      frame.rotation = 90;
+      Arrays.fill(frame.mean, 1);
+      Arrays.fill(frame.deviation, 2);
+      ByteBuffer input = session.inputInfo(0).allocate();
+      session.frameToInput(frame, 0, input);
+      int red = picture.getRGB(5, 9 + 31) >> 16 & 255;
+      check(input.getFloat(0) == (red - 1) / 2f, "the corner of a turned frame");
+      frame.height = size + 1;
+      expect(SkiffException.class, "too few", () -> session.frameToInput(frame, 0, input));
+    }
+  }
+
+  static void refusesMisuse() {
+    SkiffException missing = expect(SkiffException.class, "n\u00f6ne", () -> Model.load("n\u00f6ne"));
+    check(missing.status() == SkiffException.Status.IO_ERROR, "status");
+    expect(SkiffException.class, "descriptor", () -> Model.load(-1, 0, 0, Map.of()));
+    expect(SkiffException.class, "no option", () -> Model.load("model.ms", Map.of("speed", 9)));
+    expect(NullPointerException.class, "", () -> Model.load(null));
+
+    Model model = Model.load("model.ms");
+    Session session = model.newSession();
+    ByteBuffer input = session.inputInfo(0).allocate();
+    ByteBuffer bigEndian = input.duplicate();
+    ByteBuffer onHeap = ByteBuffer.allocate(input.capacity());
+    expect(SkiffException.class, "has not been set", session::run);
+    expect(SkiffException.class, "has no result", () -> session.output(0));
+    expect(SkiffException.class, "no input", () -> session.inputInfo(-1));
+    expect(SkiffException.class, "no input", () -> session.bindInput(1, input));
+    expect(SkiffException.class, "takes float32", () -> session.setInputShape(0, 1, 2));
+    expect(IllegalArgumentException.class, "allocateDirect", () -> session.setInput(0, onHeap));
+    expect(IllegalArgumentException.class, "nativeOrder", () -> session.setInput(0, bigEndian));
+    expect(ReadOnlyBufferException.class, "", () -> session.bindOutput(0, input.asReadOnlyBuffer()));
+    expect(SkiffException.class, "not 8", () -> session.setInput(0, input.limit(8)));
+
+    for (int i = 0; i < 2; ++i) {
+      session.close();
+      model.close();
+    }
+    session.cancel();
+    expect(IllegalStateException.class, "closed", session::run);
+    expect(IllegalStateException.class, "closed", () -> session.output(0));
+    expect(IllegalStateException.class, "closed", () -> session.bindInput(0, input));
+    expect(IllegalStateException.class, "closed", model::newSession);
+  }
+
+  static void closesDuringRuns() throws InterruptedException {
+    try (Model model = Model.load("model.ms")) {
+      Session session = model.newSession();
+      session.bindInput(0, session.inputInfo(0).allocate());
+      CountDownLatch running = new CountDownLatch(1);
+      Runnable runForEver =
+          () -> {
+            for (; ; ) {
+              running.countDown();
+              session.run();
+            }
+          };
+      CompletableFuture<Void> worker =
+          CompletableFuture.runAsync(() -> expect(IllegalStateException.class, "closed", runForEver));
+      running.await();
+      session.close();
+      worker.join();
+    }
+  }
+
+  public static void main(String[] arguments) throws Exception {
+    copiesAndDescribes();
+    keepsWhatItBorrows();
+    takesFrames();
+    refusesMisuse();
+    closesDuringRuns();
+    System.out.println("passed");
+  }
+}

@@ -1,0 +1,118 @@
+"""The installed package, used from outside the checkout as docs/embedding.md says."""
+
+import json
+import os
+import re
+import shutil
+
+import pytest
+from conftest import call
+from test_docs import snippets
+
+# An app with its own cpuinfo and XNNPACK. Were ours not private, these would clash or be called.
+RIVALS = """
+#include <stdlib.h>
+void cpuinfo_initialize(void) { abort(); }
+void xnn_initialize(void) { abort(); }
+void pthreadpool_create(void) { abort(); }
+"""
+
+
+@pytest.fixture(scope="module")
+def prefix(build, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    call("cmake", "--install", build, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture
+def app(root, tmp_path):
+    shutil.copy(root / "examples" / "classify.c", tmp_path / "main.c")
+    return tmp_path
+
+
+def cmake_snippet(root, word):
+    (found,) = [s for s in snippets(root / "docs" / "embedding.md", "cmake") if word in s]
+    return found
+
+
+def assert_classifies(program, demo, **keywords):
+    printed = call(program, demo / "model.ms", demo / "input.bin", **keywords).stdout
+    assert printed.startswith("class 3,")
+
+
+def needs_libskiff(program):
+    return "libskiff.so" in call("readelf", "--dynamic", program).stdout
+
+
+@pytest.mark.parametrize("target", ["skiff::skiff", "skiff::static"])
+def test_find_package(root, prefix, app, demo, target):
+    lists = cmake_snippet(root, "find_package").replace("skiff::skiff", target)
+    (app / "CMakeLists.txt").write_text(lists)
+    call("cmake", "-S", app, "-B", app / "build", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    call("cmake", "--build", app / "build")
+    assert needs_libskiff(app / "build" / "app") == (target == "skiff::skiff")
+    assert_classifies(app / "build" / "app", demo)
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_pkg_config_beside_another_xnnpack(prefix, app, demo, static):
+    (found,) = prefix.rglob("skiff.pc")
+    paths = {"PKG_CONFIG_PATH": str(found.parent), "LD_LIBRARY_PATH": str(found.parents[1])}
+    environment = os.environ | paths
+    flags = call(
+        "pkg-config", "--cflags", "--libs", *["--static"] * static, "skiff", env=environment
+    )
+    (app / "rivals.c").write_text(RIVALS)
+    sources = ["-std=c99", "-pedantic-errors", "main.c", "rivals.c"]
+    call("cc", *sources, "-static" if static else "-rdynamic", *flags.stdout.split(), cwd=app)
+    assert needs_libskiff(app / "a.out") != static
+    assert_classifies(app / "a.out", demo, env=environment)
+
+
+@pytest.mark.parametrize("way", ["add_subdirectory", "FetchContent"])
+def test_a_parent_project_keeps_its_flags(root, app, way):
+    (app / "skiff").symlink_to(root)
+    (app / "CMakeLists.txt").write_text(cmake_snippet(root, way))
+    call("cmake", "-S", app, "-B", app / "build", "-GNinja", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON")
+    commands = json.loads((app / "build" / "compile_commands.json").read_text())
+    (own,) = [entry["command"] for entry in commands if entry["file"].endswith("/main.c")]
+    flags = [word for word in own.split() if word.startswith("-")]
+    assert flags == [f"-I{app}/skiff/runtime/include", "-o", "-c"]
+    assert not any(
+        "/test/" in entry["output" if "output" in entry else "file"] for entry in commands
+    )
+    assert "CMAKE_BUILD_TYPE:STRING=\n" in (app / "build" / "CMakeCache.txt").read_text()
+    # It compiles the whole library again, which takes minutes.
+    if os.environ.get("SKIFF_SLOW_TESTS"):
+        call("cmake", "--build", app / "build")
+        assert "usage" in call(app / "build" / "app", status=2).stderr
+
+
+def test_the_libraries_define_what_the_header_declares_and_no_more(root, build):
+    header = (root / "runtime" / "include" / "skiff.h").read_text()
+    declared = set(re.findall(r"^SKIFF_API [^(]*?(\w+)\(", header, re.MULTILINE))
+    for name, flag in (("libskiff.so", "--dynamic"), ("libskiff.a", "--extern-only")):
+        listed = call("nm", "--defined-only", flag, build / "lib" / name).stdout.splitlines()
+        assert {line.split()[2] for line in listed if len(line.split()) == 3} == declared
+
+
+def test_the_package_carries_the_notices(prefix):
+    for name in "skiff xnnpack pthreadpool cpuinfo fxdiv flatbuffers xxhash".split():
+        notice = (prefix / "share" / "doc" / "skiff" / "licenses" / f"{name}.txt").read_text()
+        assert "copyright" in notice.lower(), name
+
+
+def test_a_selective_build_runs_its_model_and_refuses_others(build, demo, skiff, data):
+    selected = build / "test" / "selected"
+    assert (selected / "libskiff.so").stat().st_size < (
+        build / "lib" / "libskiff.so"
+    ).stat().st_size
+    environment = os.environ | {"LD_LIBRARY_PATH": str(selected)}
+    program = build / "bin" / "skiff_classify"
+    assert_classifies(program, demo, env=environment)
+
+    other = skiff.folder / "other.ms"
+    skiff("convert", data / "models" / "mediapipe_selfie_segmentation_f16.tflite", "-o", other)
+    refused = call(program, other, demo / "input.bin", env=environment, status=1)
+    assert "this build of Skiff has no operator" in refused.stderr

@@ -1,0 +1,96 @@
+"""Real models on emulated CPUs give the answers of the native build.
+
+SKIFF_EMULATE lists the CPUs to try, such as "cortex-a53 Nehalem"; ARM needs its cross build.
+Emulation is slow, so the larger models run only with SKIFF_SLOW_TESTS.
+"""
+
+import os
+import shlex
+
+import numpy as np
+import pytest
+from conftest import ROOT, Command, call
+from onnx_graphs import assert_near
+
+AARCH64 = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"], ROOT / "build-aarch64"
+CPUS = {
+    "cortex-a53": (*AARCH64, "neon"),
+    "max": (*AARCH64, "neondot"),
+    "cortex-a7": (["qemu-arm", "-L", "/usr/arm-linux-gnueabihf"], ROOT / "build-armv7", "neon"),
+    "Nehalem": (["qemu-x86_64"], None, "portable"),
+    "Haswell": (["qemu-x86_64"], None, "avx2"),
+}
+# The input of each model: a file, or None for seeded noise.
+QUICK = {
+    "lenet_caffe.ms": "lenet_caffe.bin",
+    "mnist_8.onnx": "cat.bmp",
+    "mlperf_resnet8_f32.tflite": "cat.bmp",
+    "mlperf_resnet8_int8.tflite": "cat.bmp",
+    "mlperf_resnet8_int8_qdq.onnx": "cat.bmp",
+    "mlperf_vww_int8.tflite": "person.bmp",
+    "tflm_person_detect_int8.tflite": "person.bmp",
+    "mlperf_kws_int8.tflite": None,
+    "mlperf_anomaly_int8.tflite": None,
+    "tflm_mnist_lstm_f32.tflite": None,
+    "gtcrn_stream.onnx": None,
+}
+SLOW = {
+    "mediapipe_blazeface_short_f16.tflite": "face.jpg",
+    "mediapipe_selfie_segmentation_f16.tflite": "face.jpg",
+    "ultraface_rfb_320.onnx": "face.jpg",
+    "mobilenet_v2_224_int8.tflite": "cat.bmp",
+    "mobilenet_v2_224_uint8.tflite": "cat.bmp",
+}
+MODELS = QUICK | (SLOW if os.environ.get("SKIFF_SLOW_TESTS") else {})
+
+
+@pytest.fixture(params=os.environ.get("SKIFF_EMULATE", "").split())
+def cpu(request):
+    return request.param
+
+
+def command_line(cpu, build, program):
+    emulator, folder, _ = CPUS[cpu]
+    return [*emulator, "-cpu", cpu, str((folder or build) / "bin" / program)]
+
+
+@pytest.fixture
+def emulated(cpu, build, tmp_path):
+    folder = tmp_path / "emulated"
+    folder.mkdir()
+    script = folder / "skiff"
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(command_line(cpu, build, "skiff"))} "$@"\n')
+    script.chmod(0o755)
+    return Command(script, folder)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_same_answers(skiff, emulated, data, name):
+    model, arrays, flags = data / "models" / name, [], []
+    if MODELS[name]:
+        flags = ["--input", data / "inputs" / MODELS[name]]
+    else:
+        random = np.random.default_rng(0)
+        for described in skiff.json("inspect", model)["inputs"]:
+            reach = 1 if described["type"] == "float32" else 100
+            arrays.append(random.uniform(0, reach, described["shape"]).astype(described["type"]))
+    # Under this policy integer operators give the same bits on every CPU.
+    exact = [*flags, "--policy", "reproducible"]
+    assert_near(emulated.run(model, arrays, *exact), skiff.run(model, arrays, *exact), 1e-4)
+
+    # By default XNNPACK may take them, which rounds otherwise.
+    theirs, ours = emulated.run(model, arrays, *flags), skiff.run(model, arrays, *flags)
+    if "int8" not in name:
+        assert_near(theirs, ours, 1e-4)
+    elif ours[0].dtype.kind == "f":
+        assert theirs[0].argmax() == ours[0].argmax()
+    else:
+        assert np.abs(theirs[0].astype(int) - ours[0]).max() <= 9  # as between LiteRT's two paths
+
+
+def test_the_benchmark_passes_on_the_expected_instruction_set(cpu, build, data):
+    benchmark = command_line(cpu, build, "skiff_benchmark")
+    benchmark += [f"--modelPath={data}/models/lenet_caffe.ms"]
+    assert f" on {CPUS[cpu][2]}:" in call(*benchmark, "--loopCount=1", "--warmUpLoopCount=0").stdout
+    files = data / "inputs" / "lenet_caffe"
+    call(*benchmark, f"--inDataPath={files}.bin", f"--calibDataPath={files}.out")

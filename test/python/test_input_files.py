@@ -1,0 +1,232 @@
+"""How `skiff run` reads .npy files, raw files, pictures and labels."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+from onnx import helper
+from onnx_graphs import floats, save
+from PIL import Image
+
+RANDOM = np.random.default_rng(3)
+PIXELS = np.asarray(
+    Image.fromarray(RANDOM.integers(0, 256, (6, 9, 3), np.uint8)).resize(
+        (90, 60), Image.Resampling.BICUBIC
+    )
+)
+
+
+def identity(skiff, shape, dtype=np.float32):
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    x, y = (helper.make_tensor_value_info(name, kind, shape) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Identity", ["x"], ["y"])], "same", [x], [y])
+    return save(skiff, helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]))
+
+
+def as_read(skiff, name, content, shape, *flags, dtype=np.float32):
+    (skiff.folder / name).write_bytes(content)
+    return skiff.run(identity(skiff, shape, dtype), [], "--input", skiff.folder / name, *flags)[0]
+
+
+def refusal(skiff, name, content, shape, *flags):
+    (skiff.folder / name).write_bytes(content)
+    return skiff.refusal("run", identity(skiff, shape), "--input", skiff.folder / name, *flags)
+
+
+def npy(array, version=None):
+    stream = io.BytesIO()
+    np.lib.format.write_array(stream, np.asanyarray(array), version)
+    return stream.getvalue()
+
+
+def encoded(pixels=PIXELS, kind="png", **options):
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, kind, **options)
+    return stream.getvalue()
+
+
+def resized(width, height):
+    picture = Image.fromarray(PIXELS).resize((width, height), Image.Resampling.BILINEAR)
+    return np.asarray(picture, np.float64)
+
+
+@pytest.mark.parametrize("code", "f2 f4 f8 i1 i2 i4 i8 u1 u2 u4 u8 ?".split())
+def test_npy_in_any_byte_and_axis_order(skiff, code):
+    array = RANDOM.integers(0, 100 if code != "?" else 2, (2, 3, 4)).astype(code)
+    swapped = np.asfortranarray(array.astype(array.dtype.newbyteorder(">")))
+    for stored, version in ((array, (1, 0)), (swapped, (2, 0)), (array, (3, 0))):
+        result = as_read(skiff, "x.npy", npy(stored, version), array.shape, dtype=code)
+        np.testing.assert_array_equal(result, array, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (0,), (2, 0, 3)])
+def test_npy_scalars_and_empty_arrays(skiff, shape):
+    array = np.full(shape, 7, np.float32)
+    np.testing.assert_array_equal(as_read(skiff, "x.npy", npy(array), shape), array, strict=True)
+
+
+GOOD = npy(floats(1, 2))
+
+
+@pytest.mark.parametrize(
+    "content, words",
+    [
+        (GOOD[:-1], "has 7 bytes of data"),
+        (GOOD[:20], "ends within"),
+        (b"1,2", "not a .npy file"),
+        (GOOD.replace(b"(2,)", b"(-2)"), "damaged"),
+        (GOOD.replace(b"'shape'", b"'shope'"), "damaged"),
+        (GOOD.replace(b"(2,), }" + b" " * 24, b"(2147483647,2147483647,999999)}"), "too large"),
+        (npy(np.zeros(2, np.complex64)), '"<c8"'),
+        (npy(np.array([None, 1])), '"|O"'),
+        (npy(np.zeros(2, [("a", "f4")])), "records"),
+    ],
+    ids=range(9),
+)
+def test_bad_npy_files_are_named(skiff, content, words):
+    message = refusal(skiff, "x.npy", content, [2])
+    assert "x.npy" in message and words in message
+
+
+def test_raw_bytes_fill_the_shape(skiff):
+    values = np.frombuffer(b"BM" + bytes(range(22)), np.float32)
+    for shape, flags in (([2, 3], []), (["n", 3], []), (["n", "m"], ["--shape", "x=2x3"])):
+        result = as_read(skiff, "x.bin", values.tobytes(), shape, *flags)
+        np.testing.assert_array_equal(result, values.reshape(2, 3))
+    assert "takes 24" in refusal(skiff, "x.bin", bytes(25), [2, 3])
+    assert "multiple of 12" in refusal(skiff, "x.bin", bytes(25), ["n", 3])
+    assert "give the shape" in refusal(skiff, "x.bin", bytes(24), ["n", "m"])
+
+
+@pytest.mark.parametrize("kind, levels", [("png", 0.001), ("bmp", 0.001), ("jpeg", 4)])
+def test_pictures_decode_as_in_pillow(skiff, kind, levels):
+    content = encoded(kind=kind, quality=95, subsampling=0)
+    result = as_read(skiff, f"x.{kind.upper()}", content, ["n", "h", "w", 3])
+    np.testing.assert_allclose(result[0] * 255, Image.open(io.BytesIO(content)), atol=levels)
+
+
+@pytest.mark.parametrize(
+    "flags, expected",
+    [
+        ([], resized(20, 20)),
+        (["--crop"], resized(30, 20)[:, 5:25]),
+        (["--resize", 24], resized(36, 24)[2:22, 8:28]),
+        (["--resize", "120x100"], resized(120, 100)[40:60, 50:70]),
+        (["--crop", "--bgr"], resized(30, 20)[:, 5:25, ::-1]),
+        (["--grey"], (resized(20, 20) @ [0.299, 0.587, 0.114])[..., None].repeat(3, axis=2)),
+    ],
+    ids=range(6),
+)
+def test_pictures_are_scaled_as_in_pillow(skiff, flags, expected):
+    result = as_read(skiff, "x.png", encoded(), [1, 3, 20, 20], "--scale", 1, *flags)
+    # At the border Pillow drops the taps that stb repeats.
+    error = np.abs(result[0].transpose(1, 2, 0) - expected)
+    assert error[1:-1, 1:-1].max() <= 2 and error.mean() < 1
+
+
+@pytest.mark.parametrize(
+    "dtype, flags, expected",
+    [
+        ("f4", ["--mean", "0.4,0.5,0.6", "--std", "0.2"], (PIXELS / 255 - [0.4, 0.5, 0.6]) / 0.2),
+        ("f4", ["--mean", "127.5", "--deviation", "127.5"], PIXELS / 127.5 - 1),
+        ("f4", ["--scale", "2/255", "--mean", "1"], PIXELS / 127.5 - 1),
+        ("u1", [], PIXELS),
+        ("i1", [], PIXELS.astype(int) - 128),
+        ("i1", ["--scale", "1", "--mean", "10"], np.minimum(PIXELS.astype(int) - 10, 127)),
+    ],
+    ids=range(6),
+)
+def test_pixels_become_values(skiff, dtype, flags, expected):
+    result = as_read(skiff, "x.png", encoded(), [60, 90, 3], *flags, dtype=dtype)
+    np.testing.assert_allclose(result, expected, atol=1e-6)
+
+
+def test_a_quantized_input_gets_real_values_quantized(skiff, data):
+    model = data / "models" / "mlperf_vww_int8.tflite"
+    (described,) = skiff.json("inspect", model)["inputs"]
+    pixels = resized(96, 96)
+    (skiff.folder / "x.png").write_bytes(encoded(pixels.astype(np.uint8)))
+    real = (pixels / 255 - 0.13) / 0.7
+    steps = np.rint(real / described["scales"][0]) + described["zero_points"][0]
+    expected = skiff.run(model, [np.clip(steps, -128, 127).astype(np.int8)[None]])
+    flags = ["--input", skiff.folder / "x.png", "--mean", 0.13, "--std", 0.7]
+    np.testing.assert_array_equal(skiff.run(model, [], *flags), expected)
+
+
+def test_grey_and_transparent_pictures_fit_any_channels(skiff):
+    grey = PIXELS[..., 0]
+    rgba = np.dstack([PIXELS, grey])
+    for pixels, shape, expected in (
+        (grey, [1, 1, 60, 90], grey),
+        (grey, ["n", 60, 90], grey),
+        (grey, [1, 60, 90, 3], grey[..., None].repeat(3, axis=2)),
+        (rgba, [1, 60, 90, 3], PIXELS),
+        (rgba, [1, 60, 90, 4], rgba),
+    ):
+        result = as_read(skiff, "x.png", encoded(pixels), shape, dtype="u1")
+        np.testing.assert_array_equal(result.squeeze(), expected)
+
+
+@pytest.mark.parametrize(
+    "content, shape, flags, words",
+    [
+        (encoded()[:200], [1, 3, 8, 8], [], "cannot be decoded"),
+        (encoded(kind="bmp")[:200], [1, 3, 8, 8], [], "truncated"),
+        (encoded(kind="gif"), [1, 3, 8, 8], [], "JPEG, PNG or BMP"),
+        (encoded(), [1, 784], [], "not a picture's"),
+        (encoded(), [2, 3, 8, 8], [], "several pictures"),
+        (encoded(), list("nchw"), [], "give the layout"),
+        (encoded(), [1, 3, 8, 8], ["--resize", 4], "smaller than the input's"),
+        (encoded(), [1, 3, 8, 8], ["--mean", "1,2"], "has 2 numbers"),
+    ],
+    ids=range(8),
+)
+def test_pictures_that_do_not_fit_are_refused(skiff, content, shape, flags, words):
+    assert words in refusal(skiff, "x.png", content, shape, *flags)
+
+
+def classify(skiff, labels, status=0):
+    (skiff.folder / "labels").write_bytes(labels if isinstance(labels, bytes) else labels.encode())
+    flags = [*skiff.input_flags([floats([0.1, 0.7, 0.2])]), "--labels", skiff.folder / "labels"]
+    return skiff("run", identity(skiff, [1, 3]), *flags, status=status)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "ant\nbär, brown\ncat",
+        "\ufeffant\r\nbär, brown\r\ncat\r\n\r\n",
+        "ant\rbär, brown\rcat\r",
+        "\n ant \n\nbär, brown\t\n\ncat\n",
+        "background\nant\nbär, brown\ncat\n",
+        "0 ant\n1  bär, brown\n2 cat\n",
+        "1: ant\n2: bär, brown\n3: cat\n",
+        json.dumps(["ant", "bär, brown", "cat"]),
+        json.dumps({"2": ["n3", "cat"], "1": ["n2", "bär, brown"], "0": ["n1", "ant"]}),
+        json.dumps({"id2label": {"0": "ant", "1": "bär, brown", "2": "cat"}}, indent=2),
+    ],
+    ids=range(10),
+)
+def test_labels_as_people_save_them(skiff, labels):
+    rows = classify(skiff, labels).stdout.splitlines()[1:4]
+    assert [row.strip().rsplit(None, 2) for row in rows] == [
+        ["bär, brown", "1", "0.7000"],
+        ["cat", "2", "0.2000"],
+        ["ant", "0", "0.1000"],
+    ]
+
+
+@pytest.mark.parametrize(
+    "labels, words",
+    [
+        ("", "empty"),
+        ("ant\nbee\n", "there are 2 labels"),
+        ("My classes\nant\nbee\ncat\n", "there are 4 labels"),
+        ("ant\nbee\ncat\n".encode("utf-16"), "UTF-8"),
+        ("[1, 2, 3]", "JSON list of names"),
+    ],
+    ids=range(5),
+)
+def test_labels_that_would_mislead_are_refused(skiff, labels, words):
+    assert words in classify(skiff, labels, status=1).stderr
