@@ -5,8 +5,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 ndk=${ANDROID_NDK_HOME:?set it to the folder of an Android NDK}
 ndk_version=$(sed -n 's/^Pkg.Revision *= *\([0-9]*\).*/\1/p' "$ndk/source.properties")
-api=21
-aar=build-android/aar
+api=24
+aar="build-android/aar"
+strip=("$ndk"/toolchains/llvm/prebuilt/*/bin/llvm-strip)
 module=$aar/prefab/modules/skiff
 
 rm -rf "$aar"
@@ -17,7 +18,7 @@ for abi in arm64-v8a armeabi-v7a x86_64; do
   cmake --build "$build" --target skiff_jni skiff_jar
   mkdir -p "$aar/jni/$abi" "$module/libs/android.$abi"
   for library in libskiff.so libskiff_jni.so; do
-    "$ndk"/toolchains/llvm/prebuilt/*/bin/llvm-strip -o "$aar/jni/$abi/$library" "$build/lib/$library"
+    "${strip[0]}" -o "$aar/jni/$abi/$library" "$build/lib/$library"
   done
   cp "$aar/jni/$abi/libskiff.so" "$module/libs/android.$abi/"
   # The C++ runtime is inside the library and hidden, so an app may use any.
