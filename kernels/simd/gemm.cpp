@@ -180,6 +180,38 @@ void multiply_ragged(size_t columns, size_t m, Strip strip) {
   }
 }
 
+// One row waits for memory, which delivers more from several places at once. Takes kStreams times
+// `count` whole panels from `first` on, and sums in the same order as multiply_strip.
+constexpr size_t kStreams = 4;
+
+void multiply_one_row(const Gemm& g, size_t done, size_t depth, size_t first, size_t count) {
+  constexpr size_t kColumns = kPanelVectors * kLanes;
+  const float* start = done == 0 ? g.residual : g.c;
+  const float* bias = done == 0 ? g.bias : nullptr;
+  const StoreActivation activation(done + depth == g.k ? g.activation : Activation{});
+  const size_t apart = count * kColumns;
+  for (size_t column = first * kColumns; column < first * kColumns + apart; column += kColumns) {
+    Vec sums[kStreams * kPanelVectors];
+    const auto column_of = [&](size_t i) { return column + i / kPanelVectors * apart + i % kPanelVectors * kLanes; };
+    SKIFF_UNROLL
+    for (size_t i = 0; i < kStreams * kPanelVectors; ++i) {
+      sums[i] = bias != nullptr ? load(bias + column_of(i)) : Vec{};
+      if (start != nullptr) sums[i] += load(start + column_of(i));
+    }
+    const float* a = g.a + static_cast<ptrdiff_t>(done) * g.a_column;
+    const float* b = g.b + gemm_packed_floats(g.n, done) + column * depth;
+    for (size_t rest = depth; rest != 0; --rest, a += g.a_column, b += kColumns) {
+      const Vec x = splat(*a);
+      SKIFF_UNROLL
+      for (size_t i = 0; i < kStreams * kPanelVectors; ++i) {
+        sums[i] = add_product(sums[i], x, load(b + i / kPanelVectors * apart * depth + i % kPanelVectors * kLanes));
+      }
+    }
+    SKIFF_UNROLL
+    for (size_t i = 0; i < kStreams * kPanelVectors; ++i) store(g.c + column_of(i), activation.in_register(sums[i]));
+  }
+}
+
 // As many rows as keep a's block in the second-level cache, or with a small b in the first.
 size_t block_rows(const Gemm& g, size_t depth) {
   const size_t most =
@@ -285,7 +317,14 @@ void gemm(const Gemm& product) {
     do {
       const size_t depth = smaller(depth_step, g.k - done);
       const float* start = done == 0 ? g.residual : g.c;
-      for (size_t panel = g.first_panel, column = first_column; panel < last_panel; ++panel) {
+      size_t panel = g.first_panel;
+      if (g.m == 1) {
+        const bool ends_whole = last_panel < gemm_panels(g.n) || g.n % (kPanelVectors * kLanes) == 0;
+        const size_t count = (last_panel - panel - (ends_whole ? 0 : 1)) / kStreams;
+        multiply_one_row(g, done, depth, panel, count);
+        panel += count * kStreams;
+      }
+      for (size_t column = panel * kPanelVectors * kLanes; panel < last_panel; ++panel) {
         const size_t columns = panel_end(g.n, panel) - column;
         const size_t vectors = ceil_div(columns, kLanes);
         alignas(64) float bias[kWidestPanel * kLanes];

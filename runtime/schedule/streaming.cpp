@@ -56,6 +56,7 @@ std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, boo
   const auto threads = static_cast<double>(pool_.threads());
   std::map<TensorId, Demand> demands{{graph_.nodes[last].output(), {middle, middle, middle}}};
   double cost = 0;
+  double saved = 0;
   double reread = 0;
   size_t weights = 0;
   size_t rings = 0;
@@ -91,13 +92,10 @@ std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, boo
       const int64_t rows = std::max<int64_t>(shared.last - demand.oldest, 0) + band - 1;
       rings += static_cast<size_t>(std::min(std::max(rows / band, int64_t{1}) * band, height)) *
                stage.row_bytes();
-      cost -= bytes * kCostOfByteWrittenAndRead *
-              std::clamp(2 * bytes / threads / cache - 0.5, 0.0, 1.0);
+      saved += bytes * kCostOfByteWrittenAndRead * std::clamp(2 * bytes / threads / cache - 0.5, 0.0, 1.0);
       // Rings and weights that outgrow the cache push each other out.
-      const double excess =
-          std::clamp(static_cast<double>(rings + weights + scratch) / cache - 0.6, 0.0, 1.0);
-      const double crowded = excess * (reread + static_cast<double>(rings) * bands / 8);
-      options.push_back({first, cost + crowded, (rings + scratch) * pool_.threads()});
+      const double crowding = std::clamp(static_cast<double>(rings + weights + scratch) / cache - 0.5, 0.0, 1.0);
+      options.push_back({first, cost - saved + crowding * (saved + reread), (rings + scratch) * pool_.threads()});
     }
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       if (node.inputs[input] == kAbsent) continue;
