@@ -35,6 +35,7 @@ struct skiff_session {
   std::vector<double> step_seconds;
   skiff_step_info step{};
   skiff_memory_info memory{};
+  std::string report;
 };
 
 namespace skiff::c_api {

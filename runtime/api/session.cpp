@@ -190,16 +190,7 @@ void Session::prepare() {
   if (plan_ && plan_fits_inputs()) return;
   discard_plan();
   std::unique_ptr<Plan> plan = make_plan();
-  const size_t bytes = plan->memory().arena_bytes;
-  uint64_t budget = options_.memory_budget.value_or(model_->module().memory_budget);
-  if (budget == 0) budget = static_cast<uint64_t>(options_.limits.arena_bytes);
-  if (bytes > budget) {
-    const std::vector<Node>& nodes = plan->graph().nodes;
-    const auto peak = static_cast<size_t>(plan->memory().peak.node);
-    fail(Status::limit_exceeded, "the model needs ", bytes, " bytes of arena and the budget is ",
-         budget, "; the peak is at ", Quoted{peak < nodes.size() ? nodes[peak].name : "the end"});
-  }
-  reserve_arena(bytes);
+  reserve_arena(plan->memory().arena_bytes);
   plan->place(arena_.data());
   plan_ = std::move(plan);
   for (size_t index = 0; index < inputs_.size(); ++index) {

@@ -4,6 +4,7 @@
 #include "runtime/api/session.h"
 #include "runtime/control/growth.h"
 #include "runtime/passes/optimize.h"
+#include "runtime/schedule/budget.h"
 
 namespace skiff {
 namespace {
@@ -199,10 +200,13 @@ std::unique_ptr<Plan> Session::plan_for_inputs() {
     outside.inputs.push_back(tie.input);
     outside.outputs.push_back(tie.output);
   }
-  return std::make_unique<Plan>(std::move(graph),
-                                PlanContext{options_, model_->policy(), model_->weights(), pool_,
-                                            control_, state_.storage.get()},
-                                outside);
+  const PlanContext context{options_, model_->policy(), model_->weights(),
+                            pool_,    control_,         state_.storage.get()};
+  uint64_t budget = options_.memory_budget.value_or(model_->module().memory_budget);
+  if (budget == 0) budget = static_cast<uint64_t>(options_.limits.arena_bytes);
+  return plan_within(budget, graph, context, [&](Graph chosen) {
+    return std::make_unique<Plan>(std::move(chosen), context, outside);
+  });
 }
 
 // What cannot be planned for every value of a flag may still be planned for each.

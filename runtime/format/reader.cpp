@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/format/container.h"
+#include "runtime/format/control_tables.h"
 #include "runtime/format/stored_tensor.h"
 #include "runtime/format/translation.h"
 
@@ -166,8 +167,9 @@ class Reader {
     at_node(node, [&] {
       if (stored.policy() != nullptr) node.policy = read_policy(*stored.policy());
       if (is_original_op(tag)) return;
-      require(generic != nullptr, "its table is missing");
-      read_attributes(*generic, node.attributes, depth);
+      require(stored.attr() != nullptr, "its table is missing");
+      if (generic != nullptr) return read_attributes(*generic, node.attributes, depth);
+      node.attributes = control_attributes(stored);
     });
     return node;
   }

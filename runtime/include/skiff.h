@@ -244,6 +244,41 @@ SKIFF_API skiff_status skiff_frame_to_input(const skiff_frame* frame,
                                             const skiff_tensor_info* input, void* data,
                                             size_t bytes);
 
+/* Whether the latest run, which must have succeeded, wrote the output. It does not where the
+ * output's branch was off: a bound buffer then stays as it was, and asking for the data fails. */
+SKIFF_API skiff_status skiff_session_output_produced(skiff_session* session, size_t index,
+                                                     int* produced);
+
+/* What the model's verbose checks found in the latest run: a line for each, or "". It is valid
+ * until the next call of this function. */
+SKIFF_API skiff_status skiff_session_report(skiff_session* session, const char** text);
+
+/* ---- State ---- */
+
+/* A session's state is the model's variables, and the inputs that an output feeds (the option
+ * "state", or `skiff convert --state`). A run that fails leaves it as it was. */
+
+/* Such an input needs no data: it starts as zeros, or empty if it grows. Setting or binding it
+ * copies the elements into the state, once. */
+SKIFF_API skiff_status skiff_session_input_is_state(const skiff_session* session, size_t index,
+                                                    int* is_state);
+
+SKIFF_API skiff_status skiff_session_reset_state(skiff_session* session);
+
+/* Gives the size of the state in `bytes`, and unless `data` is NULL writes it there. */
+SKIFF_API skiff_status skiff_session_save_state(skiff_session* session, void* data, size_t capacity,
+                                                size_t* bytes);
+
+/* Takes what any session of the same model, entry and ties has saved. On failure nothing changes.
+ */
+SKIFF_API skiff_status skiff_session_restore_state(skiff_session* session, const void* data,
+                                                   size_t bytes);
+
+/* Has `session` drop its variables and use those of `other`, a session of the same model and
+ * usually of another entry. From then on only one thread at a time may use either. They can be
+ * destroyed in any order. Tied inputs are not shared. */
+SKIFF_API skiff_status skiff_session_share_state(skiff_session* session, skiff_session* other);
+
 /* ---- The plan of a prepared session ---- */
 
 typedef struct skiff_memory_info {

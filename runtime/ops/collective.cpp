@@ -1,5 +1,7 @@
 // CollectiveComm over ranks that all live in one graph: input r and output r belong to rank r.
 // Broadcast and scatter have one input, the root's.
+#include "runtime/ops/collective.h"
+
 #include "runtime/ops/operator.h"
 
 namespace skiff {
@@ -18,10 +20,6 @@ enum class Mode {
   scatter,
   all_to_all,
 };
-
-constexpr char kModeWords[] =
-    "reduce_sum broadcast all_gather reduce_scatter_sum all_reduce_sum all_reduce_max "
-    "all_reduce_min all_reduce_prod gather scatter all_to_all";
 
 TensorId reduce_in_rank_order(GraphBuilder& graph, const Node& node, std::string_view kind) {
   TensorId total = node.input(0);
@@ -55,7 +53,7 @@ TensorId combined(GraphBuilder& graph, const Node& node, Mode mode) {
 }
 
 bool lower_collective(GraphBuilder& graph, const Node& node) {
-  const auto mode = node.attributes.choice<Mode>("mode", kModeWords);
+  const auto mode = node.attributes.choice<Mode>("mode", kCollectiveWords);
   const auto ranks = static_cast<int64_t>(node.outputs.size());
   const int64_t root = node.attributes.integer("root", 0);
   require(root >= 0 && root < ranks, "root ", root, " is not one of its ", ranks, " ranks");
