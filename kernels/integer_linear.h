@@ -19,6 +19,18 @@ struct IntegerResult {
   float low = 0, high = 0;  // floats are clamped, after the residual
 };
 
+// x86 without VNNI multiplies bytes fastest where it may add four products in int16: those of
+// weights 0, 1, 4, 5 and of 2, 3, 6, 7 in each eight of the depth. That is exact if the positive
+// weights among the four sum to at most 127 and the negative ones to at least -128, as they mostly
+// do in a trained layer. Packing cuts down those that do not, and puts the rest in extra octets,
+// which follow a panel's regular ones.
+struct Octets {
+  const uint32_t* first_extra = nullptr;  // for each panel, and one past the last
+  const uint32_t* positions = nullptr;    // in the depth, for each extra octet
+
+  [[gnu::always_inline]] explicit operator bool() const { return first_extra != nullptr; }
+};
+
 // One group's weights as a kernel wants them. Each table is padded to whole vectors.
 struct PackedIntegers {
   const void* weights = nullptr;
@@ -29,6 +41,7 @@ struct PackedIntegers {
   const uint32_t* weight_zeros = nullptr;  // null where the weights have none left
   bool one_weight_zero = false;            // all of those are equal
   bool wide = false;                       // the weights are int16, not int8
+  Octets octets;
 };
 
 // One call, on one thread: some output pixels of one image, and some channels of one group.
@@ -54,13 +67,14 @@ struct IntegerJob {
 
 struct IntegerMethod {
   size_t channel_granule;
-  size_t (*scratch_bytes)(const ConvGeometry&, bool wide, size_t pixels);
+  size_t (*scratch_bytes)(const ConvGeometry&, const PackedIntegers&, size_t pixels);
   void (*run)(const IntegerJob&);
 };
 
 struct IntegerLinearKernels {
   size_t lanes;
-  bool has_quads;     // else operands are pairs
+  bool has_quads;  // else operands are pairs
+  bool has_octets;
   bool planar_pairs;  // see simd/integer_vector.h
   int32_t quad_flip;
   // Weights are panels of channel_granule columns (the last has as few whole vectors as will do),

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "kernels/integer_octets.h"
 #include "platform/error.h"
 
 namespace skiff {
@@ -125,6 +126,12 @@ void IntegerPacking::pack_channel(const IntegerWeights& weights, size_t channel,
     scatter<int8_t, 4>(arranged, 1, step_stride, reinterpret_cast<int8_t*>(stored) + at);
   }
 
+  set_tables(weights, channel, sum, x_zero, to);
+}
+
+void IntegerPacking::set_tables(const IntegerWeights& weights, size_t channel, uint32_t sum,
+                                int32_t x_zero, std::byte* to) const {
+  const size_t column = channel % channels_;
   // What the kernel takes off each input on its own.
   int32_t counted_from = lane_values_ == 4 ? kernels_.quad_flip : 0;
   if (kind_ == IntegerMethodKind::winograd) counted_from = 128;
@@ -137,25 +144,64 @@ void IntegerPacking::pack_channel(const IntegerWeights& weights, size_t channel,
   set(kFactors, rule.factor);
   set(kOffsets, rule.offset);
   set(kColumnSums, sum);
-  set(kWeightZeros, zero - base);
+  set(kWeightZeros, weights.zeros[channel] - 128);
+}
+
+// Empty where so many extra octets are needed that pairs are faster.
+Buffer IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero) const {
+  const size_t granule = method().channel_granule;
+  const size_t panels = (channels_ + granule - 1) / granule;
+  const size_t regular = (depth_ + 7) / 8;
+  const size_t most_extras = panels * regular * 2 / 5;
+  const size_t tables = sizeof(Header) + kTables * 4 * padded_channels_;
+  const Buffer draft = Buffer::zeroed(tables + (panels * regular + most_extras) * 8 * granule);
+  std::vector<uint32_t> first_extra{0}, positions;
+  std::vector<uint32_t> sums(granule);
+  int8_t* end = draft.as<int8_t>() + tables;
+  for (size_t first = 0; first < channels_; first += granule) {
+    const size_t count = std::min(granule, channels_ - first);
+    const size_t columns = align_up(count, kernels_.lanes);
+    const OctetPanel panel{weights.bytes + first * depth_, weights.flip,
+                           weights.zeros.subspan(first, count), depth_, columns};
+    const size_t before = positions.size();
+    // The panels so far may be worse than the average, but not by much.
+    const size_t allowed = std::min(most_extras, (first_extra.size() + 2) * regular / 2);
+    if (!write_octets(panel, allowed, end, positions, sums.data())) return {};
+    end += (regular + positions.size() - before) * 8 * columns;
+    first_extra.push_back(static_cast<uint32_t>(positions.size()));
+    for (size_t index = 0; index < count; ++index) {
+      set_tables(weights, first + index, sums[index], x_zero, draft.data() + sizeof(Header));
+    }
+  }
+  const auto used = static_cast<size_t>(end - draft.as<int8_t>());
+  draft.as<Header>()->octet_bytes = used - tables;
+  first_extra.insert(first_extra.end(), positions.begin(), positions.end());
+  Buffer packed(used + first_extra.size() * sizeof(uint32_t));
+  std::memcpy(packed.data(), draft.data(), used);
+  std::memcpy(packed.data() + used, first_extra.data(), packed.size() - used);
+  return packed;
 }
 
 Buffer IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero) const {
-  Buffer packed = Buffer::zeroed(checked_size(
-      checked_multiply(static_cast<int64_t>(groups_), static_cast<int64_t>(group_bytes_))));
+  if (kernels_.has_octets && kind_ == IntegerMethodKind::product && groups_ == 1) {
+    if (Buffer octets = pack_octets(weights, x_zero); octets.size() != 0) return octets;
+  }
+  Buffer packed = Buffer::zeroed(
+      sizeof(Header) + checked_size(checked_multiply(static_cast<int64_t>(groups_),
+                                                     static_cast<int64_t>(group_bytes_))));
   std::vector<int16_t> values(depth_), arranged(steps_ * lane_values_);
   for (size_t channel = 0; channel < groups_ * channels_; ++channel) {
     pack_channel(weights, channel, values, arranged, x_zero,
-                 packed.data() + channel / channels_ * group_bytes_);
+                 packed.data() + sizeof(Header) + channel / channels_ * group_bytes_);
   }
   return packed;
 }
 
 PackedIntegers IntegerPacking::group(const std::byte* packed, size_t index) const {
   const auto table = [&](Table which) -> const void* {
-    return packed + index * group_bytes_ + 4 * which * padded_channels_;
+    return packed + sizeof(Header) + index * group_bytes_ + 4 * which * padded_channels_;
   };
-  return {
+  PackedIntegers result{
       .weights = table(kTables),
       .starts = static_cast<const uint32_t*>(table(kStarts)),
       .factors = static_cast<const float*>(table(kFactors)),
@@ -164,6 +210,14 @@ PackedIntegers IntegerPacking::group(const std::byte* packed, size_t index) cons
       .weight_zeros = keeps_zeros_ ? static_cast<const uint32_t*>(table(kWeightZeros)) : nullptr,
       .one_weight_zero = one_zero_,
       .wide = wide_};
+  if (const uint64_t bytes = reinterpret_cast<const Header*>(packed)->octet_bytes; bytes != 0) {
+    const auto* index_table = static_cast<const uint32_t*>(table(kTables)) + bytes / 4;
+    const size_t granule = method().channel_granule;
+    result.octets = {index_table, index_table + (channels_ + granule - 1) / granule + 1};
+    result.weight_zeros = nullptr;
+    result.wide = false;
+  }
+  return result;
 }
 
 bool suits_winograd(const ConvGeometry& geometry, const IntegerWeights& weights) {

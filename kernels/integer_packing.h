@@ -26,10 +26,18 @@ class IntegerPacking {
   PackedIntegers group(const std::byte* packed, size_t index) const;
 
  private:
+  // Begins the packed bytes.
+  struct alignas(kAlignment) Header {
+    uint64_t octet_bytes;  // of the weights, or 0 where they are no octets
+  };
   enum Table : size_t { kStarts, kFactors, kOffsets, kColumnSums, kWeightZeros, kTables };
 
   void pack_channel(const IntegerWeights& weights, size_t channel, std::span<int16_t> values,
                     std::span<int16_t> arranged, int32_t x_zero, std::byte* to) const;
+  Buffer pack_octets(const IntegerWeights& weights, int32_t x_zero) const;
+  // `sum` is that of the channel's weights less their zero point.
+  void set_tables(const IntegerWeights& weights, size_t channel, uint32_t sum, int32_t x_zero,
+                  std::byte* to) const;
   void arrange(std::span<const int16_t> values, std::span<int16_t> arranged) const;
 
   const IntegerLinearKernels& kernels_;

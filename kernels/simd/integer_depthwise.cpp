@@ -225,8 +225,9 @@ void run_bands(const IntegerJob& job) {
 
 }  // namespace
 
-size_t depthwise_scratch_bytes(const ConvGeometry& geometry, bool wide, size_t pixels) {
-  return Staging(geometry, wide, pixels).bytes;
+size_t depthwise_scratch_bytes(const ConvGeometry& geometry, const PackedIntegers& packed,
+                               size_t pixels) {
+  return Staging(geometry, packed.wide, pixels).bytes;
 }
 
 void run_depthwise(const IntegerJob& job) {

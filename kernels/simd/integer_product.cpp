@@ -6,6 +6,7 @@ namespace skiff::SKIFF_ISA {
 namespace {
 
 constexpr size_t kGroup = kHasQuads ? 4 : 2;
+constexpr Operands kPlain = kHasQuads ? Operands::quads : Operands::wide_pairs;
 constexpr size_t kCacheLine = 64;
 // A multiple of every tile's height. So many rows of sums wait in memory for store_sums().
 constexpr size_t kBatchRows = 24;
@@ -31,13 +32,25 @@ SKIFF_INLINE void sum_tile(Words (&sums)[TileRows][Vectors], Strip& strip) {
     __builtin_prefetch(strip.ahead + at, 0, 2);
   }
   strip.ahead += strip.ahead_bytes;
-  accumulate<Kind>(sums, strip.a, strip.a_stride, strip.weights, strip.steps);
+  if constexpr (Kind == Operands::octets) {
+    const int8_t* weights = strip.weights;
+    for (const uint8_t *a = strip.a, *end = a + 4 * strip.steps; a != end; a += 8) {
+      add_octet(sums, a, strip.a_stride, weights);
+      weights += 2 * Vectors * sizeof(Words);
+    }
+    for (size_t extra = 0; extra < strip.extras; ++extra) {
+      add_octet(sums, strip.a + strip.extra_positions[extra], strip.a_stride, weights);
+      weights += 2 * Vectors * sizeof(Words);
+    }
+  } else {
+    accumulate<Kind>(sums, strip.a, strip.a_stride, strip.weights, strip.steps);
+  }
   strip.a += TileRows * strip.a_stride;
   strip.rows -= TileRows;
 }
 
 template <Operands Kind, size_t TileRows, size_t Vectors>
-void sum_tiles(Strip& given, Words* to, size_t stride) {
+[[gnu::noinline]] void sum_tiles(Strip& given, Words* to, size_t stride) {
   Strip strip = given;
   // A tile of one or two rows waits for its loads, so a full one never leaves just those.
   while (strip.rows >= TileRows && (TileRows != 6 || (strip.rows != 7 && strip.rows != 8))) {
@@ -55,8 +68,9 @@ void sum_tiles(Strip& given, Words* to, size_t stride) {
 
 // As many full tiles as there are, straight into bytes.
 template <Operands Kind, size_t Vectors>
-void store_tiles(Strip& given, const IntegerJob& job, size_t pixel, size_t channel) {
-  constexpr size_t kRows = kTileRows<Vectors>;
+[[gnu::noinline]] void store_tiles(Strip& given, const IntegerJob& job, size_t pixel,
+                                   size_t channel) {
+  constexpr size_t kRows = kTileRows<Kind, Vectors>;
   Strip strip = given;
   const Encoder encoder(job.result->coding);
   const float* factors = job.packed.factors + channel;
@@ -76,39 +90,42 @@ void sum_strip_of(Strip& strip, Words* sums, size_t stride) {
   if constexpr (Vectors > 1) {
     if (strip.vectors < Vectors) return sum_strip_of<Kind, Vectors - 1>(strip, sums, stride);
   }
-  sum_tiles<Kind, kTileRows<Vectors>, Vectors>(strip, sums, stride);
+  sum_tiles<Kind, kTileRows<Kind, Vectors>, Vectors>(strip, sums, stride);
 }
 
-template <size_t Vectors = kPanelVectors>
+template <Operands Kind, size_t Vectors = kPanelVectors>
 void store_strip(Strip& strip, const IntegerJob& job, size_t pixel, size_t channel) {
   if constexpr (Vectors > 1) {
-    if (strip.vectors < Vectors) return store_strip<Vectors - 1>(strip, job, pixel, channel);
+    if (strip.vectors < Vectors) return store_strip<Kind, Vectors - 1>(strip, job, pixel, channel);
   }
-  store_tiles<kHasQuads ? Operands::quads : Operands::wide_pairs, Vectors>(strip, job, pixel,
-                                                                           channel);
+  store_tiles<Kind, Vectors>(strip, job, pixel, channel);
 }
 
 // The sizes that scratch_bytes and run agree on.
 struct Blocking {
-  Blocking(const ConvGeometry& geometry, bool wide, size_t pixels)
+  Blocking(const ConvGeometry& geometry, const PackedIntegers& packed, size_t pixels)
       : depth(static_cast<size_t>(geometry.taps() * geometry.group_inputs())),
-        steps((depth + kGroup - 1) / kGroup),
-        dense(geometry.is_pointwise() && geometry.groups == 1 && depth % kGroup == 0) {
+        of_bytes(kHasQuads || packed.octets),
+        steps(packed.octets ? (depth + 7) / 8 * 2 : (depth + kGroup - 1) / kGroup),
+        padded_depth(steps * (of_bytes ? 4 : 2)),
+        dense(geometry.is_pointwise() && geometry.groups == 1 && depth == padded_depth) {
     // Few weights stay in the first-level cache beside a small block. Many are read once for each
     // block, which therefore fills a good part of the second.
     const size_t weight_bytes = 4 * steps * static_cast<size_t>(geometry.group_outputs());
     const size_t budget = smaller<size_t>(larger<size_t>(weight_bytes, 12 << 10), 256 << 10);
     const size_t most = smaller<size_t>(larger<size_t>(budget / (4 * steps) / kBatchRows, 1), 8);
     most_rows = smaller(pixels, most * kBatchRows + kBatchRows / 3);
-    widens = !kHasQuads && !wide && pixels >= kBatchRows;
+    widens = !of_bytes && !packed.wide && pixels >= kBatchRows;
     const auto padded = [](size_t size) { return (size / kCacheLine + 2) * kCacheLine; };
     gathered_at = padded(4 * steps * most_rows);
-    row_sums_at = gathered_at + (dense || kHasQuads ? 0 : padded(kGroup * steps * most_rows));
+    row_sums_at = gathered_at + (dense || of_bytes ? 0 : padded(padded_depth * most_rows));
     panel_at = row_sums_at + padded(4 * most_rows);
     total = panel_at + (widens ? 4 * steps * kPanel : 0);
   }
 
-  size_t depth, steps;
+  size_t depth;
+  bool of_bytes;  // else the staged operands are int16
+  size_t steps, padded_depth;
   bool dense;   // the input is the matrix already
   bool widens;  // each panel, once for a block
   size_t most_rows, gathered_at, row_sums_at, panel_at, total;
@@ -168,12 +185,13 @@ void gather(const IntegerJob& job, size_t first, size_t count, uint8_t* to, size
   }
 }
 
-// Bytes into operands. `to` has room for one vector more, and for quads it may be `from`.
+// Bytes into operands. `to` has room for one vector more, and for bytes it may be `from`.
+template <bool ToBytes>
 void convert(const uint8_t* from, size_t count, int32_t flip, uint8_t* to) {
-  constexpr size_t kAtOnce = kGroup * kLanes;
-  const Words mask = splat_word(static_cast<uint32_t>(flip) * (kHasQuads ? 0x01010101 : 0x10001));
+  constexpr size_t kAtOnce = (ToBytes ? 4 : 2) * kLanes;
+  const Words mask = splat_word(static_cast<uint32_t>(flip) * (ToBytes ? 0x01010101 : 0x10001));
   const auto one = [&](const uint8_t* source) {
-    store_as(to, (kHasQuads ? load_as<Words>(source) : widen_to_halves(source)) ^ mask);
+    store_as(to, (ToBytes ? load_as<Words>(source) : widen_to_halves(source)) ^ mask);
     to += sizeof(Words);
   };
   for (; count >= kAtOnce; count -= kAtOnce, from += kAtOnce) one(from);
@@ -217,22 +235,22 @@ void sum_rows(const uint8_t* a, const Blocking& blocking, size_t rows, uint32_t 
 
 const uint8_t* stage(const IntegerJob& job, const Blocking& blocking, size_t first, size_t rows) {
   auto* staged = reinterpret_cast<uint8_t*>(job.scratch);
-  const size_t stride = kGroup * blocking.steps;
+  const size_t stride = blocking.padded_depth;
   const uint8_t* source = nullptr;
   if (blocking.dense) {
     const auto width = static_cast<size_t>(job.geometry->width.input);
     source = job.x.at<const uint8_t>(static_cast<int64_t>(first / width)) + first % width * stride;
   } else {
-    uint8_t* gathered = kHasQuads ? staged : staged + blocking.gathered_at;
+    uint8_t* gathered = blocking.of_bytes ? staged : staged + blocking.gathered_at;
     gather(job, first, rows, gathered, stride);
     source = gathered;
   }
   const int32_t flip = job.x_coding.flip ^ kQuadFlip;
   // sum_rows() reads past the last row, which only the scratch allows.
-  if (kHasQuads && flip == 0 && (source == staged || job.packed.weight_zeros == nullptr)) {
+  if (blocking.of_bytes && flip == 0 && (source == staged || job.packed.weight_zeros == nullptr)) {
     return source;
   }
-  convert(source, rows * stride, flip, staged);
+  (blocking.of_bytes ? convert<true> : convert<false>)(source, rows * stride, flip, staged);
   return staged;
 }
 
@@ -268,11 +286,13 @@ void run_block(const IntegerJob& job, const Blocking& blocking, size_t first, si
   if (packed.weight_zeros != nullptr) {
     sum_rows(a, blocking, rows, zero_per_channel ? 1 : 0 - packed.weight_zeros[0], row_sums);
   }
-  const size_t column_bytes = blocking.steps * (kHasQuads || packed.wide ? 4 : 2);
+  const size_t column_bytes = blocking.steps * (blocking.of_bytes || packed.wide ? 4 : 2);
   const bool is_large = column_bytes * (job.last_channel - job.first_channel) > size_t{32} << 10;
   const bool prefetches = is_large && rows >= kBatchRows;
   const size_t ahead_bytes =
-      prefetches ? (kPanel * column_bytes / (rows / 6) / kCacheLine + 1) * kCacheLine : 0;
+      prefetches
+          ? (kPanel * column_bytes / (rows / (packed.octets ? 4 : 6)) / kCacheLine + 1) * kCacheLine
+          : 0;
   for (size_t channel = job.first_channel; channel < job.last_channel; channel += kPanel) {
     const size_t channels = smaller(kPanel, job.last_channel - channel);
     const int8_t* panel = static_cast<const int8_t*>(packed.weights) + channel * column_bytes;
@@ -287,8 +307,15 @@ void run_block(const IntegerJob& job, const Blocking& blocking, size_t first, si
         .row_terms = packed.weight_zeros != nullptr && !zero_per_channel ? row_sums : nullptr,
         .ahead = panel + channels * column_bytes,
         .ahead_bytes = channel + kPanel < job.last_channel ? ahead_bytes : 0};
-    Operands kind = kHasQuads ? Operands::quads : Operands::wide_pairs;
-    if (blocking.widens) {
+    Operands kind = kPlain;
+    if (packed.octets) {
+      const uint32_t* first_extra = packed.octets.first_extra + channel / kPanel;
+      kind = Operands::octets;
+      strip.weights += size_t{first_extra[0]} * 8 * kPanel;
+      strip.ahead += size_t{first_extra[1]} * 8 * kPanel;
+      strip.extra_positions = packed.octets.positions + first_extra[0];
+      strip.extras = first_extra[1] - first_extra[0];
+    } else if (blocking.widens) {
       auto* wide = reinterpret_cast<int8_t*>(job.scratch + blocking.panel_at);
       widen_panel(panel, blocking.steps * strip.vectors, wide);
       strip.weights = wide;
@@ -297,7 +324,8 @@ void run_block(const IntegerJob& job, const Blocking& blocking, size_t first, si
     }
     const size_t pixel = first - job.first_pixel;
     if (kind != Operands::narrow_pairs && !zero_per_channel && stores_plain_bytes(job, channels)) {
-      store_strip(strip, job, pixel, channel);
+      constexpr Operands kOctets = kHasOctets ? Operands::octets : kPlain;
+      (packed.octets ? store_strip<kOctets> : store_strip<kPlain>)(strip, job, pixel, channel);
     }
     finish_strip(kind, strip, job,
                  {nullptr, strip.vectors, pixel + rows - strip.rows, 0, channel, channels},
@@ -309,15 +337,19 @@ void run_block(const IntegerJob& job, const Blocking& blocking, size_t first, si
 
 void sum_strip(Operands kind, Strip& strip, Words* sums, size_t stride) {
   if (kind == Operands::wide_pairs) return sum_strip_of<Operands::wide_pairs>(strip, sums, stride);
+  if constexpr (kHasOctets) {
+    if (kind == Operands::octets) return sum_strip_of<Operands::octets>(strip, sums, stride);
+  }
   sum_strip_of<kHasQuads ? Operands::quads : Operands::narrow_pairs>(strip, sums, stride);
 }
 
-size_t product_scratch_bytes(const ConvGeometry& geometry, bool wide, size_t pixels) {
-  return Blocking(geometry, wide, pixels).total;
+size_t product_scratch_bytes(const ConvGeometry& geometry, const PackedIntegers& packed,
+                             size_t pixels) {
+  return Blocking(geometry, packed, pixels).total;
 }
 
 void run_product(const IntegerJob& job) {
-  const Blocking blocking(*job.geometry, job.packed.wide, job.last_pixel - job.first_pixel);
+  const Blocking blocking(*job.geometry, job.packed, job.last_pixel - job.first_pixel);
   for (size_t first = job.first_pixel; first < job.last_pixel;) {
     // Blocks of about equal size, all but the last in whole batches.
     const size_t left = job.last_pixel - first;

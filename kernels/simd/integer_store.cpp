@@ -87,6 +87,7 @@ void store_word_block(const IntegerJob& job, const SumBlock& block) {
 constexpr IntegerLinearKernels kKernels = {
     .lanes = kLanes,
     .has_quads = kHasQuads,
+    .has_octets = kHasOctets,
     .planar_pairs = kPlanarPairs,
     .quad_flip = kQuadFlip,
     .product = {kPanel, product_scratch_bytes, run_product},

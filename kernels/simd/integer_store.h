@@ -67,15 +67,18 @@ SKIFF_INLINE void spill(const Words (&sums)[TileRows][Vectors], Words* to, size_
 // The methods of IntegerLinearKernels, each in a file of its own.
 inline constexpr size_t kPanelVectors = kRegisters / 8;
 inline constexpr size_t kPanel = kPanelVectors * kLanes;
-size_t product_scratch_bytes(const ConvGeometry& geometry, bool wide, size_t pixels);
+size_t product_scratch_bytes(const ConvGeometry& geometry, const PackedIntegers& packed,
+                             size_t pixels);
 void run_product(const IntegerJob& job);
 
 inline constexpr size_t kChunkVectors = 2;
 inline constexpr size_t kChunk = kChunkVectors * kLanes;
-size_t depthwise_scratch_bytes(const ConvGeometry& geometry, bool wide, size_t pixels);
+size_t depthwise_scratch_bytes(const ConvGeometry& geometry, const PackedIntegers& packed,
+                               size_t pixels);
 void run_depthwise(const IntegerJob& job);
 
-size_t winograd_scratch_bytes(const ConvGeometry& geometry, bool wide, size_t pixels);
+size_t winograd_scratch_bytes(const ConvGeometry& geometry, const PackedIntegers& packed,
+                              size_t pixels);
 void run_winograd(const IntegerJob& job);
 
 }  // namespace skiff::SKIFF_ISA

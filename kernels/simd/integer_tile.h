@@ -5,11 +5,32 @@
 
 namespace skiff::SKIFF_ISA {
 
-// How the weights are stored. Activations are bytes for quads, and int16 otherwise.
-enum class Operands { quads, wide_pairs, narrow_pairs };
+// How the weights are stored. Activations are int16 for pairs, and bytes otherwise.
+enum class Operands { quads, octets, wide_pairs, narrow_pairs };
 
-template <size_t Vectors>
-inline constexpr size_t kTileRows = 2 * Vectors <= kPanelVectors ? 8 : 6;
+template <Operands Kind, size_t Vectors>
+inline constexpr size_t kTileRows = Kind == Operands::octets
+                                        ? 4
+                                        : (2 * Vectors <= kPanelVectors ? 8 : 6);
+
+template <size_t TileRows, size_t Vectors>
+SKIFF_INLINE void add_octet(Words (&sums)[TileRows][Vectors], const uint8_t* a, size_t a_stride,
+                            const int8_t* weights) {
+  Words columns[Vectors][2];
+  SKIFF_UNROLL
+  for (size_t index = 0; index < 2 * Vectors; ++index) {
+    columns[index % Vectors][index / Vectors] = load_as<Words>(weights + index * sizeof(Words));
+  }
+  SKIFF_UNROLL
+  for (size_t row = 0; row < TileRows; ++row, a += a_stride) {
+    const Words repeated[2] = {splat_word(load_as<uint32_t>(a)),
+                               splat_word(load_as<uint32_t>(a + 4))};
+    SKIFF_UNROLL
+    for (size_t vector = 0; vector < Vectors; ++vector) {
+      sums[row][vector] = dot_octets(sums[row][vector], repeated, columns[vector]);
+    }
+  }
+}
 
 // A step is one pair or quad of the depth: 32 bits of each row of `a`.
 template <Operands Kind, size_t TileRows, size_t Vectors>
@@ -17,7 +38,7 @@ SKIFF_INLINE void accumulate(Words (&sums)[TileRows][Vectors], const uint8_t* a,
                              const int8_t* weights, size_t steps) {
   constexpr size_t kVectorBytes = Kind == Operands::narrow_pairs ? 2 * kLanes : 4 * kLanes;
   const uint8_t* const end = a + 4 * steps;
-  _Pragma("GCC unroll 2") do {
+  do {
     Words columns[Vectors];
     SKIFF_UNROLL
     for (size_t vector = 0; vector < Vectors; ++vector, weights += kVectorBytes) {
@@ -38,9 +59,7 @@ SKIFF_INLINE void accumulate(Words (&sums)[TileRows][Vectors], const uint8_t* a,
       }
     }
     a += 4;
-  }
-  while (a != end)
-    ;
+  } while (a != end);
 }
 
 // Some rows of activations against one panel.
@@ -51,6 +70,8 @@ struct Strip {
   const int8_t* weights = nullptr;
   size_t steps = 0;
   size_t vectors = 0;
+  const uint32_t* extra_positions = nullptr;  // of octets
+  size_t extras = 0;
   const uint32_t* starts = nullptr;     // for each column
   const uint32_t* row_terms = nullptr;  // also added, for each row; or null
   // Weights that come next. Each tile asks for `ahead_bytes` more, so that memory is never waited

@@ -6,6 +6,7 @@
 //   pairs_of(p, q, n)          p[i] and q[i] as the pair of lane i; singles_of leaves q undefined
 //   dot_pairs(sum, a, b)       adds to each lane the products of its two pairs; dot_quads likewise
 //   dot_one_pair(sum, a, b)    the same, where each 32 bits of `a` hold one and the same pair
+//   dot_octets(sum, a, b)      x86 only: two quads at once, summed in int16 halfway (see Octets)
 //   nearest(x)                 ties to even below 2^22; a smaller x gives some very small number
 //   narrow(x, zero)            four vectors plus `zero`, saturated to uint8, in order
 //   look_up(table, x)          in a table of 256 bytes
@@ -66,6 +67,13 @@ inline constexpr bool kHasQuads = true;
 inline constexpr bool kHasQuads = false;
 inline constexpr uint8_t kQuadFlip = 0;
 Words dot_quads(Words sum, Words a, Words b);  // named only in discarded branches
+#endif
+
+#ifdef SKIFF_HAS_OCTETS
+inline constexpr bool kHasOctets = true;
+#else
+inline constexpr bool kHasOctets = false;
+Words dot_octets(Words sum, const Words (&a)[2], const Words (&b)[2]);
 #endif
 
 SKIFF_INLINE constexpr size_t vectors_for(size_t count) { return (count + kLanes - 1) / kLanes; }

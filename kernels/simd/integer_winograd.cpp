@@ -144,7 +144,8 @@ void store_panel(const IntegerJob& job, const Tiling& tiling, size_t first, size
 
 }  // namespace
 
-size_t winograd_scratch_bytes(const ConvGeometry& geometry, bool /*wide*/, size_t pixels) {
+size_t winograd_scratch_bytes(const ConvGeometry& geometry, const PackedIntegers& /*packed*/,
+                              size_t pixels) {
   const Tiling tiling(geometry, pixels);
   return tiling.sums_at + tiling.most * kPoints * kPanelVectors * sizeof(Words);
 }

@@ -47,6 +47,17 @@ SKIFF_INLINE Words dot_one_pair(Words sum, Words repeated, Words b) {
   return dot_pairs(sum, repeated, b);
 }
 
+#define SKIFF_HAS_OCTETS
+SKIFF_INLINE Words dot_octets(Words sum, const Words (&a)[2], const Words (&b)[2]) {
+  static constexpr HalfVec kOnes = HalfVec{} + 1;
+  Words first, second;
+  asm("vpmaddubsw %5, %3, %1\n\tvpmaddubsw %6, %4, %2\n\tvpaddw %2, %1, %1\n\t"
+      "vpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+x"(sum), "=&x"(first), "=&x"(second)
+      : "x"(a[0]), "x"(a[1]), "x"(b[0]), "x"(b[1]), "m"(kOnes));
+  return sum;
+}
+
 SKIFF_INLINE IntVec nearest(Vec x) { return __builtin_bit_cast(IntVec, _mm256_cvtps_epi32(x)); }
 
 SKIFF_INLINE ByteVec narrow(const IntVec (&x)[4], HalfVec zero) {

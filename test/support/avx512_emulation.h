@@ -98,6 +98,12 @@ template <class Left, class Right>
   });
 }
 
+[[gnu::noinline, gnu::unused]] static Integers dot_saturating(Integers a, Integers b) {
+  return from_lanes<int16_t>([&](int i) {
+    const auto product = [&](int j) { return lane_of<uint8_t>(a, j) * lane_of<int8_t>(b, j); };
+    return saturate(product(2 * i) + product(2 * i + 1), INT16_MIN, INT16_MAX);
+  });
+}
 [[gnu::noinline, gnu::unused]] static Integers to_integers(unsigned mask, Floats x) {
   return from_lanes<int32_t>([&](int i) {
     if ((mask >> i & 1) == 0) return 0;
@@ -168,4 +174,5 @@ template <class Left, class Right>
 #define _mm512_adds_epu8 skiff_emulation::add_saturating<uint8_t, 0, UINT8_MAX>
 #define _mm512_shuffle_epi8 skiff_emulation::shuffle
 #define _mm512_madd_epi16(a, b) skiff_emulation::dot<int16_t, int16_t>({}, a, b)
+#define _mm512_maddubs_epi16 skiff_emulation::dot_saturating
 #define _mm512_dpbusd_epi32 skiff_emulation::dot<uint8_t, int8_t>

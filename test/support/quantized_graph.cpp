@@ -61,7 +61,15 @@ TensorId QuantizedGraph::quantized_weights(const Shape& shape, int axis, double 
     zero_points.push_back(
         static_cast<double>(symmetric ? lowest(type) + 128 : any_zero_point(type)));
   }
-  return dequantized(weights(bytes(type, shape)), scales, zero_points, type, axis);
+  const Array values = bytes(type, shape);
+  // Like trained weights: mostly near their zero point, with a few outliers.
+  const bool concentrated = random.chance();
+  const int64_t inner = shape.product(axis + 1, shape.rank());
+  for (int64_t index = 0; concentrated && index < values.elements(); ++index) {
+    const double zero = zero_points[static_cast<size_t>(index / inner) % zero_points.size()];
+    if (random.chance(0.995)) values.set_real(index, zero + (values.real(index) - zero) / 8);
+  }
+  return dequantized(weights(values), scales, zero_points, type, axis);
 }
 
 TensorId QuantizedGraph::quantized(TensorId real, double scale, int64_t zero_point, DType type) {

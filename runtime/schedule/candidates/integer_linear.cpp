@@ -57,7 +57,7 @@ class FastIntegerLinear final : public RowKernel {
   }
   int64_t row_granule() const override { return kind_ == IntegerMethodKind::winograd ? 4 : 1; }
   size_t row_scratch_bytes(int64_t rows) const override {
-    return packing_.method().scratch_bytes(g_, packing_.wide(),
+    return packing_.method().scratch_bytes(g_, packing_.group(packed_, 0),
                                            static_cast<size_t>(rows * g_.width.output));
   }
 
