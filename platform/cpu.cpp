@@ -158,6 +158,12 @@ int fast_core_count() {
   return std::max(fast > 0 ? fast : usable, 1);
 }
 
+bool has_separate_adders() {
+  initialize_cpuinfo();
+  const cpuinfo_uarch core = cpuinfo_get_core(0)->uarch;
+  return core == cpuinfo_uarch_zen3 || core == cpuinfo_uarch_zen4 || core == cpuinfo_uarch_zen5;
+}
+
 size_t l2_cache_bytes() {
   initialize_cpuinfo();
   return cpuinfo_get_l2_caches_count() > 0 ? cpuinfo_get_l2_cache(0)->size : size_t{256} << 10;

@@ -25,6 +25,9 @@ void cap_isa(Isa isa);
 // The cores that this process may use, without the slow ones of a big.LITTLE CPU.
 int fast_core_count();
 
+// Whether vector additions have units of their own, beside those that multiply and add.
+bool has_separate_adders();
+
 size_t l2_cache_bytes();
 std::string cpu_name();
 

@@ -1,4 +1,4 @@
-// Normalization, attention and losses, with the fused forms that ONNX Runtime's optimizer writes.
+// Normalization, einsum and losses, with the fused forms that ONNX Runtime's optimizer writes.
 #include "converter/onnx/node.h"
 
 namespace skiff::onnx {
@@ -94,85 +94,6 @@ void fused_matmul(OnnxNode& node) {
   node.set_output(graph.binary("mul", product, graph.scalar_like(node.real("alpha", 1), product)));
 }
 
-// Writes an Attention node with those of its outputs that the ONNX node has.
-void emit_attention(OnnxNode& node, std::vector<TensorId> inputs, Attributes attributes) {
-  if (const double scale = node.real("scale", 0); scale != 0) attributes.set({"scale", scale});
-  attributes.set({"undefined_rows", "zero_if_masked"});
-  node.emit("Attention", std::move(inputs), std::move(attributes));
-}
-
-void attention(OnnxNode& node) {
-  const int64_t stage = node.integer("qk_matmul_output_mode", 0);
-  require(stage >= 0 && stage <= 3, "qk_matmul_output_mode ", stage, " is out of range");
-  node.ignore("softmax_precision");
-  Attributes attributes{
-      {"heads", node.integer("q_num_heads", 0)},
-      {"kv_heads", node.integer("kv_num_heads", 0)},
-      {"softcap", node.real("softcap", 0)},
-      {"short_mask", true},
-      {"scores", word_at("product capped masked softmax", static_cast<int>(stage))}};
-  if (node.flag("is_causal")) attributes.set({"causal", "after_past"});
-  emit_attention(node,
-                 {node.input(0), node.input(1), node.input(2), node.optional_input(3),
-                  node.optional_input(6), node.optional_input(4), node.optional_input(5)},
-                 attributes);
-}
-
-Attributes microsoft_attention_attributes(OnnxNode& node) {
-  const int64_t heads = node.integer("num_heads");
-  require_supported(node.real("mask_filter_value", -10000) <= -10000,
-                    "a mask_filter_value above -10000 is not supported");
-  Attributes attributes{{"heads", heads}, {"kv_heads", heads}};
-  if (node.flag("unidirectional")) attributes.set({"causal", "after_past"});
-  return attributes;
-}
-
-void projecting_attention(OnnxNode& node) {
-  GraphBuilder& graph = node.graph;
-  require_supported(!node.has_input(4) && node.output_count() == 1 && !node.flag("do_rotary"),
-                    "a past, a present and rotary embedding are not supported here");
-  const TensorId all =
-      plus(node, graph.op("MatMul", {node.input(0), node.input(1)}), node.optional_input(2));
-  const std::vector<int64_t> sizes = node.integers("qkv_hidden_sizes");
-  std::vector<TensorId> inputs = graph.op_n(
-      "Split", {all, sizes.empty() ? kAbsent : graph.integers(sizes)}, 3, {{"axis", -1}});
-  inputs.push_back(node.optional_input(5));
-  inputs.push_back(node.optional_input(3));
-  emit_attention(node, inputs, microsoft_attention_attributes(node));
-}
-
-void multi_head_attention(OnnxNode& node) {
-  GraphBuilder& graph = node.graph;
-  require_supported(node.has_input(1) && node.has_input(2) && node.output_count() <= 3,
-                    "packed operands and the scores output are not supported");
-  std::vector<TensorId> inputs{node.input(0), node.input(1), node.input(2)};
-  if (node.has_input(3)) {
-    std::vector<TensorId> sizes = inputs;
-    for (TensorId& id : sizes) id = graph.op("Shape", {id}, {{"start", -1}});
-    const std::vector<TensorId> biases =
-        graph.op_n("Split", {node.input(3), graph.concat(sizes, 0)}, 3);
-    for (size_t index = 0; index < 3; ++index)
-      inputs[index] = plus(node, inputs[index], biases[index]);
-  }
-  for (const size_t index : {5, 4, 6, 7}) inputs.push_back(node.optional_input(index));
-  emit_attention(node, inputs, microsoft_attention_attributes(node));
-}
-
-void rotary_embedding(OnnxNode& node) {
-  Attributes attributes{{"interleaved", node.flag("interleaved")},
-                        {"heads", node.integer("num_heads", 0)},
-                        {"rotated", node.integer("rotary_embedding_dim", 0)}};
-  if (node.variant().empty()) {
-    node.emit("Rotary", {node.input(0), node.input(1), node.input(2), node.optional_input(3)},
-              attributes);
-    return;
-  }
-  require_supported(node.real("scale", 1) == 1 && !node.flag("is_packed_batching"),
-                    "a scale and packed batching are not supported");
-  node.emit("Rotary", {node.input(0), node.input(2), node.input(3), node.input(1)},
-            attributes.set({"from_position", true}));
-}
-
 void einsum(OnnxNode& node) {
   node.emit("Einsum", node.inputs(), {{"equation", node.word("equation")}});
 }
@@ -189,25 +110,20 @@ void loss(OnnxNode& node) {
 }
 
 constexpr Handler kHandlers[] = {
-    {"Attention", attention},
     {"Einsum", einsum},
     {"GroupNormalization", channel_normalization, "group"},
     {"InstanceNormalization", channel_normalization},
     {"LayerNormalization", layer_normalization, "standard"},
     {"NegativeLogLikelihoodLoss", loss},
     {"RMSNormalization", layer_normalization, "rms"},
-    {"RotaryEmbedding", rotary_embedding},
     {"SimplifiedLayerNormalization", layer_normalization, "rms"},
     {"SoftmaxCrossEntropyLoss", loss, "softmax"},
-    {"Attention", projecting_attention, {}, kMicrosoft},
     {"BiasGelu", biased_activation, "gelu", kMicrosoft},
     {"EmbedLayerNormalization", embed_layer_normalization, {}, kMicrosoft},
     {"FastGelu", biased_activation, "gelu_tanh", kMicrosoft},
     {"FusedMatMul", fused_matmul, {}, kMicrosoft},
     {"Gelu", biased_activation, "gelu", kMicrosoft},
-    {"MultiHeadAttention", multi_head_attention, {}, kMicrosoft},
     {"QuickGelu", quick_gelu, {}, kMicrosoft},
-    {"RotaryEmbedding", rotary_embedding, "positions first", kMicrosoft},
     {"SkipLayerNormalization", skip_layer_normalization, "standard", kMicrosoft},
     {"SkipSimplifiedLayerNormalization", skip_layer_normalization, "rms", kMicrosoft},
 };

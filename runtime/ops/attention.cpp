@@ -111,7 +111,7 @@ Attention::Attention(const Node& node)
       causal_(node.attributes.choice<Causal>("causal", "none top_left bottom_right after_past")),
       stage_(node.attributes.choice<ScoreStage>("scores", kScoreStageWords)) {
   const Attributes& attributes = node.attributes;
-  require(window_ >= 0 && new_keys_ >= 0, "its window or new_keys is negative");
+  require(window_ >= 0 && new_keys_ >= -1, "its window or new_keys is out of range");
   require(window_ == 0 || causal_ != Causal::none, "a window needs a causal mask");
   if (attributes.has("scale")) scale_ = attributes.real("scale", 1);
   head_.softcap = attributes.real("softcap", 0);
@@ -249,7 +249,8 @@ Attention::Placed Attention::place(const Call& call, int64_t index) const {
   }
   if (causal_ == Causal::top_left) head.highest = 0;
   if (causal_ == Causal::bottom_right) head.highest = std::abs(head.keys - head.queries);
-  if (causal_ == Causal::after_past) head.highest = std::max<int64_t>(head.keys - new_keys_, 0);
+  if (causal_ == Causal::after_past)
+    head.highest = std::max<int64_t>(head.keys - (new_keys_ < 0 ? head.queries : new_keys_), 0);
   if (window_ != 0) head.lowest = head.highest - std::min(window_, kMaxExtent) + 1;
   head.keys = std::min(head.keys, unmasked_keys_);
   return placed;

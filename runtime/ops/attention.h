@@ -34,7 +34,8 @@ struct AttentionLayout {
 //
 // "causal" keeps key j for query i if j <= i + offset, where the offset is 0 for "top_left",
 // |Sk - Sq| for "bottom_right" and the length of the past for "after_past", which is all but
-// "new_keys" keys where it is not an input. "window" keeps only that many keys, up to that one.
+// "new_keys" keys (-1: Sq) where it is not an input. "window" keeps only that many keys, up to that
+// one.
 //
 // StridedAttention is the same with a layout that a pass has worked out.
 class Attention final : public Operator {

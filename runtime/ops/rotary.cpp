@@ -1,7 +1,8 @@
-// Rotary(x, cos, sin, positions?) turns pairs of each head's first "rotated" elements, by default
-// all. A pair is two neighbours if "interleaved", else one from each half. x is [B, H, S, D], or
-// [B, S, H * D] with "heads". cos and sin are [B, S, rotated / 2], or tables with a row for each
-// position, where `positions` is [B, S]. With "from_position" it may be just the first one.
+// Rotary(x, cos, sin, positions?) turns pairs of each head's first "rotated" elements: by default
+// all, and with -1 as many as the angles reach. A pair is two neighbours if "interleaved", else one
+// from each half. x is [B, H, S, D], or [B, S, H * D] with "heads". cos and sin are
+// [B, S, rotated / 2], or tables with a row for each position, where `positions` is [B, S]. With
+// "from_position" it may be just the first one.
 #include "runtime/ops/operator.h"
 
 namespace skiff {
@@ -43,8 +44,8 @@ bool lower_rotary(GraphBuilder& graph, const Node& node) {
     x = reshape_keeping(graph, x, {0, 0, shape[2] / depth, depth});
   }
   const int64_t rotated = node.attributes.integer("rotated", 0);
-  require(2 * half == (rotated == 0 ? depth : rotated) && 2 * half <= depth, "its tables have ",
-          half, " columns, which is not half of what it rotates");
+  require((rotated == -1 || 2 * half == (rotated == 0 ? depth : rotated)) && 2 * half <= depth,
+          "its tables have ", half, " columns, which is not half of what it rotates");
 
   const TensorId positions = positions_of(graph, node, packed ? 1 : 2);
   const auto angles = [&](TensorId table) {

@@ -12,6 +12,7 @@ void optimize(Graph& graph, const Options& options) {
   fuse_activations(rewriter);
   fuse_normalizations(rewriter);
   fuse_attention(rewriter);
+  cancel_transposes_across_reshapes(rewriter);
   sink_transposes(rewriter);
   drop_trivial_transposes(rewriter);
   simplify(rewriter);
@@ -20,6 +21,7 @@ void optimize(Graph& graph, const Options& options) {
   compute_in_integers(rewriter);
   fuse_epilogues(rewriter);
   fuse_normalization_residuals(rewriter);
+  merge_attention_projections(rewriter);
   read_planes_directly(rewriter);
 }
 

@@ -16,6 +16,10 @@ void fuse_normalization_parameters(Rewriter& graph);
 void fuse_normalization_residuals(Rewriter& graph);
 // Attention, with the transposes and slices around it. Runs before the layouts change.
 void fuse_attention(Rewriter& graph);
+// Makes one matrix product of those that give attention its queries, keys and values.
+void merge_attention_projections(Rewriter& graph);
+// As where a convolution's pixels become a sequence of tokens, or the reverse.
+void cancel_transposes_across_reshapes(Rewriter& graph);
 
 // The node that makes `id`, if it is of this kind and has no activation.
 const Node* unary_producer(Rewriter& graph, TensorId id, UnaryKind kind);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "runtime/ops/movement.h"
+#include "runtime/passes/patterns.h"
 
 namespace skiff {
 namespace {
@@ -141,6 +142,25 @@ bool align_runs(std::span<StridedView::Axis> axes) {
     }
   }
   return true;
+}
+
+void cancel_transposes_across_reshapes(Rewriter& graph) {
+  graph.sweep([&](const Node& node) {
+    const Node* reshape =
+        node.op == "Transpose" ? graph.producer(node.input(0), "Reshape") : nullptr;
+    const Node* first =
+        reshape != nullptr ? graph.producer(reshape->input(0), "Transpose") : nullptr;
+    if (first == nullptr || has_dynamic_operand(graph.graph(), *first)) return false;
+    const Shape& shape = graph[node.output()].shape;
+    if (shape.elements() == 0) return false;
+    std::optional<StridedView> view = StridedView(graph[first->input(0)].shape);
+    for (const Node* step : {first, reshape, &node}) {
+      if (view) view = view->through(graph, *step);
+    }
+    if (!view || view->merged(0, view->rank()).size() > 1) return false;
+    graph.op_into(node.outputs, "Reshape", {first->input(0), graph.integers(shape)});
+    return true;
+  });
 }
 
 }  // namespace skiff

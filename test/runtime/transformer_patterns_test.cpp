@@ -132,6 +132,20 @@ TEST_F(Pattern, TheAttentionOperatorAbsorbsItsTransposes) {
   EXPECT_EQ(steps(joined(y)), Names{"StridedAttention"});
 }
 
+TEST_F(Pattern, ThreeProjectionsBecomeOne) {
+  const TensorId x = feed({2, 7, 5});
+  const auto projected = [&] { return product(x, weights({5, 12})); };
+  const TensorId scores =
+      product(heads(add(projected(), weights({12}))), heads(projected(), {0, 2, 3, 1}));
+  EXPECT_EQ(steps(joined(product(softmax(scores), heads(add(projected(), weights({12})))))),
+            (Names{"MatMul", "StridedAttention"}));
+}
+
+TEST_F(Pattern, PixelsBecomeTokensWithoutACopy) {
+  const TensorId planes = g.reshape(g.transpose(feed({2, 3, 5, 8}), {0, 3, 1, 2}), {2, 8, 15});
+  EXPECT_EQ(steps(softmax(g.transpose(planes, {0, 2, 1}))), Names{"Softmax"});
+}
+
 TEST_F(Pattern, WeightsThatSomethingElseReadsAreKept) {
   const TensorId p = softmax(product(feed({2, 5, 4}), feed({2, 4, 5})));
   g.output(p);

@@ -1,0 +1,92 @@
+// One wide product reads its input once and wakes the threads once, where three would thrice.
+#include <algorithm>
+
+#include "runtime/ops/attention.h"
+#include "runtime/ops/elementwise.h"
+#include "runtime/passes/patterns.h"
+
+namespace skiff {
+namespace {
+
+constexpr size_t kProjections = 3;
+
+// A product with a constant matrix, which only the attention reads.
+const Node* projection_behind(Rewriter& graph, TensorId id) {
+  const Node* node = graph.private_producer(id, "MatMul");
+  if (node == nullptr || node->attributes.has("activation") ||
+      node->attributes.flag("transpose_a") || node->input(kResidualInput) != kAbsent) {
+    return nullptr;
+  }
+  const Tensor& weights = graph[node->input(1)];
+  const TensorId bias = node->input(kBiasInput);
+  // Joining would lose the small form in which weights are stored.
+  const bool is_plain =
+      weights.is_constant() && weights.compact == kAbsent && weights.shape.rank() == 2;
+  return is_plain && (bias == kAbsent || graph[bias].is_constant()) ? node : nullptr;
+}
+
+// Restates an operand's strides, for when its rows of `width` become columns [column, column +
+// width) of rows of `total`. False where it reads from the end of one row into the next.
+bool widen(Attributes& attributes, size_t role, int64_t width, int64_t column, int64_t total) {
+  const Shape sizes = attributes.shape("sizes");
+  Shape extents{2, sizes[role == AttentionLayout::q ? 0 : 1]};  // the offset counts as one step
+  extents.append(attributes.shape("grid"));
+  Shape numbers = attributes.shape(AttentionLayout::kNames[role]);
+  int64_t reach = sizes[role == AttentionLayout::v ? 3 : 2];
+  for (int at = 0; at < numbers.rank(); ++at) {
+    if (numbers[at] < 0) return false;
+    reach += numbers[at] % width * (extents[at] - 1);
+    numbers[at] = numbers[at] / width * total + numbers[at] % width;
+  }
+  numbers[0] += column;
+  attributes.set({AttentionLayout::kNames[role], numbers});
+  return reach <= width;
+}
+
+bool merge_projections(Rewriter& graph, const Node& node) {
+  const Node* products[kProjections];
+  int64_t total = 0;
+  for (size_t role = 0; role < kProjections; ++role) {
+    const Node* product = products[role] = projection_behind(graph, node.input(role));
+    if (product == nullptr || product->input(0) != products[0]->input(0) ||
+        product->attributes.flag("transpose_b") != products[0]->attributes.flag("transpose_b")) {
+      return false;
+    }
+    total += graph[node.input(role)].shape.back();
+  }
+  Node attention = node;
+  int64_t column = 0;
+  for (size_t role = 0; role < kProjections; ++role) {
+    const int64_t width = graph[node.input(role)].shape.back();
+    if (!widen(attention.attributes, role, width, column, total)) return false;
+    column += width;
+  }
+  std::vector<TensorId> weights;
+  std::vector<TensorId> biases;
+  for (const Node* product : products) {
+    const TensorId bias = product->input(kBiasInput);
+    const Shape width{graph[product->output()].shape.back()};
+    weights.push_back(product->input(1));
+    biases.push_back(bias != kAbsent
+                         ? graph.cast(graph.reshape(bias, width), DType::f32)
+                         : graph.op("Expand", {graph.scalar(0), graph.integers(width)}));
+  }
+  const Node& first = *products[0];
+  graph.begin_node(first.name, first.policy);
+  const TensorId joined = graph.concat(weights, first.attributes.flag("transpose_b") ? 0 : 1);
+  const TensorId all =
+      graph.op("MatMul", {first.input(0), joined, graph.concat(biases, 0)}, first.attributes);
+  std::fill_n(attention.inputs.begin(), kProjections, all);
+  graph.add(attention);
+  return true;
+}
+
+}  // namespace
+
+void merge_attention_projections(Rewriter& graph) {
+  graph.sweep([&](const Node& node) {
+    return node.op == "StridedAttention" && merge_projections(graph, node);
+  });
+}
+
+}  // namespace skiff
