@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/memory/parts.h"
 #include "runtime/ops/registry.h"
 
 namespace skiff {
@@ -28,6 +29,7 @@ class Planner {
         roots_(view_roots(graph)),
         last_read_(graph.tensors.size(), -1) {
     plan_.tensors.resize(graph.tensors.size());
+    plan_.needs_no_step.resize(graph.nodes.size());
     for (int index = 0; index < end_; ++index) {
       const Node& node = graph.nodes[index];
       const OpDef& def = op_def(node.op);
@@ -52,9 +54,12 @@ class Planner {
       if (host == id && id == node.output()) host = overwritable_input(index, needs.in_place);
       if (host == id || host == kAbsent) {
         plan_.tensors[id].block = new_block(graph_[id].bytes(), index, last);
+        // Overwriting a slice would cost the copy that it can otherwise do without.
+        is_read_only_.back() = contiguous_slice_offset(graph_, node).has_value();
         continue;
       }
       plan_.tensors[id] = plan_.tensors[host];
+      if (host != roots_[id]) last_writes_[plan_.tensors[id].block] = index;
       Block& block = plan_.blocks[plan_.tensors[id].block];
       block.last = std::max(block.last, last);
       block.size = std::max(block.size, graph_[id].bytes());
@@ -64,6 +69,10 @@ class Planner {
   }
 
   MemoryPlan finish() {
+    // Branches share blocks by rules of their own, which take a block to have one writer.
+    const bool has_branches = std::any_of(graph_.nodes.begin(), graph_.nodes.end(),
+                                          [](const Node& node) { return node.op == "Merge"; });
+    if (reuse_ && !has_branches) place_parts_in_wholes(graph_, std::move(last_writes_), plan_);
     plan_.arena_bytes = assign_offsets(plan_.blocks) + kSlack;
     plan_.peak = find_peak(plan_.blocks);
     return std::move(plan_);
@@ -72,6 +81,8 @@ class Planner {
  private:
   int new_block(size_t size, int first, int last) {
     plan_.blocks.push_back({size, first, reuse_ ? last : end_});
+    last_writes_.push_back(first);
+    is_read_only_.push_back(false);
     return static_cast<int>(plan_.blocks.size()) - 1;
   }
 
@@ -82,7 +93,7 @@ class Planner {
       const TensorId id = node.inputs[input];
       if (id == kAbsent || !contains(allowed, input)) continue;
       const int block = plan_.tensors[id].block;
-      if (block == kNoBlock || plan_.blocks[block].last != index) continue;
+      if (block == kNoBlock || is_read_only_[block] || plan_.blocks[block].last != index) continue;
       const auto reads = std::count_if(node.inputs.begin(), node.inputs.end(), [&](TensorId other) {
         return other != kAbsent && plan_.tensors[other].block == block;
       });
@@ -98,11 +109,29 @@ class Planner {
   bool reuse_;
   int end_;
   std::vector<TensorId> roots_;
-  std::vector<int> last_read_;  // by root
+  std::vector<int> last_read_;    // by root
+  std::vector<int> last_writes_;  // by block
+  std::vector<bool> is_read_only_;
   MemoryPlan plan_;
 };
 
 }  // namespace
+
+void drop_unread_outputs(Graph& graph) {
+  std::vector<bool> is_read(graph.tensors.size());
+  for (const TensorId id : graph.outputs) is_read[id] = true;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const Arity arity = op_def(node->op).outputs;
+    for (size_t index = arity.required; arity.most != kAnyNumber && index < node->outputs.size();
+         ++index) {
+      TensorId& id = node->outputs[index];
+      if (id != kAbsent && !is_read[id]) id = kAbsent;
+    }
+    for (const TensorId id : node->inputs) {
+      if (id != kAbsent) is_read[id] = true;
+    }
+  }
+}
 
 void isolate_outputs(Graph& graph) {
   const std::vector<TensorId> roots = view_roots(graph);

@@ -24,11 +24,15 @@ struct Placement {
 
 struct MemoryPlan {
   std::vector<Block> blocks;
-  std::vector<Placement> tensors;  // by TensorId
-  std::vector<int> scratch;        // each node's block
+  std::vector<Placement> tensors;   // by TensorId
+  std::vector<int> scratch;         // each node's block
+  std::vector<bool> needs_no_step;  // by node: its operands lie so that it has nothing to copy
   size_t arena_bytes = 0;
   Peak peak;
 };
+
+// Leaves out the optional outputs that nothing reads, so that they are neither computed nor stored.
+void drop_unread_outputs(Graph& graph);
 
 // Adds copies, so that no output shares its bytes with an input, a constant or another output.
 void isolate_outputs(Graph& graph);

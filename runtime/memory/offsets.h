@@ -22,8 +22,8 @@ struct Block {
   std::vector<Span> idle = {};
 };
 
-// Whether the two may not share bytes.
-bool live_together(const Block& a, const Block& b);
+// Its life without the idle stretches.
+std::vector<Span> busy_spans(const Block& block);
 
 // Sets every offset, a multiple of kAlignment, and returns the end of the highest block.
 size_t assign_offsets(std::span<Block> blocks);

@@ -1,6 +1,7 @@
 #include "runtime/passes/optimize.h"
 
 #include "runtime/passes/integers.h"
+#include "runtime/passes/node_order.h"
 #include "runtime/passes/patterns.h"
 
 namespace skiff {
@@ -23,6 +24,7 @@ void optimize(Graph& graph, const Options& options) {
   fuse_normalization_residuals(rewriter);
   merge_attention_projections(rewriter);
   read_planes_directly(rewriter);
+  order_for_low_peak(graph);
 }
 
 }  // namespace skiff

@@ -36,10 +36,6 @@ std::vector<Span> complement(Span whole, const std::vector<Span>& spans) {
   return result;
 }
 
-std::vector<Span> busy_spans(const Block& block) {
-  return complement({block.first, block.last}, block.idle);
-}
-
 void add_idle(Block& block, Span span) {
   if (span.first > span.last) return;
   block.idle.push_back(span);

@@ -31,6 +31,7 @@ bool has_work(const Call& call) {
 
 Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
     : graph_(std::move(graph)), control_(context.control) {
+  drop_unread_outputs(graph_);
   isolate_outputs(graph_);
   gather_branches(graph_);
   views_.reserve(graph_.tensors.size());
@@ -44,6 +45,9 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
     needs.push_back(at_node(node, [&] { return add_step(node, context, over_read); }));
   }
   memory_ = plan_memory(graph_, needs, context.options.reuse_memory);
+  std::erase_if(steps_, [&](const Step& step) {
+    return memory_.needs_no_step[static_cast<size_t>(step.node - graph_.nodes.data())];
+  });
 
   const Masks masks(graph_);
   assign_masks(masks);

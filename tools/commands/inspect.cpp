@@ -1,5 +1,7 @@
 #include "converter/probe.h"
+#include "platform/file.h"
 #include "tools/commands/model_arguments.h"
+#include "tools/commands/plan_plot.h"
 #include "tools/commands/printing.h"
 #include "tools/support/json.h"
 
@@ -170,6 +172,7 @@ class InspectCommand : public Subcommand {
  public:
   void declare(Flags& flags) override {
     flags.toggle("--json", "Prints JSON", json_);
+    flags.text("--plot", "FILE.svg", "Draws each buffer by lifetime and offset", plot_);
     inputs_.declare(flags);
     model_.declare(flags);
   }
@@ -185,6 +188,13 @@ class InspectCommand : public Subcommand {
     }
     prepare_with_guesses(session, given);
 
+    if (!plot_.empty()) {
+      require_argument(session.plan() != nullptr,
+                       "the plan depends on the inputs: give them with --shape or --input");
+      const std::string picture = plot_plan(*session.plan());
+      write_file(plot_, Blob{reinterpret_cast<const std::byte*>(picture.data()), picture.size()});
+    }
+
     Findings found{model->module(), model->entry(model_.options.entry), session, session.plan()};
     describe_interface(found, open);
     json_ ? write_out(findings_json(found).dump()) : print_findings(found);
@@ -194,6 +204,7 @@ class InspectCommand : public Subcommand {
   ModelArguments model_;
   InputArguments inputs_;
   bool json_ = false;
+  std::string plot_;
 };
 
 }  // namespace

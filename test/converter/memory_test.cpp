@@ -1,0 +1,118 @@
+// What a session promises about memory, on every real model.
+#include <malloc.h>
+
+#include <atomic>
+#include <filesystem>
+
+#include "converter/open_model.h"
+#include "platform/clock.h"
+#include "test/support/harness.h"
+
+namespace {
+std::atomic<size_t> allocations{0};
+}
+
+// Counts for the whole program, on every thread. The sanitizers have an allocator of their own.
+#if defined(__GLIBC__) && !defined(SKIFF_SANITIZED)
+#define SKIFF_COUNTS_ALLOCATIONS
+#pragma GCC visibility push(default)
+// NOLINTBEGIN(bugprone-reserved-identifier): the C library's names for its own allocator
+extern "C" {
+void* __libc_malloc(size_t);
+void* __libc_calloc(size_t, size_t);
+void* __libc_realloc(void*, size_t);
+void* __libc_memalign(size_t, size_t);
+// NOLINTEND(bugprone-reserved-identifier)
+
+void* malloc(size_t size) noexcept { return ++allocations, __libc_malloc(size); }
+void* calloc(size_t count, size_t size) noexcept {
+  return ++allocations, __libc_calloc(count, size);
+}
+void* realloc(void* old, size_t size) noexcept { return ++allocations, __libc_realloc(old, size); }
+void* aligned_alloc(size_t alignment, size_t size) noexcept {
+  return ++allocations, __libc_memalign(alignment, size);
+}
+int posix_memalign(void** result, size_t alignment, size_t size) noexcept {
+  *result = aligned_alloc(alignment, size);
+  return *result != nullptr ? 0 : ENOMEM;
+}
+}
+#pragma GCC visibility pop
+#endif
+
+namespace skiff::testing {
+namespace {
+
+std::vector<std::string> model_names() {
+  std::vector<std::string> names;
+  std::error_code missing;
+  for (const auto& entry : std::filesystem::directory_iterator(data_path("models"), missing)) {
+    names.push_back(entry.path().filename());
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+// Small, where the model leaves the choice.
+const std::map<std::string, std::vector<Shape>> kOpenShapes = {
+    {"ppocr_v3_det.onnx", {{1, 3, 96, 160}}},
+    {"silero_vad.onnx", {{1, 576}, {2, 1, 128}}},
+    {"yunet_n_dynamic.onnx", {{1, 3, 160, 128}}},
+};
+
+class SharedModel : public ::testing::TestWithParam<std::string> {
+ protected:
+  std::unique_ptr<Session> prepared(int threads) {
+    Options options;
+    options.threads = threads;
+    auto session =
+        std::make_unique<Session>(open_model(data_path("models/" + GetParam()), options), options);
+    const auto open = kOpenShapes.find(GetParam());
+    for (size_t index = 0; index < session->input_count(); ++index) {
+      const Tensor& input = session->declared_input(index);
+      const bool is_listed = open != kOpenShapes.end() && index < open->second.size();
+      Shape shape = is_listed ? open->second[index] : input.shape;
+      std::replace(shape.begin(), shape.end(), kUnknownExtent, int64_t{1});
+      // The one int64 input is a sample rate.
+      session->set_input(
+          index, input.type == DType::i64
+                     ? Array(input.type, shape, {16000})
+                     : Random(1).array(shape, 0, is_float(input.type) ? 1 : 100, input.type));
+    }
+    session->prepare();
+    return session;
+  }
+};
+
+TEST_P(SharedModel, HasAnArenaNearItsLowerBound) {
+  const std::unique_ptr<Session> session = prepared(1);
+  const MemoryPlan& memory = session->plan()->memory();
+  EXPECT_LE(memory.arena_bytes, memory.peak.bytes + std::max<size_t>(memory.peak.bytes / 20, 4096));
+}
+
+TEST_P(SharedModel, RunsWithoutAllocating) {
+#ifndef SKIFF_COUNTS_ALLOCATIONS
+  GTEST_SKIP() << "this build cannot count allocations";
+#endif
+  const size_t at_start = allocations;
+  const std::unique_ptr<Session> session = prepared(2);
+  const size_t before = allocations;
+  ASSERT_GT(before, at_start);
+  const double too_long = monotonic_seconds() + 30;  // under an emulator
+  for (int run = 0; run < 100 && monotonic_seconds() < too_long; ++run) session->run();
+  EXPECT_EQ(allocations - before, 0U);
+}
+
+INSTANTIATE_TEST_SUITE_P(Memory, SharedModel, ::testing::ValuesIn(model_names()),
+                         [](const auto& each) {
+                           return each.param.substr(0, each.param.find('.'));
+                         });
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(SharedModel);
+
+TEST(Memory, HasModelsToTest) {
+  SKIFF_NEEDS_TEST_DATA();
+  EXPECT_FALSE(model_names().empty());
+}
+
+}  // namespace
+}  // namespace skiff::testing
