@@ -42,7 +42,7 @@ run_demo() {
 }
 
 run_tests() {
-  install_build_packages pkgconf
+  install_build_packages pkgconf libbenchmark-dev
   command -v javac > /dev/null || install_packages default-jdk-headless
   prepare_python
   build default all -DSKIFF_BUILD_JAVA=ON -DSKIFF_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$python" "$@"

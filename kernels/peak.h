@@ -10,4 +10,7 @@ struct PeakKernels {
   double (*multiply_add)(size_t rounds, float* sink);
 };
 
+// float32 multiply-adds a second, on one core and the active instruction set.
+double measure_core_peak();
+
 }  // namespace skiff

@@ -45,6 +45,14 @@ foreach(isa IN LISTS isas)
   set_tests_properties(kernels_${isa} PROPERTIES ENVIRONMENT SKIFF_TEST_ISA=${isa} SKIP_RETURN_CODE 77)
 endforeach()
 
+find_package(benchmark QUIET)
+if(benchmark_FOUND AND NOT CMAKE_CROSSCOMPILING)
+  add_executable(skiff_kernels_benchmark support/harness.cpp support/quantized_graph.cpp)
+  skiff_add_sources(skiff_kernels_benchmark -O0 benchmarks)
+  target_link_libraries(skiff_kernels_benchmark PRIVATE skiff_internal GTest::gtest benchmark::benchmark)
+  target_compile_definitions(skiff_kernels_benchmark PRIVATE SKIFF_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+endif()
+
 # A selective build for the demo's model, which the Python tests run.
 if(SKIFF_BUILD_TOOLS AND NOT CMAKE_CROSSCOMPILING)
   skiff_select_objects(skiff_demo_selection "${PROJECT_SOURCE_DIR}/examples/demo/shapes.onnx" objects)

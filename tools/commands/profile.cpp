@@ -4,27 +4,13 @@
 #include <map>
 #include <numeric>
 
-#include "kernels/dispatch.h"
 #include "kernels/peak.h"
 #include "platform/clock.h"
-#include "platform/cpu.h"
 #include "platform/file.h"
 #include "tools/commands/printing.h"
 
 namespace skiff {
 namespace {
-
-double measure_core_peak() {
-  const PeakKernels& kernels = float_kernels<PeakKernels>(active_isa());
-  double peak = 0;
-  for (int attempt = 0; attempt < 20; ++attempt) {
-    float sink = 0;
-    const double start = monotonic_seconds();
-    const double multiply_adds = kernels.multiply_add(200'000, &sink);
-    peak = std::max(peak, multiply_adds / (monotonic_seconds() - start));
-  }
-  return peak;
-}
 
 std::string percent(double fraction) { return with_decimals(100 * fraction, 1) + "%"; }
 
