@@ -10,6 +10,9 @@
 namespace skiff::onnx {
 namespace {
 
+constexpr char kRandomOperators[] =
+    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike";
+
 // Tries each node's attributes at once, so that what an operator refuses joins the list.
 class CheckingBuilder final : public GraphBuilder {
  public:
@@ -118,6 +121,8 @@ void translate(Scope& scope, NodeProto& node, const std::string& name) {
   if (handler == nullptr) {
     require_supported(node.domain.empty(), "this operator of domain ", Quoted{node.domain},
                       " is not supported");
+    require_supported(word_index(kRandomOperators, node.op_type) < 0,
+                      "Skiff draws no random numbers; export the model with them as an input");
     fail(Status::unsupported, "this operator is not supported");
   }
   OnnxNode context(scope, node, handler->variant, opset_of(scope, node.domain));

@@ -4,11 +4,22 @@
 namespace skiff::onnx {
 namespace {
 
+// With a mean and a variance for each element of a sample, all of those count as channels.
+void normalize_each_position(OnnxNode& node) {
+  GraphBuilder& graph = node.graph;
+  std::vector<TensorId> inputs{graph.op("Flatten", {node.input()})};
+  for (size_t index = 1; index < 5; ++index)
+    inputs.push_back(graph.reshape(node.input(index), {-1}));
+  node.ignore("momentum");
+  const TensorId y = graph.op("BatchNorm", inputs, {{"epsilon", node.real("epsilon", 1e-5F)}});
+  node.set_output(graph.op("Reshape", {y, graph.op("Shape", {node.input()})}));
+}
+
 void batch_normalization(OnnxNode& node) {
-  require_supported(node.flag("spatial", true), "statistics for each position are not supported");
   const bool training = node.opset() < 7 ? !node.flag("is_test") : node.flag("training_mode");
   require_supported(node.opset() >= 14 || (!training && !node.has_output(1)),
                     "training mode is not supported before opset 14");
+  if (!node.flag("spatial", true)) return normalize_each_position(node);
   node.emit("BatchNorm", node.inputs(),
             {{"epsilon", node.real("epsilon", 1e-5F)},
              {"momentum", node.real("momentum", 0.9F)},

@@ -1,5 +1,5 @@
 // Convolution, pooling and matrix products.
-#include "converter/onnx/node.h"
+#include "converter/onnx/linear.h"
 
 namespace skiff::onnx {
 namespace {
@@ -9,8 +9,11 @@ void copy_list(OnnxNode& node, std::string_view from, std::string_view to, Attri
   if (!values.empty()) attributes.set({to, std::move(values)});
 }
 
+std::vector<TensorId> convolution_inputs(OnnxNode& node) {
+  return {node.input(0), node.input(1), node.optional_input(2)};
+}
+
 Attributes convolution_attributes(OnnxNode& node) {
-  require(node.input_count() <= 3, "it has more than 3 inputs");
   const int64_t groups = node.integer("group", 1);
   require(groups >= 1, "group ", groups, " is out of range");
   const Shape kernel(node.integers("kernel_shape"));
@@ -22,7 +25,7 @@ Attributes convolution_attributes(OnnxNode& node) {
   return window_attributes(node).set({"groups", groups});
 }
 
-void conv(OnnxNode& node) { node.emit("Conv", node.inputs(), convolution_attributes(node)); }
+void conv(OnnxNode& node) { node.set_output(convolution(node)); }
 
 void conv_transpose(OnnxNode& node) {
   Attributes attributes = convolution_attributes(node);
@@ -34,7 +37,7 @@ void conv_transpose(OnnxNode& node) {
     extents.erase(extents.begin(), extents.begin() + 2);
   }
   if (!extents.empty()) attributes.set({"output_extents", std::move(extents)});
-  node.emit("ConvTranspose", node.inputs(), attributes);
+  node.emit("ConvTranspose", convolution_inputs(node), attributes);
 }
 
 // Max pooling counts positions row by row. This counts them with the first spatial axis fastest.
@@ -90,21 +93,7 @@ void global_lp_pool(OnnxNode& node) {
 
 void matmul(OnnxNode& node) { node.emit("MatMul", {node.input(0), node.input(1)}); }
 
-void gemm(OnnxNode& node) {
-  GraphBuilder& graph = node.graph;
-  const auto scaled = [&](TensorId x, double factor) {
-    return factor == 1 ? x : graph.binary("mul", x, graph.scalar_like(factor, x));
-  };
-  if (node.opset() < 7) node.ignore("broadcast");
-  const TensorId product =
-      graph.op("MatMul", {node.input(0), node.input(1)},
-               {{"transpose_a", node.flag("transA")}, {"transpose_b", node.flag("transB")}});
-  const TensorId result = scaled(product, node.real("alpha", 1));
-  const TensorId addend = node.optional_input(2);
-  const double beta = node.real("beta", 1);
-  if (addend == kAbsent || beta == 0) return node.set_output(result);
-  node.set_output(graph.binary("add", result, scaled(addend, beta)));
-}
+void gemm(OnnxNode& node) { node.set_output(general_product(node)); }
 
 void determinant(OnnxNode& node) { node.forward(""); }
 
@@ -125,6 +114,26 @@ constexpr Handler kHandlers[] = {
 }  // namespace
 
 std::span<const Handler> linear_handlers() { return kHandlers; }
+
+TensorId convolution(OnnxNode& node) {
+  return node.graph.op("Conv", convolution_inputs(node), convolution_attributes(node));
+}
+
+TensorId general_product(OnnxNode& node) {
+  GraphBuilder& graph = node.graph;
+  const auto scaled = [&](TensorId x, double factor) {
+    return factor == 1 ? x : graph.binary("mul", x, graph.scalar_like(factor, x));
+  };
+  if (node.opset() < 7) node.ignore("broadcast");
+  const TensorId product =
+      graph.op("MatMul", {node.input(0), node.input(1)},
+               {{"transpose_a", node.flag("transA")}, {"transpose_b", node.flag("transB")}});
+  const TensorId result = scaled(product, node.real("alpha", 1));
+  const TensorId addend = node.optional_input(2);
+  const double beta = node.real("beta", 1);
+  if (addend == kAbsent || beta == 0) return result;
+  return graph.binary("add", result, scaled(addend, beta));
+}
 
 Attributes window_attributes(OnnxNode& node) {
   Attributes attributes;

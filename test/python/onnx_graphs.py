@@ -67,9 +67,7 @@ class Graph:
     def model(self, **fields):
         inputs = [declare(name, value) for name, value in self.feeds.items()]
         outputs = [untyped(name) for name in self.outputs]
-        graph = helper.make_graph(
-            self.nodes, "test", inputs, outputs, self.initializers
-        )
+        graph = helper.make_graph(self.nodes, "test", inputs, outputs, self.initializers)
         domains = sorted({node.domain for node in self.nodes} - {""})
         opsets = [helper.make_opsetid("", self.opset)]
         opsets += [helper.make_opsetid(domain, 1) for domain in domains]
@@ -95,9 +93,7 @@ def peer_session(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    options.graph_optimization_level = (
-        onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    )
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options)
 
 

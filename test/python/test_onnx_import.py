@@ -60,16 +60,12 @@ def test_nodes_may_come_in_any_order_and_weights_may_be_listed_as_inputs(skiff):
     graph = Graph()
     x = graph.op("Add", graph.input(5), graph.values(5))
     low = graph.op("Constant", value_float=-0.25)
-    graph.output(
-        "Identity", graph.op("Clip", graph.op("Sin", graph.op("Identity", x)), low)
-    )
+    graph.output("Identity", graph.op("Clip", graph.op("Sin", graph.op("Identity", x)), low))
     graph.outputs += ["x0", "w0", x]
     expected = graph.reference()
     graph.nodes.reverse()
     model = graph.model()
-    model.graph.input.insert(
-        0, helper.make_tensor_value_info("w0", TensorProto.FLOAT, [5])
-    )
+    model.graph.input.insert(0, helper.make_tensor_value_info("w0", TensorProto.FLOAT, [5]))
     assert_near(skiff.run(save(skiff, model), list(graph.feeds.values())), expected)
 
 
@@ -89,9 +85,7 @@ def test_named_dimensions_and_bytes_survive_conversion(skiff):
     assert first.read_bytes() == second.read_bytes()
     assert "tokens" in str(skiff.json("inspect", first)["inputs"])
     x = graph.values(2, 5, 3)
-    assert_near(
-        skiff.run(first, [x]), [x @ numpy_helper.to_array(graph.initializers[0])]
-    )
+    assert_near(skiff.run(first, [x]), [x @ numpy_helper.to_array(graph.initializers[0])])
 
 
 def test_every_way_to_store_a_tensor(skiff):
@@ -109,9 +103,7 @@ def test_every_way_to_store_a_tensor(skiff):
         ("by_axis", ints(0, 1, 1, 2).reshape(2, 2)),
     ):
         values = numpy_helper.from_array(floats(7, 8), name)
-        sparse = helper.make_sparse_tensor(
-            values, numpy_helper.from_array(indices), [2, 3]
-        )
+        sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(indices), [2, 3])
         model.graph.sparse_initializer.append(sparse)
         expected.append(floats(0, 7, 0, 0, 0, 8).reshape(2, 3))
     assert_near(skiff.run(save(skiff, model), graph.feeds), expected, 0)
@@ -129,9 +121,7 @@ def with_external_data(**entries):
 
 def test_external_data_is_read_at_any_offset(skiff):
     (skiff.folder / "parts").mkdir()
-    (skiff.folder / "parts" / "w.bin").write_bytes(
-        b"odd" + floats(7, 8, 9, 10).tobytes()
-    )
+    (skiff.folder / "parts" / "w.bin").write_bytes(b"odd" + floats(7, 8, 9, 10).tobytes())
     model = with_external_data(location="parts/w.bin", offset=3, length=12)
     assert_near(skiff.run(save(skiff, model), [floats(1, 2, 3)]), [floats(7, 16, 27)])
 
@@ -190,13 +180,9 @@ def calling(functions):
 
 
 def test_functions_cannot_recurse_or_unfold_without_end(skiff):
-    assert "nest deeper" in refusal(
-        skiff, calling([function("F0", ["x"], [call("F0", ["x"])])])
-    )
+    assert "nest deeper" in refusal(skiff, calling([function("F0", ["x"], [call("F0", ["x"])])]))
     doubling = [
-        function(
-            f"F{i}", ["x"], [call(f"F{i + 1}", ["x"], "t"), call(f"F{i + 1}", ["t"])]
-        )
+        function(f"F{i}", ["x"], [call(f"F{i + 1}", ["x"], "t"), call(f"F{i + 1}", ["t"])])
         for i in range(30)
     ]
     doubling.append(function("F30", ["x"], [helper.make_node("Neg", ["x"], ["y"])]))
@@ -238,7 +224,5 @@ def test_hostile_attributes_are_refused(skiff):
         ("DFT", [np.int64(2**40)], {}),
     ]:
         graph = Graph()
-        graph.output(
-            op, graph.input(1, 1, 2, 2), *operands, name="culprit", **attributes
-        )
+        graph.output(op, graph.input(1, 1, 2, 2), *operands, name="culprit", **attributes)
         assert '"culprit"' in refusal(skiff, graph.model())

@@ -66,9 +66,7 @@ def test_nearest_resize_decides_ties_exactly(skiff):
     for width, size in [(20, 6), *product((3, 7, 10, 14, 26), (3, 5, 6, 21, 39))]:
         x = graph.feed(np.arange(width, dtype=np.float32).reshape(1, 1, 1, -1))
         for mode, rounding in roundings.items():
-            graph.output(
-                "Resize", x, None, None, ints(1, 1, 1, size), nearest_mode=mode
-            )
+            graph.output("Resize", x, None, None, ints(1, 1, 1, size), nearest_mode=mode)
             columns = [rounding((i + half) * width / size - half) for i in range(size)]
             expected.append(floats(*columns).clip(0, width - 1).reshape(1, 1, 1, -1))
     assert expected[0].ravel().tolist() == [1, 5, 8, 11, 15, 18]
@@ -88,9 +86,7 @@ def test_same_transposed_convolution_gives_input_times_stride(skiff):
                 weights * graph.feeds[x][0, 0, i // stride, j // stride]
             )
         first = 0 if (stride, mode) == (2, "SAME_UPPER") else 1
-        expected.append(
-            full[..., first : first + 2 * stride, first : first + 2 * stride]
-        )
+        expected.append(full[..., first : first + 2 * stride, first : first + 2 * stride])
     assert expected[0].ravel().tolist() == [23, 33, 53, 63]
     assert_near(graph.run(skiff), expected)
 

@@ -23,31 +23,19 @@ def normalized(data, name, height, width):
 
 
 def digit(data):
-    pixels = np.fromfile(
-        data / "inputs" / "mnist_test_images.idx", np.uint8, 784, offset=16
-    )
+    pixels = np.fromfile(data / "inputs" / "mnist_test_images.idx", np.uint8, 784, offset=16)
     return pixels.reshape(1, 1, 28, 28).astype(np.float32) / 255
 
 
 FIXED_SIZE = {
     "mnist_8": lambda data: [digit(data)],
-    "super_resolution_espcn": lambda data: [
-        picture(data, "cat.bmp", 224, 224)[:, 1:2] / 255
-    ],
-    "ultraface_rfb_320": lambda data: [
-        (picture(data, "grace_hopper.bmp", 240, 320) - 127) / 128
-    ],
-    "vittrack": lambda data: [
-        normalized(data, "bird.bmp", size, size) for size in (128, 256)
-    ],
+    "super_resolution_espcn": lambda data: [picture(data, "cat.bmp", 224, 224)[:, 1:2] / 255],
+    "ultraface_rfb_320": lambda data: [(picture(data, "grace_hopper.bmp", 240, 320) - 127) / 128],
+    "vittrack": lambda data: [normalized(data, "bird.bmp", size, size) for size in (128, 256)],
 }
 ANY_SIZE = {
-    "yunet_n_dynamic": lambda data, *size: picture(data, "face.jpg", *size)[
-        :, ::-1
-    ].copy(),
-    "ppocr_v3_det": lambda data, *size: normalized(
-        data, "missvickie_potato_chips.bmp", *size
-    ),
+    "yunet_n_dynamic": lambda data, *size: picture(data, "face.jpg", *size)[:, ::-1].copy(),
+    "ppocr_v3_det": lambda data, *size: normalized(data, "missvickie_potato_chips.bmp", *size),
 }
 
 
@@ -66,9 +54,7 @@ def with_precise_sigmoids(source):
             helper.make_node("Cast", [f"{y}/y"], [y], to=onnx.TensorProto.FLOAT),
         ]
     old = model.graph
-    model.graph.CopyFrom(
-        helper.make_graph(nodes, "peer", old.input, old.output, old.initializer)
-    )
+    model.graph.CopyFrom(helper.make_graph(nodes, "peer", old.input, old.output, old.initializer))
     return model.SerializeToString()
 
 
@@ -100,9 +86,7 @@ def test_one_session_takes_three_sizes(skiff, build, data, name):
     size, address = ctypes.c_size_t, ctypes.c_void_p
 
     def call(function, *arguments):
-        assert getattr(library, f"skiff_{function}")(*arguments) == 0, (
-            library.skiff_last_error()
-        )
+        assert getattr(library, f"skiff_{function}")(*arguments) == 0, library.skiff_last_error()
 
     model, session = address(), address()
     call("model_load_file", bytes(convert(skiff, source)), None, ctypes.byref(model))
@@ -128,9 +112,7 @@ def test_one_session_takes_three_sizes(skiff, build, data, name):
                 address(y.ctypes.data),
                 size(y.nbytes),
             )
-        assert max(y.max() for y in expected) > 0.5, (
-            "the model finds nothing in this picture"
-        )
+        assert max(y.max() for y in expected) > 0.5, "the model finds nothing in this picture"
         assert_near(actual, expected, 1e-4)
     call("session_destroy", session)
     library.skiff_model_destroy(model)

@@ -50,9 +50,7 @@ def verdict(skiff, case):
     results = skiff.folder / "results"
     shutil.rmtree(results, ignore_errors=True)
     flags = skiff.input_flags(tensors(data, "input"))
-    done = skiff(
-        "run", case / "model.onnx", *flags, "--output-dir", results, status=None
-    )
+    done = skiff("run", case / "model.onnx", *flags, "--output-dir", results, status=None)
     if done.returncode == 1:
         reasons = re.findall(r'node ".*?" (\(\w+\): .*)', done.stderr)
         return f"refused {reasons[0]}" if reasons else f"FAILED {done.stderr.strip()}"

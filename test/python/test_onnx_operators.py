@@ -79,9 +79,7 @@ def test_positions_that_are_huge_or_nan_stay_inside_the_image(skiff):
     x = graph.feed(np.ones((1, 1, 4, 4), np.float32))
     wild = floats(np.nan, 0, np.inf, -np.inf, 3e38, -3e38, -1e12, 1e12)
     grid = graph.feed(wild.reshape(1, 2, 2, 2))
-    for mode, padding in product(
-        ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
-    ):
+    for mode, padding in product(("linear", "nearest", "cubic"), ("zeros", "border", "reflection")):
         graph.output("GridSample", x, grid, mode=mode, padding_mode=padding)
     boxes = np.concatenate([wild, floats(-1e12, -1e12, 1e12, 1e12)]).reshape(3, 4)
     graph.output("RoiAlign", x, graph.feed(boxes), ints(0, 0, 0))
@@ -141,15 +139,11 @@ def test_elements_are_gathered_and_scattered_along_any_axis(skiff):
     for axis in (0, 1, -1):
         graph.output("GatherElements", x, indices, axis=axis)
         for reduction in ("none", "add", "mul", "max", "min"):
-            graph.output(
-                "ScatterElements", x, indices, updates, axis=axis, reduction=reduction
-            )
+            graph.output("ScatterElements", x, indices, updates, axis=axis, reduction=reduction)
     assert_near(graph.run(skiff), graph.peer())
 
 
-@pytest.mark.parametrize(
-    "op", ["GatherElements", "ScatterElements", "ReverseSequence", "RoiAlign"]
-)
+@pytest.mark.parametrize("op", ["GatherElements", "ScatterElements", "ReverseSequence", "RoiAlign"])
 def test_an_index_out_of_range_fails_the_run(skiff, op):
     graph = Graph()
     operands = {
@@ -163,9 +157,7 @@ def test_an_index_out_of_range_fails_the_run(skiff, op):
         ],
     }
     graph.output(op, *operands[op]())
-    message = skiff.refusal(
-        "run", save(skiff, graph.model()), *skiff.input_flags(graph.feeds)
-    )
+    message = skiff.refusal("run", save(skiff, graph.model()), *skiff.input_flags(graph.feeds))
     assert op in message and "out of range" in message
 
 
@@ -223,12 +215,63 @@ def test_older_opsets_keep_their_meaning(skiff, opset):
     assert_near(graph.run(skiff), graph.peer())
 
 
+def test_operators_outside_the_standard(skiff):
+    graph = Graph(8)
+    x, matrix = graph.input(2, 3, 5, 4), graph.input(3, 4)
+    for op in ("Affine", "ScaledTanh", "ParametricSoftplus"):
+        graph.output(op, x, alpha=1.5, beta=-0.7)
+    graph.output("ImageScaler", x, scale=0.5, bias=[1.0, 2.0, 3.0])
+    graph.output("DynamicSlice", x, ints(1), ints(-1), ints(2))
+    statistics = [*graph.values(3, 3, 5, 4), 2 + graph.values(3, 5, 4)]
+    graph.output("BatchNormalization", x, *statistics, spatial=0)
+    for name, values in [
+        ("Relu", []),
+        ("Sigmoid", []),
+        ("Tanh", []),
+        ("LeakyRelu", [0.3]),
+        ("HardSigmoid", [0.3, 0.4]),
+        ("Clip", [-0.5, 0.25]),
+    ]:
+        fused = {"domain": "com.microsoft", "activation": name}
+        weights = graph.values(3, 3, 1, 1), graph.values(3)
+        graph.output("FusedConv", x, *weights, x, activation_params=values or None, **fused)
+        if name != "Clip":
+            fused |= zip(("activation_alpha", "activation_beta"), values, strict=False)
+            graph.output(
+                "FusedGemm", matrix, graph.values(2, 4), graph.values(2), transB=1, **fused
+            )
+    assert_near(graph.run(skiff), graph.peer())
+
+
+def test_window_attributes_as_onnx_spells_them(skiff):
+    graph = Graph()
+    modes = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    for axes, mode, stride, size in product((1, 2, 3), modes, (1, 2), (2, 3)):
+        x = graph.input(1, 4, *(7, 6, 5)[:axes])
+        kernel = [size] * axes
+        window = {"auto_pad": mode, "strides": [stride] * axes, "kernel_shape": kernel}
+        if mode == "NOTSET":
+            window["pads"] = graph.random.integers(0, 2, 2 * axes).tolist()
+        graph.output("Conv", x, graph.values(6, 2, *kernel), graph.values(6), group=2, **window)
+        weights = graph.values(4, 3, *kernel)
+        graph.output("ConvTranspose", x, weights, graph.values(6), group=2, **window)
+        if mode == "NOTSET":
+            extra = [stride - 1] * axes
+            graph.output("ConvTranspose", x, weights, output_padding=extra, **window)
+            extents = [extent * stride - 1 for extent in (7, 6, 5)[:axes]]
+            del window["pads"]
+            graph.output("ConvTranspose", x, weights, output_shape=extents, **window)
+        graph.output("MaxPool", x, **window)
+        graph.output("LpPool", x, p=3, **window)
+        for counted in (0, 1):
+            graph.output("AveragePool", x, count_include_pad=counted, **window)
+    assert_near(graph.run(skiff), graph.peer())
+
+
 def test_sequences_dissolve(skiff):
     graph = Graph()
     x = graph.input(3, 7)
-    sequences = [
-        graph.op("SplitToSequence", x, axis=1, keepdims=keep) for keep in (0, 1)
-    ]
+    sequences = [graph.op("SplitToSequence", x, axis=1, keepdims=keep) for keep in (0, 1)]
     for sizes in (np.int64(3), ints(2, 4, 1), graph.feed(ints(5, 0, 2))):
         sequences.append(graph.op("SplitToSequence", x, sizes, axis=-1))
     built = graph.op("SequenceInsert", graph.op("SequenceEmpty"), x)
@@ -250,9 +293,7 @@ def small_network(dtype):
     def rounded(*shape):
         return graph.values(*shape, dtype=np.float16).astype(dtype)
 
-    x = graph.op(
-        "Conv", graph.feed(rounded(1, 8, 12, 12)), rounded(16, 8, 3, 3), rounded(16)
-    )
+    x = graph.op("Conv", graph.feed(rounded(1, 8, 12, 12)), rounded(16, 8, 3, 3), rounded(16))
     x = graph.op("MaxPool", graph.op("Relu", x), kernel_shape=[2, 2], strides=[2, 2])
     x = graph.op("MatMul", graph.op("Flatten", x), rounded(400, 32))
     graph.output("Add", x, graph.op("Gather", rounded(100, 32), graph.feed(ints(7))))
@@ -270,9 +311,7 @@ def test_a_float16_model_is_computed_in_float32_and_rounded_once(skiff):
     assert (
         sum(op == "Cast" for op, _ in steps(half)) == 3
     )  # the input, the gathered row, the output
-    convolutions = [
-        [step for step in steps(graph) if step[0] == "Conv"] for graph in (half, full)
-    ]
+    convolutions = [[step for step in steps(graph) if step[0] == "Conv"] for graph in (half, full)]
     assert convolutions[0] == convolutions[1] != []
 
 
