@@ -204,6 +204,30 @@ NATIVE(void, run, jlong session, jobject in_use) {
   succeeded(env, native, skiff_session_run(pointer(session)));
 }
 
+NATIVE(jboolean, outputProduced, jlong session, jint index) {
+  int produced;
+  succeeded(env, native, skiff_session_output_produced(pointer(session), (size_t)index, &produced));
+  return produced != 0;
+}
+
+NATIVE(void, resetState, jlong session) {
+  succeeded(env, native, skiff_session_reset_state(pointer(session)));
+}
+
+NATIVE(jlong, saveState, jlong session, jobject buffer) {
+  size_t size;
+  succeeded(env, native,
+            skiff_session_save_state(pointer(session), address(env, buffer), capacity(env, buffer),
+                                     &size));
+  return (jlong)size;
+}
+
+NATIVE(void, restoreState, jlong session, jobject buffer) {
+  succeeded(
+      env, native,
+      skiff_session_restore_state(pointer(session), address(env, buffer), capacity(env, buffer)));
+}
+
 NATIVE(void, cancel, jlong session) { skiff_session_cancel(pointer(session)); }
 
 NATIVE(jlong, arenaBytes, jlong session) {

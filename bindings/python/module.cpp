@@ -2,6 +2,7 @@
 // them their public form, and has one thread at a time use a session.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -20,6 +21,7 @@ namespace {
 using Strings = std::vector<std::string>;
 using Settings = std::vector<std::pair<std::string, std::string>>;
 using InputArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Inputs = std::vector<std::optional<InputArray>>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void check(skiff_status status) {
@@ -119,17 +121,19 @@ class PythonSession {
     }
     for (size_t index = 0; index < session.output_count(); ++index) {
       const Tensor& output = session.declared_output(index);
-      const TensorView planned = fixed ? session.output(index) : TensorView{nullptr, output.type};
+      const TensorView planned =
+          fixed ? session.output_layout(index) : TensorView{nullptr, output.type};
       const bool known = fixed && !output.has_shape;
       outputs.append(describe_tensor(output, planned.type, known ? &planned.shape : nullptr));
     }
     return nb::make_tuple(inputs, outputs);
   }
 
-  // The arrays have the inputs' types. Results are written straight into new arrays.
-  nb::list run(std::vector<InputArray> inputs, const std::vector<size_t>& wanted) {
+  // The arrays have the inputs' types, and state may lack one. Results are written straight into
+  // new arrays.
+  nb::list run(Inputs inputs, const std::vector<size_t>& wanted) {
     inputs_ = std::move(inputs);
-    std::vector<Result> results(handle_.outputs.size());
+    std::vector<Buffer> results(handle_.outputs.size());
     {
       const nb::gil_scoped_release unlocked;
       bind_inputs();
@@ -139,17 +143,21 @@ class PythonSession {
       }
       check(skiff_session_prepare(&handle_));
       for (const size_t index : wanted) {
-        results.at(index).storage = Buffer(handle_.session.output(index).bytes());
+        results.at(index) = Buffer(handle_.session.output_layout(index).bytes());
       }
       for (const size_t index : wanted) {
-        const Buffer& storage = results[index].storage;
+        const Buffer& storage = results[index];
         check(skiff_session_bind_output(&handle_, index, storage.data(), storage.size()));
       }
       check(skiff_session_run(&handle_));
-      for (const size_t index : wanted) results[index].view = handle_.session.output(index);
     }
     nb::list arrays;
-    for (const size_t index : wanted) arrays.append(to_array(results[index]));
+    for (const size_t index : wanted) {
+      const Session& session = handle_.session;
+      arrays.append(session.was_produced(index)
+                        ? to_array(session.output_layout(index), results[index])
+                        : nb::none());
+    }
     return arrays;
   }
 
@@ -172,36 +180,50 @@ class PythonSession {
     return {info->arena_bytes, info->weight_bytes};
   }
 
+  bool is_state(size_t index) const {
+    int tied = 0;
+    check(skiff_session_input_is_state(&handle_, index, &tied));
+    return tied != 0;
+  }
+
+  void reset_state() { check(skiff_session_reset_state(&handle_)); }
+
+  nb::bytes save_state() {
+    size_t size = 0;
+    check(skiff_session_save_state(&handle_, nullptr, 0, &size));
+    const Buffer saved(size);
+    check(skiff_session_save_state(&handle_, saved.data(), size, &size));
+    return nb::bytes(saved.data(), size);
+  }
+
+  void restore_state(const nb::bytes& saved) {
+    check(skiff_session_restore_state(&handle_, saved.data(), saved.size()));
+  }
+
   void cancel() { check(skiff_session_cancel(&handle_)); }
 
  private:
-  struct Result {
-    Buffer storage;
-    TensorView view;
-  };
-
   void bind_inputs() {
     for (size_t index = 0; index < handle_.inputs.size(); ++index) {
-      const InputArray& array = inputs_.at(index);
+      if (!inputs_.at(index)) continue;
+      const InputArray& array = *inputs_[index];
       const auto type = static_cast<skiff_type>(handle_.session.declared_input(index).type);
       check(skiff_session_set_input_shape(&handle_, index, array.shape_ptr(), array.ndim()));
       check(skiff_session_bind_input(&handle_, index, type, array.data(), array.nbytes()));
     }
   }
 
-  static nb::object to_array(const Result& result) {
-    const TensorView& view = result.view;
-    if (view.data == nullptr && view.elements() != 0) return nb::none();
-    const nb::capsule owner(new Buffer(result.storage),
+  static nb::object to_array(const TensorView& view, const Buffer& storage) {
+    const nb::capsule owner(new Buffer(storage),
                             [](void* buffer) noexcept { delete static_cast<Buffer*>(buffer); });
     const std::vector<size_t> extents(view.shape.begin(), view.shape.end());
-    return nb::ndarray<nb::numpy>(result.storage.data(), extents.size(), extents.data(), owner,
-                                  nullptr, array_type(view.type))
+    return nb::ndarray<nb::numpy>(storage.data(), extents.size(), extents.data(), owner, nullptr,
+                                  array_type(view.type))
         .cast();
   }
 
   skiff_session handle_;
-  std::vector<InputArray> inputs_;  // kept for as long as they are bound
+  Inputs inputs_;  // kept for as long as they are bound
 };
 
 void convert_file(const std::string& source, const std::string& target, const Settings& settings,
@@ -233,6 +255,10 @@ NB_MODULE(_skiff, module) {
       .def("run", &PythonSession::run)
       .def("steps", &PythonSession::steps)
       .def("memory", &PythonSession::memory)
+      .def("is_state", &PythonSession::is_state)
+      .def("reset_state", &PythonSession::reset_state)
+      .def("save_state", &PythonSession::save_state)
+      .def("restore_state", &PythonSession::restore_state)
       .def("cancel", &PythonSession::cancel);
   module.def("load_file", &load_file, WithoutGil());
   module.def("load_bytes", &load_bytes);

@@ -32,11 +32,11 @@ def draw(random: np.random.Generator, kinds: NDArray[np.int64], size: int = SIZE
     radius, angle = np.hypot(x, y) / reach, np.arctan2(y, x) + uniform(0, 2 * np.pi)
 
     # Each shape is a straight edge, mirrored around the centre; the circle has very many.
-    corners = np.float32([64, 3, 4, 5, 4])[kinds, None, None]
+    corners = np.array([64, 3, 4, 5, 4], np.float32)[kinds, None, None]
     sector = 2 * np.pi / corners
     folded = np.abs(angle - np.round(angle / sector) * sector)
     along, across = radius * np.cos(folded), radius * np.sin(folded)
-    slope = np.float32([0.05, 1.73, 1, 3.08, 0])[kinds, None, None]
+    slope = np.array([0.05, 1.73, 1, 3.08, 0], np.float32)[kinds, None, None]
     outside = (along + slope * across - 1) / np.hypot(1, slope)
     is_cross = kinds[:, None, None] == LABELS.index("cross")
     outside = np.where(is_cross, np.maximum(outside, across - 0.28), outside)

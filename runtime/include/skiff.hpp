@@ -177,6 +177,17 @@ class Session : public detail::Handle<skiff_session> {
   void run() { check(skiff_session_run(get())); }
   void cancel() { check(skiff_session_cancel(get())); }
 
+  void reset_state() { check(skiff_session_reset_state(get())); }
+  std::vector<std::byte> save_state() {
+    std::vector<std::byte> saved(ask<size_t>(skiff_session_save_state, nullptr, 0));
+    ask<size_t>(skiff_session_save_state, saved.data(), saved.size());
+    return saved;
+  }
+  void restore_state(const std::vector<std::byte>& saved) {
+    check(skiff_session_restore_state(get(), saved.data(), saved.size()));
+  }
+
+  bool output_produced(size_t index) { return ask<int>(skiff_session_output_produced, index) != 0; }
   template <class T>
   View<T> output(size_t index) {
     const void* data = nullptr;

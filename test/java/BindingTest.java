@@ -12,9 +12,11 @@ import java.nio.ReadOnlyBufferException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
+import java.util.function.DoubleSupplier;
 import javax.imageio.ImageIO;
 
 /** Runs in a folder with the demo's files; test/python/test_java_binding.py starts it. */
@@ -98,6 +100,26 @@ public class BindingTest {
     }
   }
 
+  /** The model adds its first input to its second, which is state. */
+  static void keepsState(String path) {
+    try (Model model = Model.load(path, Map.of("state", List.of("t0_0=x1")));
+        Session session = model.newSession()) {
+      session.setInput(0, session.inputInfo(0).allocate().putFloat(0, 2));
+      DoubleSupplier next =
+          () -> {
+            session.run();
+            return session.outputProduced(0) ? session.output(0).getFloat(0) : Double.NaN;
+          };
+      check(next.getAsDouble() == 2, "first");
+      ByteBuffer saved = session.saveState();
+      check(next.getAsDouble() == 4 && next.getAsDouble() == 6, "later");
+      session.restoreState(saved);
+      check(next.getAsDouble() == 4, "restored");
+      session.resetState();
+      check(next.getAsDouble() == 2, "reset");
+    }
+  }
+
   static void refusesMisuse() {
     SkiffException missing = expect(SkiffException.class, "n\u00f6ne", () -> Model.load("n\u00f6ne"));
     check(missing.status() == SkiffException.Status.IO_ERROR, "status");
@@ -155,6 +177,7 @@ public class BindingTest {
     copiesAndDescribes();
     keepsWhatItBorrows();
     takesFrames();
+    keepsState(arguments[0]);
     refusesMisuse();
     closesDuringRuns();
     System.out.println("passed");

@@ -85,6 +85,28 @@ def test_extents_that_depend_on_data(package):
         assert_near(session.run(None, {"x0": values}), [np.array(np.nonzero(values))])
 
 
+def test_state_needs_no_feeding(package):
+    graph = Graph()
+    history = graph.output("Concat", graph.input(1, 2), graph.input(1, 2), axis=0)
+    model = graph.model()
+    for value, name in zip(model.graph.input, ("past", "new"), strict=True):
+        value.type.tensor_type.shape.dim[0].dim_param = name
+    session = package.InferenceSession(model.SerializeToString(), state={history: "x0"})
+    rows = graph.values(100, 2)
+
+    def append(start, end, **state):
+        return session.run(None, {"x1": rows[start:end], **state})[0]
+
+    for count in range(1, 100):
+        np.testing.assert_array_equal(append(count - 1, count), rows[:count])
+    saved = session.save_state()
+    session.reset_state()
+    np.testing.assert_array_equal(append(5, 7), rows[5:7])
+    np.testing.assert_array_equal(append(3, 4, x0=rows[:3]), rows[:4])
+    session.restore_state(saved)
+    np.testing.assert_array_equal(append(99, 100), rows)
+
+
 X = floats([1, 2, 3])
 
 
@@ -165,3 +187,32 @@ def test_convert_and_the_command_agree_with_the_native_command(package, build, d
     call(*command, env=environment, status=2)
     for name in ("a.ms", "b.ms"):
         assert (tmp_path / name).read_bytes() == (demo / "model.ms").read_bytes()
+
+
+def test_quantize_takes_feeds_or_a_folder(package, demo, tmp_path):
+    image = np.fromfile(demo / "input.bin", np.float32).reshape(1, 3, 32, 32)
+    (tmp_path / "pictures").mkdir()
+    (tmp_path / "pictures" / "star.png").write_bytes((demo / "picture.png").read_bytes())
+    target = tmp_path / "int8.ms"
+    for calibration in ([{"image": image}], tmp_path / "pictures"):
+        report = package.quantize(demo / "model.onnx", target, calibration=calibration, crop=True)
+        assert report["mode"] == "static"
+        assert target.stat().st_size == report["quantized_bytes"] < report["float_bytes"] / 2
+        assert package.InferenceSession(target).run(None, {"image": image})[0].argmax() == 3
+
+    with pytest.raises(package.InvalidArgument, match="int3"):
+        package.quantize(demo / "model.onnx", target, mode="int3")
+    with pytest.raises(package.InvalidArgument, match="no input 'x'"):
+        package.quantize(demo / "model.onnx", target, calibration=[{"x": image}])
+    with pytest.raises(package.Error, match="No such file"):
+        package.quantize(demo / "none.onnx", target)
+
+
+def test_quantize_takes_feeds_of_several_inputs(package, tmp_path):
+    graph = Graph()
+    product = graph.op("MatMul", graph.input(4, 64), graph.values(64, 32))
+    graph.output("Add", product, graph.input(4, 32))
+    (tmp_path / "model.onnx").write_bytes(graph.model().SerializeToString())
+    feed = dict(reversed(graph.feeds.items()))
+    package.quantize(tmp_path / "model.onnx", tmp_path / "int8.ms", calibration=[feed])
+    assert_near(package.InferenceSession(tmp_path / "int8.ms").run(None, feed), graph.peer(), 0.03)

@@ -16,6 +16,7 @@ from ._errors import (
     RunFailed,
     Unsupported,
 )
+from ._quantize import quantize
 from ._session import InferenceSession, Model, Step, TensorInfo
 from ._skiff import isa, set_isa, version
 
@@ -36,5 +37,6 @@ __all__ = [
     "Unsupported",
     "convert",
     "isa",
+    "quantize",
     "set_isa",
 ]

@@ -85,6 +85,9 @@ class InferenceSession:
         self._outputs = [TensorInfo(*facts) for facts in outputs]
         self._input_indices = {info.name: index for index, info in enumerate(self._inputs)}
         self._output_indices = {info.name: index for index, info in enumerate(self._outputs)}
+        self._state = {
+            name for name, at in self._input_indices.items() if self._native.is_state(at)
+        }
         self._lock = threading.Lock()
 
     def get_inputs(self) -> list[TensorInfo]:
@@ -99,13 +102,11 @@ class InferenceSession:
         """Returns the named outputs, or all for None, as new arrays; None for one not produced.
 
         Contiguous arrays are read where they lie. An array must have the input's type; lists and
-        Python numbers are converted.
+        Python numbers are converted. An input that is state is fed only to replace the state.
         """
         if isinstance(output_names, str):
             raise InvalidArgument(f"output_names is a list, such as [{output_names!r}], or None")
-        for name in input_feed:
-            _find("input", self._input_indices, name)
-        arrays = [_input_array(info, input_feed) for info in self._inputs]
+        arrays = self._input_arrays(input_feed)
         wanted = [_find("output", self._output_indices, name) for name in output_names or ()]
         wanted = wanted or list(range(len(self._outputs)))
         with self._lock:
@@ -114,6 +115,27 @@ class InferenceSession:
             if self._outputs[index].element_type == "bfloat16" and results[position] is not None:
                 results[position] = results[position].view("bfloat16")
         return results
+
+    def _input_arrays(self, feed: Mapping[str, ArrayLike]) -> list[NDArray[Any] | None]:
+        for name in feed:
+            _find("input", self._input_indices, name)
+        return [
+            None if info.name in self._state and info.name not in feed else _input_array(info, feed)
+            for info in self._inputs
+        ]
+
+    def reset_state(self) -> None:
+        with self._lock:
+            self._native.reset_state()
+
+    def save_state(self) -> bytes:
+        with self._lock:
+            return self._native.save_state()
+
+    def restore_state(self, saved: bytes) -> None:
+        """Takes what any session of the same model, entry and ties has saved."""
+        with self._lock:
+            self._native.restore_state(saved)
 
     def cancel(self) -> None:
         """Makes a run in progress on another thread raise Cancelled."""

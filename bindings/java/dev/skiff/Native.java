@@ -106,6 +106,15 @@ final class Native {
 
   static native void run(long session, Session inUse);
 
+  static native boolean outputProduced(long session, int index);
+
+  static native void resetState(long session);
+
+  /** Returns the size; a null buffer only asks for it. */
+  static native long saveState(long session, ByteBuffer buffer);
+
+  static native void restoreState(long session, ByteBuffer buffer);
+
   static native void cancel(long session);
 
   static native long arenaBytes(long session);

@@ -120,6 +120,26 @@ public final class Session implements AutoCloseable {
     Native.takeOutput(open(), index, checked(OUTPUT, index, writable(target)), false);
   }
 
+  /** False where the output's branch was off in the latest run. */
+  public synchronized boolean outputProduced(int index) {
+    return Native.outputProduced(open(), index);
+  }
+
+  public synchronized void resetState() {
+    Native.resetState(open());
+  }
+
+  public synchronized ByteBuffer saveState() {
+    ByteBuffer saved = ByteBuffer.allocateDirect(Math.toIntExact(Native.saveState(open(), null)));
+    Native.saveState(open(), saved);
+    return saved;
+  }
+
+  /** Takes what any session of the same model, entry and ties has saved. */
+  public synchronized void restoreState(ByteBuffer saved) {
+    Native.restoreState(open(), Native.remainder(saved));
+  }
+
   /** Needs a prepared session. */
   public synchronized long arenaBytes() {
     return Native.arenaBytes(open());
