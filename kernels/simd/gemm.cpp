@@ -308,6 +308,11 @@ void gemm(const Gemm& product) {
   const size_t all_columns = panel_end(g.n, last_panel - 1) - first_column;
   const size_t depth_step = block_depth(g.k);
   const size_t row_step = block_rows(g, depth_step);
+  // Where rows of c are adjacent, a panel that ends within a vector can go first and spill into the
+  // rows after it, which are written later. Only the last few rows then need the stack.
+  const bool spills = g.n % kLanes != 0 && static_cast<ptrdiff_t>(all_columns) == g.c_row &&
+                      all_columns == g.n && g.k == depth_step && g.residual != g.c;
+  const size_t spill_rows = spills ? ceil_div(kLanes - g.n % kLanes, g.n) : 0;
   for (size_t row = 0; row < g.m; row += row_step) {
     const size_t rows = smaller(row_step, g.m - row);
     const ptrdiff_t c_offset = static_cast<ptrdiff_t>(row) * g.c_row;
@@ -324,8 +329,9 @@ void gemm(const Gemm& product) {
         multiply_one_row(g, done, depth, panel, count);
         panel += count * kStreams;
       }
-      for (size_t column = panel * kPanelVectors * kLanes; panel < last_panel; ++panel) {
-        const size_t columns = panel_end(g.n, panel) - column;
+      const auto multiply_panel = [&](size_t index, size_t spilling_rows) {
+        const size_t column = index * kPanelVectors * kLanes;
+        const size_t columns = panel_end(g.n, index) - column;
         const size_t vectors = ceil_div(columns, kLanes);
         alignas(64) float bias[kWidestPanel * kLanes];
         for (size_t i = 0; i < columns; i += kLanes) {
@@ -333,29 +339,27 @@ void gemm(const Gemm& product) {
           store(bias + i, adds ? load_first(g.bias + column + i, columns - i) : Vec{});
         }
         const float* b = g.b + gemm_packed_floats(g.n, done) + column * depth;
-        Strip strip{
-            0,
-            depth,
-            g.a + static_cast<ptrdiff_t>(row) * g.a_row + static_cast<ptrdiff_t>(done) * g.a_column,
-            g.a_row,
-            g.a_column,
-            b,
-            bias,
-            start != nullptr ? start + c_offset + column : nullptr,
-            g.c + c_offset + column,
-            g.c_row,
-            done + depth == g.k && g.activation.kind == UnaryKind::clamp,
-            activation.low,
-            activation.high,
-            reinterpret_cast<const char*>(b + depth * vectors * kLanes),
-            prefetch_step};
-        if (columns % kLanes == 0) {
-          multiply_rows(vectors, rows, strip);
-        } else {
-          multiply_ragged(columns, rows, strip);
-        }
-        column += columns;
-      }
+        Strip strip{.depth = depth,
+                    .a = g.a + static_cast<ptrdiff_t>(row) * g.a_row + static_cast<ptrdiff_t>(done) * g.a_column,
+                    .a_row = g.a_row,
+                    .a_column = g.a_column,
+                    .b = b,
+                    .bias = bias,
+                    .start = start != nullptr ? start + c_offset + column : nullptr,
+                    .c = g.c + c_offset + column,
+                    .c_row = g.c_row,
+                    .clamps = done + depth == g.k && g.activation.kind == UnaryKind::clamp,
+                    .low = activation.low,
+                    .high = activation.high,
+                    .prefetch = reinterpret_cast<const char*>(b + depth * vectors * kLanes),
+                    .prefetch_step = prefetch_step};
+        const size_t direct = columns % kLanes == 0 ? rows : spilling_rows;
+        if (direct != 0) multiply_rows(vectors, direct, strip);
+        if (direct != rows) multiply_ragged(columns, rows - direct, strip);
+      };
+      size_t end = last_panel;
+      if (spills && g.m - row > spill_rows) multiply_panel(--end, smaller(rows, g.m - row - spill_rows));
+      for (; panel < end; ++panel) multiply_panel(panel, 0);
       done += depth;
     } while (done < g.k);
 

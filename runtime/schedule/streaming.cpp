@@ -14,6 +14,8 @@ constexpr size_t kLongestChain = 40;
 // Costs, in multiply-adds that take as long.
 constexpr double kCostOfBand = 3000;
 constexpr double kCostOfByteWrittenAndRead = 1.5;  // beyond the second-level cache
+constexpr double kCostOfByteInMemory = 2.5;  // on top, beyond every cache
+constexpr double kLargestCachedTensor = 4 << 20;
 constexpr double kCostOfWeightByteReread = 0.25;
 
 // What the later stages of a chain ask of a tensor, around the middle of the image.
@@ -93,6 +95,9 @@ std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, boo
       rings += static_cast<size_t>(std::min(std::max(rows / band, int64_t{1}) * band, height)) *
                stage.row_bytes();
       saved += bytes * kCostOfByteWrittenAndRead * std::clamp(2 * bytes / threads / cache - 0.5, 0.0, 1.0);
+      if (bytes > kLargestCachedTensor && static_cast<double>(rings) < kLargestCachedTensor) {
+        cost -= bytes * kCostOfByteInMemory;
+      }
       // Rings and weights that outgrow the cache push each other out.
       const double crowding = std::clamp(static_cast<double>(rings + weights + scratch) / cache - 0.5, 0.0, 1.0);
       options.push_back({first, cost - saved + crowding * (saved + reread), (rings + scratch) * pool_.threads()});

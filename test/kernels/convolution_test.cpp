@@ -100,6 +100,17 @@ TEST(Convolution, Transposed) { check_any_window(3, "ConvTranspose", "transposed
 TEST(Convolution, OnXnnpack) { check_any_window(4, "Conv", "xnnpack"); }
 TEST(Convolution, TransposedOnXnnpack) { check_any_window(5, "ConvTranspose", "xnnpack"); }
 
+TEST(Convolution, TransposedWithoutOverlap) {
+  Random random(10);
+  for (int round = 0; round < 12; ++round) {
+    const Shape kernel = each_axis(random, 2, {1, 2, 3});
+    expect_kernel_matches(random,
+                          {"ConvTranspose", {random.between(1, 5), random.between(24, 40)}, kernel, 1,
+                           random.between(1, 20), random.between(1, 20), {{"strides", kernel}}},
+                          "transposed_conv");
+  }
+}
+
 TEST(Convolution, Pointwise) {
   Random random(6);
   for (int round = 0; round < 40; ++round) {

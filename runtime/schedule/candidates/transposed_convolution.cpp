@@ -29,6 +29,10 @@ class TransposedConv final : public ConvBandKernel {
     n_ = static_cast<size_t>(geometry_.width.stride * geometry_.output_channels);
     k_ = static_cast<size_t>(phase_.taps() * geometry_.input_channels);
     block_ = std::clamp<int64_t>(static_cast<int64_t>(n_) / 2, 48, 120);
+    const auto tiles = [](const WindowAxis& axis) {
+      return axis.kernel == axis.stride && axis.pad_begin == 0 && axis.output == axis.input * axis.stride;
+    };
+    is_direct_ = tiles(geometry_.height) && tiles(geometry_.width) && geometry_.width.input >= 24;
     const Key method = Key{}.with("transposed", geometry_.height.stride, geometry_.width.stride);
     weights_ = request
                    .pack(method, {request.node.input(1)},
@@ -66,8 +70,9 @@ class TransposedConv final : public ConvBandKernel {
     for (int64_t y = band.first; y < std::min(band.first + h.stride, band.last); ++y) {
       const int64_t first = (y + h.pad_begin) / h.stride * width;
       const int64_t last = first + (band.last - y + h.stride - 1) / h.stride * width;
-      for (int64_t pixel = first; pixel < last; pixel += block_) {
-        multiply(band, (y + h.pad_begin) % h.stride, pixel, std::min(block_, last - pixel));
+      const int64_t block = is_direct_ ? width : block_;
+      for (int64_t pixel = first; pixel < last; pixel += block) {
+        multiply(band, (y + h.pad_begin) % h.stride, pixel, std::min(block, last - pixel));
       }
     }
     const size_t count =
@@ -108,16 +113,23 @@ class TransposedConv final : public ConvBandKernel {
     const ConvGeometry& g = geometry_;
     auto* const patches = static_cast<float*>(band.scratch);
     float* const products = patches + block_ * k_;
+    Gemm product{.m = static_cast<size_t>(count),
+                 .n = n_,
+                 .k = k_,
+                 .a = patches,
+                 .a_row = static_cast<ptrdiff_t>(k_),
+                 .b = weights_ + phase * gemm_.packed_floats(n_, k_),
+                 .bias = bias_ != nullptr ? wide_bias_.data() : nullptr,
+                 .c = products,
+                 .c_row = static_cast<ptrdiff_t>(n_)};
+    if (is_direct_) {
+      const int64_t row = first / count;
+      product.a = band.input.at<float>(row);
+      product.c = band.output + (row * g.height.stride + phase - band.first) * count * n_;
+      return gemm_.multiply(product);
+    }
     conv_.gather_patches(phase_, band.input, 0, {first, count, patches});
-    gemm_.multiply({.m = static_cast<size_t>(count),
-                    .n = n_,
-                    .k = k_,
-                    .a = patches,
-                    .a_row = static_cast<ptrdiff_t>(k_),
-                    .b = weights_ + phase * gemm_.packed_floats(n_, k_),
-                    .bias = bias_ != nullptr ? wide_bias_.data() : nullptr,
-                    .c = products,
-                    .c_row = static_cast<ptrdiff_t>(n_)});
+    gemm_.multiply(product);
     for (int64_t done = 0, run = 0; done < count; done += run) {
       const int64_t q = (first + done) % phase_.width.output;
       const int64_t y =
@@ -139,6 +151,7 @@ class TransposedConv final : public ConvBandKernel {
   ConvGeometry phase_;
   size_t n_, k_;
   int64_t block_;
+  bool is_direct_;  // an input row times a phase's weights is an output row
   std::vector<float> wide_bias_;
 };
 
