@@ -27,6 +27,7 @@ add_test(NAME runtime COMMAND skiff_runtime_test)
 if(SKIFF_BUILD_TOOLS)
   skiff_add_test_program(converter skiff_converter)
   add_test(NAME converter COMMAND skiff_converter_test)
+  add_subdirectory(fuzz)
 endif()
 
 # An instruction set that this CPU lacks is reported as skipped.

@@ -4,15 +4,12 @@
 #include <cfloat>
 #include <cmath>
 
+#include "converter/quantize/saturation.h"
+
 namespace skiff {
 namespace {
 
 constexpr int kSteps = 255;
-
-// It always holds zero, so that padding is exact.
-struct Range {
-  double low = 0, high = 0;
-};
 
 Quantization parameters_for(Range range) {
   const double step = (range.high - range.low) / kSteps;
@@ -36,6 +33,10 @@ class Statistics {
     }
     range_ = {std::min<double>(range_.low, low), std::max<double>(range_.high, high)};
     return finite;
+  }
+
+  void narrow(const Saturation& saturation, TensorId id) {
+    range_ = saturation.useful_part(id, range_);
   }
 
   // Zeros, which a ReLU gives in masses, have no error in any range.
@@ -102,7 +103,8 @@ std::vector<TensorId> range_sources(const Regions& regions) {
   return ids;
 }
 
-std::map<TensorId, Quantization> calibrate(Session& session, const Regions& regions,
+std::map<TensorId, Quantization> calibrate(Session& session, const FloatGraph& model,
+                                           const Regions& regions,
                                            const std::vector<Sample>& samples, RangeRule rule,
                                            const Progress& progress) {
   const std::vector<TensorId> ids = range_sources(regions);
@@ -121,6 +123,10 @@ std::map<TensorId, Quantization> calibrate(Session& session, const Regions& regi
         fail(Status::run_failed, sample.name, ": tensor ", Quoted{session.declared_output(i).name},
              " is not finite, so it cannot be quantized");
       }
+    }
+    if (run + 1 == samples.size()) {
+      const Saturation saturation(model);
+      for (size_t i = 0; i < ids.size(); ++i) statistics[i].narrow(saturation, ids[i]);
     }
     if (progress) progress("calibrating", run + 1, passes * samples.size());
   }

@@ -13,9 +13,10 @@ enum class RangeRule {
   extremes,
 };
 
-// int8 parameters for each tensor that is its own range source. `session` gives exactly those, in
-// the order of their ids.
-std::map<TensorId, Quantization> calibrate(Session& session, const Regions& regions,
+// int8 parameters for each tensor that is its own range source. Those are the first outputs of
+// `session`, in the order of their ids.
+std::map<TensorId, Quantization> calibrate(Session& session, const FloatGraph& model,
+                                           const Regions& regions,
                                            const std::vector<Sample>& samples, RangeRule rule,
                                            const Progress& progress);
 

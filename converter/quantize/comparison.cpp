@@ -8,10 +8,9 @@
 namespace skiff {
 namespace {
 
-int64_t best_in_row(const TensorView& scores, int64_t row) {
-  const int64_t first = row * scores.shape[1];
-  int64_t best = first;
-  for (int64_t i = first; i < first + scores.shape[1]; ++i) {
+int64_t best_class(const TensorView& scores) {
+  int64_t best = 0;
+  for (int64_t i = 1; i < scores.shape[1]; ++i) {
     if (scores.real(i) > scores.real(best)) best = i;
   }
   return best;
@@ -32,10 +31,10 @@ void accumulate(OutputError& error, const TensorView& expected, const TensorView
     error.product += a * b;
     error.largest = std::max(error.largest, std::abs(a - b));
   }
-  if (expected.rank() != 2 || expected.shape[1] < 2 || !is_float(expected.type)) return;
-  for (int64_t row = 0; row < expected.shape[0]; ++row, ++error.rows) {
-    if (best_in_row(expected, row) == best_in_row(actual, row)) ++error.same_best;
-  }
+  const Shape& shape = expected.shape;
+  if (shape.rank() != 2 || shape[0] != 1 || shape[1] < 2 || !is_float(expected.type)) return;
+  ++error.rows;
+  if (best_class(expected) == best_class(actual)) ++error.same_best;
 }
 
 double median_milliseconds(Session& session) {

@@ -13,7 +13,7 @@ struct OutputError {
   // their product.
   double signal = 0, quantized = 0, noise = 0, product = 0;
   double largest = 0;
-  // For an output of [batch, classes]: its rows, and those whose best class is the same.
+  // For an output of [1, classes]: the samples, and those whose best class is the same.
   int64_t rows = 0, same_best = 0;
   int64_t other_shapes = 0;  // samples that could not be compared
 

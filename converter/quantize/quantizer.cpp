@@ -49,10 +49,6 @@ void require_float_model(const Graph& graph) {
   require_argument(!quantized, "the model is already quantized; start from its float original");
 }
 
-Session open_session(Module module, const Options& options) {
-  return {std::make_shared<const Model>(std::move(module), options), options};
-}
-
 }  // namespace
 
 // Writes quantized nodes into a copy of the float graph. A tensor with an integer form keeps its id
@@ -181,9 +177,8 @@ Quantizer::Quantizer(const Module& module, Options options, QuantizeOptions how,
   Graph observed = model_.graph;
   observed.outputs = range_sources(regions_);
   if (observed.outputs.empty()) return;
-  options_.state.clear();
-  Session session = open_session(module_with(std::move(observed)), options_);
-  ranges_ = calibrate(session, regions_, samples, how_.ranges, progress);
+  Session session = observe(std::move(observed));
+  ranges_ = calibrate(session, model_, regions_, samples, how_.ranges, progress);
 }
 
 void Quantizer::choose_layers(const std::vector<bool>& kept_in_float) {
@@ -207,6 +202,13 @@ Module Quantizer::module_with(Graph graph) const {
   Module module = module_;
   module.entries[entry_] = std::move(graph);
   return module;
+}
+
+// The model's own outputs follow the observed ones, since its state may name them.
+Session Quantizer::observe(Graph graph) const {
+  graph.outputs.insert(graph.outputs.end(), model_.graph.outputs.begin(),
+                       model_.graph.outputs.end());
+  return {std::make_shared<const Model>(module_with(std::move(graph)), options_), options_};
 }
 
 Module Quantizer::result() const {
@@ -237,7 +239,7 @@ std::vector<LayerLoss> Quantizer::layer_losses(std::span<const Sample> samples,
     losses.push_back({node.name, node.op});
   }
   if (losses.empty()) return losses;
-  Session session = open_session(module_with(std::move(graph)), options_);
+  Session session = observe(std::move(graph));
   for (size_t done = 0; done < samples.size(); ++done) {
     samples[done].feed(session);
     session.run();

@@ -42,6 +42,7 @@ class Quantizer {
   class Writer;
 
   Module module_with(Graph graph) const;
+  Session observe(Graph graph) const;
   void choose_layers(const std::vector<bool>& kept_in_float);
 
   Module module_;

@@ -128,6 +128,21 @@ def test_a_bias_beside_vanishing_weights_survives(skiff):
     assert relative_error(skiff.run(target, g.feeds)[0], g.peer()[0]) < 0.01
 
 
+def test_no_range_is_spent_where_an_activation_is_flat(skiff):
+    g = Graph()
+    x = g.op(
+        "Conv",
+        g.input(1, 1, 16, 16),
+        np.float32([3, 100]).reshape(2, 1, 1, 1),
+        np.float32([0, -200]),
+    )
+    x = g.op("Mul", x, g.op("HardSigmoid", x, alpha=1 / 6))
+    g.output("Conv", x, np.ones((1, 2, 1, 1), np.float32))
+    folder = folder_of(skiff, g.feeds.values())
+    target, _ = quantize(skiff, save(skiff, g.model()), "--calibration", folder)
+    assert relative_error(skiff.run(target, g.feeds)[0], g.peer()[0]) < 0.02
+
+
 def test_bad_calibration_folders(skiff):
     g = residual_network()
     target, folder = skiff.folder / "out.ms", folder_of(skiff, [])
