@@ -23,7 +23,7 @@ void attention(OnnxNode& node) {
       {"heads", node.integer("q_num_heads", 0)},
       {"kv_heads", node.integer("kv_num_heads", 0)},
       {"softcap", node.real("softcap", 0)},
-      {"short_mask", true},
+      {"short_mask", node.opset() >= 24},
       {"scores", word_at("product capped masked softmax", static_cast<int>(stage))}};
   if (node.flag("is_causal")) attributes.set({"causal", "after_past"});
   emit_attention(node,

@@ -239,17 +239,25 @@ void select(const TensorView& condition, const TensorView& a, const TensorView& 
   const LoopNest nest(
       y.shape, {broadcast_strides(condition.shape, y.shape), broadcast_strides(a.shape, y.shape),
                 broadcast_strides(b.shape, y.shape)});
-  const auto size = static_cast<int64_t>(element_size(y.type));
-  std::byte* target = y.as<std::byte>();
-  for (int64_t row = 0, rows = nest.rows(); row < rows; ++row) {
-    const LoopNest::Offsets offsets = nest.row_offsets(row);
-    for (int64_t i = 0; i < nest.row_length(); ++i, target += size) {
-      const std::byte* source = condition.as<uint8_t>()[offsets[0] + i * nest.step(0)] != 0
-                                    ? a.as<std::byte>() + (offsets[1] + i * nest.step(1)) * size
-                                    : b.as<std::byte>() + (offsets[2] + i * nest.step(2)) * size;
-      std::memmove(target, source, static_cast<size_t>(size));
+  const int64_t length = nest.row_length();
+  const int64_t steps[] = {nest.step(0), nest.step(1), nest.step(2)};
+  // With a constant size, each copy is one move.
+  const auto choose = [&](int64_t size) __attribute__((always_inline)) {
+    std::byte* target = y.as<std::byte>();
+    for (int64_t row = 0, rows = nest.rows(); row < rows; ++row) {
+      const LoopNest::Offsets offsets = nest.row_offsets(row);
+      const uint8_t* const flags = condition.as<uint8_t>() + offsets[0];
+      const std::byte* const if_true = a.address(offsets[1]);
+      const std::byte* const if_false = b.address(offsets[2]);
+      for (int64_t i = 0; i < length; ++i, target += size) {
+        const std::byte* source = flags[i * steps[0]] != 0 ? if_true + i * steps[1] * size
+                                                           : if_false + i * steps[2] * size;
+        std::memmove(target, source, static_cast<size_t>(size));
+      }
     }
-  }
+  };
+  if (element_size(y.type) == 4) return choose(4);
+  choose(static_cast<int64_t>(element_size(y.type)));
 }
 
 void Epilogue::store(double sum, int64_t channel, int64_t index, const TensorView& y) const {

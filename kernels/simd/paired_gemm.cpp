@@ -26,7 +26,7 @@ constexpr size_t panel_floats(size_t depth) { return (depth + 2) * kWidth; }
 constexpr size_t block_floats(size_t n, size_t depth) {
   return round_up(depth, 16) + round_up(n, kWidth) / kWidth * panel_floats(depth);
 }
-// A tile of a is its rows' scales and sums of a0 a1, then [depth / kLanes][kRows][kLanes].
+// A tile of a is its rows' scales and negated sums of a0 a1, then [depth / kLanes][kRows][kLanes].
 constexpr size_t kTileHeader = 16;
 constexpr size_t tile_floats(size_t depth) { return kTileHeader + depth * kRows; }
 
@@ -206,7 +206,7 @@ void pack_tile(const float* a, ptrdiff_t a_row, size_t rows, size_t length, cons
   }
   SKIFF_UNROLL
   for (size_t r = 0; r < kRows; ++r)
-    tile[kRows + r] = sum_lanes((lane_numbers() & 3) == 0 ? sums[r] : Vec{});
+    tile[kRows + r] = -sum_lanes((lane_numbers() & 3) == 0 ? sums[r] : Vec{});
 }
 
 // One panel against all tiles of a block of rows.
@@ -267,9 +267,9 @@ SKIFF_INLINE void add_four_steps(const float* a, const float* b, Sums& sums) {
 SKIFF_INLINE void store_vector(const Strip& strip, Vec sum, float row_scale, size_t row,
                                size_t column, size_t count) {
   const ptrdiff_t at = static_cast<ptrdiff_t>(row) * strip.c_row + static_cast<ptrdiff_t>(column);
-  Vec base = strip.bias != nullptr ? load_first(strip.bias + column, count) : Vec{};
-  if (strip.start != nullptr) base += load_first(strip.start + at, count);
-  const Vec y = fma(sum * load(strip.panel + column), splat(row_scale), base);
+  const Vec bias = strip.bias != nullptr ? load_first(strip.bias + column, count) : Vec{};
+  Vec y = fma(sum * load(strip.panel + column), splat(row_scale), bias);
+  if (strip.start != nullptr) y += load_first(strip.start + at, count);
   store_first(strip.c + at, strip.clamps ? clamp(y, splat(strip.low), splat(strip.high)) : y,
               count);
 }
@@ -281,6 +281,27 @@ SKIFF_INLINE void store_vector(const Strip& strip, Vec sum, float row_scale, siz
       store_vector(strip, load(sums + r * kWidth + column), tile[r], row + r, column,
                    strip.columns - column);
     }
+  }
+}
+
+SKIFF_INLINE void store_tile(const Strip& strip, const Sums& sums, const float* tile,
+                             const float* bias, ptrdiff_t offset) {
+  const float* const scales = strip.panel;
+  const float* const start = strip.start;
+  float* const c = strip.c;
+  const ptrdiff_t c_row = strip.c_row;
+  const bool clamps = strip.clamps;
+  SKIFF_UNROLL
+  for (size_t r = 0; r < kRows; ++r, offset += c_row) {
+    Vec y[kPanelVectors];
+    SKIFF_UNROLL
+    for (size_t v = 0; v < kPanelVectors; ++v) {
+      y[v] = fma(sums[r][v] * load(scales + v * kLanes), splat(tile[r]), load(bias + v * kLanes));
+      if (start != nullptr) y[v] += load(start + offset + v * kLanes);
+      if (clamps) y[v] = clamp(y[v], splat(strip.low), splat(strip.high));
+    }
+    SKIFF_UNROLL
+    for (size_t v = 0; v < kPanelVectors; ++v) store(c + offset + v * kLanes, y[v]);
   }
 }
 
@@ -304,9 +325,13 @@ void multiply_lone_row(const Strip& strip, const float* tile, size_t row) {
   store_edge(strip, total, tile, row);
 }
 
-[[gnu::noinline]] void multiply_strip(const Strip& given) {
-  const Strip strip = given;  // which no store can then change
-  const float* const end = strip.panel + panel_floats(strip.depth);
+[[gnu::noinline]] void multiply_strip(const Strip& strip) {
+  const float* const panel = strip.panel;
+  const float* const end = panel + panel_floats(strip.depth);
+  const size_t whole_rows = strip.columns == kWidth ? strip.rows / kRows * kRows : 0;
+  const ptrdiff_t c_row = strip.c_row;
+  alignas(64) float bias[kWidth] = {};
+  if (strip.bias != nullptr && whole_rows != 0) __builtin_memcpy(bias, strip.bias, sizeof bias);
   // The next panel arrives while this one is used.
   const auto* prefetch = reinterpret_cast<const char*>(end);
   const size_t prefetch_step =
@@ -314,18 +339,18 @@ void multiply_lone_row(const Strip& strip, const float* tile, size_t row) {
   const float* a = strip.tiles;
   for (size_t row = 0; row < strip.rows; row += kRows) {
     const float* const tile = a;
-    if (row + 1 == strip.rows && strip.spare_last_row) return multiply_lone_row(given, tile, row);
+    if (row + 1 == strip.rows && strip.spare_last_row) return multiply_lone_row(strip, tile, row);
+    const ptrdiff_t offset = static_cast<ptrdiff_t>(row) * c_row;
     Sums sums;
     SKIFF_UNROLL
     for (size_t r = 0; r < kRows; ++r) {
+      __builtin_prefetch(strip.c + offset + static_cast<ptrdiff_t>(r) * c_row, 1);
       SKIFF_UNROLL
-      for (size_t v = 0; v < kPanelVectors; ++v) {
-        sums[r][v] = splat(-tile[kRows + r]) - load(strip.panel + kWidth + v * kLanes);
-      }
+      for (size_t v = 0; v < kPanelVectors; ++v)
+        sums[r][v] = splat(tile[kRows + r]) - load(panel + kWidth + v * kLanes);
     }
     a += kTileHeader;
-    for (const float* b = strip.panel + 2 * kWidth; b != end;
-         b += kLanes * kWidth, a += kLanes * kRows) {
+    for (const float* b = panel + 2 * kWidth; b != end; b += kLanes * kWidth, a += kLanes * kRows) {
       __builtin_prefetch(prefetch, 0, 2);
       __builtin_prefetch(prefetch + prefetch_step / 2, 0, 2);
       prefetch += prefetch_step;
@@ -333,20 +358,17 @@ void multiply_lone_row(const Strip& strip, const float* tile, size_t row) {
       for (size_t step = 0; step < kLanes; step += 4)
         add_four_steps(a + step, b + step * kWidth, sums);
     }
-    const bool whole = row + kRows <= strip.rows && strip.columns == kWidth;
+    if (row < whole_rows) {
+      store_tile(strip, sums, tile, bias, offset);
+      continue;
+    }
     alignas(64) float edge[kRows * kWidth];
     SKIFF_UNROLL
     for (size_t r = 0; r < kRows; ++r) {
       SKIFF_UNROLL
-      for (size_t v = 0; v < kPanelVectors; ++v) {
-        if (whole) {
-          store_vector(strip, sums[r][v], tile[r], row + r, v * kLanes, kLanes);
-        } else {
-          store(edge + r * kWidth + v * kLanes, sums[r][v]);
-        }
-      }
+      for (size_t v = 0; v < kPanelVectors; ++v) store(edge + r * kWidth + v * kLanes, sums[r][v]);
     }
-    if (!whole) store_edge(given, edge, tile, row);
+    store_edge(strip, edge, tile, row);
   }
 }
 

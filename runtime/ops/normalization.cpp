@@ -80,7 +80,7 @@ Normalization Normalize::normalization_of(const Shape& shape) const {
   const int64_t channels = shape[how.channel_axis];
   require(groups_ == 0 || channels % groups_ == 0, groups_, " groups do not divide ", channels,
           " channels");
-  how.group = groups_ == 0 ? 1 : channels / groups_;
+  how.group = groups_ == 0 || channels == 0 ? 1 : channels / groups_;
   return how;
 }
 

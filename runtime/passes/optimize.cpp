@@ -20,6 +20,7 @@ void optimize(Graph& graph, const Options& options) {
   fuse_normalization_parameters(rewriter);
   absorb_zero_padding(rewriter);
   compute_in_integers(rewriter);
+  move_epilogues_before_reshapes(rewriter);
   fuse_epilogues(rewriter);
   fuse_normalization_residuals(rewriter);
   merge_attention_projections(rewriter);

@@ -18,6 +18,8 @@ void fuse_normalization_residuals(Rewriter& graph);
 void fuse_attention(Rewriter& graph);
 // Makes one matrix product of those that give attention its queries, keys and values.
 void merge_attention_projections(Rewriter& graph);
+// Puts element-wise nodes next to the matrix product whose store can take them.
+void move_epilogues_before_reshapes(Rewriter& graph);
 // As where a convolution's pixels become a sequence of tokens, or the reverse.
 void cancel_transposes_across_reshapes(Rewriter& graph);
 

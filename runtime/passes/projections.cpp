@@ -1,8 +1,11 @@
-// One wide product reads its input once and wakes the threads once, where three would thrice.
+// The matrix products of a transformer: those of Q, K and V, which as one read their input and wake
+// the threads once, and those that exporters flatten to two axes.
 #include <algorithm>
+#include <set>
 
 #include "runtime/ops/attention.h"
 #include "runtime/ops/elementwise.h"
+#include "runtime/passes/optimize.h"
 #include "runtime/passes/patterns.h"
 
 namespace skiff {
@@ -81,7 +84,53 @@ bool merge_projections(Rewriter& graph, const Node& node) {
   return true;
 }
 
+// The node's result before the reshape of its input `side`, or kAbsent.
+TensorId before_reshape(Rewriter& graph, const Node& node, size_t side, TensorId source) {
+  const Shape& shape = graph[node.output()].shape;
+  const Shape& flat = graph[source].shape;
+  if (graph[node.input(side)].shape != shape || shape.empty() || flat.empty()) return kAbsent;
+  std::vector<TensorId> inputs = node.inputs;
+  inputs[side] = source;
+  if (node.op == "Binary") {
+    TensorId& other = inputs[1 - side];
+    const Shape& given = graph[other].shape;
+    const bool per_column =
+        given.elements() == 1 || (given.elements() == given.back() && given.back() == flat.back());
+    if (graph[other].is_constant() && per_column) {
+      other = graph.reshape(other, {-1});
+    } else if (given == shape && binary_kind(node) == BinaryKind::add) {
+      other = graph.reshape(other, flat);
+    } else {
+      return kAbsent;
+    }
+  }
+  return graph.op(node.op, inputs, node.attributes);
+}
+
 }  // namespace
+
+void move_epilogues_before_reshapes(Rewriter& graph) {
+  std::set<TensorId> moved;
+  const bool changed = graph.sweep([&](const Node& node) {
+    if ((node.op != "Unary" && node.op != "Binary") || graph[node.output()].type != DType::f32 ||
+        graph[node.output()].shape.elements() == 0) {
+      return false;
+    }
+    for (size_t side = 0; side < node.inputs.size(); ++side) {
+      const Node* reshape = graph.private_producer(node.input(side), "Reshape");
+      const Node* before = reshape != nullptr ? graph.private_producer(reshape->input(0)) : nullptr;
+      if (before == nullptr || (before->op != "MatMul" && !moved.contains(before->output())))
+        continue;
+      const TensorId result = before_reshape(graph, node, side, before->output());
+      if (result == kAbsent) continue;
+      moved.insert(result);
+      graph.op_into(node.outputs, "Reshape", {result, graph.integers(graph[node.output()].shape)});
+      return true;
+    }
+    return false;
+  });
+  if (changed) simplify(graph);
+}
 
 void merge_attention_projections(Rewriter& graph) {
   graph.sweep([&](const Node& node) {

@@ -194,6 +194,12 @@ class RandomGraph {
 
   TensorId project(TensorId x) {
     const int64_t depth = shape_of(x)[3];
+    if (random_.chance(0.3)) {  // flattened, as exporters do
+      Shape shape = shape_of(x);
+      shape[3] = channels();
+      const TensorId matrix = weights({depth, shape[3]}, 1 / std::sqrt(static_cast<double>(depth)));
+      return g.reshape(g.op("MatMul", {g.reshape(x, {-1, depth}), matrix}), shape);
+    }
     return g.op("MatMul",
                 {x, weights({depth, channels()}, 1 / std::sqrt(static_cast<double>(depth)))});
   }
@@ -241,10 +247,17 @@ class RandomGraph {
 };
 
 // Relative to 1 at least, since a small output may be the difference of two larger values.
-double tolerance_for(const Array& expected) {
+::testing::AssertionResult agrees(const Array& actual, const Array& expected) {
+  constexpr double kTolerance = 2e-5;
   double largest = 0;
   for (const double value : expected.values()) largest = std::max(largest, std::abs(value));
-  return 2e-5 / std::clamp(largest, 1e-30, 1.0);
+  if (largest >= 1 || actual.shape != expected.shape) return near(actual, expected, kTolerance);
+  for (int64_t index = 0; index < expected.elements(); ++index) {
+    if (std::abs(actual.real(index) - expected.real(index)) <= kTolerance) continue;
+    return ::testing::AssertionFailure() << "element " << index << " is " << actual.real(index)
+                                         << ", expected " << expected.real(index);
+  }
+  return ::testing::AssertionSuccess();
 }
 
 TEST(RandomGraphs, OptimizedEqualsPlain) {
@@ -266,8 +279,7 @@ TEST(RandomGraphs, OptimizedEqualsPlain) {
       if (!reuse) options.kernels = word_at("skiff xnnpack reference", static_cast<int>(seed % 3));
       const Outcome actual = random.g.run(options);
       for (size_t index = 0; index < expected.outputs.size(); ++index) {
-        EXPECT_TRUE(near(actual.outputs[index], expected.outputs[index],
-                         tolerance_for(expected.outputs[index])))
+        EXPECT_TRUE(agrees(actual.outputs[index], expected.outputs[index]))
             << "reuse " << reuse << ", steps " << ::testing::PrintToString(actual.kernels);
       }
     }

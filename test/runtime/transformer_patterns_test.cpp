@@ -141,6 +141,13 @@ TEST_F(Pattern, ThreeProjectionsBecomeOne) {
             (Names{"MatMul", "StridedAttention"}));
 }
 
+TEST_F(Pattern, AFlattenedProductTakesItsEpilogue) {
+  const TensorId y =
+      g.reshape(product(g.reshape(feed({2, 7, 5}), {14, 5}), weights({5, 12})), {2, 7, 12});
+  EXPECT_EQ(steps(g.unary("gelu", add(feed({2, 7, 12}), mul(y, weights({1, 1, 12}))))),
+            Names{"MatMul"});
+}
+
 TEST_F(Pattern, PixelsBecomeTokensWithoutACopy) {
   const TensorId planes = g.reshape(g.transpose(feed({2, 3, 5, 8}), {0, 3, 1, 2}), {2, 8, 15});
   EXPECT_EQ(steps(softmax(g.transpose(planes, {0, 2, 1}))), Names{"Softmax"});
