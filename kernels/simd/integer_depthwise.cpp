@@ -162,7 +162,7 @@ class Band {
     size_t column = 0;
     for (size_t done = 0; done < pixels; done += kTilePixels) {
       const size_t count = smaller(kTilePixels, pixels - done);
-      const Words* windows[kTilePixels];
+      const Words* windows[kTilePixels] = {};
       Words sums[kTilePixels][Vectors];
       SKIFF_UNROLL
       for (size_t pixel = 0; pixel < kTilePixels; ++pixel) {

@@ -70,7 +70,7 @@ template <Operands Kind, size_t TileRows, size_t Vectors>
 template <Operands Kind, size_t Vectors>
 [[gnu::noinline]] void store_tiles(Strip& given, const IntegerJob& job, size_t pixel,
                                    size_t channel) {
-  constexpr size_t kRows = kTileRows<Kind, Vectors>;
+  constexpr size_t kRows = kIntegerTileRows<Kind, Vectors>;
   Strip strip = given;
   const Encoder encoder(job.result->coding);
   const float* factors = job.packed.factors + channel;
@@ -90,7 +90,7 @@ void sum_strip_of(Strip& strip, Words* sums, size_t stride) {
   if constexpr (Vectors > 1) {
     if (strip.vectors < Vectors) return sum_strip_of<Kind, Vectors - 1>(strip, sums, stride);
   }
-  sum_tiles<Kind, kTileRows<Kind, Vectors>, Vectors>(strip, sums, stride);
+  sum_tiles<Kind, kIntegerTileRows<Kind, Vectors>, Vectors>(strip, sums, stride);
 }
 
 template <Operands Kind, size_t Vectors = kPanelVectors>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/integer_linear.h"
+#include "kernels/simd/gemm.h"
 #include "kernels/simd/integer_vector.h"
 
 namespace skiff::SKIFF_ISA {
@@ -65,7 +66,7 @@ SKIFF_INLINE void spill(const Words (&sums)[TileRows][Vectors], Words* to, size_
 }
 
 // The methods of IntegerLinearKernels, each in a file of its own.
-inline constexpr size_t kPanelVectors = kRegisters / 8;
+
 inline constexpr size_t kPanel = kPanelVectors * kLanes;
 size_t product_scratch_bytes(const ConvGeometry& geometry, const PackedIntegers& packed,
                              size_t pixels);

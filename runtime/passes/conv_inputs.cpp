@@ -1,6 +1,7 @@
 // What a convolution can do to its input as it reads it.
 #include <algorithm>
 
+#include "runtime/ops/integer.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/window.h"
 #include "runtime/passes/optimize.h"
@@ -8,11 +9,11 @@
 namespace skiff {
 namespace {
 
-// Begins, then ends, for every axis; empty unless the node pads with zeros.
-std::vector<int64_t> zero_pads(Rewriter& graph, const Node& pad) {
+// Begins, then ends, for every axis; empty unless the node pads with `zero`.
+std::vector<int64_t> zero_pads(Rewriter& graph, const Node& pad, double zero) {
   const TensorId value = pad.input(2);
   if (pad.attributes.word("mode", "constant") != "constant" ||
-      (value != kAbsent && graph.scalar_value(value) != 0.0)) {
+      (value != kAbsent ? graph.scalar_value(value) : 0.0) != zero) {
     return {};
   }
   const int rank = graph[pad.output()].shape.rank();
@@ -32,7 +33,10 @@ std::vector<int64_t> zero_pads(Rewriter& graph, const Node& pad) {
 bool absorb_padding(Rewriter& graph, const Node& node) {
   const Node* pad = graph.producer(node.input(0), "Pad");
   if (pad == nullptr || has_dynamic_operand(graph.graph(), *pad)) return false;
-  const std::vector<int64_t> pads = zero_pads(graph, *pad);
+  const std::optional<double> zero =
+      node.op == "Conv" ? 0.0 : graph.scalar_value(node.input(IntegerLinear::kZeroPoint));
+  if (!zero) return false;
+  const std::vector<int64_t> pads = zero_pads(graph, *pad, *zero);
   const Shape& input = graph[node.input(0)].shape;
   const int rank = input.rank();
   if (pads.empty() || *std::min_element(pads.begin(), pads.end()) < 0 ||
@@ -81,7 +85,9 @@ bool absorb_transpose(Rewriter& graph, const Node& node) {
 }  // namespace
 
 void absorb_zero_padding(Rewriter& graph) {
-  graph.sweep([&](const Node& node) { return node.op == "Conv" && absorb_padding(graph, node); });
+  graph.sweep([&](const Node& node) {
+    return (node.op == "Conv" || node.op == "IntegerConv") && absorb_padding(graph, node);
+  });
 }
 
 void read_planes_directly(Rewriter& graph) {

@@ -85,7 +85,7 @@ bool gather_compact_rows(Rewriter& graph, const Node& node) {
   graph.op_into(node.outputs, "Dequantize",
                 {rows_of(table.compact), parameters(table.compact_scale),
                  parameters(table.compact_zero_point)},
-                {{"axis", -1}, {"block_size", shared ? 0 : block}});
+                {{"axis", -1}, {"block_size", shared ? 0 : block}, {"to", table.type}});
   return true;
 }
 
@@ -141,7 +141,7 @@ Bytes bytes_of(Rewriter& graph, const Node& conversion) {
 
 Bytes dequantized_from(Rewriter& graph, TensorId real) {
   const Tensor& tensor = graph[real];
-  if (tensor.compact != kAbsent) {
+  if (tensor.compact != kAbsent && tensor.type == DType::f32) {
     return with_parameters(graph, tensor.compact, tensor.compact_scale, tensor.compact_zero_point);
   }
   const Node* node = graph.producer(real, "Dequantize");

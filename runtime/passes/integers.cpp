@@ -10,6 +10,7 @@
 
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/reduction.h"
+#include "runtime/passes/optimize.h"
 
 namespace skiff {
 namespace {
@@ -258,6 +259,7 @@ void compute_in_integers(Rewriter& graph) {
       [&](const Node& node) { return node.op == "Quantize" && fuse_quantize(graph, node); });
   graph.sweep(
       [&](const Node& node) { return node.op == "IntegerBinary" && fuse_residual(graph, node); });
+  absorb_zero_padding(graph);
 }
 
 }  // namespace skiff

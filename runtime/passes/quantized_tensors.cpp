@@ -149,9 +149,13 @@ void record_compact_form(GraphBuilder& graph, const Node& folded) {
   if (folded.output() == kAbsent || folded.input(0) == kAbsent) return;
   Tensor& result = graph[folded.output()];
   const Tensor& source = graph[folded.input(0)];
-  if (result.type != DType::f32 || result.shape.elements() == 0) return;
+  if ((result.type != DType::f32 && result.type != DType::f16) || result.shape.elements() == 0)
+    return;
   if (folded.op == "Cast" && source.type == DType::f16) {
-    result.compact = folded.input(0);
+    // A float16 graph runs in float32, and so need not round its quantized weights on the way.
+    result.compact = source.compact != kAbsent ? source.compact : folded.input(0);
+    result.compact_scale = source.compact_scale;
+    result.compact_zero_point = source.compact_zero_point;
   } else if (folded.op == "Dequantize") {
     record_dequantized(graph, folded, result);
   } else if (source.compact != kAbsent && (folded.op == "Transpose" || op_def(folded.op).view)) {
@@ -159,7 +163,9 @@ void record_compact_form(GraphBuilder& graph, const Node& folded) {
   }
   // The limit on folding may have left a part to be computed in the run.
   for (const TensorId part : {result.compact, result.compact_scale, result.compact_zero_point}) {
-    if (part != kAbsent && !graph[part].is_constant()) result.compact = kAbsent;
+    if (part != kAbsent && !graph[part].is_constant()) {
+      result.compact = result.compact_scale = result.compact_zero_point = kAbsent;
+    }
   }
 }
 

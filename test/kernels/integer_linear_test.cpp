@@ -163,6 +163,27 @@ TEST(IntegerConv, Transposed) {
   }
 }
 
+TEST(IntegerConv, Xnnpack) {
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    expect_exact(seed, "xnnpack", [](QuantizedGraph& graph) {
+      Random& random = graph.random;
+      const int64_t groups = random.one_of({1, 1, 2, 12}), size = random.one_of({1, 3});
+      const auto real = [&](TensorId id, double zero_point) {
+        return graph.dequantized(id, {0.02}, {zero_point}, DType::i8);
+      };
+      const TensorId x = real(graph.feed(graph.bytes(DType::i8, {2, 12, 7, 6})), -20);
+      const TensorId w =
+          real(graph.weights(graph.bytes(DType::i8, {12, 12 / groups, size, size})), 0);
+      TensorId y = graph.op("Conv", {x, w, graph.real_weights(random.array({12}))},
+                            {{"groups", groups}, {"pads", size / 2}});
+      y = graph.quantized(graph.clamp(y, -9, 20), 0.2, 7, DType::i8);
+      if (random.chance()) return graph.output(y);
+      graph.quantized_output(graph.binary("add", graph.dequantized(y, {0.2}, {7}, DType::i8), x),
+                             0.3);
+    });
+  }
+}
+
 TEST(IntegerMatMul, AnyShape) {
   for (unsigned seed = 0; seed < 60; ++seed) {
     const Outcome outcome = expect_exact(seed, "int8_matmul", [](QuantizedGraph& graph) {

@@ -104,6 +104,10 @@ template <class Left, class Right>
     return saturate(product(2 * i) + product(2 * i + 1), INT16_MIN, INT16_MAX);
   });
 }
+[[gnu::noinline, gnu::unused]] static Floats from_halves(unsigned mask, __m256i x) {
+  return each_lane(
+      mask, [&](int i) { return _cvtsh_ss(static_cast<uint16_t>(lane_of<uint16_t>(x, i))); });
+}
 [[gnu::noinline, gnu::unused]] static Integers to_integers(unsigned mask, Floats x) {
   return from_lanes<int32_t>([&](int i) {
     if ((mask >> i & 1) == 0) return 0;
@@ -173,6 +177,7 @@ template <class Left, class Right>
 #define _mm512_adds_epi16 skiff_emulation::add_saturating<int16_t, INT16_MIN, INT16_MAX>
 #define _mm512_adds_epu8 skiff_emulation::add_saturating<uint8_t, 0, UINT8_MAX>
 #define _mm512_shuffle_epi8 skiff_emulation::shuffle
-#define _mm512_madd_epi16(a, b) skiff_emulation::dot<int16_t, int16_t>({}, a, b)
+#define _mm512_madd_epi16(a, b) skiff_emulation::dot<int16_t, int16_t>(__m512i{}, a, b)
 #define _mm512_maddubs_epi16 skiff_emulation::dot_saturating
+#define _mm512_maskz_cvtph_ps skiff_emulation::from_halves
 #define _mm512_dpbusd_epi32 skiff_emulation::dot<uint8_t, int8_t>

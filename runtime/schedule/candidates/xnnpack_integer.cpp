@@ -1,0 +1,100 @@
+// The rule-based choice on ARM for int8 with symmetric weights. It rounds in its own way, which
+// differs between instruction sets.
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/dispatch.h"
+#include "kernels/xnnpack/integer_convolution.h"
+#include "runtime/schedule/candidates/integer_linear.h"
+
+namespace skiff {
+namespace {
+
+using Input = IntegerLinear::Input;
+
+class XnnpackInteger final : public Kernel {
+ public:
+  explicit XnnpackInteger(const KernelRequest& request)
+      : elementwise_(integer_kernels<IntegerElementwiseKernels>(request.isa)),
+        result_(request.op_as<IntegerLinear>().result()) {
+    const ChannelTables tables(request);
+    std::vector<int32_t> biases;
+    std::vector<float> factors;
+    for (const ChannelRule& rule : tables.rules) {
+      biases.push_back(rule.shift);
+      factors.push_back(rule.factor);
+    }
+    const LoadedConstant weights(request.input(Input::kWeights));
+    const auto to_signed = [](int32_t value) { return static_cast<int8_t>(value - 128); };
+    const ByteCoding& out = result_.coding;
+    const xnnpack::IntegerParameters parameters{
+        weights.as<int8_t>(), biases.data(),
+        factors.data(),       to_signed(tables.x_coding.zero),
+        to_signed(out.zero),  to_signed(out.low),
+        to_signed(out.high)};
+    // Which microkernel packs depends on the window, but not on the extents.
+    const ConvGeometry& g = request.op_as<IntegerLinear>().geometry();
+    const auto key_of = [](const WindowAxis& a) {
+      return Shape{a.stride, a.dilation, a.pad_begin, a.pad_end};
+    };
+    const Key method =
+        tables.key().with("xnnpack int8", key_of(g.height), key_of(g.width), g.groups);
+    const auto share = [&](FunctionRef<Blob()> pack) {
+      return request.pack(method, {request.node.input(Input::kWeights)}, pack);
+    };
+    op_.emplace(g, parameters, share, *request.call.pool);
+  }
+
+  static Fit fit(const KernelRequest& request) {
+    const IntegerLinear& op = request.op_as<IntegerLinear>();
+    const ByteCoding& out = op.result().coding;
+    if (request.call.in().type != DType::i8 || request.call.in(Input::kWeights).type != DType::i8 ||
+        op.result().kind != IntegerResult::Kind::bytes || out.flip == 0 || out.low >= out.high ||
+        !op.geometry().is_planar() || !ChannelTables::exist(request)) {
+      return Fit::no;
+    }
+    const ChannelTables tables(request);
+    const auto is_expressible = [](const ChannelRule& rule) {
+      return rule.factor >= 0x1p-32F && rule.factor < 256 && std::abs(rule.offset) <= 0.25F;
+    };
+    if (std::count(tables.zeros.begin(), tables.zeros.end(), 128) != std::ssize(tables.zeros) ||
+        !std::all_of(tables.rules.begin(), tables.rules.end(), is_expressible)) {
+      return Fit::no;
+    }
+    return request.isa == Isa::neon || request.isa == Isa::neondot ? Fit::best : Fit::poor;
+  }
+
+  size_t scratch_bytes(const Call&) const override { return op_->scratch_bytes(); }
+
+  void run(const Call& call) override {
+    op_->run(call.in().as<int8_t>(), call.out().as<int8_t>(), call.scratch, *call.pool);
+    if (!call.has_input(Input::kResidual)) return;
+    auto* y = call.out().as<uint8_t>();
+    elementwise_.binary(result_.addition, y, 1, call.in(Input::kResidual).as<uint8_t>(), 1,
+                        static_cast<size_t>(call.out().elements()), y);
+  }
+
+ private:
+  const IntegerElementwiseKernels& elementwise_;
+  const IntegerResult& result_;
+  std::optional<xnnpack::IntegerConvolution> op_;
+};
+
+constexpr Candidate candidate(std::string_view op, std::string_view name) {
+  return {.op = op,
+          .name = name,
+          .source = Candidate::Source::xnnpack,
+          .fit = XnnpackInteger::fit,
+          .create = make_kernel<XnnpackInteger>,
+          .packs = kPackedIntegerInputs,
+          .reproducible = false};
+}
+
+constexpr Candidate kCandidates[] = {candidate("IntegerConv", "qc8_conv"),
+                                     candidate("IntegerMatMul", "qc8_matmul")};
+
+}  // namespace
+
+std::span<const Candidate> xnnpack_integer_candidates() { return kCandidates; }
+
+}  // namespace skiff
