@@ -73,7 +73,8 @@ def test_the_same_answers(skiff, emulated, data, name):
         random = np.random.default_rng(0)
         for described in skiff.json("inspect", model)["inputs"]:
             reach = 1 if described["type"] == "float32" else 100
-            arrays.append(random.uniform(0, reach, described["shape"]).astype(described["type"]))
+            shape = described.get("guessed_shape", described["shape"])
+            arrays.append(random.uniform(0, reach, shape).astype(described["type"]))
     # Under this policy integer operators give the same bits on every CPU.
     exact = [*flags, "--policy", "reproducible"]
     assert_near(emulated.run(model, arrays, *exact), skiff.run(model, arrays, *exact), 1e-4)
