@@ -24,6 +24,7 @@ void optimize(Graph& graph, const Options& options) {
   fuse_epilogues(rewriter);
   fuse_normalization_residuals(rewriter);
   merge_attention_projections(rewriter);
+  average_before_widening(rewriter);
   read_planes_directly(rewriter);
   order_for_low_peak(graph);
 }

@@ -19,6 +19,9 @@ void drop_trivial_transposes(Rewriter& graph);
 void fuse_epilogues(Rewriter& graph);
 // Makes a Pad with zeros the padding of the convolution that reads it.
 void absorb_zero_padding(Rewriter& graph);
+// Takes a global mean before the pointwise convolution that widens its tensor, and so frees that
+// tensor from having to exist whole.
+void average_before_widening(Rewriter& graph);
 // Lets a first convolution read channels-first data as it lies.
 void read_planes_directly(Rewriter& graph);
 

@@ -90,7 +90,10 @@ std::unique_ptr<Plan> plan_within(uint64_t budget, const Graph& graph, const Pla
   const ChainFinder finder(graph, context, l2_cache_bytes() / 4);
   search.consider(make_plan(finder.chained(finder.fastest())));
   for (const uint64_t workspace : {UINT64_MAX, kFrugalWorkspace * context.pool.threads()}) {
-    if (!search.fits()) search.search(on_own_kernels(graph, context.policy, workspace));
+    if (search.fits()) break;
+    const Graph own = on_own_kernels(graph, context.policy, workspace);
+    search.search(own);
+    if (!search.fits()) search.search(ChainFinder(own, context, 0).with_chains_gathered());
   }
   context.weights.save();
   return search.result();

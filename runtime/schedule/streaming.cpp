@@ -219,6 +219,33 @@ Node ChainFinder::chain_node(const Chain& chain, bool tight) const {
   return node;
 }
 
+Graph ChainFinder::with_chains_gathered() const {
+  constexpr size_t kUnread = SIZE_MAX;
+  constexpr size_t kNeededWhole = SIZE_MAX - 1;
+  std::vector<size_t> read_in(graph_.tensors.size(), kUnread);  // the chain, by its last node
+  for (const TensorId id : graph_.outputs) read_in[id] = kNeededWhole;
+  std::vector<std::vector<size_t>> members(stages_.size());
+  for (size_t index = stages_.size(); index-- != 0;) {
+    const Node& node = graph_.nodes[index];
+    const Stage* stage = stages_[index].get();
+    const bool joins = stage != nullptr && read_in[node.output()] < kNeededWhole;
+    const size_t end = joins ? read_in[node.output()] : index;
+    members[end].push_back(index);
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      if (node.inputs[input] == kAbsent) continue;
+      size_t& chain = read_in[node.inputs[input]];
+      const bool by_rows = stage != nullptr && stage->kernel().rows_of(input) != nullptr;
+      chain = by_rows && (chain == kUnread || chain == end) ? end : kNeededWhole;
+    }
+  }
+  Graph graph = graph_;
+  graph.nodes.clear();
+  for (const std::vector<size_t>& chain : members) {
+    for (size_t at = chain.size(); at-- != 0;) graph.nodes.push_back(graph_.nodes[chain[at]]);
+  }
+  return graph;
+}
+
 Graph ChainFinder::chained(const Cut& cut) const {
   Graph graph = graph_;
   if (cut.chains.empty()) return graph;

@@ -28,6 +28,8 @@ class ChainFinder {
   std::optional<Cut> fastest_within(const MemoryPlan& unchained, size_t bytes, bool tight) const;
   size_t least_bytes(const MemoryPlan& unchained) const;
 
+  // The graph with each node that could run within a chain moved down to the end of that chain.
+  Graph with_chains_gathered() const;
   // The graph with a Stream node for each chain.
   Graph chained(const Cut& cut) const;
 

@@ -138,6 +138,21 @@ TEST(Streaming, AnExpandedTensorNeverExistsWhole) {
   EXPECT_TRUE(streams(network.graph.expect_as_plain(options)));
 }
 
+TEST(Streaming, ASqueezedAndExcitedTensorNeverExistsWhole) {
+  Random random(1);
+  TestGraph g;
+  const auto pointwise = [&](TensorId x, int64_t inputs, int64_t outputs) {
+    const TensorId weights = g.weights(random.array({outputs, inputs, 1, 1}));
+    return g.op("Conv", {x, weights, g.weights(random.array({outputs}))}, {{"data_layout", "N*C"}});
+  };
+  const TensorId wide = pointwise(g.feed(random.array({1, 128, 32, 4})), 4, 96);
+  const TensorId gate = g.unary("sigmoid", g.reduce("mean", wide, {1, 2}, true));
+  g.output(pointwise(g.binary("mul", wide, gate), 96, 4));
+  Options options;
+  options.memory_budget = uint64_t{128} * 32 * 96 * sizeof(float) / 6;
+  EXPECT_TRUE(streams(g.expect_as_plain(options)));
+}
+
 TEST(Policy, ReproducibleGivesTheSameBitsOnAnyNumberOfThreads) {
   for (unsigned seed = 0; seed < 10; ++seed) {
     Network network(seed, {1, 70, 60, 3});
