@@ -16,11 +16,12 @@ function(skiff_fetch_from_debian name suite sha256 work out)
     return()
   endif()
   # A private list and state leave the system's apt alone. The pinned hash stands in for the
-  # suite's signature, whose key an older Debian does not have.
+  # suite's signature, whose key an older Debian does not have, and for the date of its index.
   set(state "${work}/apt-${suite}")
   file(MAKE_DIRECTORY "${state}/lists/partial" "${state}/parts" "${state}/${name}")
   file(WRITE "${state}/sources.list" "deb-src [trusted=yes] ${mirror} ${suite} main\n")
-  set(apt ${SKIFF_APT_GET} -qq -o Acquire::Retries=3 -o "Dir::Etc::sourcelist=${state}/sources.list"
+  set(apt ${SKIFF_APT_GET} -qq -o Acquire::Retries=3 -o Acquire::Check-Valid-Until=false
+      -o "Dir::Etc::sourcelist=${state}/sources.list"
       -o "Dir::Etc::sourceparts=${state}/parts" -o "Dir::State::lists=${state}/lists"
       -o "Dir::Cache=${state}/cache")
   execute_process(COMMAND ${apt} update OUTPUT_QUIET ERROR_QUIET)
