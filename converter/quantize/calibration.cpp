@@ -4,8 +4,6 @@
 #include <cfloat>
 #include <cmath>
 
-#include "converter/quantize/saturation.h"
-
 namespace skiff {
 namespace {
 
@@ -22,6 +20,8 @@ Quantization parameters_for(Range range) {
 
 class Statistics {
  public:
+  Range range() const { return range_; }
+
   // Returns whether all are finite.
   bool widen(std::span<const float> values) {
     float low = 0, high = 0;
@@ -103,10 +103,9 @@ std::vector<TensorId> range_sources(const Regions& regions) {
   return ids;
 }
 
-std::map<TensorId, Quantization> calibrate(Session& session, const FloatGraph& model,
-                                           const Regions& regions,
-                                           const std::vector<Sample>& samples, RangeRule rule,
-                                           const Progress& progress) {
+std::map<TensorId, Calibrated> calibrate(Session& session, const FloatGraph& model,
+                                         const Regions& regions, const std::vector<Sample>& samples,
+                                         RangeRule rule, const Progress& progress) {
   const std::vector<TensorId> ids = range_sources(regions);
   std::vector<Statistics> statistics(ids.size());
   const size_t passes = rule == RangeRule::least_error ? 2 : 1;
@@ -130,9 +129,9 @@ std::map<TensorId, Quantization> calibrate(Session& session, const FloatGraph& m
     }
     if (progress) progress("calibrating", run + 1, passes * samples.size());
   }
-  std::map<TensorId, Quantization> parameters;
+  std::map<TensorId, Calibrated> parameters;
   for (size_t i = 0; i < ids.size(); ++i) {
-    parameters[ids[i]] = parameters_for(statistics[i].with_least_error());
+    parameters[ids[i]] = {parameters_for(statistics[i].with_least_error()), statistics[i].range()};
   }
   return parameters;
 }

@@ -5,6 +5,7 @@
 
 #include "converter/quantize/regions.h"
 #include "converter/quantize/samples.h"
+#include "converter/quantize/saturation.h"
 
 namespace skiff {
 
@@ -13,12 +14,16 @@ enum class RangeRule {
   extremes,
 };
 
-// int8 parameters for each tensor that is its own range source. Those are the first outputs of
+struct Calibrated {
+  Quantization parameters;  // for int8
+  Range useful;             // the values that were seen and that matter
+};
+
+// Covers each tensor that is its own range source. Those are the first outputs of
 // `session`, in the order of their ids.
-std::map<TensorId, Quantization> calibrate(Session& session, const FloatGraph& model,
-                                           const Regions& regions,
-                                           const std::vector<Sample>& samples, RangeRule rule,
-                                           const Progress& progress);
+std::map<TensorId, Calibrated> calibrate(Session& session, const FloatGraph& model,
+                                         const Regions& regions, const std::vector<Sample>& samples,
+                                         RangeRule rule, const Progress& progress);
 
 std::vector<TensorId> range_sources(const Regions& regions);
 

@@ -83,7 +83,7 @@ class Quantizer::Writer {
 
  private:
   const Quantization& range_of(TensorId id) const {
-    return quantizer_.ranges_.at(quantizer_.regions_.range_source[id]);
+    return quantizer_.ranges_.at(quantizer_.regions_.range_source[id]).parameters;
   }
 
   TensorId integer_tensor(TensorId original) {
@@ -233,7 +233,11 @@ std::vector<LayerLoss> Quantizer::layer_losses(std::span<const Sample> samples,
     const Node& node = model_.graph.nodes[index];
     const TensorId rounded = builder.tensor();
     writer.write(index, {rounded});
-    for (const TensorId id : {node.output(), builder.binary("sub", rounded, node.output())}) {
+    TensorId exact = node.output();
+    if (const auto found = ranges_.find(exact); found != ranges_.end()) {
+      exact = builder.clamp(exact, found->second.useful.low, found->second.useful.high);
+    }
+    for (const TensorId id : {exact, builder.binary("sub", rounded, exact)}) {
       graph.outputs.push_back(builder.reduce("sum_square", id, {}, false));
     }
     losses.push_back({node.name, node.op});

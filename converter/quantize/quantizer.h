@@ -52,7 +52,7 @@ class Quantizer {
   FloatGraph model_;
   std::vector<bool> chosen_;  // by node
   Regions regions_;
-  std::map<TensorId, Quantization> ranges_;
+  std::map<TensorId, Calibrated> ranges_;
 };
 
 }  // namespace skiff

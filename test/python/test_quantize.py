@@ -139,7 +139,8 @@ def test_no_range_is_spent_where_an_activation_is_flat(skiff):
     x = g.op("Mul", x, g.op("HardSigmoid", x, alpha=1 / 6))
     g.output("Conv", x, np.ones((1, 2, 1, 1), np.float32))
     folder = folder_of(skiff, g.feeds.values())
-    target, _ = quantize(skiff, save(skiff, g.model()), "--calibration", folder)
+    target, report = quantize(skiff, save(skiff, g.model()), "--calibration", folder)
+    assert report["layers"][0]["relative_error"] < 0.02
     assert relative_error(skiff.run(target, g.feeds)[0], g.peer()[0]) < 0.02
 
 
