@@ -20,12 +20,12 @@ Module import_model(const Blob& bytes, const std::string& folder, const Limits& 
   require(
       !content.starts_with("PK\3\4"),
       "the file is a ZIP archive, as PyTorch and Keras save; export the model to ONNX or TFLite");
-  switch (recognise_format(bytes)) {
-    case ModelFormat::onnx: return import_onnx(bytes, folder, limits);
-    case ModelFormat::tflite: return import_tflite(bytes, limits);
-    case ModelFormat::ms: break;
-  }
-  return read_module(bytes, limits);
+  const ModelFormat format = recognise_format(bytes);
+  if (format == ModelFormat::ms) return read_module(bytes, limits);
+  Module module = format == ModelFormat::onnx ? import_onnx(bytes, folder, limits)
+                                              : import_tflite(bytes, limits);
+  module.shift_factor = 1;  // an arena of twice the need is given back
+  return module;
 }
 
 Module import_model(const std::string& path, const Limits& limits) {

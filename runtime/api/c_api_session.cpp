@@ -73,9 +73,14 @@ skiff_status skiff_session_memory_info(skiff_session* session, const skiff_memor
   return with_session(session, [&](Session& self) {
     const skiff_memory_info*& found = result(info, "info");
     const Plan& plan = plan_of(self);
-    session->memory = {plan.memory().arena_bytes, plan.weight_bytes()};
+    session->memory = {plan.memory().arena_bytes, plan.weight_bytes(), self.other_bytes(),
+                       self.own_arena_bytes()};
     found = &session->memory;
   });
+}
+
+skiff_status skiff_session_set_arena(skiff_session* session, void* data, size_t bytes) {
+  return with_session(session, [&](Session& self) { self.use_arena(data, bytes); });
 }
 
 skiff_status skiff_session_step_count(skiff_session* session, size_t* count) {

@@ -44,6 +44,7 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
   for (Tie& tie : state_.ties) inputs_[tie.input].tie = outputs_[tie.output].tie = &tie;
   control_.loop_iterations = options_.limits.loop_iterations;
   const std::vector<bool> deciding = inputs_that_decide_shapes(plain_);
+  start_at_largest_shapes();
   bool ready = true;
   for (size_t index = 0; index < inputs_.size(); ++index) {
     if (is_fixed(declared_input(index))) set_input_shape(index, declared_input(index).shape);
@@ -82,6 +83,12 @@ void Session::check_input(size_t index, DType type, const Shape& shape) const {
          ", but the model takes ", declared.type,
          declared.has_shape ? text(" ", declared.shape) : "", layout_hint(declared, shape));
   }
+  const std::optional<Shape>& largest = inputs_[index].largest;
+  if (largest && !std::equal(shape.begin(), shape.end(), largest->begin(), largest->end(),
+                             std::less_equal())) {
+    fail(Status::limit_exceeded, "input ", Quoted{declared.name}, " is ", shape,
+         ", beyond its declared largest shape ", *largest);
+  }
   if (static_cast<int64_t>(checked_bytes(type, shape)) > options_.limits.tensor_bytes) {
     fail(Status::limit_exceeded, "input ", Quoted{declared.name}, " ", shape,
          " is above the limit of ", options_.limits.tensor_bytes, " bytes");
@@ -108,7 +115,7 @@ void Session::set_input(size_t index, const TensorView& value) {
   if (input.tie != nullptr) {
     has_results_ = false;
     input.tie->assign(value);
-  } else if (plan_ && !input.decides_shapes) {
+  } else if (plan_ && !input.decides_shapes && lent_arena_.empty()) {
     copy_bytes(plan_->slot(plain_.inputs[index]), value.data, value.bytes());
     input.in_arena = true;
   } else {
@@ -166,40 +173,17 @@ bool Session::plan_fits_inputs() const {
   return true;
 }
 
-// The next plan puts inputs elsewhere, so their copies leave the arena first.
 void Session::discard_plan() {
-  has_results_ = false;
-  for (size_t index = 0; index < inputs_.size(); ++index) {
-    if (!inputs_[index].in_arena) continue;
-    inputs_[index].staged = Buffer(input_bytes(index));
-    copy_bytes(inputs_[index].staged.data(), input_data(index), input_bytes(index));
-    inputs_[index].in_arena = false;
-  }
+  move_inputs_out_of_arena();
   plan_.reset();
-}
-
-void Session::reserve_arena(size_t bytes) {
-  const uint32_t shift = std::min(model_->module().shift_factor, 24U);
-  const bool too_large = shift != 0 && arena_.size() >= uint64_t{bytes} << shift;
-  if (bytes <= arena_.size() && !too_large) return;
-  arena_ = {};
-  arena_ = Buffer(bytes);
 }
 
 void Session::prepare() {
   if (plan_ && plan_fits_inputs()) return;
   discard_plan();
   std::unique_ptr<Plan> plan = make_plan();
-  reserve_arena(plan->memory().arena_bytes);
-  plan->place(arena_.data());
+  place_in_arena(*plan);
   plan_ = std::move(plan);
-  for (size_t index = 0; index < inputs_.size(); ++index) {
-    Input& input = inputs_[index];
-    if (input.decides_shapes || input.staged.data() == nullptr) continue;
-    copy_bytes(plan_->slot(plain_.inputs[index]), input.staged.data(), input.staged.size());
-    input.staged = {};
-    input.in_arena = true;
-  }
   for (size_t index = 0; index < outputs_.size(); ++index) {
     outputs_[index].keeper = nullptr;
     for (const Step& step : plan_->steps()) {

@@ -52,6 +52,14 @@ class Session {
   // The one call that another thread may make meanwhile.
   void cancel() { control_.cancel(); }
 
+  // Works in the caller's memory from now on, or with null in its own again. Between runs, nothing
+  // but the last results is kept there. Plans afresh if the plan does not fit.
+  void use_arena(void* data, size_t bytes);
+  // Of the arena that the session itself has allocated.
+  size_t own_arena_bytes() const { return own_arena_.size(); }
+  // What a prepared session holds beside the arena and the weights.
+  size_t other_bytes() const;
+
   // Null unless prepared.
   const Plan* plan() const { return plan_.get(); }
   int threads() const { return pool_.threads(); }
@@ -80,11 +88,12 @@ class Session {
     bool has_shape = false;
     bool decides_shapes = false;
     const void* bound = nullptr;
-    Buffer staged;          // a copy that waits for its slot, or that decides shapes
-    bool in_arena = false;  // its slot holds a copy
-    Blob planned_value;     // where it decides shapes: what the plan was made for
-    Shape least, most;      // the plan fits these shapes and those between
-    Tie* tie = nullptr;     // which then holds its shape and its data
+    Buffer staged;                 // a copy that waits for its slot, or that decides shapes
+    bool in_arena = false;         // its slot holds a copy
+    Blob planned_value;            // where it decides shapes: what the plan was made for
+    Shape least, most;             // the plan fits these shapes and those between
+    std::optional<Shape> largest;  // declared; a state's is with its tie
+    Tie* tie = nullptr;            // which then holds its shape and its data
   };
   struct Output {
     void* bound = nullptr;
@@ -99,10 +108,15 @@ class Session {
   bool plan_fits_shape(size_t index, const Shape& shape) const;
   bool plan_fits_inputs() const;
   void discard_plan();
-  void reserve_arena(size_t bytes);
   void connect_inputs();
   void connect_outputs();
   void deliver_outputs();
+
+  // In session_memory.cpp.
+  void start_at_largest_shapes();
+  void move_inputs_out_of_arena();
+  std::unique_ptr<Plan> plan_within_arena(FunctionRef<std::unique_ptr<Plan>(uint64_t budget)> plan);
+  void place_in_arena(Plan& plan);
 
   // In session_planning.cpp.
   std::unique_ptr<Plan> make_plan();
@@ -119,7 +133,9 @@ class Session {
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
   State state_;
-  Buffer arena_;
+  Buffer own_arena_;
+  std::span<std::byte> lent_arena_;
+  bool arena_is_for_largest_ = false;
   std::unique_ptr<Plan> plan_;
   bool has_results_ = false;
 };

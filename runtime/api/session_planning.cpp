@@ -202,10 +202,10 @@ std::unique_ptr<Plan> Session::plan_for_inputs() {
   }
   const PlanContext context{options_, model_->policy(), model_->weights(),
                             pool_,    control_,         state_.storage.get()};
-  uint64_t budget = options_.memory_budget.value_or(model_->module().memory_budget);
-  if (budget == 0) budget = static_cast<uint64_t>(options_.limits.arena_bytes);
-  return plan_within(budget, graph, context, [&](Graph chosen) {
-    return std::make_unique<Plan>(std::move(chosen), context, outside);
+  return plan_within_arena([&](uint64_t budget) {
+    return plan_within(budget, graph, context, [&](Graph chosen) {
+      return std::make_unique<Plan>(std::move(chosen), context, outside);
+    });
   });
 }
 

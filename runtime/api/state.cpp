@@ -20,6 +20,8 @@ Positions positions_by_name(const Graph& graph, const std::vector<TensorId>& ids
   return positions;
 }
 
+}  // namespace
+
 std::optional<Shape> largest_shape(const Module& module, const Options& options,
                                    const std::string& input) {
   const auto given = options.largest_shapes.find(input);
@@ -38,8 +40,6 @@ std::optional<Shape> largest_shape(const Module& module, const Options& options,
   }
   return shape;
 }
-
-}  // namespace
 
 bool is_fixed(const Tensor& declared) {
   return declared.has_shape &&
@@ -193,11 +193,10 @@ size_t State::held_bytes() const {
 void store_state(Module& module, const Options& options) {
   for (const auto& [output, input] : options.state) {
     module.metadata[text(kTiePrefix, output)] = input;
-    const auto largest = options.largest_shapes.find(input);
-    if (largest == options.largest_shapes.end()) continue;
+  }
+  for (const auto& [input, shape] : options.largest_shapes) {
     std::string extents;
-    for (const int64_t extent : largest->second)
-      extents += text(extents.empty() ? "" : "x", extent);
+    for (const int64_t extent : shape) extents += text(extents.empty() ? "" : "x", extent);
     module.metadata[text(kLargestPrefix, input)] = extents;
   }
 }

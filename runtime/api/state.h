@@ -67,7 +67,11 @@ struct State {
   std::shared_ptr<Storage> storage = std::make_shared<Storage>();
 };
 
-// Writes Options::state, and the largest shapes of its inputs, to the module's metadata.
+// As the options declare it, or else the module.
+std::optional<Shape> largest_shape(const Module& module, const Options& options,
+                                   const std::string& input);
+
+// Writes Options::state and Options::largest_shapes to the module's metadata.
 void store_state(Module& module, const Options& options);
 
 }  // namespace skiff

@@ -284,7 +284,19 @@ SKIFF_API skiff_status skiff_session_share_state(skiff_session* session, skiff_s
 typedef struct skiff_memory_info {
   size_t arena_bytes;  /* inputs, outputs, activations and scratch */
   size_t weight_bytes; /* as the kernels hold them; sessions of one model share them */
+  /* What else the session holds: its state, copies of inputs, XNNPACK's tables and the plan.
+   * The plan's share is an estimate. */
+  size_t other_bytes;
+  /* What it has allocated for the arena: 0 in the caller's, and more than arena_bytes while it
+   * keeps that of a larger shape. */
+  size_t own_arena_bytes;
 } skiff_memory_info;
+
+/* Has the session work in the caller's memory, and free its own arena; NULL goes back to that. The
+ * memory is aligned to 64 bytes, and lives until it is replaced or the session is destroyed. Its
+ * size is also a memory budget. Sessions that never run at once may share it: a run then ends the
+ * others' results, except those in bound buffers. Inputs and state are kept elsewhere. */
+SKIFF_API skiff_status skiff_session_set_arena(skiff_session* session, void* data, size_t bytes);
 
 typedef struct skiff_step_info {
   const char* name;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/xnnpack/operator.h"
 #include "platform/cpu.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/rewriter.h"
@@ -41,9 +42,11 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
   std::vector<bool> over_read(views_.size());
   std::vector<NodeNeeds> needs;
   needs.reserve(graph_.nodes.size());
+  const ptrdiff_t xnnpack_before = xnnpack::allocated_bytes();
   for (const Node& node : graph_.nodes) {
     needs.push_back(at_node(node, [&] { return add_step(node, context, over_read); }));
   }
+  xnnpack_bytes_ = static_cast<size_t>(xnnpack::allocated_bytes() - xnnpack_before);
   memory_ = plan_memory(graph_, needs, context.options.reuse_memory);
   std::erase_if(steps_, [&](const Step& step) {
     return memory_.needs_no_step[static_cast<size_t>(step.node - graph_.nodes.data())];

@@ -72,6 +72,10 @@ class Plan {
   const MemoryPlan& memory() const { return memory_; }
   const std::vector<Step>& steps() const { return steps_; }
   size_t weight_bytes() const;
+  // Adds the size of each run of weights, by its address.
+  void collect_weights(std::map<const std::byte*, size_t>& sizes) const;
+  // Outside the arena and the weights: XNNPACK's tables, and the plan itself.
+  size_t held_bytes() const;
 
   // `arena` has memory().arena_bytes, aligned. Undoes every redirect().
   void place(std::byte* arena);
@@ -100,7 +104,6 @@ class Plan {
   void load_constant(TensorId id, WeightStore& weights, bool needs_slack);
   void assign_masks(const Masks& masks);
   void run_dynamic(Step& step);
-  void collect_weights(std::map<const std::byte*, size_t>& sizes) const;
 
   Graph graph_;
   const RunControl& control_;
@@ -113,6 +116,7 @@ class Plan {
   std::vector<int> output_masks_;
   std::vector<uint8_t> mask_is_on_;
   std::byte* arena_ = nullptr;
+  size_t xnnpack_bytes_ = 0;
 };
 
 }  // namespace skiff

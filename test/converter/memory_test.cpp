@@ -62,11 +62,11 @@ const std::map<std::string, std::vector<Shape>> kOpenShapes = {
 
 class SharedModel : public ::testing::TestWithParam<std::string> {
  protected:
-  std::unique_ptr<Session> prepared(int threads) {
+  std::unique_ptr<Session> prepared(int threads, const char* kernels = "") {
     Options options;
     options.threads = threads;
-    auto session =
-        std::make_unique<Session>(open_model(data_path("models/" + GetParam()), options), options);
+    options.kernels = kernels;
+    auto session = std::make_unique<Session>(model_, options);
     const auto open = kOpenShapes.find(GetParam());
     for (size_t index = 0; index < session->input_count(); ++index) {
       const Tensor& input = session->declared_input(index);
@@ -82,6 +82,8 @@ class SharedModel : public ::testing::TestWithParam<std::string> {
     session->prepare();
     return session;
   }
+
+  std::shared_ptr<const Model> model_ = open_model(data_path("models/" + GetParam()), {});
 };
 
 TEST_P(SharedModel, HasAnArenaNearItsLowerBound) {
@@ -101,6 +103,31 @@ TEST_P(SharedModel, RunsWithoutAllocating) {
   const double too_long = monotonic_seconds() + 30;  // under an emulator
   for (int run = 0; run < 100 && monotonic_seconds() < too_long; ++run) session->run();
   EXPECT_EQ(allocations - before, 0U);
+}
+
+// The second session finds the weights packed, so what it adds to the heap is its own.
+TEST_P(SharedModel, ReportsWhatASessionHolds) {
+#ifdef SKIFF_COUNTS_ALLOCATIONS
+  const auto heap_bytes = [] {
+    return static_cast<double>(mallinfo2().uordblks + mallinfo2().hblkhd);
+  };
+  for (const char* kernels : {"", "xnnpack"}) {
+    const std::unique_ptr<Session> first = prepared(1, kernels);
+    const Buffer arena(first->plan()->memory().arena_bytes);
+    const double before = heap_bytes();
+    const std::unique_ptr<Session> second = prepared(1, kernels);
+    second->use_arena(arena.data(), arena.size());
+    for (size_t index = 0; index < second->input_count(); ++index) {
+      if (!second->decides_shapes(index))
+        second->bind_input(
+            index, {arena.data(), second->declared_input(index).type, *second->input_shape(index)});
+    }
+    const double held = heap_bytes() - before;
+    EXPECT_NEAR(static_cast<double>(second->other_bytes()), held, 0.25 * held + 16384) << kernels;
+  }
+#else
+  GTEST_SKIP() << "this build cannot measure the heap";
+#endif
 }
 
 INSTANTIATE_TEST_SUITE_P(Memory, SharedModel, ::testing::ValuesIn(model_names()),

@@ -148,6 +148,7 @@ TEST(Reuse, ChangesNoResult) {
     Session session(std::make_shared<Model>(g.module(), options), options);
     const Buffer arena(session.plan()->memory().arena_bytes);
     std::memset(arena.data(), 0xff, arena.size());
+    session.use_arena(arena.data(), arena.size());
     session.set_input(0, g.fed()[0]);
     session.run();
     options.reuse_memory = false;

@@ -44,9 +44,7 @@ def load_and_check(model: Model, workers: dict[str, Worker], row: Row) -> None:
     for name, worker in workers.items():
         measurement = row.runtimes[name]
         if name != home and row.runtimes[home].failure:
-            measurement.failure = (
-                f"{RUNTIMES[home].title} gave no outputs to check against"
-            )
+            measurement.failure = f"{RUNTIMES[home].title} gave no outputs to check against"
         if measurement.failure:
             continue
         with noting_failure(measurement):
@@ -106,15 +104,11 @@ def count_work(job: Job, converted: Path, row: Row) -> None:
     row.peak_per_second = profile["peak_multiply_adds_per_second"]
 
 
-def compare(
-    model: Model, threads: int, arguments: argparse.Namespace, earlier: Row | None
-) -> Row:
+def compare(model: Model, threads: int, arguments: argparse.Namespace, earlier: Row | None) -> Row:
     options = dict(each.split("=", 1) for each in arguments.option)
     job = Job(model.path, model.inputs(), threads, arguments.build.resolve(), options)
     chosen = [
-        name
-        for name in ["skiff", *arguments.peers]
-        if model.path.suffix in RUNTIMES[name].formats
+        name for name in ["skiff", *arguments.peers] if model.path.suffix in RUNTIMES[name].formats
     ]
     row = Row(model.name, model.group, threads)
     with ExitStack() as stack:
@@ -149,9 +143,7 @@ def progress(row: Row) -> str:
 
 def cpu_name() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
-    names = (
-        line.split(":", 1)[1].strip() for line in lines if line.startswith("model name")
-    )
+    names = (line.split(":", 1)[1].strip() for line in lines if line.startswith("model name"))
     return next(names, platform.machine())
 
 
@@ -177,16 +169,10 @@ def save(rows: list[Row], folder: Path) -> None:
 
 
 def merged(rows: list[Row], path: Path) -> list[Row]:
-    earlier = (
-        map(Row.from_json, json.loads(path.read_text())["rows"])
-        if path.exists()
-        else []
-    )
+    earlier = map(Row.from_json, json.loads(path.read_text())["rows"]) if path.exists() else []
     latest = {(row.model, row.threads): row for row in [*earlier, *rows]}
     order = [model.name for model in SUITE]
-    return sorted(
-        latest.values(), key=lambda row: (order.index(row.model), row.threads)
-    )
+    return sorted(latest.values(), key=lambda row: (order.index(row.model), row.threads))
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[Model]]:
@@ -225,9 +211,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Model]]:
     if min(arguments.threads) < 1 or not all("=" in each for each in arguments.option):
         parser.error("--threads takes positive numbers, and --option NAME=VALUE")
     patterns = arguments.models or ["*"]
-    models = [
-        m for m in SUITE if any(fnmatch.fnmatch(m.name, each) for each in patterns)
-    ]
+    models = [m for m in SUITE if any(fnmatch.fnmatch(m.name, each) for each in patterns)]
     programs = [
         arguments.build / "bin" / "skiff",
         arguments.build / "lib" / "libskiff.so",

@@ -22,9 +22,7 @@ def table(header: list[str], lines: list[list[str]]) -> str:
 def by_threads(rows: list[Row]) -> dict[str, list[Row]]:
     counts = sorted({row.threads for row in rows})
     return {
-        f"{count} thread{'s' * (count != 1)}": [
-            row for row in rows if row.threads == count
-        ]
+        f"{count} thread{'s' * (count != 1)}": [row for row in rows if row.threads == count]
         for count in counts
     }
 
@@ -33,16 +31,12 @@ def names_in(rows: list[Row]) -> list[str]:
     return [name for name in RUNTIMES if any(name in row.runtimes for row in rows)]
 
 
-def cells(
-    row: Row, names: list[str], value: Callable[[Measurement], float | None]
-) -> list[str]:
+def cells(row: Row, names: list[str], value: Callable[[Measurement], float | None]) -> list[str]:
     """With the lowest in bold."""
     found = (row.runtimes.get(name) for name in names)
     values = [value(each) if each and not each.failure else None for each in found]
     lowest = min((each for each in values if each is not None), default=-1)
-    return [
-        f"**{figure(each)}**" if each == lowest else figure(each) for each in values
-    ]
+    return [f"**{figure(each)}**" if each == lowest else figure(each) for each in values]
 
 
 def latency_table(rows: list[Row]) -> str:
@@ -51,14 +45,10 @@ def latency_table(rows: list[Row]) -> str:
     for row in rows:
         ratio, share = row.ratio(), row.share_of_peak()
         summary = [f"{ratio:.2f}" if ratio else "-", f"{share:.0%}" if share else "-"]
-        lines.append(
-            [row.model, *cells(row, names, lambda each: each.median_ms), *summary]
-        )
+        lines.append([row.model, *cells(row, names, lambda each: each.median_ms), *summary])
     if mean := mean_ratio(rows):
         count = sum(row.ratio() is not None for row in rows)
-        lines.append(
-            [f"Geometric mean of {count}", *[""] * len(names), f"**{mean:.2f}**", ""]
-        )
+        lines.append([f"Geometric mean of {count}", *[""] * len(names), f"**{mean:.2f}**", ""])
     titles = [RUNTIMES[name].title for name in names]
     return table(
         ["Model", *titles, "Fastest peer / Skiff", "Skiff's share of float32 peak"],
@@ -73,14 +63,10 @@ def plain_table(rows: list[Row], value: Callable[[Measurement], float | None]) -
 
 
 def markdown(rows: list[Row], cpu: str) -> str:
-    measured = [
-        (row, name, each) for row in rows for name, each in row.runtimes.items()
-    ]
+    measured = [(row, name, each) for row in rows for name, each in row.runtimes.items()]
     versions = {name: each.version for _, name, each in measured if each.version}
     listed = ", ".join(
-        f"{RUNTIMES[name].title} {versions[name]}"
-        for name in RUNTIMES
-        if name in versions
+        f"{RUNTIMES[name].title} {versions[name]}" for name in RUNTIMES if name in versions
     )
     parts = [f"{cpu}. {listed}.\n"]
     groups = by_threads(rows)
@@ -107,14 +93,10 @@ def draw_chart(rows: list[Row], cpu: str, path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    matplotlib.rcParams.update(
-        {"svg.fonttype": "none", "svg.hashsalt": "skiff", "font.size": 9}
-    )
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "skiff", "font.size": 9})
     groups = by_threads(rows)
     models = list(dict.fromkeys(row.model for row in rows))
-    chart = Figure(
-        (3 + 3.6 * len(groups), 1.3 + 0.24 * len(models)), layout="constrained"
-    )
+    chart = Figure((3 + 3.6 * len(groups), 1.3 + 0.24 * len(models)), layout="constrained")
     panels = chart.subplots(1, len(groups), sharey=True, sharex=True, squeeze=False)[0]
     for panel, (label, group) in zip(panels, groups.items(), strict=True):
         for row in group:
@@ -124,9 +106,7 @@ def draw_chart(rows: list[Row], cpu: str, path: Path) -> None:
                 models.index(row.model),
             )
             if ratio and peer:
-                panel.barh(
-                    place, ratio, 0.7, color="#2a78b5" if ratio >= 1 else "#d9822b"
-                )
+                panel.barh(place, ratio, 0.7, color="#2a78b5" if ratio >= 1 else "#d9822b")
                 panel.text(
                     max(ratio, 1),
                     place,
@@ -140,7 +120,5 @@ def draw_chart(rows: list[Row], cpu: str, path: Path) -> None:
     panels[0].set_yticks(range(len(models)), models)
     panels[0].set_ylim(len(models) - 0.5, -0.5)
     panels[0].set_xlim(0, 1.7 * max(1, *(row.ratio() or 0 for row in rows)))
-    chart.supxlabel(
-        f"Skiff's speed as a multiple of each model's fastest peer ({cpu})", fontsize=9
-    )
+    chart.supxlabel(f"Skiff's speed as a multiple of each model's fastest peer ({cpu})", fontsize=9)
     chart.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

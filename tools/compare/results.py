@@ -34,18 +34,12 @@ class Row:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Row":
-        runtimes = {
-            name: Measurement(**each) for name, each in values["runtimes"].items()
-        }
+        runtimes = {name: Measurement(**each) for name, each in values["runtimes"].items()}
         own = {name: values[name] for name in cls.__dataclass_fields__}
         return cls(**{**own, "runtimes": runtimes})
 
     def latencies(self) -> dict[str, float]:
-        return {
-            name: each.median_ms
-            for name, each in self.runtimes.items()
-            if each.median_ms
-        }
+        return {name: each.median_ms for name, each in self.runtimes.items() if each.median_ms}
 
     def fastest_peer(self) -> str | None:
         peers = {name: ms for name, ms in self.latencies().items() if name != "skiff"}

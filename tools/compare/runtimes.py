@@ -41,9 +41,7 @@ def call(*command: str | Path, folder: Path | None = None) -> None:
     )
     if done.returncode != 0:
         lines = (done.stdout + done.stderr).strip().splitlines() or [""]
-        raise RuntimeError(
-            f"its converter ended with status {done.returncode}: {lines[-1]}"
-        )
+        raise RuntimeError(f"its converter ended with status {done.returncode}: {lines[-1]}")
 
 
 class Runtime:
@@ -111,30 +109,20 @@ class Skiff(Runtime):
             if name == "isa":
                 self.check(library.skiff_set_isa(value.encode()))
             else:
-                self.check(
-                    library.skiff_options_set(options, name.encode(), value.encode())
-                )
-        self.check(
-            library.skiff_model_load_file(bytes(path), options, ctypes.byref(model))
-        )
-        self.check(
-            library.skiff_session_create(model, None, ctypes.byref(self.session))
-        )
+                self.check(library.skiff_options_set(options, name.encode(), value.encode()))
+        self.check(library.skiff_model_load_file(bytes(path), options, ctypes.byref(model)))
+        self.check(library.skiff_session_create(model, None, ctypes.byref(self.session)))
         for index, x in enumerate(self.job.inputs):
             dims = (ctypes.c_int64 * x.ndim)(*x.shape)
             self.check(
-                library.skiff_session_set_input_shape(
-                    self.session, size(index), dims, size(x.ndim)
-                )
+                library.skiff_session_set_input_shape(self.session, size(index), dims, size(x.ndim))
             )
             data = (
                 self.info("input", index).type,
                 ctypes.c_void_p(x.ctypes.data),
                 size(x.nbytes),
             )
-            self.check(
-                library.skiff_session_set_input(self.session, size(index), *data)
-            )
+            self.check(library.skiff_session_set_input(self.session, size(index), *data))
         self.check(library.skiff_session_prepare(self.session))
 
     def run(self) -> None:
@@ -146,9 +134,7 @@ class Skiff(Runtime):
             data, count = ctypes.c_void_p(), ctypes.c_size_t()
             where = (ctypes.c_size_t(index), ctypes.byref(data), ctypes.byref(count))
             self.check(self.library.skiff_session_output_data(self.session, *where))
-            dtype = self.library.skiff_type_name(
-                self.info("output", index).type
-            ).decode()
+            dtype = self.library.skiff_type_name(self.info("output", index).type).decode()
             results.append(np.frombuffer(ctypes.string_at(data, count.value), dtype))
         return results
 
@@ -169,9 +155,7 @@ class OnnxRuntime(Runtime):
         options = self.library.SessionOptions()
         options.intra_op_num_threads = self.job.threads
         options.inter_op_num_threads = 1
-        self.session = self.library.InferenceSession(
-            path, options, ["CPUExecutionProvider"]
-        )
+        self.session = self.library.InferenceSession(path, options, ["CPUExecutionProvider"])
         self.job.input_names = [each.name for each in self.session.get_inputs()]
         self.job.output_names = [each.name for each in self.session.get_outputs()]
         self.binding = self.session.io_binding()
@@ -199,9 +183,7 @@ class LiteRt(Runtime):
         self.version = ai_edge_litert.__version__
 
     def load(self, path: Path) -> None:
-        self.interpreter = self.library.Interpreter(
-            str(path), num_threads=self.job.threads
-        )
+        self.interpreter = self.library.Interpreter(str(path), num_threads=self.job.threads)
         self.interpreter.allocate_tensors()
         inputs = self.interpreter.get_input_details()
         self.results = self.interpreter.get_output_details()
@@ -244,9 +226,7 @@ class OpenVino(Runtime):
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,
         }
-        self.request = self.core.compile_model(
-            model, "CPU", settings
-        ).create_infer_request()
+        self.request = self.core.compile_model(model, "CPU", settings).create_infer_request()
         for index, value in enumerate(self.job.inputs):
             self.request.get_input_tensor(index).data[...] = value
         # The compiled base class, without the wrapper's conversions of arguments and results.
@@ -293,12 +273,8 @@ class Ncnn(Runtime):
         options = self.net.opt
         options.num_threads = self.job.threads
         options.use_vulkan_compute = options.use_bf16_storage = False
-        options.use_fp16_packed = options.use_fp16_storage = (
-            options.use_fp16_arithmetic
-        ) = False
-        if self.net.load_param(str(path)) or self.net.load_model(
-            str(path.with_suffix(".bin"))
-        ):
+        options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = False
+        if self.net.load_param(str(path)) or self.net.load_model(str(path.with_suffix(".bin"))):
             raise RuntimeError("it cannot load what pnnx made")
         # Its tensors have no batch axis and no 64-bit integers.
         self.arrays = [
@@ -308,9 +284,7 @@ class Ncnn(Runtime):
             )
             for x in self.job.inputs
         ]
-        self.feeds = [
-            (f"in{i}", self.library.Mat(x).clone()) for i, x in enumerate(self.arrays)
-        ]
+        self.feeds = [(f"in{i}", self.library.Mat(x).clone()) for i, x in enumerate(self.arrays)]
         self.names = [f"out{i}" for i in range(len(self.job.output_names))]
 
     def run(self) -> None:
@@ -364,24 +338,18 @@ class Mnn(Runtime):
         )
         self.layout = expr.NHWC if self.job.source.suffix == ".tflite" else expr.NCHW
         types = {"float32": expr.float, "int32": expr.int, "uint8": expr.uint8}
-        arrays = [
-            x.astype(np.int32) if x.dtype == np.int64 else x for x in self.job.inputs
-        ]
+        arrays = [x.astype(np.int32) if x.dtype == np.int64 else x for x in self.job.inputs]
         # Its Python interface has no int8, but takes the same bytes.
         arrays = [x.view(np.uint8) if x.dtype == np.int8 else x for x in arrays]
         self.feeds = [
-            expr.const(x, list(x.shape), self.layout, types[x.dtype.name])
-            for x in arrays
+            expr.const(x, list(x.shape), self.layout, types[x.dtype.name]) for x in arrays
         ]
 
     def run(self) -> None:
         self.results = self.module.forward(self.feeds)
 
     def outputs(self) -> list[Array]:
-        return [
-            self.library.expr.convert(each, self.layout).read().copy()
-            for each in self.results
-        ]
+        return [self.library.expr.convert(each, self.layout).read().copy() for each in self.results]
 
 
 RUNTIMES: dict[str, type[Runtime]] = {

@@ -53,9 +53,7 @@ def picture(size: int, name: str) -> Inputs:
 
 
 def scaled(size: int, low: float) -> Inputs:
-    return lambda: [
-        (pixels(PORTRAIT, size, size) / 255 * (1 - low) + low).astype(np.float32)
-    ]
+    return lambda: [(pixels(PORTRAIT, size, size) / 255 * (1 - low) + low).astype(np.float32)]
 
 
 def planes(*shapes: tuple[int, int, int], name: str = PORTRAIT) -> Inputs:
@@ -124,9 +122,7 @@ SUITE = [
         EIGHT_BIT,
         picture(224, "sunflower.bmp"),
     ),
-    Model(
-        SHARED / "movenet_lightning_int8.tflite", EIGHT_BIT, picture(192, "squat.bmp")
-    ),
+    Model(SHARED / "movenet_lightning_int8.tflite", EIGHT_BIT, picture(192, "squat.bmp")),
     Model(SHARED / "mlperf_vww_int8.tflite", EIGHT_BIT, person),
     Model(SHARED / "mlperf_kws_int8.tflite", EIGHT_BIT, keyword),
     Model(EXPORTED / "resnet50_qdq.onnx", EIGHT_BIT, IMAGENET),

@@ -45,9 +45,7 @@ def converted(name: str, runtime: Runtime) -> Path:
         try:
             runtime.convert(staging / "model.ms" if is_skiff else staging / "model")
         except (RuntimeError, FileNotFoundError) as error:
-            (staging / "failure").write_text(
-                str(error) if isinstance(error, RuntimeError) else ""
-            )
+            (staging / "failure").write_text(str(error) if isinstance(error, RuntimeError) else "")
         staging.rename(shelf / key)
     target, failure = (
         shelf / key / ("model.ms" if is_skiff else "model"),
@@ -70,18 +68,14 @@ class Service:
 
     def open(self, name: str, job: Job) -> tuple[str, Path]:
         self.runtime = RUNTIMES[name](job)
-        self.path = (
-            converted(name, self.runtime) if self.runtime.converts else job.source
-        )
+        self.path = converted(name, self.runtime) if self.runtime.converts else job.source
         return self.runtime.version, self.path
 
     def load(self, input_names: list[str], output_names: list[str]) -> dict[str, Any]:
         job = self.runtime.job
         job.input_names, job.output_names = input_names, output_names
         for path in [self.path, *self.path.parent.glob("model.bin")]:
-            with path.open(
-                "rb"
-            ) as file:  # into the page cache, so that no load waits for a disk
+            with path.open("rb") as file:  # into the page cache, so that no load waits for a disk
                 while file.read(1 << 16):
                     pass
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
@@ -129,9 +123,7 @@ class Worker:
     def __init__(self, verbose: bool) -> None:
         context = multiprocessing.get_context("spawn")
         self.connection, other_end = context.Pipe()
-        self.process = context.Process(
-            target=serve, args=(other_end, verbose), daemon=True
-        )
+        self.process = context.Process(target=serve, args=(other_end, verbose), daemon=True)
         self.process.start()
         other_end.close()
 

@@ -1,0 +1,47 @@
+"""The comparison with other runtimes: what it computes, and that it runs. It asserts no timing."""
+
+import importlib
+import json
+import math
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def results(root, monkeypatch):
+    monkeypatch.syspath_prepend(root / "tools" / "compare")
+    return importlib.import_module("results")
+
+
+def test_the_ratio_is_to_the_fastest_peer_that_was_timed(results):
+    def row(**times):
+        runtimes = {name: results.Measurement(median_ms=ms) for name, ms in times.items()}
+        return results.Row("model", "group", 2, 1e6, 1e9, runtimes)
+
+    rows = [row(skiff=1, mnn=8, ncnn=9, litert=None), row(skiff=4, ncnn=2), row(skiff=None, mnn=1)]
+    assert [each.ratio() for each in rows] == [8, 0.5, None]
+    assert results.mean_ratio(rows) == pytest.approx(2)
+    assert rows[0].share_of_peak() == pytest.approx(0.5)
+
+
+def test_outputs_that_differ_have_an_error(results):
+    expected = [np.float32([3, 4])]
+    assert results.relative_error([np.float32([[3, 5]])], expected) == pytest.approx(0.2)
+    assert results.relative_error([np.float32([3, np.nan])], expected) == math.inf
+    assert results.relative_error([np.float32([3])], expected) == math.inf
+    assert results.relative_error([np.int8([-128, -128])], [np.int8([-128, -118])]) == 1
+
+
+def test_it_runs(root, build, data, tmp_path):
+    command = [sys.executable, root / "tools" / "compare" / "compare.py", "mlperf_kws_int8"]
+    command += ["--peers", "litert", "--threads", "1", "--seconds", "0"]
+    command += ["--build", build, "--output", tmp_path]
+    subprocess.run(command, env={**os.environ, "SKIFF_TEST_DATA": str(data)}, check=True)
+    (row,) = json.loads((tmp_path / "results.json").read_text())["rows"]
+    assert [each["runs"] for each in row["runtimes"].values()] == [5, 5]
+    assert row["fastest_peer"] == "litert"
+    assert "mlperf_kws_int8" in (tmp_path / "results.svg").read_text()
