@@ -146,8 +146,9 @@ class Plot {
     label(is_left ? kRight : kLeft, y(peak.bytes) - 5, is_left ? "end" : "start",
           text("lower bound: ", peak.bytes, " bytes"), kRed);
     line(at, kTop - 22, at, kBottom, kDashed);
-    label(at + (is_left ? -4 : 4), kTop - 27, is_left ? "start" : "end",
-          "peak at " + node_name(peak.node), kRed);
+    constexpr size_t kLettersInALine = 130;
+    label(kLeft, kTop - 27, "start", ("peak at " + node_name(peak.node)).substr(0, kLettersInALine),
+          kRed);
   }
 
   const Graph& graph_;
