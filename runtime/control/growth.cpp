@@ -232,6 +232,15 @@ Graph specialize_growing(const Graph& plain, const Graph& shortest, std::vector<
 }
 
 void append_in_place(Graph& graph, std::span<Cache> caches, const Options& options) {
+  // Exporters start a cache by joining its past to nothing.
+  Rewriter first(graph, options);
+  first.sweep(
+      [&](const Node& node) {
+        const bool copies = node.op == "Concat" && node.inputs.size() == 1;
+        if (copies) first.assign(node.output(), node.input(0));
+        return copies;
+      },
+      Rewriter::Scope::all_nodes);
   InPlace in_place(graph);
   for (Cache& cache : caches) in_place.rewrite_append(cache);
   Rewriter rewriter(graph, options);

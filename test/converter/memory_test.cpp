@@ -136,6 +136,51 @@ INSTANTIATE_TEST_SUITE_P(Memory, SharedModel, ::testing::ValuesIn(model_names())
                          });
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(SharedModel);
 
+TEST(Memory, BranchesLoopsAndStateRunWithoutAllocating) {
+#ifndef SKIFF_COUNTS_ALLOCATIONS
+  GTEST_SKIP() << "this build cannot count allocations";
+#endif
+  const auto body = [](std::string_view function, bool of_loop) {
+    TestGraph inner;
+    if (of_loop) inner.input("", DType::i64, {});
+    if (of_loop) inner.output(inner.input("", DType::boolean, {}));
+    inner.output(inner.unary(function, inner.input("", DType::f32, {2, 1, 8})));
+    return std::make_shared<const Graph>(inner.module().entries[0]);
+  };
+  TestGraph g;
+  const TensorId flag = g.input("flag", DType::boolean, {});
+  const TensorId past = g.input("past", DType::f32, {2, kUnknownExtent, 8});
+  TensorId x = g.input("before", DType::f32, {2, 1, 8});
+  x = g.binary("add", x, g.op("PersistentInput", {g.scalar(1)}, {{"share_key", 1}}));
+  x = g.op("If", {flag, x},
+           {{"then_branch", body("tanh", false)}, {"else_branch", body("neg", false)}});
+  x = g.op("Loop", {g.integer(3), flag, x}, {{"body", body("sin", true)}, {"carried", 1}});
+  const TensorId present = g.concat({past, x}, 1);
+  const TensorId scores = g.op("Softmax", {g.op("MatMul", {x, present}, {{"transpose_b", true}})});
+  const TensorId after = g.op("MatMul", {scores, present});
+  g.op_n("PersistentOutputStorage", {g.reduce("mean", after, {0, 1, 2}, false)}, 0,
+         {{"share_key", 1}});
+  g[present].name = "present";
+  g[after].name = "after";
+  g.output(present);
+  g.output(after);
+
+  Options options;
+  options.threads = 2;
+  options.state = {{"present", "past"}, {"after", "before"}};
+  options.largest_shapes["past"] = {2, 100, 8};
+  Session session(std::make_shared<Model>(g.module(), options), options);
+  const Array flags[] = {Array(DType::boolean, {}, {0}), Array(DType::boolean, {}, {1})};
+  const size_t before = allocations;
+  for (int run = 0; run < 150; ++run) {
+    if (run == 100) session.reset_state();
+    session.set_input(0, flags[run % 2]);
+    session.run();
+  }
+  EXPECT_EQ(allocations - before, 0U);
+  EXPECT_EQ(session.output_layout(0).shape, (Shape{2, 50, 8}));
+}
+
 TEST(Memory, HasModelsToTest) {
   SKIFF_NEEDS_TEST_DATA();
   EXPECT_FALSE(model_names().empty());
