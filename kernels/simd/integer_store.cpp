@@ -3,15 +3,17 @@
 namespace skiff::SKIFF_ISA {
 namespace {
 
-// One vector of channels, four pixels at a time.
-template <bool Adds>
+// `Vectors` neighbouring vectors of channels, of which the last has `count`, for as many pixels at
+// a time as make four.
+template <bool Adds, size_t Vectors>
 SKIFF_INLINE void store_byte_column(const IntegerJob& job, const SumBlock& block, size_t vector,
                                     size_t count) {
+  constexpr size_t kPixels = 4 / Vectors;
   const IntegerResult& result = *job.result;
   const auto stride = static_cast<size_t>(job.geometry->output_channels);
   const size_t channel = block.channel + vector * kLanes;
-  const Vec factor = load(job.packed.factors + channel);
-  const Vec offset = load(job.packed.offsets + channel);
+  const float* factors = job.packed.factors + channel;
+  const float* offsets = job.packed.offsets + channel;
   const Encoder encoder(Adds ? result.addition.out : result.coding);
   const Decoder decoder(result.addition.b);
   const Vec least = splat(static_cast<float>(result.coding.low - result.coding.zero));
@@ -23,34 +25,40 @@ SKIFF_INLINE void store_byte_column(const IntegerJob& job, const SumBlock& block
   const uint8_t* residual = Adds ? static_cast<const uint8_t*>(job.residual) + start : nullptr;
   const Words* sums = block.sums + vector;
   const size_t pixels = block.pixels, sums_stride = block.stride;
-  for (size_t first = 0; first < pixels; first += 4) {
+  for (size_t first = 0; first < pixels; first += kPixels) {
     Vec steps[4];
     SKIFF_UNROLL
     for (size_t part = 0; part < 4; ++part) {
-      const size_t pixel = smaller(first + part, pixels - 1);
-      steps[part] = to_float(integers(sums[pixel * sums_stride])) * factor + offset;
+      const size_t pixel = smaller(first + part / Vectors, pixels - 1),
+                   at = part % Vectors * kLanes;
+      steps[part] =
+          to_float(integers(sums[pixel * sums_stride + part % Vectors])) * load(factors + at) +
+          load(offsets + at);
       if constexpr (Adds) {
         steps[part] = to_float(nearest(clamp(steps[part], least, most))) * own_factor +
-                      decoder(widen_bytes(residual + pixel * stride, count)) * residual_factor;
+                      decoder(widen_bytes(residual + pixel * stride + at, count)) * residual_factor;
       }
     }
     const ByteVec encoded = encoder(steps);
     SKIFF_UNROLL
-    for (size_t part = 0; part < 4; ++part) {
-      copy_bytes(y + smaller(first + part, pixels - 1) * stride,
-                 reinterpret_cast<const uint8_t*>(&encoded) + part * kLanes, count);
+    for (size_t pixel = 0; pixel < kPixels; ++pixel) {
+      copy_bytes(y + smaller(first + pixel, pixels - 1) * stride,
+                 reinterpret_cast<const uint8_t*>(&encoded) + pixel * Vectors * kLanes,
+                 (Vectors - 1) * kLanes + count);
     }
   }
 }
 
 template <bool Adds>
 void store_byte_block(const IntegerJob& job, const SumBlock& block) {
+  if (block.channels == kPanel)
+    return store_byte_column<Adds, kPanelVectors>(job, block, 0, kLanes);
   const size_t whole = block.channels / kLanes;
   for (size_t vector = 0; vector < whole; ++vector) {
-    store_byte_column<Adds>(job, block, vector, kLanes);
+    store_byte_column<Adds, 1>(job, block, vector, kLanes);
   }
   if (const size_t rest = block.channels % kLanes; rest != 0) {
-    store_byte_column<Adds>(job, block, whole, rest);
+    store_byte_column<Adds, 1>(job, block, whole, rest);
   }
 }
 

@@ -1,4 +1,5 @@
 // Convolutions and matrix products whose operands are both 8-bit.
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/ops/elementwise.h"
@@ -9,45 +10,57 @@ namespace {
 
 using Input = IntegerLinear::Input;
 
-bool all_finite(const Tensor& tensor) {
-  const LoadedConstant values(tensor);
-  for (int64_t index = 0; index < values.elements(); ++index) {
-    if (!std::isfinite(values.real(index))) return false;
-  }
-  return true;
+// Vectors of parameters are worked out here and now: as nodes they would take longer than packing.
+using Values = std::vector<double>;
+
+// The elements of a constant that has one or `count`, as `count`.
+Values values_of(const Tensor& tensor, int64_t count) {
+  const LoadedConstant loaded(tensor);
+  Values values(static_cast<size_t>(count), loaded.real(0));
+  if (loaded.elements() == count)
+    load_elements(loaded.type, loaded.data, values.size(), values.data());
+  return values;
 }
 
-TensorId as_vector(Rewriter& graph, TensorId id, int64_t channels) {
-  return graph.op("Expand", {graph.reshape(id, {-1}), graph.integers(Shape{channels})});
+// It is transient if what it was made from is.
+TensorId vector_constant(Rewriter& graph, DType type, const Values& values, TensorId source) {
+  const Buffer elements(values.size() * element_size(type));
+  store_elements(type, values.data(), values.size(), elements.data());
+  return graph.constant(type, {std::ssize(values)},
+                        Constant(elements).transient(graph[source].value.is_transient()));
 }
 
 // A finite constant that varies along the last axis at most, as float64 [channels]; else kAbsent.
-// An int32 bias can have more digits than its float32 expansion.
 TensorId channel_values(Rewriter& graph, TensorId id, int64_t channels) {
   const Tensor& tensor = graph[id];
   const int64_t count = tensor.shape.elements();
-  if (!tensor.is_constant() ||
-      (count != 1 && (count != channels || tensor.shape.back() != count)) || !all_finite(tensor)) {
+  if (!tensor.is_constant() || count == 0 ||
+      (count != 1 && (count != channels || tensor.shape.back() != count))) {
     return kAbsent;
   }
-  const auto exact = [&](TensorId part) {
-    return graph.cast(graph.reshape(part, {-1}), DType::f64);
-  };
-  if (tensor.compact == kAbsent || graph[tensor.compact].type != DType::i32 ||
-      (graph[tensor.compact_scale].shape.elements() != 1 &&
-       graph[tensor.compact_scale].shape != tensor.shape)) {
-    return as_vector(graph, exact(id), channels);
+  // An int32 bias can have more digits than its float32 expansion.
+  const bool is_stepped = tensor.compact != kAbsent && graph[tensor.compact].type == DType::i32 &&
+                          (graph[tensor.compact_scale].shape.elements() == 1 ||
+                           graph[tensor.compact_scale].shape == tensor.shape);
+  Values values = values_of(graph[is_stepped ? tensor.compact : id], channels);
+  if (is_stepped) {
+    const Values scales = values_of(graph[tensor.compact_scale], channels);
+    const TensorId zero_point = tensor.compact_zero_point;
+    const Values zeros =
+        zero_point != kAbsent ? values_of(graph[zero_point], channels) : Values(values.size());
+    for (size_t index = 0; index < values.size(); ++index) {
+      values[index] = (values[index] - zeros[index]) * scales[index];
+    }
   }
-  TensorId steps = exact(tensor.compact);
-  if (tensor.compact_zero_point != kAbsent) {
-    steps = graph.binary("sub", steps, exact(tensor.compact_zero_point));
-  }
-  return as_vector(graph, graph.binary("mul", steps, exact(tensor.compact_scale)), channels);
+  const bool finite =
+      std::all_of(values.begin(), values.end(), [](double x) { return std::isfinite(x); });
+  return finite ? vector_constant(graph, DType::f64, values, id) : kAbsent;
 }
 
-// 8-bit weights, with vectors of parameters for their output channels.
+// 8-bit weights, with one scale or one for each output channel, and a vector of zero points.
 struct Weights {
   TensorId bytes = kAbsent, scales = kAbsent, zero_points = kAbsent;
+  int64_t channels = 0;
   std::optional<int64_t> only_zero_point;
 };
 
@@ -62,13 +75,12 @@ Weights weights_of(Rewriter& graph, TensorId id, int channel_axis) {
   }
   const DType type = graph[tensor.compact].type;
   const TensorId given = tensor.compact_zero_point;
-  Weights weights{tensor.compact, as_vector(graph, tensor.compact_scale, channels),
-                  as_vector(graph, given != kAbsent ? given : graph.scalar(0, type), channels)};
-  if (!graph[weights.scales].is_constant() || !graph[weights.zero_points].is_constant()) return {};
-  const LoadedConstant zeros(graph[weights.zero_points]);
-  weights.only_zero_point = zeros.integer(0);
-  for (int64_t channel = 1; channel < channels; ++channel) {
-    if (zeros.integer(channel) != zeros.integer(0)) weights.only_zero_point.reset();
+  const Values zeros =
+      given != kAbsent ? values_of(graph[given], channels) : Values(static_cast<size_t>(channels));
+  Weights weights{tensor.compact, tensor.compact_scale, vector_constant(graph, type, zeros, id),
+                  channels};
+  if (std::count(zeros.begin(), zeros.end(), zeros[0]) == channels) {
+    weights.only_zero_point = static_cast<int64_t>(zeros[0]);
   }
   const bool symmetric = weights.only_zero_point == (type == DType::i8 ? 0 : 128);
   return IntegerLinear::sums_fit(tensor.shape.elements() / channels, symmetric ? 128 : 255)
@@ -108,23 +120,20 @@ bool make_integer(Rewriter& graph, const Node& node) {
   const bool channels_first = is_conv || node.attributes.flag("transpose_b");
   const Weights weights = weights_of(graph, node.input(1), channels_first ? 0 : 1);
   if (weights.bytes == kAbsent) return false;
-  const int64_t channels = graph[weights.scales].shape[0];
+  const int64_t channels = weights.channels;
   Node made = node;
   made.op = is_conv ? "IntegerConv" : "IntegerMatMul";
   made.inputs.resize(Input::kInputs, kAbsent);
   if (TensorId& bias = made.inputs[Input::kBias]; bias != kAbsent) {
-    if (!graph[bias].is_constant()) return false;
-    bias = channel_values(graph, graph.reshape(bias, {-1}), channels);
+    bias = channel_values(graph, bias, channels);
     if (bias == kAbsent) return false;
   }
   TensorId x = source->input(0);
-  TensorId units = graph.cast(weights.scales, DType::f64);
-  if (const std::optional<double> scale = graph.scalar_value(source->input(1))) {
-    units = graph.binary("mul", units, graph.scalar(*scale, DType::f64));
-  } else {
-    made.inputs[Input::kScale] = source->input(1);
-  }
-  made.inputs[Input::kUnits] = units;
+  const std::optional<double> scale = graph.scalar_value(source->input(1));
+  if (!scale) made.inputs[Input::kScale] = source->input(1);
+  Values units = values_of(graph[weights.scales], channels);
+  for (double& unit : units) unit *= scale.value_or(1);
+  made.inputs[Input::kUnits] = vector_constant(graph, DType::f64, units, node.input(1));
   made.inputs[Input::kWeightZeros] = weights.zero_points;
   made.inputs[Input::kZeroPoint] =
       source->input(2) != kAbsent ? source->input(2) : graph.scalar(0, graph[x].type);
@@ -251,11 +260,13 @@ TensorId phase_weights(Rewriter& graph, const Weights& weights, const Window& wi
   for (const int64_t axis : {1, 3}) bytes = graph.slice(bytes, axis, -1, -kMaxExtent, -1);
   bytes =
       graph.reshape(graph.transpose(bytes, {2, 4, 5, 1, 3, 0}), {-1, taps[0], taps[1], shape[0]});
+  const TensorId scales = vector_constant(
+      graph, DType::f32, values_of(graph[weights.scales], weights.channels), weights.scales);
   const TensorId phases = graph.integers(Shape{rows * columns});
-  return graph.op("Dequantize",
-                  {bytes, graph.op("Tile", {weights.scales, phases}),
-                   graph.op("Tile", {weights.zero_points, phases})},
-                  {{"axis", 0}});
+  return graph.op(
+      "Dequantize",
+      {bytes, graph.op("Tile", {scales, phases}), graph.op("Tile", {weights.zero_points, phases})},
+      {{"axis", 0}});
 }
 
 }  // namespace

@@ -18,6 +18,14 @@ struct Share {
   size_t first_pixel, last_pixel, first_channel, last_channel;
 };
 
+struct Division {
+  size_t shares = 1;  // of each image
+  bool by_channels = false;
+};
+
+// Below this, handing a share over costs more than it evens out.
+constexpr double kWorkPerShare = 300'000;
+
 class FastIntegerLinear final : public RowKernel {
  public:
   FastIntegerLinear(const KernelRequest& request, IntegerMethodKind kind,
@@ -83,15 +91,19 @@ class FastIntegerLinear final : public RowKernel {
   void run(const Call& call) override {
     const auto threads = static_cast<size_t>(call.pool->threads_for(work_));
     const auto images = static_cast<size_t>(g_.batch);
-    const size_t shares = images % threads == 0 ? 1 : threads;
+    const bool balances = threads > 1 && threads == static_cast<size_t>(call.pool->threads());
+    const Division division = images % threads == 0 ? Division{} : divide(threads, balances);
     const size_t scratch = threads > 1 ? thread_scratch() : 0;
-    call.pool->for_ranges(images * shares, work_, [&](size_t begin, size_t end, size_t part) {
-      for (size_t task = begin; task < end; ++task) {
-        IntegerJob job = op_.job(call, static_cast<int64_t>(task / shares));
-        job.scratch = call.scratch + part * scratch;
-        run_share(job, share_of(job.last_pixel, task % shares, shares));
-      }
-    });
+    const auto run_task = [&](size_t task, size_t thread) {
+      IntegerJob job = op_.job(call, static_cast<int64_t>(task / division.shares));
+      job.scratch = call.scratch + thread * scratch;
+      run_share(job, share_of(job.last_pixel, task % division.shares, division));
+    };
+    if (balances) return call.pool->for_each(images * division.shares, work_, run_task);
+    call.pool->for_ranges(images * division.shares, work_,
+                          [&](size_t begin, size_t end, size_t part) {
+                            for (size_t task = begin; task < end; ++task) run_task(task, part);
+                          });
   }
 
  private:
@@ -100,21 +112,40 @@ class FastIntegerLinear final : public RowKernel {
   }
 
   // By pixels, which keeps a thread on the activations that it wrote, unless the weights are
-  // larger.
-  Share share_of(size_t pixels, size_t index, size_t count) const {
+  // larger. Where they stay large enough there are several shares a thread, so that a fast core can
+  // take over some from a slow one.
+  Division divide(size_t threads, bool balances) const {
+    const auto pixels = static_cast<size_t>(g_.output_pixels() / g_.batch);
     const size_t channels = packing_.channels();
-    if (count == 1) return {0, pixels, 0, channels};
+    const bool winograd = kind_ == IntegerMethodKind::winograd;
+    const auto shares_of = [&](size_t total, size_t least) {
+      const auto by_work = static_cast<size_t>(std::min(work_ / kWorkPerShare, 1e6));
+      return threads *
+             std::clamp<size_t>(std::min(total / least, by_work) / threads, 1, balances ? 6 : 1);
+    };
+    const size_t by_pixels =
+        shares_of(pixels, winograd ? 256 : (kind_ == IntegerMethodKind::product ? 96 : 24));
+    const size_t granule = packing_.method().channel_granule;
+    if (kind_ == IntegerMethodKind::depthwise || channels < 2 * threads * granule ||
+        channels <= (winograd || by_pixels == threads ? 1 : 4) * pixels) {
+      return {by_pixels, false};
+    }
+    return {winograd ? threads : shares_of(channels, std::max<size_t>(granule, 32)), true};
+  }
+
+  Share share_of(size_t pixels, size_t index, const Division& division) const {
+    const size_t channels = packing_.channels();
+    if (division.shares == 1) return {0, pixels, 0, channels};
     const auto cut = [&](size_t total, size_t granule, size_t at) {
       const uint64_t units = (total + granule - 1) / granule;
-      return std::min(total, static_cast<size_t>(units * at / count) * granule);
+      return std::min(total, static_cast<size_t>(units * at / division.shares) * granule);
     };
-    const size_t granule = packing_.method().channel_granule;
-    if (kind_ != IntegerMethodKind::depthwise && channels >= 2 * count * granule &&
-        channels > (kind_ == IntegerMethodKind::winograd ? pixels : 4 * pixels)) {
+    if (division.by_channels) {
+      const size_t granule = packing_.method().channel_granule;
       return {0, pixels, cut(channels, granule, index), cut(channels, granule, index + 1)};
     }
     const size_t run = kind_ == IntegerMethodKind::product
-                           ? 2
+                           ? (pixels < 96 ? 2 : 12)
                            : static_cast<size_t>(row_granule() * g_.width.output);
     return {cut(pixels, run, index), cut(pixels, run, index + 1), 0, channels};
   }
@@ -213,13 +244,15 @@ Fit fit_winograd(const KernelRequest& request) {
       !sums_suit_winograd(request)) {
     return Fit::no;
   }
-  // Its weights are eight times as large, which few tiles cannot repay, and a dot instruction on
-  // bytes is twice as fast as one on the int16 that it needs.
+  // Its weights are eight times as large, which few tiles cannot repay. It multiplies int16, at
+  // half the rate of VNNI and a quarter of that of NEON's dot product.
   const int64_t tiles = (g.height.output + 3) / 4 * ((g.width.output + 3) / 4);
-  const bool pays =
-      !integer_kernels<IntegerLinearKernels>(request.isa).has_quads &&
-      std::min(g.input_channels, g.output_channels) >= 16 &&
-      (tiles >= 9 || (tiles >= 4 && g.input_channels * g.output_channels <= 128 * 128));
+  const int64_t channels = std::min(g.input_channels, g.output_channels);
+  bool pays =
+      channels >= 16 &&
+      (tiles >= 9 || (tiles >= 4 && g.input_channels * g.output_channels <= int64_t{128} * 128));
+  if (request.isa == Isa::avx512vnni) pays = channels >= 64 && tiles >= 36;
+  if (request.isa == Isa::neondot) pays = false;
   return pays ? Fit::good : Fit::poor;
 }
 
