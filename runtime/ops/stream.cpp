@@ -25,7 +25,7 @@ class Stream final : public Operator {
 constexpr OpDef kOps[] = {
     {.name = "Stream",
      .inputs = {1, kAnyNumber},
-     .attributes = "nodes type shape multiply_adds tight",
+     .attributes = "nodes members type shape multiply_adds tight",
      .internal = true,
      .create = make<Stream>},
 };

@@ -28,6 +28,20 @@ bool has_work(const Call& call) {
                      [](const TensorView* view) { return view && view->elements() != 0; });
 }
 
+// The passes leave many behind, and their values and recipes can outweigh the arena.
+void release_unread_constants(Graph& graph) {
+  std::vector<bool> read(graph.tensors.size());
+  for (const TensorId id : graph.inputs) read[id] = true;
+  for (const Node& node : graph.nodes) {
+    for (const TensorId id : node.inputs) {
+      if (id != kAbsent) read[id] = true;
+    }
+  }
+  for (size_t id = 0; id < read.size(); ++id) {
+    if (!read[id] && graph.tensors[id].is_constant()) graph.tensors[id] = {};
+  }
+}
+
 }  // namespace
 
 Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
@@ -74,6 +88,7 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
     block_tensors_[block].push_back(id);
     if (over_read[id]) block_needs_slack_[block] = true;
   }
+  release_unread_constants(graph_);
 }
 
 Plan::~Plan() = default;
@@ -122,6 +137,7 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
   step.fast = std::move(choice.kernel);
   if (!step.fast) step.op->reshape(step.call);
   step.kernel_name = candidate ? kernel_name(*candidate, isa) : reference_name(node.op);
+  if (node.op == "Stream") step.kernel_name += node.attributes.word("members");
   step.scratch_bytes = step.kernel().scratch_bytes(step.call);
   step.multiply_adds = step.op->multiply_adds(step.call);
   steps_.push_back(std::move(step));

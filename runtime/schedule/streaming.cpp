@@ -14,7 +14,7 @@ constexpr size_t kLongestChain = 40;
 // Costs, in multiply-adds that take as long.
 constexpr double kCostOfBand = 3000;
 constexpr double kCostOfByteWrittenAndRead = 1.5;  // beyond the second-level cache
-constexpr double kCostOfByteInMemory = 2.5;  // on top, beyond every cache
+constexpr double kCostOfByteInMemory = 2.5;        // on top, beyond every cache
 constexpr double kLargestCachedTensor = 4 << 20;
 constexpr double kCostOfWeightByteReread = 0.25;
 
@@ -94,13 +94,16 @@ std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, boo
       const int64_t rows = std::max<int64_t>(shared.last - demand.oldest, 0) + band - 1;
       rings += static_cast<size_t>(std::min(std::max(rows / band, int64_t{1}) * band, height)) *
                stage.row_bytes();
-      saved += bytes * kCostOfByteWrittenAndRead * std::clamp(2 * bytes / threads / cache - 0.5, 0.0, 1.0);
+      saved += bytes * kCostOfByteWrittenAndRead *
+               std::clamp(2 * bytes / threads / cache - 0.5, 0.0, 1.0);
       if (bytes > kLargestCachedTensor && static_cast<double>(rings) < kLargestCachedTensor) {
         cost -= bytes * kCostOfByteInMemory;
       }
       // Rings and weights that outgrow the cache push each other out.
-      const double crowding = std::clamp(static_cast<double>(rings + weights + scratch) / cache - 0.5, 0.0, 1.0);
-      options.push_back({first, cost - saved + crowding * (saved + reread), (rings + scratch) * pool_.threads()});
+      const double crowding =
+          std::clamp(static_cast<double>(rings + weights + scratch) / cache - 0.5, 0.0, 1.0);
+      options.push_back(
+          {first, cost - saved + crowding * (saved + reread), (rings + scratch) * pool_.threads()});
     }
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       if (node.inputs[input] == kAbsent) continue;
@@ -194,6 +197,7 @@ Node ChainFinder::chain_node(const Chain& chain, bool tight) const {
   Node node{text(graph_.nodes[chain.first].name, " .. ", graph_.nodes[chain.last].name), "Stream"};
   std::vector<TensorId> known;
   double multiply_adds = 0;
+  std::string members;  // their kernels, as `inspect` shows them
   for (size_t index = chain.first; index <= chain.last; ++index) {
     const Node& member = graph_.nodes[index];
     for (size_t input = 0; input < member.inputs.size(); ++input) {
@@ -205,17 +209,16 @@ Node ChainFinder::chain_node(const Chain& chain, bool tight) const {
     }
     known.push_back(member.output());
     multiply_adds += stages_[index]->multiply_adds();
+    members += text(members.empty() ? "(" : "+", stages_[index]->candidate().name);
     body->nodes.push_back(member);
     body->nodes.back().policy = member.policy.value_or(policy_);
   }
   node.outputs = graph_.nodes[chain.last].outputs;
   node.policy = Policy{};  // its rings are tensors, to which no workspace limit applies
   const Tensor& output = graph_[node.output()];
-  node.attributes = {{"nodes", body},
-                     {"type", output.type},
-                     {"shape", output.shape},
-                     {"multiply_adds", multiply_adds},
-                     {"tight", tight}};
+  node.attributes = {
+      {"nodes", body},         {"members", members + ")"},       {"type", output.type},
+      {"shape", output.shape}, {"multiply_adds", multiply_adds}, {"tight", tight}};
   return node;
 }
 
