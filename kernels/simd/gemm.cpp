@@ -192,7 +192,9 @@ void multiply_one_row(const Gemm& g, size_t done, size_t depth, size_t first, si
   const size_t apart = count * kColumns;
   for (size_t column = first * kColumns; column < first * kColumns + apart; column += kColumns) {
     Vec sums[kStreams * kPanelVectors];
-    const auto column_of = [&](size_t i) { return column + i / kPanelVectors * apart + i % kPanelVectors * kLanes; };
+    const auto column_of = [&](size_t i) {
+      return column + i / kPanelVectors * apart + i % kPanelVectors * kLanes;
+    };
     SKIFF_UNROLL
     for (size_t i = 0; i < kStreams * kPanelVectors; ++i) {
       sums[i] = bias != nullptr ? load(bias + column_of(i)) : Vec{};
@@ -204,11 +206,13 @@ void multiply_one_row(const Gemm& g, size_t done, size_t depth, size_t first, si
       const Vec x = splat(*a);
       SKIFF_UNROLL
       for (size_t i = 0; i < kStreams * kPanelVectors; ++i) {
-        sums[i] = add_product(sums[i], x, load(b + i / kPanelVectors * apart * depth + i % kPanelVectors * kLanes));
+        sums[i] = add_product(
+            sums[i], x, load(b + i / kPanelVectors * apart * depth + i % kPanelVectors * kLanes));
       }
     }
     SKIFF_UNROLL
-    for (size_t i = 0; i < kStreams * kPanelVectors; ++i) store(g.c + column_of(i), activation.in_register(sums[i]));
+    for (size_t i = 0; i < kStreams * kPanelVectors; ++i)
+      store(g.c + column_of(i), activation.in_register(sums[i]));
   }
 }
 
@@ -324,7 +328,8 @@ void gemm(const Gemm& product) {
       const float* start = done == 0 ? g.residual : g.c;
       size_t panel = g.first_panel;
       if (g.m == 1) {
-        const bool ends_whole = last_panel < gemm_panels(g.n) || g.n % (kPanelVectors * kLanes) == 0;
+        const bool ends_whole =
+            last_panel < gemm_panels(g.n) || g.n % (kPanelVectors * kLanes) == 0;
         const size_t count = (last_panel - panel - (ends_whole ? 0 : 1)) / kStreams;
         multiply_one_row(g, done, depth, panel, count);
         panel += count * kStreams;
@@ -340,7 +345,8 @@ void gemm(const Gemm& product) {
         }
         const float* b = g.b + gemm_packed_floats(g.n, done) + column * depth;
         Strip strip{.depth = depth,
-                    .a = g.a + static_cast<ptrdiff_t>(row) * g.a_row + static_cast<ptrdiff_t>(done) * g.a_column,
+                    .a = g.a + static_cast<ptrdiff_t>(row) * g.a_row +
+                         static_cast<ptrdiff_t>(done) * g.a_column,
                     .a_row = g.a_row,
                     .a_column = g.a_column,
                     .b = b,
@@ -358,7 +364,8 @@ void gemm(const Gemm& product) {
         if (direct != rows) multiply_ragged(columns, rows - direct, strip);
       };
       size_t end = last_panel;
-      if (spills && g.m - row > spill_rows) multiply_panel(--end, smaller(rows, g.m - row - spill_rows));
+      if (spills && g.m - row > spill_rows)
+        multiply_panel(--end, smaller(rows, g.m - row - spill_rows));
       for (; panel < end; ++panel) multiply_panel(panel, 0);
       done += depth;
     } while (done < g.k);

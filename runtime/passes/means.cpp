@@ -9,7 +9,9 @@ bool is_affine_per_pixel(Rewriter& graph, const Node& conv) {
   const Shape& input = graph[conv.input(0)].shape;
   return input.rank() == 4 && !conv.attributes.has("activation") &&
          conv.input(kResidualInput) == kAbsent && !has_dynamic_operand(graph.graph(), conv) &&
-         WindowAttributes(conv.attributes).forward(input, graph[conv.input(1)].shape.slice(1, 3)).is_pointwise();
+         WindowAttributes(conv.attributes)
+             .forward(input, graph[conv.input(1)].shape.slice(1, 3))
+             .is_pointwise();
 }
 
 bool average_first(Rewriter& graph, const Node& mean) {

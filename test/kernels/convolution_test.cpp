@@ -105,8 +105,13 @@ TEST(Convolution, TransposedWithoutOverlap) {
   for (int round = 0; round < 12; ++round) {
     const Shape kernel = each_axis(random, 2, {1, 2, 3});
     expect_kernel_matches(random,
-                          {"ConvTranspose", {random.between(1, 5), random.between(24, 40)}, kernel, 1,
-                           random.between(1, 20), random.between(1, 20), {{"strides", kernel}}},
+                          {"ConvTranspose",
+                           {random.between(1, 5), random.between(24, 40)},
+                           kernel,
+                           1,
+                           random.between(1, 20),
+                           random.between(1, 20),
+                           {{"strides", kernel}}},
                           "transposed_conv");
   }
 }

@@ -70,7 +70,8 @@ TEST(MatMul, MatchesTheReference) {
   for (int round = 0; round < 150; ++round) {
     const bool on_xnnpack = round % 5 == 0;
     const int64_t m = random.one_of({1, 2, 5, 6, 7, 13, 25, 50, round < 4 ? 300 : 3});
-    const int64_t n = m == 1 ? random.one_of({5, 64, 72, 256, 600}) : random.one_of({1, 4, 8, 15, 16, 24, 40, 65, 80});
+    const int64_t n = m == 1 ? random.one_of({5, 64, 72, 256, 600})
+                             : random.one_of({1, 4, 8, 15, 16, 24, 40, 65, 80});
     const int64_t k = random.one_of({1, 3, 4, 18, 64, 390});
     const bool transpose_a = !on_xnnpack && random.chance(0.2);
     const bool transpose_b = random.chance();

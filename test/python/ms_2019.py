@@ -28,8 +28,7 @@ OPERATORS = {
     "padUp padDown padLeft padRight caffeMode:b",
     "DepthwiseConv2D": f"format:b channelIn channelMultiplier {WINDOW}",
     "DeDepthwiseConv2D": f"format:b channelIn channelMultiplier {WINDOW}",
-    "Resize": "format:b method:b newHeight:l newWidth:l alignCorners:b "
-    "preserveAspectRatio:b",
+    "Resize": "format:b method:b newHeight:l newWidth:l alignCorners:b preserveAspectRatio:b",
     "DetectionPostProcess": "format:b inputSize hScale:f wScale:f xScale:f yScale:f "
     "NmsIouThreshold:f NmsScoreThreshold:f MaxDetections:l "
     "DetectionsPreClass:l MaxClassesPreDetection:l NumClasses:l "
@@ -82,9 +81,7 @@ def table(builder, fields, values):
                 builder.PrependUOffsetTRelative(item)
             children[name] = builder.EndVector()
         elif kind.isupper():
-            children[name] = builder.CreateNumpyVector(
-                np.asarray(value, ELEMENTS[kind.lower()])
-            )
+            children[name] = builder.CreateNumpyVector(np.asarray(value, ELEMENTS[kind.lower()]))
     scalars = {
         "b": builder.PrependInt8Slot,
         "i": builder.PrependInt32Slot,
@@ -143,9 +140,7 @@ class Subgraph:
             if "quantization" in fields:
                 fields = {
                     **fields,
-                    "quantization": table(
-                        builder, QUANTIZATION, fields["quantization"]
-                    ),
+                    "quantization": table(builder, QUANTIZATION, fields["quantization"]),
                 }
             layout = "dataType dims:I format refCount offset data:B quantization:t"
             tensors.append(table(builder, layout, fields))
@@ -153,9 +148,7 @@ class Subgraph:
             fields = {"attr": table(builder, OPERATORS[op], attributes), **fields}
             layout = "name:s tag:b attr:t inputIndex:I outputIndex:I isLastConv:b"
             definition = table(builder, layout, fields)
-            nodes.append(
-                table(builder, "fmkType opDef:t", {"fmkType": 1, "opDef": definition})
-            )
+            nodes.append(table(builder, "fmkType opDef:t", {"fmkType": 1, "opDef": definition}))
         layout = "name:s inputIndex:I outputIndex:I mempoolSize nodes:T allTensors:T"
         values = {
             "name": self.name,

@@ -103,9 +103,7 @@ def test_each_subgraph_is_an_entry(skiff, tmp_path):
     second.node("Exp", [second.input(X)], second.outputs)
     model = save(tmp_path / "model.ms", convolution(), second)
     np.testing.assert_allclose(skiff.run(model, [X])[0], Y, atol=1e-5)
-    np.testing.assert_allclose(
-        skiff.run(model, [X], "--entry", "other")[0], np.exp(X), rtol=1e-5
-    )
+    np.testing.assert_allclose(skiff.run(model, [X], "--entry", "other")[0], np.exp(X), rtol=1e-5)
 
 
 @pytest.mark.parametrize("bias_has_scale", [True, False])
@@ -114,18 +112,12 @@ def test_quantized_convolution(check, bias_has_scale):
     w = RANDOM.integers(-127, 128, (2, 3, 1, 1), np.int8)
     bias, scales = np.int32([900, -4000]), np.float32([0.01, 0.002])
     sums = np.einsum("nchw,oc->nohw", x - 51.0, w[:, :, 0, 0]) + bias.reshape(2, 1, 1)
-    y = (
-        np.round(sums * 0.02 * scales.reshape(2, 1, 1) / 0.1 + 100)
-        .clip(0, 255)
-        .astype(np.uint8)
-    )
+    y = np.round(sums * 0.02 * scales.reshape(2, 1, 1) / 0.1 + 100).clip(0, 255).astype(np.uint8)
     graph = Subgraph()
     operands = [
         graph.input(x, quantization={"min": [-1.02], "max": [4.08]}),
         graph.constant(w, quantization={"scale": scales}),
-        graph.constant(
-            bias, quantization={"scale": scales * 0.02} if bias_has_scale else {}
-        ),
+        graph.constant(bias, quantization={"scale": scales * 0.02} if bias_has_scale else {}),
     ]
     graph.outputs = [graph.like(y, quantization={"scale": [0.1], "zero_point": [100]})]
     graph.node("Conv2D", operands, graph.outputs, hasBias=True)
@@ -136,9 +128,7 @@ def test_quantized_weights_and_a_range_on_floats(check):
     w = np.int8([[-128, 0, 127], [1, 2, 3]])
     ranges = {"min": [0, -2.55, -1.28], "max": [2.55, -1, 1.27], "dimension": 1}
     graph = Subgraph()
-    x = graph.input(
-        np.eye(2, dtype=np.float32), quantization={"min": [0], "max": [0.5]}
-    )
+    x = graph.input(np.eye(2, dtype=np.float32), quantization={"min": [0], "max": [0.5]})
     graph.outputs = [graph.tensor([2, 3])]
     graph.node("MatMul", [x, graph.constant(w, quantization=ranges)], graph.outputs)
     check(graph, np.float32([[0, -1.27, 1.27], [1.29, -1.25, 0.03]]))
@@ -213,16 +203,10 @@ def test_unrelated_formats(skiff, tmp_path, kind, words):
     }
     nodes = {"nodes": [table(builder, "name:s tag:b attr:t inputIndex:I", fields)]}
     if kind == 0.5:
-        subgraph = table(
-            builder, "name:s inputIndex:I outputIndex:I mempoolSize nodes:T", nodes
-        )
-        builder.Finish(
-            table(builder, "name:s mempoolCfg:t subgraphs:T", {"subgraphs": [subgraph]})
-        )
+        subgraph = table(builder, "name:s inputIndex:I outputIndex:I mempoolSize nodes:T", nodes)
+        builder.Finish(table(builder, "name:s mempoolCfg:t subgraphs:T", {"subgraphs": [subgraph]}))
     else:
-        layout = (
-            "name:s version:s fmkType inputIndex:I outputIndex:I mempoolSize nodes:T"
-        )
+        layout = "name:s version:s fmkType inputIndex:I outputIndex:I mempoolSize nodes:T"
         builder.Finish(table(builder, layout, {"version": "0.7", **nodes}), kind)
     (tmp_path / "model.ms").write_bytes(builder.Output())
     assert words in skiff.refusal("inspect", tmp_path / "model.ms")

@@ -17,9 +17,9 @@ def normal(*shape):
 
 def onnx_op(op, *inputs, **attributes):
     feeds = {f"x{index}": value for index, value in enumerate(inputs)}
-    return ReferenceEvaluator(
-        helper.make_node(op, list(feeds), ["y"], **attributes)
-    ).run(None, feeds)[0]
+    return ReferenceEvaluator(helper.make_node(op, list(feeds), ["y"], **attributes)).run(
+        None, feeds
+    )[0]
 
 
 def case(op, inputs, expected, weights=(), image=False, **attributes):
@@ -28,9 +28,7 @@ def case(op, inputs, expected, weights=(), image=False, **attributes):
     if image:
         last = [x.transpose(0, 2, 3, 1).copy() for x in [*inputs, expected]]
         CASES.append(
-            pytest.param(
-                op, last[:-1], weights, last[-1], attributes, NHWC, id=f"{op}-NHWC"
-            )
+            pytest.param(op, last[:-1], weights, last[-1], attributes, NHWC, id=f"{op}-NHWC")
         )
 
 
@@ -45,9 +43,7 @@ def pads(up, left, down, right):
 def by_group(x, weights, **attributes):
     """A transposed convolution of each pair of parts on its own."""
     parts = zip(x, weights, strict=True)
-    return np.concatenate(
-        [onnx_op("ConvTranspose", *part, **attributes) for part in parts], 1
-    )
+    return np.concatenate([onnx_op("ConvTranspose", *part, **attributes) for part in parts], 1)
 
 
 X, Y = normal(2, 4, 7, 6), normal(2, 4, 7, 6)
@@ -62,20 +58,14 @@ def convolutions():
     case("Conv2D", [X], y.clip(0, 6), [w, bias], True, activationType=3, **fields)
     # As the exporter wrote it: SAME without pads, and the kernel's sizes swapped.
     y = onnx_op("Conv", X, w, strides=[2, 2], pads=[1, 0, 1, 0])
-    case(
-        "Conv2D", [X], y, [w], padMode=SAME, strideH=2, strideW=2, kernelH=2, kernelW=3
-    )
+    case("Conv2D", [X], y, [w], padMode=SAME, strideH=2, strideW=2, kernelH=2, kernelW=3)
     w = normal(6, 2, 3, 3)
-    case(
-        "Conv2D", [X], onnx_op("Conv", X, w, group=2), [w], True, group=2, padMode=CAFFE
-    )
+    case("Conv2D", [X], onnx_op("Conv", X, w, group=2), [w], True, group=2, padMode=CAFFE)
     for multiplier in (1, 2):
         w, bias = normal(4, multiplier, 3, 3), normal(4 * multiplier)
         y = onnx_op("Conv", X, w.reshape(-1, 1, 3, 3), bias, group=4, pads=[1, 1, 1, 1])
         case("DepthwiseConv2D", [X], y, [w, bias], True, hasBias=True, padMode=SAME)
-        y = by_group(
-            np.split(X, 4, 1), np.split(w, 4), strides=[2, 2], pads=[1, 0, 0, 1]
-        )
+        y = by_group(np.split(X, 4, 1), np.split(w, 4), strides=[2, 2], pads=[1, 0, 0, 1])
         fields = {"strideH": 2, "strideW": 2, "hasBias": True, **pads(1, 0, 0, 1)}
         case("DeDepthwiseConv2D", [X], y + channels(bias), [w, bias], True, **fields)
     w = normal(4, 3, 3, 3)
@@ -135,9 +125,7 @@ def pooling():
 def resizing():
     def stretch(x, axis, positions):
         grid = np.arange(x.shape[axis])
-        return np.apply_along_axis(
-            lambda line: np.interp(positions, grid, line), axis, x
-        )
+        return np.apply_along_axis(lambda line: np.interp(positions, grid, line), axis, x)
 
     rows, columns = np.arange(10) * 7 / 10, np.arange(4) * 6 / 4
     size = {"newHeight": 10, "newWidth": 4, "image": True}
@@ -280,9 +268,7 @@ def movement():
 
 def detection():
     # Box 1 overlaps box 0 and scores less. Box 2 is moved by half its height, and doubled in width.
-    anchors = np.float32(
-        [[0.5, 0.5, 1, 1], [0.5, 0.6, 1, 1], [5, 5, 2, 1], [9, 9, 1, 1]]
-    )
+    anchors = np.float32([[0.5, 0.5, 1, 1], [0.5, 0.6, 1, 1], [5, 5, 2, 1], [9, 9, 1, 1]])
     boxes = np.zeros((1, 4, 4), np.float32)
     boxes[0, 2] = [5, 0, 0, 4 * np.log(2)]
     scores = np.float32([[[1, 0.9, 0], [0, 0.7, 0.6], [0, 0.1, 0.8], [1, 0.2, 0.1]]])
@@ -327,9 +313,7 @@ def test_every_operator_has_a_case():
     assert {each.values[0] for each in CASES} == set(OPERATORS)
 
 
-@pytest.mark.parametrize(
-    ("op", "inputs", "weights", "expected", "attributes", "layout"), CASES
-)
+@pytest.mark.parametrize(("op", "inputs", "weights", "expected", "attributes", "layout"), CASES)
 def test_operator(skiff, tmp_path, op, inputs, weights, expected, attributes, layout):
     expected = expected if isinstance(expected, list) else [expected]
     expected = [y.astype(np.float32) if y.dtype == np.float64 else y for y in expected]
@@ -343,6 +327,4 @@ def test_operator(skiff, tmp_path, op, inputs, weights, expected, attributes, la
     skiff("convert", original, "-o", tmp_path / "converted.ms")
     for model in (original, tmp_path / "converted.ms"):
         for actual, wanted in zip(skiff.run(model, inputs), expected, strict=True):
-            np.testing.assert_allclose(
-                actual, wanted, rtol=1e-5, atol=1e-5, strict=True
-            )
+            np.testing.assert_allclose(actual, wanted, rtol=1e-5, atol=1e-5, strict=True)

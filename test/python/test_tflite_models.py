@@ -15,15 +15,11 @@ def floats(*shape, seed=0):
 
 def check(skiff, writer, tolerance=1e-5, xnnpack=False):
     model = writer.save(skiff.folder)
-    assert_same(
-        skiff.run(model, writer.fed), litert(model, writer.fed, xnnpack), tolerance
-    )
+    assert_same(skiff.run(model, writer.fed), litert(model, writer.fed, xnnpack), tolerance)
 
 
 def refusal(skiff, writer):
-    return skiff.refusal(
-        "convert", writer.save(skiff.folder), "-o", skiff.folder / "out.ms"
-    )
+    return skiff.refusal("convert", writer.save(skiff.folder), "-o", skiff.folder / "out.ms")
 
 
 def product_with(writer, weights, depth):
@@ -46,8 +42,7 @@ def product_with(writer, weights, depth):
 )
 def test_float_model(skiff, data, name, photos, side, low, high):
     pixels = [
-        Image.open(data / "inputs" / each).convert("RGB").resize((side, side))
-        for each in photos
+        Image.open(data / "inputs" / each).convert("RGB").resize((side, side)) for each in photos
     ]
     x = (np.stack(pixels) / 255 * (high - low) + low).astype(np.float32)
     model, converted = data / "models" / f"{name}.tflite", skiff.folder / "model.ms"
@@ -106,9 +101,7 @@ def test_transposed_convolution_with_bias(skiff):
 def test_spectrum(skiff, lengths):
     writer = Writer()
     spectrum, flat = writer.tensor("complex64"), writer.tensor("complex64")
-    writer.op(
-        "RFFT2D", [writer.input(floats(2, 3, 12)), writer.constant(lengths)], [spectrum]
-    )
+    writer.op("RFFT2D", [writer.input(floats(2, 3, 12)), writer.constant(lengths)], [spectrum])
     writer.op("RESHAPE", [spectrum, writer.constant([2, -1])], [flat])
     for name in ("REAL", "IMAG", "COMPLEX_ABS"):
         writer.op(name, [flat], [writer.output()])
@@ -170,9 +163,7 @@ def test_int4_weights(skiff, block):
         64,
     )
     weights = values.astype(np.float32) * np.repeat(scales, block or 64, axis=1)
-    assert_same(
-        skiff.run(writer.save(skiff.folder), writer.fed), [writer.fed[0] @ weights.T]
-    )
+    assert_same(skiff.run(writer.save(skiff.folder), writer.fed), [writer.fed[0] @ weights.T])
 
 
 def test_weights_behind_the_flatbuffer(skiff):

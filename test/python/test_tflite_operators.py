@@ -105,9 +105,7 @@ for padding in (SAME, VALID):
         )
     for name in ("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D"):
         fused = step | {"fusedActivationFunction": RELU}
-        case(
-            name, [floats(1, 8, 9, 3)], "Pool2D", filterHeight=3, filterWidth=4, **fused
-        )
+        case(name, [floats(1, 8, 9, 3)], "Pool2D", filterHeight=3, filterWidth=4, **fused)
     case(
         "CONV_3D",
         [floats(1, 4, 5, 6, 2), floats(2, 3, 2, 2, 3)],
@@ -138,9 +136,7 @@ case(
     keepNumDims=True,
     fusedActivationFunction=RELU,
 )
-case(
-    "BATCH_MATMUL", [floats(2, 1, 4, 3), Fed(floats(3, 4, 5))], "BatchMatMul", adjX=True
-)
+case("BATCH_MATMUL", [floats(2, 1, 4, 3), Fed(floats(3, 4, 5))], "BatchMatMul", adjX=True)
 case("BATCH_MATMUL", [floats(2, 3, 4), floats(5, 4)], "BatchMatMul", adjY=True)
 
 for name in ("MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN"):
@@ -148,9 +144,7 @@ for name in ("MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN"):
 case("SUM", [floats(2, 3), np.zeros(0, I32)], "Reducer")
 case("REDUCE_ANY", [bools(9, 2), 1], "Reducer", [bool])
 case("REDUCE_ALL", [bools(9, 2), 1], "Reducer", [bool])
-case(
-    "ARG_MAX", [ints(5, 9, high=-6), [-1]], "ArgMax", [I32], outputType=tensor_type(I32)
-)
+case("ARG_MAX", [ints(5, 9, high=-6), [-1]], "ArgMax", [I32], outputType=tensor_type(I32))
 case("ARG_MIN", [floats(3, 4, 2), 1], "ArgMin", [I64], outputType=tensor_type(I64))
 case("TOPK_V2", [ints(3, 20), 6], out=[I32, I32])
 case("CUMSUM", [floats(3, 4), 0], "Cumsum", exclusive=True, reverse=True)
@@ -256,9 +250,7 @@ def test_operator(skiff, tmp_path, op, operands, options, fields, out, data):
             return -1
         if isinstance(value, Fed):
             return writer.input(value.value)
-        return (
-            writer.input(np.asarray(value)) if index == data else writer.constant(value)
-        )
+        return writer.input(np.asarray(value)) if index == data else writer.constant(value)
 
     writer.op(
         op,

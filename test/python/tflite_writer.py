@@ -115,11 +115,7 @@ class Writer:
 
 
 def litert(path, inputs, xnnpack=False):
-    kernels = (
-        OpResolverType.AUTO
-        if xnnpack
-        else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    )
+    kernels = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     peer = Interpreter(str(path), num_threads=1, experimental_op_resolver_type=kernels)
     for detail, value in zip(peer.get_input_details(), inputs, strict=True):
         if tuple(detail["shape"]) != value.shape:
@@ -133,9 +129,7 @@ def litert(path, inputs, xnnpack=False):
 
 def assert_same(actual, expected, tolerance=1e-5):
     """Floats within `tolerance` of the largest expected magnitude, and all else exactly."""
-    assert [(x.dtype, x.shape) for x in actual] == [
-        (x.dtype, x.shape) for x in expected
-    ]
+    assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
     for ours, theirs in zip(actual, expected, strict=True):
         if theirs.dtype.kind == "f":
             bound = tolerance * np.abs(theirs).max(initial=0)

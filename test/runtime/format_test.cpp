@@ -34,7 +34,8 @@ Module sample_module() {
       "Slice", {builder.clamp(y, -4, 100), first, builder.integers(Shape{2}), kAbsent, kAbsent});
   graph.outputs = {builder.op("Concat", {kept, kept}, {{"axis", 1}})};
   graph[graph.outputs[0]].name = "y";
-  return {"sample", {graph}, {{"author", "test"}}, {Policy::heuristic | Policy::optimized}, 1 << 20, 2};
+  return {"sample", {graph}, {{"author", "test"}}, {Policy::heuristic | Policy::optimized},
+          1 << 20,  2};
 }
 
 void expect_sample(const Module& module) {
@@ -82,7 +83,8 @@ TEST(Format, StoresWeightsOnceAlignedAndInPlace) {
   const Array weights = Random(1).array({1001});
   graph.weights(Random(2).array({5000}));  // nothing reads it
   const TensorId sum = graph.binary("add", graph.feed(weights), graph.weights(weights));
-  graph.output(graph.binary("mul", graph.binary("add", sum, graph.scalar(1)), graph.weights(weights)));
+  graph.output(
+      graph.binary("mul", graph.binary("add", sum, graph.scalar(1)), graph.weights(weights)));
   const Blob file = write_module(graph.module());
   EXPECT_LT(file.size, weights.bytes() + 1500);
   const Module module = read_module(file, {});
@@ -90,7 +92,8 @@ TEST(Format, StoresWeightsOnceAlignedAndInPlace) {
   for (const Tensor& tensor : module.entries[0].tensors) {
     if (!tensor.is_constant()) continue;
     const Blob bytes = tensor.value.load();
-    EXPECT_TRUE(bytes.data > file.data && bytes.data + bytes.size + kSlack <= file.data + file.size);
+    EXPECT_TRUE(bytes.data > file.data &&
+                bytes.data + bytes.size + kSlack <= file.data + file.size);
     EXPECT_EQ((bytes.data - file.data) % 64, 0);
   }
 }
@@ -120,27 +123,33 @@ Blob sketch_file(const std::vector<Sketch>& sketches, uint32_t version = 1, uint
   for (const Sketch& sketch : sketches) {
     std::vector<flatbuffers::Offset<fb::AttributeDef>> attributes;
     for (const uint32_t body : sketch.bodies) {
-      attributes.push_back(fb::CreateAttributeDefDirect(out, text("body", attributes.size()).c_str(),
-          fb::AttributeKind::GRAPH, nullptr, nullptr, nullptr, body));
+      attributes.push_back(
+          fb::CreateAttributeDefDirect(out, text("body", attributes.size()).c_str(),
+                                       fb::AttributeKind::GRAPH, nullptr, nullptr, nullptr, body));
     }
     const auto op = fb::CreateGenericDirect(out, "Any", &attributes).Union();
     const std::vector nodes{
         fb::CreateNodeDef(out, {}, fb::CreateOpDefDirect(out, "node", fb::OpT::Generic, op))};
     subgraphs.push_back(fb::CreateSubGraphDefDirect(out, text("graph", subgraphs.size()).c_str(),
-                                                    nullptr, nullptr, 0, &nodes, nullptr, sketch.is_body));
+                                                    nullptr, nullptr, 0, &nodes, nullptr,
+                                                    sketch.is_body));
   }
-  const auto policy = fb::CreateExecutionPolicy(out, static_cast<fb::ExecutionStrategy>(strategy), 0,
-                                                static_cast<fb::ExecutionStrategyV0>(strategy_v0));
-  fb::FinishGraphDefBuffer(out, fb::CreateGraphDefDirect(out, "", 0, &subgraphs, version, nullptr, policy));
+  const auto policy =
+      fb::CreateExecutionPolicy(out, static_cast<fb::ExecutionStrategy>(strategy), 0,
+                                static_cast<fb::ExecutionStrategyV0>(strategy_v0));
+  fb::FinishGraphDefBuffer(
+      out, fb::CreateGraphDefDirect(out, "", 0, &subgraphs, version, nullptr, policy));
   return Blob::copy_of(out.GetBufferPointer(), out.GetSize());
 }
 
-::testing::AssertionResult is_refused(std::string_view words, const Blob& file, Limits limits = {}) {
+::testing::AssertionResult is_refused(std::string_view words, const Blob& file,
+                                      Limits limits = {}) {
   return fails_with(words, [&] { read_module(file, limits); });
 }
 
 TEST(Format, KeepsBodiesApartFromEntries) {
-  const Blob file = sketch_file({{true, {}}, {false, {3, 0}}, {false, {}}, {true, {4}}, {true, {}}});
+  const Blob file =
+      sketch_file({{true, {}}, {false, {3, 0}}, {false, {}}, {true, {4}}, {true, {}}});
   const Module module = read_module(write_module(read_module(file, {})), {});
   ASSERT_EQ(module.entries.size(), 2U);
   const Attributes& attributes = module.entries[0].nodes[0].attributes;
@@ -178,9 +187,11 @@ TEST(Format, RefusesOtherFiles) {
 
 TEST(Format, RefusesATableSharedWithoutBound) {
   flatbuffers::FlatBufferBuilder out;
-  const std::vector entries(1000, fb::CreateMetadataEntryDirect(out, "", std::string(9000, 'x').c_str()));
+  const std::vector entries(1000,
+                            fb::CreateMetadataEntryDirect(out, "", std::string(9000, 'x').c_str()));
   out.Finish(fb::CreateGraphDefDirect(out, "", 0, nullptr, 0, &entries));
-  EXPECT_TRUE(is_refused("many times its size", Blob::copy_of(out.GetBufferPointer(), out.GetSize())));
+  EXPECT_TRUE(
+      is_refused("many times its size", Blob::copy_of(out.GetBufferPointer(), out.GetSize())));
 }
 
 // The copy ends at a guard page. The last bytes of a file are padding.
@@ -198,7 +209,8 @@ void expect_published(const std::string& name, double tolerance) {
   const Module module = read_module(map_file(data_path("models/" + name + ".ms")), {});
   const Graph& graph = module.entries[0];
   const Blob input = map_file(data_path("inputs/" + name + ".bin"));
-  const Array x = Array::copy_of({const_cast<std::byte*>(input.data), DType::f32, graph[graph.inputs[0]].shape});
+  const Array x = Array::copy_of(
+      {const_cast<std::byte*>(input.data), DType::f32, graph[graph.inputs[0]].shape});
   std::ifstream published(data_path("inputs/" + name + ".out"));
   std::string output_name;
   int rank = 0;
@@ -209,7 +221,8 @@ void expect_published(const std::string& name, double tolerance) {
   for (double& value : values) published >> value;
   EXPECT_EQ(graph[graph.outputs[0]].name, output_name);
   EXPECT_TRUE(near(run(module, {x}).outputs[0], floats(shape, values), tolerance));
-  EXPECT_TRUE(near(run(read_module(write_module(module), {}), {x}).outputs[0], floats(shape, values), tolerance));
+  EXPECT_TRUE(near(run(read_module(write_module(module), {}), {x}).outputs[0],
+                   floats(shape, values), tolerance));
 }
 
 TEST(Format, ModelsOf2019GiveTheirPublishedResults) {

@@ -46,7 +46,8 @@ TEST(Policy, ANodesOwnPolicyOverrulesTheModels) {
 TEST(Policy, OptimizedRefusesToFallBackToTheNaiveKernel) {
   TestGraph graph;
   Random random(1);
-  graph.output(graph.op("MatMul", {graph.feed(random.array({4, 8})), graph.feed(random.array({8, 4}))}));
+  graph.output(
+      graph.op("MatMul", {graph.feed(random.array({4, 8})), graph.feed(random.array({8, 4}))}));
   Options options;
   options.workspace_limit = 0;
   EXPECT_EQ(graph.run(options).kernels[0], "reference/mat_mul");

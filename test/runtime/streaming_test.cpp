@@ -16,7 +16,8 @@ class Network {
   void convolve(int64_t kernel, int64_t stride, int64_t channels, int64_t groups = 1) {
     const int64_t inputs = shape_[3] / groups;
     const double range = std::sqrt(3.0 / static_cast<double>(kernel * kernel * inputs));
-    const TensorId weights = graph.weights(random_.array({channels, kernel, kernel, inputs}, -range, range));
+    const TensorId weights =
+        graph.weights(random_.array({channels, kernel, kernel, inputs}, -range, range));
     last_ = graph.op("Conv", {last_, weights, graph.weights(random_.array({channels}))},
                      window(stride).set({"groups", groups}).set({"kernel_layout", "O*I"}));
     shrink(stride);
@@ -38,7 +39,8 @@ class Network {
         last_ = graph.binary(random_.chance() ? "add" : "max", last_, before);
         return;
       case 3:
-        last_ = graph.op("Pool", {last_}, window(stride).set({"kernel", 3}).set({"kind", "average"}));
+        last_ =
+            graph.op("Pool", {last_}, window(stride).set({"kernel", 3}).set({"kind", "average"}));
         return shrink(stride);
       case 4:
         convolve(3, 1, 5);
@@ -47,7 +49,8 @@ class Network {
         shape_[3] = channels + 7;
         return;
       case 5:
-        last_ = graph.binary("mul", graph.unary("tanh", last_), graph.reduce("mean", last_, {1, 2}, true));
+        last_ = graph.binary("mul", graph.unary("tanh", last_),
+                             graph.reduce("mean", last_, {1, 2}, true));
         return;
       default: return enlarge();
     }
@@ -78,7 +81,8 @@ class Network {
       return;
     }
     const int64_t kernel = random_.between(2, 4);
-    const TensorId weights = graph.weights(random_.array({shape_[3], kernel, kernel, 8}, -0.2, 0.2));
+    const TensorId weights =
+        graph.weights(random_.array({shape_[3], kernel, kernel, 8}, -0.2, 0.2));
     last_ = graph.op("ConvTranspose", {last_, weights}, window(2).set({"kernel_layout", "I*O"}));
     shape_[3] = 8;
   }
@@ -110,7 +114,8 @@ TEST(Streaming, RandomNetworksMeetTheBudgetThatTheRefusalNames) {
   for (unsigned seed = 0; seed < 40; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
-    Network network(seed, {random.one_of({1, 1, 2}), random.between(20, 45), random.between(5, 14), 3});
+    Network network(seed,
+                    {random.one_of({1, 1, 2}), random.between(20, 45), random.between(5, 14), 3});
     network.convolve(3, 1, 16);
     for (int64_t layers = random.between(2, 5); layers != 0; --layers) network.add_random_layer();
     network.convolve(1, 2, 2);
@@ -161,7 +166,8 @@ TEST(Policy, ReproducibleGivesTheSameBitsOnAnyNumberOfThreads) {
     for (int layer = 0; layer < 4; ++layer) network.add_random_layer();
     network.finish();
     Options options;
-    options.policy_flags = (seed % 2 == 0 ? Policy::heuristic : Policy::profile) | Policy::reproducible;
+    options.policy_flags =
+        (seed % 2 == 0 ? Policy::heuristic : Policy::profile) | Policy::reproducible;
     const Outcome alone = network.graph.run(options);
     for (options.threads = 2; options.threads <= 4; ++options.threads) {
       EXPECT_TRUE(near(network.graph.run(options).outputs[0], alone.outputs[0], 0)) << seed;

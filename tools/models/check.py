@@ -14,9 +14,7 @@ from numpy.typing import NDArray
 Inputs = dict[str, NDArray[np.generic]]
 
 ROOT = Path(__file__).resolve().parents[2]
-CACHE = (
-    Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "skiff" / "models"
-)
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "skiff" / "models"
 TOLERANCE = 1e-4  # of the output's largest value
 
 
@@ -64,9 +62,7 @@ def error_of(skiff: Path, model: Path, inputs: Inputs) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--skiff", type=Path, default=ROOT / "build" / "bin" / "skiff")
-    parser.add_argument(
-        "--folder", type=Path, default=CACHE, help="default: %(default)s"
-    )
+    parser.add_argument("--folder", type=Path, default=CACHE, help="default: %(default)s")
     arguments = parser.parse_args()
     all_passed = True
     for name, inputs in cases():

@@ -16,9 +16,7 @@ import torch
 
 Exporter = Callable[[Path], None]
 
-CACHE = (
-    Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "skiff" / "models"
-)
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "skiff" / "models"
 TORCHSCRIPT_OPSET = 17
 
 
@@ -163,12 +161,8 @@ MODELS: dict[str, Exporter] = {
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", metavar="NAME", help="default: " + ", ".join(MODELS)
-    )
-    parser.add_argument(
-        "--folder", type=Path, default=CACHE, help="default: %(default)s"
-    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help="default: " + ", ".join(MODELS))
+    parser.add_argument("--folder", type=Path, default=CACHE, help="default: %(default)s")
     parser.add_argument("--force", action="store_true", help="replace files that exist")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in MODELS]:

@@ -30,7 +30,8 @@ class TransposedConv final : public ConvBandKernel {
     k_ = static_cast<size_t>(phase_.taps() * geometry_.input_channels);
     block_ = std::clamp<int64_t>(static_cast<int64_t>(n_) / 2, 48, 120);
     const auto tiles = [](const WindowAxis& axis) {
-      return axis.kernel == axis.stride && axis.pad_begin == 0 && axis.output == axis.input * axis.stride;
+      return axis.kernel == axis.stride && axis.pad_begin == 0 &&
+             axis.output == axis.input * axis.stride;
     };
     is_direct_ = tiles(geometry_.height) && tiles(geometry_.width) && geometry_.width.input >= 24;
     const Key method = Key{}.with("transposed", geometry_.height.stride, geometry_.width.stride);
