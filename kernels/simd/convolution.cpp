@@ -26,7 +26,7 @@ void copy_runs(const float* from, size_t from_step, float* to, size_t to_step, s
   if (length >= kLanes) return copy_runs_by<Vec>(from, from_step, to, to_step, length, count);
   if (length >= 4) return copy_runs_by<Quad>(from, from_step, to, to_step, length, count);
   if (length >= 2) return copy_runs_by<uint64_t>(from, from_step, to, to_step, length, count);
-  copy_runs_by<float>(from, from_step, to, to_step, length, count);
+  for (size_t run = 0; run < count; ++run) to[run * to_step] = from[run * from_step];
 }
 
 SKIFF_INLINE void clear(float* to, size_t length) {

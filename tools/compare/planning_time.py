@@ -26,11 +26,11 @@ def graph_of(form: str, count: int) -> onnx.ModelProto:
                 [names[index], names[min(index, count - index) // (1 + (2 * index < count))]],
             )
         nodes.append(helper.make_node(op, inputs, [names[index + 1]]))
-    ends = [
+    inputs_of_graph, outputs_of_graph = [
         [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [16])]
         for name in (names[0], names[-1])
     ]
-    return helper.make_model(helper.make_graph(nodes, form, *ends))
+    return helper.make_model(helper.make_graph(nodes, form, inputs_of_graph, outputs_of_graph))
 
 
 def main() -> None:
