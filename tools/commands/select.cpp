@@ -22,7 +22,22 @@ namespace skiff {
 
 namespace {
 
-std::set<std::string_view> used_ops;
+std::set<std::string_view> used_ops;  // at any stage
+std::set<std::string, std::less<>> running_ops;
+
+// Bodies and chains count with all that they hold.
+void note_running_ops(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    running_ops.insert(node.op);
+    for (const Attribute& attribute : node.attributes) {
+      if (!attribute.graph) continue;
+      note_running_ops(*attribute.graph);
+      // A body is optimized apart, so any operator that was seen may run in it.
+      if (node.op == "Stream") continue;
+      for (const std::string_view op : used_ops) running_ops.emplace(op);
+    }
+  }
+}
 
 void prepare_each_entry(const std::string& path, Options options) {
   const std::shared_ptr<const Model> model = open_model(path, options);
@@ -31,6 +46,7 @@ void prepare_each_entry(const std::string& path, Options options) {
     Session session(model, options);
     require_argument(prepare_with_guesses(session), "no guess at the input shapes of ",
                      Quoted{path}, " fits; fix them with `skiff convert --shape` first");
+    note_running_ops(session.plan()->graph());
   }
 }
 
@@ -47,12 +63,13 @@ std::string op_families() {
   return list;
 }
 
-// The device may choose otherwise than this CPU, so every candidate for a used operator stays.
+// The device may choose otherwise than this CPU, so every candidate for an operator that runs
+// stays.
 std::string candidate_families(bool with_xnnpack) {
   std::string list;
   const auto add = [&](const char* family, std::span<const Candidate> candidates) {
     const auto is_used = [&](const Candidate& candidate) {
-      return used_ops.contains(candidate.op) &&
+      return running_ops.contains(candidate.op) &&
              (with_xnnpack || candidate.source != Candidate::Source::xnnpack);
     };
     if (std::any_of(candidates.begin(), candidates.end(), is_used)) {
@@ -88,6 +105,9 @@ class SelectCommand : public Subcommand {
       for (const std::string& path : models_) prepare_each_entry(path, options_);
     }
     operator_usage_observer = nullptr;
+    // A budget or a smaller cache can make chains where this CPU has none.
+    used_ops.insert("Stream");
+    running_ops.insert("Stream");
     save("runtime/ops", op_families());
     save("runtime/schedule/candidates", candidate_families(!without_xnnpack_));
   }
