@@ -50,7 +50,7 @@ static uint32_t read_header(FILE* file, int64_t* rate) {
       *rate = plain ? little_endian(bytes + 4, 4) : 0;
       size -= 16;
     }
-    if (size >= INT32_MAX || fseek(file, (long)(size + size % 2), SEEK_CUR) != 0) break;
+    if (size >= INT32_MAX || fseek(file, (long)size + (long)(size % 2), SEEK_CUR) != 0) break;
   }
   quit("the recording has no samples");
   return 0;

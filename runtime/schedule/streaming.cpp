@@ -75,7 +75,8 @@ std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, boo
     const int64_t height = stage.height();
     const RowRange shared = stage.aligned(
         {std::min(demand.lower_start, height - 1), std::max<int64_t>(demand.upper_end, 1)});
-    const double bands = static_cast<double>(batch * ((height + band - 1) / band));
+    const int64_t bands_per_image = (height + band - 1) / band;
+    const auto bands = static_cast<double>(batch * bands_per_image);
     const auto bytes = static_cast<double>(stage.output().bytes());
     const double work = stage.multiply_adds() + 2 * bytes;
     cost += bands * kCostOfBand;

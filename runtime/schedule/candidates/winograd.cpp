@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/dispatch.h"
 #include "runtime/schedule/candidates/band_kernel.h"
@@ -11,7 +12,7 @@ namespace {
 double estimated_cycles(const ConvGeometry& g, int tile, size_t lanes) {
   constexpr double kWeightBytesPerCycle = 6;
   const auto vectors = [&](int64_t count) {
-    return static_cast<double>(align_up(static_cast<size_t>(count), lanes) / lanes);
+    return std::ceil(static_cast<double>(count) / static_cast<double>(lanes));
   };
   const auto tiles_in = [&](int64_t extent) {
     return tile == 0 ? extent : (extent + tile - 1) / tile;
