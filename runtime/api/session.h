@@ -23,6 +23,8 @@ class Session {
   Session& operator=(const Session&) = delete;
   ~Session();
 
+  const Module& module() const { return model_->module(); }
+  const Graph& entry() const { return plain_; }
   size_t input_count() const { return inputs_.size(); }
   size_t output_count() const { return outputs_.size(); }
   // As the model declares them.

@@ -229,6 +229,7 @@ def test_signatures_are_entries(skiff):
     model = writer.save(skiff.folder)
     assert_same(skiff.run(model, {"t0": x}), [np.cos(x)])
     assert_same(skiff.run(model, [x], "--entry", "sine"), [np.sin(x)])
+    assert_same(skiff.run(model, {"angle": x}, "--entry", "sine"), [np.sin(x)])
 
 
 def test_one_attempt_lists_every_unsupported_node(skiff):

@@ -72,7 +72,9 @@ std::vector<std::optional<std::string>> paths_by_input(const Session& session,
     }
     const std::string& name = session.declared_input(*index).name;
     require_argument(!paths[*index], "input ", Quoted{name}, " is given twice");
-    paths[*index] = argument.substr(name.size() + 1);
+    // The input's own name may hold '='; a signature's name for it ends at the first.
+    paths[*index] =
+        argument.substr(argument.find('=', argument.starts_with(name + '=') ? name.size() : 0) + 1);
   }
   // The state is passed over, unless there is a file for every input.
   const auto is_taken = [&](size_t index) {
