@@ -33,11 +33,11 @@ Module import_model(const Blob& bytes, const std::string& folder, const Limits& 
 }
 
 Module import_model(const std::string& path, const Limits& limits) {
-  return import_model(map_file(path), folder_of(path), limits);
+  return import_model(map_file(path, Guarded::no, limits.file_bytes), folder_of(path), limits);
 }
 
 std::shared_ptr<const Model> open_model(const std::string& path, const Options& options) {
-  const Blob file = map_file(path, Guarded::yes);
+  const Blob file = map_file(path, Guarded::yes, options.limits.file_bytes);
   return std::make_shared<Model>(import_model(file, folder_of(path), options.limits), options,
                                  file);
 }

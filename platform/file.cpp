@@ -8,7 +8,9 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 #include "platform/error.h"
@@ -36,14 +38,14 @@ class Descriptor {
 
 size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
-Blob read_pipe(int descriptor, const std::string& path) {
-  constexpr size_t kLongestPipe = size_t{1} << 30;
+Blob read_pipe(int descriptor, const std::string& path, int64_t most) {
   std::string bytes;
   char chunk[4096];
   while (const ssize_t count = read(descriptor, chunk, sizeof chunk)) {
     if (count < 0 && errno != EINTR) fail_on("read", path, errno);
     if (count > 0) bytes.append(chunk, static_cast<size_t>(count));
-    if (bytes.size() > kLongestPipe) fail_on("read", path, EFBIG);
+    if (static_cast<int64_t>(bytes.size()) > most)
+      fail(Status::limit_exceeded, Quoted{path}, " is above the limit of ", most, " bytes");
   }
   return Blob::copy_of(bytes.data(), bytes.size());
 }
@@ -119,12 +121,12 @@ struct Mapping {
 
 }  // namespace
 
-Blob map_file(const std::string& path, Guarded guarded) {
+Blob map_file(const std::string& path, Guarded guarded, int64_t most_piped) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status {};
   if (file.number() < 0 || fstat(file.number(), &status) != 0) fail_on("open", path, errno);
   if (S_ISDIR(status.st_mode)) fail_on("open", path, EISDIR);
-  if (S_ISFIFO(status.st_mode)) return read_pipe(file.number(), path);
+  if (S_ISFIFO(status.st_mode)) return read_pipe(file.number(), path, most_piped);
   return map_descriptor(file.number(), 0, 0, guarded);
 }
 
@@ -182,21 +184,28 @@ void write_file(const std::string& path, std::span<const Blob> parts) {
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
     // Renaming would replace the device or pipe itself.
-    const Descriptor target(open(path.c_str(), O_WRONLY | O_CLOEXEC));
-    if (target.number() < 0 || !write_all(target.number(), parts)) fail_on("write", path, errno);
+    const Descriptor device(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+    if (device.number() < 0 || !write_all(device.number(), parts)) fail_on("write", path, errno);
     return;
   }
   if (!fits_size_limit(parts)) fail_on("write", path, EFBIG);
-  const std::string folder = path.substr(0, path.rfind('/') + 1);
+  char resolved[PATH_MAX];
+  if (exists && realpath(path.c_str(), resolved) == nullptr) fail_on("write", path, errno);
+  const std::string target = exists ? resolved : path;
+  const auto temporary_name = [&](int number) {
+    return text(target.substr(0, target.rfind('/') + 1), ".skiff-", number, ".tmp");
+  };
+  constexpr int kMostWritersAtOnce = 64;  // what further ones leave behind stays
+  for (int number = 0; number < kMostWritersAtOnce; ++number)
+    remove_if_abandoned(temporary_name(number));
   for (int number = 0;; ++number) {
-    const std::string temporary = text(folder, ".skiff-", number, ".tmp");
-    remove_if_abandoned(temporary);
+    const std::string temporary = temporary_name(number);
     const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
     if (file.number() < 0 && errno != EEXIST) fail_on("write", path, errno);
     if (file.number() < 0 || lock(file, temporary) == Lock::taken) continue;
     if (exists) fchmod(file.number(), old.st_mode & 0777);
     if (write_all(file.number(), parts) && fsync(file.number()) == 0 &&
-        std::rename(temporary.c_str(), path.c_str()) == 0) {
+        std::rename(temporary.c_str(), target.c_str()) == 0) {
       return;
     }
     const int code = errno;

@@ -13,8 +13,9 @@ namespace skiff {
 // therefore copied if it is small, and else stays open for check_mapping().
 enum class Guarded : bool { no, yes };
 
-// A pipe is read to its end instead of being mapped.
-Blob map_file(const std::string& path, Guarded guarded = Guarded::no);
+// A pipe is read to its end instead of being mapped, unless it is longer than `most_piped`.
+Blob map_file(const std::string& path, Guarded guarded = Guarded::no,
+              int64_t most_piped = INT32_MAX);
 
 // Maps `length` bytes at `offset`, or the rest of the file if `length` is 0. The descriptor may be
 // closed afterwards.
@@ -27,8 +28,8 @@ void check_mapping(const Blob& blob);
 // Gives the whole pages of a mapped blob back to the system. They are read again when touched.
 void drop_pages(const Blob& blob);
 
-// Writes the parts to a temporary file beside `path`, then renames it. What a killed writer leaves
-// behind, the next one in that folder removes.
+// Writes the parts to a temporary file beside `path`, or the file that it links to, then renames
+// it. What a killed writer leaves behind, the next one in that folder removes.
 void write_file(const std::string& path, std::span<const Blob> parts);
 inline void write_file(const std::string& path, const Blob& bytes) {
   write_file(path, {&bytes, 1});

@@ -23,7 +23,6 @@ namespace skiff {
 namespace {
 
 using Strings = std::vector<std::string>;
-using Settings = std::vector<std::pair<std::string, std::string>>;
 using InputArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Inputs = std::vector<std::optional<InputArray>>;
 
@@ -67,20 +66,15 @@ void raise_error(const std::exception_ptr& thrown, void*) {
   }
 }
 
-Options options_from(const Settings& settings, Options options = {}) {
-  for (const auto& [name, value] : settings) set_option(options, name, value);
-  return options;
-}
-
-skiff_model load_file(const nb::bytes& path, const Settings& settings) {
+skiff_model load_file(const nb::bytes& path, const OptionValues& settings) {
   const char* name = path.c_str();
   const GilReleased unlocked;
-  return {open_model(name, options_from(settings))};
+  return {open_model(name, model_options(settings))};
 }
 
-skiff_model load_bytes(const InputArray& bytes, const Settings& settings) {
+skiff_model load_bytes(const InputArray& bytes, const OptionValues& settings) {
   const GilReleased unlocked;
-  const Options options = options_from(settings);
+  const Options options = model_options(settings);
   const Blob copy = Blob::copy_of(bytes.data(), bytes.nbytes());
   return {std::make_shared<Model>(import_model(copy, "", options.limits), options)};
 }
@@ -130,8 +124,8 @@ nb::dlpack::dtype array_type(DType type) {
 
 class PythonSession {
  public:
-  PythonSession(const skiff_model& model, const Settings& settings)
-      : handle_(model.model, options_from(settings, model.model->options())) {}
+  PythonSession(const skiff_model& model, const OptionValues& settings)
+      : handle_(model.model, session_options(model.model->options(), settings)) {}
 
   // Meant to be called before the first run, while any plan is one for fixed shapes.
   nb::tuple interface() const {
@@ -266,14 +260,14 @@ class PythonSession {
   skiff_session handle_;
 };
 
-void convert_file(const nb::bytes& source, const nb::bytes& target, const Settings& settings,
+void convert_file(const nb::bytes& source, const nb::bytes& target, const OptionValues& settings,
                   const Strings& shapes) {
   const char* from = source.c_str();
   const char* to = target.c_str();
   const GilReleased unlocked;
   NamedShapes parsed;
   for (const std::string& shape : shapes) parsed.push_back(parse_named_shape(shape));
-  convert(from, to, options_from(settings), parsed);
+  convert(from, to, model_options(settings), parsed);
 }
 
 int run_command(const std::vector<nb::bytes>& arguments) {
@@ -295,7 +289,7 @@ NB_MODULE(_skiff, module) {
       .def("entries", &entries_of)
       .def("metadata", &metadata_of);
   nb::class_<PythonSession>(module, "Session")
-      .def(nb::init<const skiff_model&, const Settings&>(), WithoutGil())
+      .def(nb::init<const skiff_model&, const OptionValues&>(), WithoutGil())
       .def("interface", &PythonSession::interface)
       .def("entry", &PythonSession::entry)
       .def("find_input", &PythonSession::input_index)

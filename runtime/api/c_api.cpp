@@ -2,13 +2,14 @@
 #include "runtime/api/c_api.h"
 
 #include <algorithm>
+#include <cinttypes>
+#include <cstdio>
 #include <cstring>
 #include <iterator>
 #include <new>
 #include <stdexcept>
 
 #include "platform/cpu.h"
-#include "runtime/api/named_options.h"
 
 namespace skiff::c_api {
 namespace {
@@ -75,6 +76,10 @@ void check_pointer(const void* pointer, size_t alignment, const char* name) {
                    alignment, " bytes");
 }
 
+OptionValues values_of(const skiff_options* options) {
+  return options != nullptr ? required(options, "options")->values : OptionValues();
+}
+
 void check_index(size_t index, size_t count, const char* what) {
   require_argument(index < count, "there is no ", what, " ", index, ": the session has ", count);
 }
@@ -133,13 +138,15 @@ void skiff_options_destroy(skiff_options* options) { delete options; }
 
 skiff_status skiff_options_set(skiff_options* options, const char* name, const char* value) {
   return guard([&] {
-    set_option(required(options, "options")->options, required(name, "name"),
-               required(value, "value"));
+    OptionValues& values = required(options, "options")->values;
+    Options trial;
+    set_option(trial, required(name, "name"), required(value, "value"));
+    values.emplace_back(name, value);
   });
 }
 
 skiff_status skiff_options_set_int(skiff_options* options, const char* name, int64_t value) {
-  return guard([&] {
-    set_option(required(options, "options")->options, required(name, "name"), text(value));
-  });
+  char digits[24];
+  std::snprintf(digits, sizeof digits, "%" PRId64, value);
+  return skiff_options_set(options, name, digits);
 }

@@ -6,11 +6,12 @@
 #include <vector>
 
 #include "platform/function_ref.h"
+#include "runtime/api/named_options.h"
 #include "runtime/api/session.h"
 #include "skiff.h"
 
 struct skiff_options {
-  skiff::Options options;
+  skiff::OptionValues values;
 };
 
 struct skiff_model {
@@ -73,6 +74,9 @@ template <class T>
 T& result(T* pointer, const char* name) {
   return *required(pointer, name) = T{};
 }
+
+// None for null.
+OptionValues values_of(const skiff_options* options);
 
 void check_index(size_t index, size_t count, const char* what);
 

@@ -8,11 +8,12 @@ using namespace skiff::c_api;
 
 namespace {
 
-skiff_status load(FunctionRef<Blob()> bytes, const skiff_options* given, skiff_model** model) {
+skiff_status load(FunctionRef<Blob(const Limits&)> bytes, const skiff_options* given,
+                  skiff_model** model) {
   return guard([&] {
     skiff_model*& loaded = result(model, "model");
-    const Options options = given != nullptr ? required(given, "options")->options : Options();
-    const Blob file = bytes();
+    const Options options = model_options(values_of(given));
+    const Blob file = bytes(options.limits);
     loaded =
         new skiff_model{std::make_shared<Model>(read_module(file, options.limits), options, file)};
   });
@@ -22,18 +23,24 @@ skiff_status load(FunctionRef<Blob()> bytes, const skiff_options* given, skiff_m
 
 skiff_status skiff_model_load_file(const char* path, const skiff_options* options,
                                    skiff_model** model) {
-  return load([&] { return map_file(required(path, "path"), Guarded::yes); }, options, model);
+  const auto bytes = [&](const Limits& limits) {
+    return map_file(required(path, "path"), Guarded::yes, limits.file_bytes);
+  };
+  return load(bytes, options, model);
 }
 
 skiff_status skiff_model_load_memory(const void* data, size_t size, const skiff_options* options,
                                      skiff_model** model) {
-  return load([&] { return Blob().slice(required(data, "data"), size); }, options, model);
+  return load([&](const Limits&) { return Blob().slice(required(data, "data"), size); }, options,
+              model);
 }
 
 skiff_status skiff_model_load_descriptor(int descriptor, uint64_t offset, uint64_t length,
                                          const skiff_options* options, skiff_model** model) {
-  return load([&] { return map_descriptor(descriptor, offset, length, Guarded::yes); }, options,
-              model);
+  const auto bytes = [&](const Limits&) {
+    return map_descriptor(descriptor, offset, length, Guarded::yes);
+  };
+  return load(bytes, options, model);
 }
 
 void skiff_model_destroy(skiff_model* model) { delete model; }

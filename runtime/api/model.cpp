@@ -35,7 +35,7 @@ struct ConstantNamer {
 }  // namespace
 
 Model::Model(Module module, Options options, Blob file)
-    : module_(std::move(module)), options_(std::move(options)) {
+    : module_(std::move(module)), options_(std::move(options)), weights_(options_.limits) {
   if (file.mapped) file_ = std::move(file);
   active_isa();
   require(!module_.entries.empty(), "the model has no graph");

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "platform/error.h"
+#include "runtime/schedule/candidate.h"
 
 namespace skiff {
 namespace {
@@ -96,6 +97,15 @@ Precision parse_precision(Text value) {
   return Precision::float32;
 }
 
+std::string parse_kernels(Text value) {
+  const auto& candidates = all_candidates();
+  require_argument(value.empty() || word_index("reference xnnpack skiff", value) >= 0 ||
+                       std::any_of(candidates.begin(), candidates.end(),
+                                   [&](const Candidate* one) { return one->name == value; }),
+                   Quoted{value}, " is not reference, xnnpack, skiff or a kernel such as gemm");
+  return std::string(value);
+}
+
 void add_largest_shape(Options& options, Text value) {
   const auto [name, shape] = parse_named_shape(value);
   require_argument(!name.empty(), Quoted{value}, " is not of the form NAME=1x3x224x224");
@@ -134,7 +144,7 @@ constexpr NamedOption kOptions[] = {
      [](Options& o, Text v) { o.deadline_ms = parse_count(v); }},
 
     {"kernels", "NAME", "Preferred kernels: reference, xnnpack, skiff or one kernel's name",
-     [](Options& o, Text v) { o.kernels = v; }},
+     [](Options& o, Text v) { o.kernels = parse_kernels(v); }},
     {"optimize", "on|off", "Fusion and layout passes",
      [](Options& o, Text v) { o.optimize = parse_switch(v); }},
     {"reuse_memory", "on|off", "Tensors share the arena's bytes",
@@ -152,6 +162,8 @@ constexpr NamedOption kOptions[] = {
      [](Options& o, Text v) { o.limits.tensor_bytes = parse_limit(v); }},
     {"max_arena_bytes", "BYTES", "Limit on the arena",
      [](Options& o, Text v) { o.limits.arena_bytes = parse_limit(v); }},
+    {"max_weight_bytes", "BYTES", "Limit on packed weights and the kernels' tables",
+     [](Options& o, Text v) { o.limits.weight_bytes = parse_limit(v); }},
     {"max_nesting_depth", "N", "Limit on graphs within graphs",
      [](Options& o, Text v) { o.limits.nesting_depth = parse_count(v, 0, kDeepestNesting); }},
     {"max_loop_iterations", "N", "Limit on a loop's iterations",
@@ -159,6 +171,17 @@ constexpr NamedOption kOptions[] = {
     {"max_fold_work", "N", "Limit on the work of folding constants",
      [](Options& o, Text v) { o.limits.fold_work = parse_count(v); }},
 };
+
+Options with_values(Options options, const OptionValues& values) {
+  for (const auto& [name, value] : values) set_option(options, name, value);
+  return options;
+}
+
+bool load_alike(const Options& a, const Options& b) {
+  return a.limits == b.limits && a.policy_flags == b.policy_flags &&
+         a.workspace_limit == b.workspace_limit && a.precision == b.precision &&
+         a.cache_directory == b.cache_directory;
+}
 
 }  // namespace
 
@@ -178,6 +201,18 @@ void set_option(Options& options, std::string_view name, std::string_view value)
     known += text(known.empty() ? "" : ", ", option.name);
   }
   fail(Status::invalid_argument, "there is no option ", Quoted{name}, "; there are ", known);
+}
+
+Options model_options(const OptionValues& values) { return with_values({}, values); }
+
+Options session_options(const Options& model, const OptionValues& values) {
+  const Options options = with_values(model, values);
+  if (load_alike(options, model)) return options;
+  const auto culprit = std::find_if(values.rbegin(), values.rend(), [&](const auto& value) {
+    return !load_alike(with_values(model, {value}), model);
+  });
+  fail(Status::invalid_argument, "option ", Quoted{culprit->first},
+       " is read when the model is loaded, and a session cannot change it");
 }
 
 std::pair<std::string, Shape> parse_named_shape(std::string_view value) {

@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "runtime/graph/options.h"
 
@@ -20,6 +21,12 @@ std::span<const NamedOption> named_options();
 
 // Fails on an unknown name or a bad value, and then changes nothing.
 void set_option(Options& options, std::string_view name, std::string_view value);
+
+using OptionValues = std::vector<std::pair<std::string, std::string>>;  // by name, in order
+
+Options model_options(const OptionValues& values);
+// The values add to the model's options. Fails on one that would change how the model was loaded.
+Options session_options(const Options& model, const OptionValues& values);
 
 // "NAME=1x3x224x224". Without "NAME=" the name is empty; without extents the shape is a scalar's.
 std::pair<std::string, Shape> parse_named_shape(std::string_view value);

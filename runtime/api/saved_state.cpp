@@ -5,6 +5,7 @@
 //     the extents that a reset gives (with their rank first), and its elements
 //   for each stored value: its key, its size and its bytes
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include "runtime/api/state.h"
@@ -60,12 +61,22 @@ class Writer {
   size_t size_ = 0;
 };
 
+void collect_share_keys(const Graph& graph, std::set<int64_t>& keys) {
+  for (const Node& node : graph.nodes) {
+    if (node.attributes.has("share_key")) keys.insert(node.attributes.integer("share_key"));
+    for (const Attribute& attribute : node.attributes) {
+      if (attribute.graph) collect_share_keys(*attribute.graph, keys);
+    }
+  }
+}
+
 // All that can fail comes before the last.
 enum class Pass { check, allocate, apply };
 
 class Reader {
  public:
-  Reader(std::span<const std::byte> saved, const Limits& limits) : rest_(saved), limits_(limits) {}
+  Reader(std::span<const std::byte> saved, const std::set<int64_t>& keys, const Limits& limits)
+      : rest_(saved), keys_(keys), limits_(limits) {}
 
   void read(State& state, Pass pass) {
     const bool apply = pass == Pass::apply;
@@ -93,7 +104,8 @@ class Reader {
     for (int64_t index = 0; index < stored; ++index) {
       const int64_t key = number();
       const int64_t size = number();
-      expect(size > 0 && static_cast<uint64_t>(size) <= rest_.size());
+      expect(keys_.contains(key) && size > 0 && size <= limits_.tensor_bytes &&
+             static_cast<uint64_t>(size) <= rest_.size());
       const std::byte* data = bytes(static_cast<size_t>(size));
       if (pass == Pass::check) continue;
       Storage::Slot& slot = state.storage->reserve(key, static_cast<size_t>(size));
@@ -130,6 +142,7 @@ class Reader {
   }
 
   std::span<const std::byte> rest_;
+  const std::set<int64_t>& keys_;
   const Limits& limits_;
 };
 
@@ -143,9 +156,11 @@ size_t State::saved_bytes() const {
 
 void State::save(std::byte* to) const { Writer(to).write(*this); }
 
-void State::restore(std::span<const std::byte> saved, const Limits& limits) {
+void State::restore(std::span<const std::byte> saved, const Module& module, const Limits& limits) {
+  std::set<int64_t> keys;
+  for (const Graph& entry : module.entries) collect_share_keys(entry, keys);
   for (const Pass pass : {Pass::check, Pass::allocate, Pass::apply}) {
-    Reader(saved, limits).read(*this, pass);
+    Reader(saved, keys, limits).read(*this, pass);
   }
 }
 

@@ -13,6 +13,7 @@ namespace {
 Options with_model_half(Options options, const Options& model) {
   options.limits = model.limits;
   options.precision = model.precision;
+  options.policy_flags = model.policy_flags;
   return options;
 }
 
@@ -215,6 +216,7 @@ void Session::replan() {
       }
     }
   }
+  check_cancel();
 }
 
 // A caller's buffer is used where it lies if the kernels can, and else copied.
@@ -346,8 +348,8 @@ void Session::reset_state() {
 }
 
 void Session::restore_state(std::span<const std::byte> saved) {
+  state_.restore(saved, module(), options_.limits);
   has_results_ = false;
-  state_.restore(saved, options_.limits);
 }
 
 void Session::share_storage(const Session& other) {

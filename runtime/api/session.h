@@ -81,8 +81,6 @@ class Session {
   void restore_state(std::span<const std::byte> saved);
   // From now on uses the stored values of `other`, a session of the same model.
   void share_storage(const Session& other);
-  // What the state holds outside the arena.
-  size_t state_bytes() const { return state_.held_bytes(); }
 
  private:
   struct Input {

@@ -189,6 +189,7 @@ std::unique_ptr<Plan> Session::plan_for_inputs() {
     tie.check_fits(result.shape);
     const int axis = growing_axis(tie.shape, result.shape);
     if (axis < 0) continue;
+    tie.growing_axis = axis;
     if (tie.initial.rank() == tie.shape.rank()) tie.initial[axis] = 0;
     if (!decides_shapes(tie.input)) caches.push_back({tie.input, tie.output, axis});
   }

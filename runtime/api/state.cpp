@@ -84,6 +84,7 @@ void Tie::make_room(const Shape& extents) {
 void Tie::start_as(const Shape& extents) {
   make_room(extents);
   initial = extents;
+  if (growing_axis >= 0 && growing_axis < initial.rank()) initial[growing_axis] = 0;
   guessed.reset();
   if (shape.elements() != 0) std::memset(current.data(), 0, current.size());
   // The zero of a quantized tensor is its zero point.

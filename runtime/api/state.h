@@ -23,6 +23,7 @@ struct Tie {
   bool has_shape = false;
   Shape shape;
   Shape initial;                 // what a reset goes back to
+  int growing_axis = -1;         // as a plan has found it; a reset empties it
   std::optional<Shape> guessed;  // where the caller gave no shape: what the other inputs suggested
   Buffer current, next;
   bool laid_out = false;  // the buffers are as the session's plan needs them
@@ -64,7 +65,7 @@ struct State {
   size_t saved_bytes() const;
   void save(std::byte* to) const;
   // Changes nothing unless all of `saved` is valid, and there is memory for it.
-  void restore(std::span<const std::byte> saved, const Limits& limits);
+  void restore(std::span<const std::byte> saved, const Module& module, const Limits& limits);
 
   std::vector<Tie> ties;
   std::shared_ptr<Storage> storage = std::make_shared<Storage>();

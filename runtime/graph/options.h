@@ -16,9 +16,12 @@ struct Limits {
   int64_t rank = kMaxRank;
   int64_t tensor_bytes = INT32_MAX;
   int64_t arena_bytes = int64_t{8} << 30;
+  int64_t weight_bytes = int64_t{8} << 30;
   int64_t nesting_depth = 32;
   int64_t loop_iterations = 1'000'000;
-  int64_t fold_work = int64_t{1} << 36;  // elements and multiply-adds that one prepare may fold
+  int64_t fold_work = int64_t{1} << 36;  // bytes and multiply-adds, for each stage of a prepare
+
+  bool operator==(const Limits&) const = default;
 };
 
 // How kernels are chosen. The flags are those of the schema's ExecutionStrategy.

@@ -74,7 +74,7 @@ SKIFF_API const char* skiff_type_name(skiff_type type);
 SKIFF_API size_t skiff_type_size(skiff_type type);
 
 /* Caps the instruction set for the whole process: "portable", "avx2", "avx512", "avx512vnni",
- * "neon" or "neondot". Fails after the first load or skiff_isa(). */
+ * "neon" or "neondot". Fails if the CPU lacks it, and after the first load or skiff_isa(). */
 SKIFF_API skiff_status skiff_set_isa(const char* name);
 /* The instruction set in use, or "" if the CPU cannot be identified. */
 SKIFF_API const char* skiff_isa(void);
@@ -126,8 +126,8 @@ SKIFF_API const char* skiff_model_metadata(const skiff_model* model, const char*
 /* One entry of a model, with its own arena, threads and input shapes. */
 typedef struct skiff_session skiff_session;
 
-/* NULL options mean those that the model was loaded with. Where the model fixes all its shapes,
- * this also prepares. */
+/* The options add to those that the model was loaded with, and may not change one that only
+ * loading reads. Where the model fixes all its shapes, this also prepares. */
 SKIFF_API skiff_status skiff_session_create(const skiff_model* model, const skiff_options* options,
                                             skiff_session** session);
 /* Fails only with SKIFF_BUSY, and then destroys nothing. */
@@ -193,7 +193,8 @@ SKIFF_API skiff_status skiff_session_bind_output(skiff_session* session, size_t 
                                                  size_t capacity);
 
 /* The result of the latest run, which must have succeeded. It is valid until the next call that
- * sets, binds, prepares or runs. `bytes` may be NULL. */
+ * sets, binds, prepares, runs, or resets, restores or shares state, on this session or one that
+ * shares its state. `bytes` may be NULL. */
 SKIFF_API skiff_status skiff_session_output_data(skiff_session* session, size_t index,
                                                  const void** data, size_t* bytes);
 SKIFF_API skiff_status skiff_session_copy_output(skiff_session* session, size_t index, void* data,
@@ -256,7 +257,8 @@ SKIFF_API skiff_status skiff_session_report(skiff_session* session, const char**
 /* ---- State ---- */
 
 /* A session's state is the model's variables, and the inputs that an output feeds (the option
- * "state", or `skiff convert --state`). A run that fails leaves it as it was. */
+ * "state", or `skiff convert --state`). A run that fails leaves it as it was, except that a state
+ * whose shape followed from the batch starts anew whenever the batch changes. */
 
 /* Such an input needs no data: it starts as zeros, or empty if it grows. Setting or binding it
  * copies the elements into the state, once. */
@@ -269,8 +271,8 @@ SKIFF_API skiff_status skiff_session_reset_state(skiff_session* session);
 SKIFF_API skiff_status skiff_session_save_state(skiff_session* session, void* data, size_t capacity,
                                                 size_t* bytes);
 
-/* Takes what any session of the same model, entry and ties has saved. On failure nothing changes.
- */
+/* Takes what any session of the same model, entry and ties has saved. On failure the state stays
+ * as it was. */
 SKIFF_API skiff_status skiff_session_restore_state(skiff_session* session, const void* data,
                                                    size_t bytes);
 
@@ -307,7 +309,7 @@ typedef struct skiff_step_info {
 } skiff_step_info;
 
 /* An info is valid until the next call of the same function. A step's strings are valid until the
- * session's shapes change. */
+ * next call that sets, binds, prepares, runs or shares state. */
 SKIFF_API skiff_status skiff_session_memory_info(skiff_session* session,
                                                  const skiff_memory_info** info);
 SKIFF_API skiff_status skiff_session_step_count(skiff_session* session, size_t* count);

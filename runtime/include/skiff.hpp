@@ -110,9 +110,10 @@ class Model : public detail::Handle<skiff_model> {
   explicit Model(const std::string& path, const Options& options = {}) {
     acquire(skiff_model_load_file, path.c_str(), options.get());
   }
-  // Borrows the bytes.
-  Model(const void* data, size_t size, const Options& options = {}) {
-    acquire(skiff_model_load_memory, data, size, options.get());
+  // Borrows the bytes. As a template it does not take Model("model.ms", {}) for an empty model.
+  template <class Size, class = std::enable_if_t<std::is_integral_v<Size>>>
+  Model(const void* data, Size size, const Options& options = {}) {
+    acquire(skiff_model_load_memory, data, static_cast<size_t>(size), options.get());
   }
   Model(int descriptor, uint64_t offset, uint64_t length, const Options& options = {}) {
     acquire(skiff_model_load_descriptor, descriptor, offset, length, options.get());

@@ -73,8 +73,6 @@ class Planner {
     const bool has_branches = std::any_of(graph_.nodes.begin(), graph_.nodes.end(),
                                           [](const Node& node) { return node.op == "Merge"; });
     if (reuse_ && !has_branches) place_parts_in_wholes(graph_, std::move(last_writes_), plan_);
-    plan_.arena_bytes = assign_offsets(plan_.blocks) + kSlack;
-    plan_.peak = find_peak(plan_.blocks);
     return std::move(plan_);
   }
 

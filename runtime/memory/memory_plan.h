@@ -38,7 +38,8 @@ void drop_unread_outputs(Graph& graph);
 void isolate_outputs(Graph& graph);
 
 // Each input and each output has a block of exactly its size, which a caller's buffer can replace.
-// Inputs live through the whole run, so that they can be used again.
+// Inputs live through the whole run, so that they can be used again. The blocks have no offsets
+// yet.
 MemoryPlan plan_memory(const Graph& graph, std::span<const NodeNeeds> needs, bool reuse);
 
 }  // namespace skiff

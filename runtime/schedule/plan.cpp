@@ -63,8 +63,12 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
   for (const Node& node : graph_.nodes) {
     check_interruption();
     needs.push_back(at_node(node, [&] { return add_step(node, context, over_read); }));
+    xnnpack_bytes_ = static_cast<size_t>(xnnpack::allocated_bytes() - xnnpack_before);
+    if (xnnpack_bytes_ > static_cast<uint64_t>(context.options.limits.weight_bytes)) {
+      fail(Status::limit_exceeded, "XNNPACK's tables are above the limit of ",
+           context.options.limits.weight_bytes, " bytes at ", describe(node.name, node.op));
+    }
   }
-  xnnpack_bytes_ = static_cast<size_t>(xnnpack::allocated_bytes() - xnnpack_before);
   memory_ = plan_memory(graph_, needs, context.options.reuse_memory);
   std::erase_if(steps_, [&](const Step& step) {
     return memory_.needs_no_step[static_cast<size_t>(step.node - graph_.nodes.data())];
@@ -79,10 +83,8 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
   };
   for (const size_t index : outside.inputs) leave_out(graph_.inputs[index]);
   for (const size_t index : outside.outputs) leave_out(graph_.outputs[index]);
-  if (masks.any() || !outside.inputs.empty() || !outside.outputs.empty()) {
-    memory_.arena_bytes = assign_offsets(memory_.blocks) + kSlack;
-    memory_.peak = find_peak(memory_.blocks);
-  }
+  memory_.arena_bytes = assign_offsets(memory_.blocks) + kSlack;
+  memory_.peak = find_peak(memory_.blocks);
 
   block_tensors_.resize(memory_.blocks.size());
   block_needs_slack_.resize(memory_.blocks.size());

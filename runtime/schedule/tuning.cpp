@@ -11,6 +11,7 @@ namespace skiff {
 namespace {
 
 constexpr double kUnusable = std::numeric_limits<double>::infinity();
+constexpr int kFewestRuns = 3;
 
 // Nodes that differ only in their values share one result.
 Key key_of(const KernelRequest& request, const std::vector<const Candidate*>& ranked) {
@@ -52,7 +53,7 @@ class Trial {
     const DenormalsOff denormals_off;
     double least = kUnusable;
     const double deadline = monotonic_seconds() + 0.003;
-    for (int run = 0; run < 3 || (run < 50 && monotonic_seconds() < deadline); ++run) {
+    for (int run = 0; run < kFewestRuns || (run < 50 && monotonic_seconds() < deadline); ++run) {
       const double start = monotonic_seconds();
       kernel.run(call_);
       least = std::min(least, monotonic_seconds() - start);
@@ -74,13 +75,22 @@ uint32_t find_fastest(const std::vector<const Candidate*>& ranked, const KernelR
   uint32_t fastest = 0;
   double least = kUnusable;
   for (uint32_t index = 0; index < ranked.size(); ++index) {
-    WeightStore discarded;
+    WeightStore discarded(request.options.limits);
     std::vector<Blob> held;
-    const std::unique_ptr<Kernel> kernel = ranked[index]->create(
-        {request.graph, request.node, request.op, request.call, request.options, request.policy,
-         request.isa, false, discarded, held});
+    std::unique_ptr<Kernel> kernel;
+    try {
+      kernel = ranked[index]->create({request.graph, request.node, request.op, request.call,
+                                      request.options, request.policy, request.isa, false,
+                                      discarded, held});
+    } catch (const Error& error) {
+      if (error.status() != Status::limit_exceeded) throw;
+      continue;
+    }
     kernel->reshape(request.call);
-    if (kernel->scratch_bytes(request.call) > request.policy.workspace_limit) continue;
+    const uint64_t scratch = kernel->scratch_bytes(request.call);
+    if (scratch >
+        std::min<uint64_t>(request.policy.workspace_limit, request.options.limits.arena_bytes))
+      continue;
     double seconds = trial.seconds(*kernel);
     for (const Blob& blob : held) seconds += static_cast<double>(blob.size) * kSecondsPerWeightByte;
     if (seconds >= least * kMargin) continue;
@@ -90,16 +100,34 @@ uint32_t find_fastest(const std::vector<const Candidate*>& ranked, const KernelR
   return fastest;
 }
 
+// Trials run before the arena is checked and outside any deadline. Those that only the model's file
+// asks for are therefore limited as folding is.
+bool may_time(const KernelRequest& request, size_t candidates) {
+  constexpr double kLeastWorkOfTrial = 1 << 24;
+  double bytes = 0;
+  for (const auto operands : {request.call.inputs, request.call.outputs}) {
+    for (const TensorView* view : operands) bytes += view ? static_cast<double>(view->bytes()) : 0;
+  }
+  const Limits& limits = request.options.limits;
+  if (request.policy.has(Policy::heuristic) || bytes > static_cast<double>(limits.arena_bytes))
+    return false;
+  if ((request.options.policy_flags.value_or(0) & Policy::profile) != 0) return true;
+  const double work =
+      kLeastWorkOfTrial + kFewestRuns * (request.op.multiply_adds(request.call) + bytes);
+  return request.weights.afford_timing(static_cast<double>(candidates) * work);
+}
+
 }  // namespace
 
 void put_fastest_first(std::vector<const Candidate*>& ranked, const KernelRequest& request) {
   const Key key = key_of(request, ranked);
-  const Blob known = request.policy.has(Policy::heuristic)
-                         ? request.weights.find(key)
-                         : request.weights.get(key, false, [&] {
-                             const uint32_t fastest = find_fastest(ranked, request);
-                             return Blob::copy_of(&fastest, sizeof fastest);
-                           });
+  Blob known = request.weights.find(key);
+  if (known.data == nullptr && may_time(request, ranked.size())) {
+    known = request.weights.get(key, false, [&] {
+      const uint32_t fastest = find_fastest(ranked, request);
+      return Blob::copy_of(&fastest, sizeof fastest);
+    });
+  }
   if (known.size != sizeof(uint32_t) || *known.as<uint32_t>() >= ranked.size()) return;
   const auto fastest = ranked.begin() + *known.as<uint32_t>();
   std::rotate(ranked.begin(), fastest, fastest + 1);

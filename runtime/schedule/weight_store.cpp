@@ -11,7 +11,6 @@
 namespace skiff {
 
 void WeightStore::use_cache(const std::string& directory, Key model) {
-  make_directories(directory);
   // A phone runs 32-bit and 64-bit builds, which pack differently.
   identity_ = model.with(cpu_name(), active_isa(), kernel_version(), sizeof(void*));
   char name[48];
@@ -19,9 +18,10 @@ void WeightStore::use_cache(const std::string& directory, Key model) {
                 identity_.low);
   cache_path_ = directory + name;
   try {
+    make_directories(directory);
     cache_ = CacheFile(map_file(cache_path_), identity_);
   } catch (const Error&) {
-    cache_ = {};  // not written yet
+    cache_ = {};  // not written yet, or the folder is of no use
   }
 }
 
@@ -37,18 +37,36 @@ Blob WeightStore::find(const Key& key) {
   return cached;
 }
 
+void WeightStore::forget_expired() {
+  std::erase_if(entries_, [](const auto& entry) { return entry.second.owner.expired(); });
+  next_cleaning_ = 2 * entries_.size() + 64;
+  bytes_ = 0;
+  for (const auto& [key, entry] : entries_) bytes_ += entry.counted;
+}
+
 Blob WeightStore::get(const Key& key, bool transient, FunctionRef<Blob()> make) {
   const std::lock_guard lock(mutex_);
   if (Blob known = find(key); known.data != nullptr) return known;
-  if (entries_.size() >= next_cleaning_) {
-    std::erase_if(entries_, [](const auto& entry) { return entry.second.owner.expired(); });
-    next_cleaning_ = 2 * entries_.size() + 64;
-  }
   Blob bytes = make();
-  Entry& entry = entries_[key] = {bytes, bytes.owner};
+  const auto size = static_cast<int64_t>(bytes.size);
+  const auto fits = [&] { return size <= limits_.weight_bytes - bytes_; };
+  if (entries_.size() >= next_cleaning_ || !fits()) forget_expired();
+  if (!fits()) {
+    fail(Status::limit_exceeded, "the packed weights are above the limit of ", limits_.weight_bytes,
+         " bytes");
+  }
+  bytes_ += size;
+  Entry& entry = entries_[key] = {bytes, bytes.owner, size};
   if (transient) entry.bytes.owner.reset();
   has_unsaved_ = has_unsaved_ || entry.bytes.owner;
   return bytes;
+}
+
+bool WeightStore::afford_timing(double work) {
+  const std::lock_guard lock(mutex_);
+  if (timing_work_ + work > static_cast<double>(limits_.fold_work)) return false;
+  timing_work_ += work;
+  return true;
 }
 
 void WeightStore::save() {

@@ -5,6 +5,7 @@
 
 #include "platform/function_ref.h"
 #include "runtime/graph/constant.h"
+#include "runtime/graph/options.h"
 #include "runtime/schedule/cache_file.h"
 
 namespace skiff {
@@ -13,13 +14,18 @@ namespace skiff {
 // shapes. With a cache file they also outlast the process.
 class WeightStore {
  public:
+  explicit WeightStore(const Limits& limits) : limits_(limits) {}
+
   // Keys must then follow from the constants' content. `model` tells models apart.
   void use_cache(const std::string& directory, Key model);
 
-  // What is transient stays only as long as some plan holds it.
+  // What is transient stays only as long as some plan holds it. Fails at the limit on weights.
   Blob get(const Key& key, bool transient, FunctionRef<Blob()> make);
   // Without data where there is none.
   Blob find(const Key& key);
+
+  // Counts work spent on timing kernels, unless the model's total would pass that on folding.
+  bool afford_timing(double work);
 
   // Rewrites the cache file if there is something new. A failure costs only time, and is ignored.
   void save();
@@ -28,10 +34,16 @@ class WeightStore {
   struct Entry {
     Blob bytes;  // without an owner where transient
     std::weak_ptr<const void> owner;
+    int64_t counted = 0;  // towards the limit; a mapping of the cache file is not
   };
+  void forget_expired();
+
+  Limits limits_;
   std::recursive_mutex mutex_;
   std::map<Key, Entry> entries_;
   size_t next_cleaning_ = 64;
+  int64_t bytes_ = 0;  // of the entries, expired ones included
+  double timing_work_ = 0;
 
   std::string cache_path_;
   Key identity_;

@@ -34,7 +34,7 @@ constexpr bool
 static_assert(kBinds<Three&> && kBinds<const Three&> && !kBinds<Three> && !kBinds<const Three>);
 
 void signatures_share_state(const std::string& path) {
-  const skiff::Model model(path);
+  const skiff::Model model(path.c_str(), {});
   expect(model.entries() == std::vector<std::string>{"add", "peek"}, "entries");
   expect(model.metadata("input_alias/add/amount") && !model.metadata("none"), "metadata");
   skiff::Session add(model);

@@ -64,6 +64,30 @@ def test_a_full_disk_or_a_kill_leaves_the_old_model(skiff, demo, broken, command
     skiff("inspect", target)
 
 
+def test_a_write_follows_a_link_and_clears_up_after_killed_writers(skiff, demo):
+    folder = skiff.folder / "models"
+    folder.mkdir()
+    for name in ("real.ms", ".skiff-3.tmp"):
+        (folder / name).write_bytes(b"old")
+    (skiff.folder / "link.ms").symlink_to(folder / "real.ms")
+    skiff("convert", demo / "model.onnx", "-o", skiff.folder / "link.ms")
+    assert contents(folder) == {"real.ms": (demo / "model.ms").read_bytes()}
+
+
+def test_an_endless_pipe_meets_the_limit(skiff):
+    with subprocess.Popen(["yes"], stdout=subprocess.PIPE) as source:
+        inspect = [skiff.program, "inspect", "/dev/stdin", "--max-file-bytes", 1000]
+        assert "limit of 1000 bytes" in call(*inspect, status=1, stdin=source.stdout).stderr
+
+
+def test_quantize_reads_an_input_from_a_pipe(skiff, demo):
+    quantize = ["quantize", demo / "model.onnx", "-o", skiff.folder / "out.ms", "-i"]
+    with subprocess.Popen(["cat", demo / "input.bin"], stdout=subprocess.PIPE) as source:
+        piped = call(skiff.program, *quantize, "/dev/stdin", stdin=source.stdout)
+    from_file = skiff(*quantize, demo / "input.bin")
+    assert piped.stdout.partition("Error")[2] == from_file.stdout.partition("Error")[2] != ""
+
+
 def scores(done):
     return done.stdout[: done.stdout.index("ran in")]
 
@@ -85,6 +109,11 @@ def test_a_full_disk_or_a_kill_leaves_the_old_cache(skiff, demo, broken):
     assert scores(call(*cached, *other)) == expected
     new = contents(skiff.folder)
     assert new.keys() == old.keys() and new != old
+
+
+def test_a_cache_folder_that_cannot_be_made_is_done_without(skiff, demo):
+    run = ["run", demo / "model.ms", "-i", demo / "input.bin"]
+    assert scores(skiff(*run, "--cache", demo / "model.ms" / "cache")) == scores(skiff(*run))
 
 
 def test_processes_share_a_cache_folder(skiff, demo):

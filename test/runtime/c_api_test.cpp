@@ -164,6 +164,13 @@ TEST_F(CApi, SessionsInheritTheModelsOptions) {
   EXPECT_TRUE(refused(skiff_options_set_int(options, "threads", -2), "option \"threads\""));
   open(doubling_model(), options);
   skiff_options_destroy(options);
+  EXPECT_OK(skiff_session_destroy(session));
+  const auto create = [&](const Settings& settings) {
+    return skiff_session_create(model, Client().options(settings).get(), &session);
+  };
+  for (const char* name : {"max_nodes", "policy", "workspace_limit", "cache"})
+    EXPECT_TRUE(refused(create({{name, "2"}}), "when the model is loaded"));
+  EXPECT_OK(create({{"threads", "2"}, {"precision", "float32"}}));
 
   set_batch(10000);
   const std::vector<float> many(30000);
@@ -212,6 +219,18 @@ TEST(NamedOptions, ReadsSizesShapesAndPairs) {
     EXPECT_TRUE(fails_with("memory_budget", [&] { set_option(options, "memory_budget", bad); }));
   }
   EXPECT_EQ(options.memory_budget, 2U << 20);
+}
+
+TEST(NamedOptions, TheLastValueCountsInASessionsOptionsToo) {
+  const OptionValues values{{"precision", "bfloat16"}, {"precision", "float32"}, {"threads", "2"}};
+  EXPECT_EQ(session_options(Options(), values).threads, 2);
+}
+
+TEST(NamedOptions, KnowsTheKernels) {
+  Options options;
+  set_option(options, "kernels", "conv_gemm");
+  EXPECT_TRUE(fails_with("refrence", [&] { set_option(options, "kernels", "refrence"); }));
+  EXPECT_EQ(options.kernels, "conv_gemm");
 }
 
 }  // namespace

@@ -81,6 +81,26 @@ TEST(Limits, ThatOfTheArenaHoldsForTheStateToo) {
   }
 }
 
+TEST(Limits, ThatOfTheWeightsHoldsForAllPackingsAndForXnnpacksTables) {
+  TestGraph g;
+  const TensorId x = g.feed(Array(DType::f32, {8, 64}));
+  for (const unsigned seed : {1, 2})
+    g.output(g.op("MatMul", {x, g.weights(Random(seed).array({64, 192}))}));
+  SmallModel products = model_of(g);
+  products.settings["kernels"] = "skiff";
+  constexpr size_t kEach = 64 * 192 * sizeof(float);
+  EXPECT_EQ(outcome(products, "max_weight_bytes", 2 * kEach - 1), Status::limit_exceeded);
+  EXPECT_EQ(outcome(products, "max_weight_bytes", 3 * kEach), Status::ok);
+
+  TestGraph image;
+  image.output(image.op("Conv", {image.feed(Array(DType::f32, {1, 8, 64, 64})),
+                                 image.weights(Array(DType::f32, {8, 8, 3, 3}))}));
+  SmallModel convolution = model_of(image);
+  convolution.settings["kernels"] = "xnnpack";
+  EXPECT_EQ(outcome(convolution, "max_weight_bytes", 50'000), Status::limit_exceeded);
+  EXPECT_EQ(outcome(convolution, "max_weight_bytes", 500'000), Status::ok);
+}
+
 TEST(Limits, WhatIsTooMuchToFoldIsComputedInTheRun) {
   TestGraph g;
   const TensorId constant = g.unary("tanh", g.weights(Random(1).array({1000})));

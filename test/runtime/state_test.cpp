@@ -148,6 +148,32 @@ TEST(GrowingState, WithoutADeclaredLengthItFindsRoom) {
   }
 }
 
+TEST(GrowingState, IsEmptyAfterAResetThoughTheCallerHasTrimmedIt) {
+  Session session(history(), tied());
+  for (int count = 0; count < 3; ++count) step(session, 1, floats({2, 1}, {1, 10}));
+  session.set_input(0, floats({2, 2}, {1, 2, 3, 4}));
+  EXPECT_EQ(step(session, 1, floats({2, 1}, {1, 10})), (Values{4, 17}));
+  session.reset_state();
+  EXPECT_EQ(*session.input_shape(0), Shape({2, 0}));
+}
+
+TEST(GrowingState, IsNotMistakenForAReshapeThatLooksTheSameWhenFull) {
+  for (const Shape& target : {Shape{2, 4, -1}, Shape{-1, 4, 4}}) {
+    TestGraph g;
+    const TensorId before = g.input("before", DType::f32, {2, kUnknownExtent, 4});
+    const TensorId after = g.concat({before, g.input("frame", DType::f32, {2, 2, 4})}, 1);
+    g[after].name = "after";
+    g.output(g.op("Shape", {g.reshape(after, target)}));
+    g.output(after);
+    Options options = tied();
+    options.largest_shapes["before"] = {2, 4, 4};
+    Session session(std::make_shared<Model>(g.module(), Options()), options);
+    session.set_input(0, Array(DType::f32, {2, 0, 4}));
+    EXPECT_EQ(step(session, 1, Array(DType::f32, {2, 2, 4})),
+              (target[0] == 2 ? Values{2, 4, 2} : Values{1, 4, 4}));
+  }
+}
+
 TEST(GrowingState, MayBeASlidingWindow) {
   Session session(history(3), tied());
   Values sums;
@@ -186,6 +212,21 @@ TEST(StoredValues, AreSharedBetweenEntriesAndTheLastWriterWins) {
   EXPECT_EQ(step(apart, 0, floats({1}, {0})), Values{6});
   second.reset_state();
   EXPECT_EQ(step(first, 0, floats({1}, {0})), Values{-1});
+}
+
+TEST(StoredValues, OfAnotherModelAreRefusedAndTheResultsStay) {
+  const auto model_with = [](int64_t key) {
+    TestGraph g;
+    g.output(
+        g.op("PersistentOutputStorage", {g.input("x", DType::f32, {1})}, {{"share_key", key}}));
+    return std::make_shared<Model>(g.module(), Options());
+  };
+  Session session(model_with(1), Options());
+  Session other(model_with(2), Options());
+  step(session, 0, floats({1}, {5}));
+  step(other, 0, floats({1}, {6}));
+  EXPECT_TRUE(fails_with("not a saved state", [&] { session.restore_state(saved(other)); }));
+  EXPECT_EQ(results_of(session)[0], Values{5});
 }
 
 }  // namespace

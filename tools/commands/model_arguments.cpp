@@ -188,9 +188,10 @@ std::vector<std::optional<OwnedTensor>> InputArguments::read(const Session& sess
   return tensors;
 }
 
-std::vector<bool> InputArguments::apply(Session& session) const {
+std::vector<bool> set_inputs(Session& session,
+                             const std::vector<std::optional<OwnedTensor>>& tensors) {
   std::vector<bool> given;
-  for (const std::optional<OwnedTensor>& tensor : read(session)) {
+  for (const std::optional<OwnedTensor>& tensor : tensors) {
     if (tensor) session.set_input(given.size(), *tensor);
     given.push_back(tensor.has_value());
   }

@@ -32,6 +32,10 @@ struct ModelArguments {
 // --resize, --mean and the rest.
 void declare_image_flags(Flags& flags, ImageOptions& image);
 
+// Copies the tensors that there are into the session, and returns which those are.
+std::vector<bool> set_inputs(Session& session,
+                             const std::vector<std::optional<OwnedTensor>>& tensors);
+
 struct InputArguments {
   std::vector<std::string> files;  // "[NAME=]FILE"
   ImageOptions image;
@@ -42,8 +46,7 @@ struct InputArguments {
   // A tensor for each of the session's inputs that a file was given for. Shapes that the session
   // already has guide pictures and raw files.
   std::vector<std::optional<OwnedTensor>> read(const Session& session) const;
-  // Reads them and copies them into the session. Returns which inputs were given.
-  std::vector<bool> apply(Session& session) const;
+  std::vector<bool> apply(Session& session) const { return set_inputs(session, read(session)); }
 };
 
 // A seeded stand-in for an input that was not given: floats in [0, 1), any 8-bit values, and ones

@@ -120,7 +120,7 @@ class QuantizeCommand : public Subcommand {
   std::vector<Sample> read_samples(Session& session) {
     if (!folder_.empty()) return samples_in_folder(folder_, session, inputs_.image);
     const std::vector<std::optional<OwnedTensor>> given = inputs_.read(session);
-    const std::vector<bool> has_value = inputs_.apply(session);
+    const std::vector<bool> has_value = set_inputs(session, given);
     made_up_ = std::count(has_value.begin(), has_value.end(), false) != 0;
     prepare_with_guesses(session, has_value);
     std::vector<OwnedTensor> tensors;

@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <filesystem>
+#include <cstdio>
 
 #include "converter/inputs/npy.h"
 #include "platform/clock.h"
+#include "platform/directory.h"
 #include "tools/commands/labels.h"
 #include "tools/commands/model_arguments.h"
 #include "tools/commands/printing.h"
@@ -76,30 +77,25 @@ class RunCommand : public Subcommand {
   }
 
  private:
-  static bool was_produced(const TensorView& output) {
-    return output.data != nullptr || output.elements() == 0;
-  }
-
   static void print_outputs(const Session& session) {
     for (size_t index = 0; index < session.output_count(); ++index) {
       const TensorView output = session.output(index);
       print_line("output ", index, " ", Quoted{session.declared_output(index).name}, ": ",
-                 was_produced(output) ? text(output.type, " ", output.shape, first_elements(output))
-                                      : "not produced");
+                 session.was_produced(index)
+                     ? text(output.type, " ", output.shape, first_elements(output))
+                     : "not produced");
     }
   }
 
   void save_outputs(const Session& session) const {
-    std::error_code error;
-    std::filesystem::create_directories(folder_, error);
-    if (error) fail(Status::io_error, "cannot create ", Quoted{folder_}, ": ", error.message());
+    make_directories(folder_);
     for (size_t index = 0; index < session.output_count(); ++index) {
       const std::string path = text(folder_, "/", index, "-",
                                     file_name_part(session.declared_output(index).name), ".npy");
-      if (was_produced(session.output(index))) {
+      if (session.was_produced(index)) {
         write_npy(path, session.output(index));
       } else {
-        std::filesystem::remove(path, error);  // an earlier run's would pass for this one's
+        std::remove(path.c_str());  // an earlier run's would pass for this one's
       }
     }
   }

@@ -1,10 +1,10 @@
 // Writes the lists of families from which a selective build makes its tables.
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "converter/open_model.h"
 #include "converter/probe.h"
+#include "platform/directory.h"
 #include "platform/file.h"
 #include "runtime/api/named_options.h"
 #include "runtime/ops/usage.h"
@@ -115,7 +115,7 @@ class SelectCommand : public Subcommand {
  private:
   void save(const char* subfolder, const std::string& list) const {
     const std::string folder = text(folder_, "/", subfolder);
-    std::filesystem::create_directories(folder);
+    make_directories(folder);
     write_file(folder + "/families.def", Blob().slice(list.data(), list.size()));
     write_out(list);
   }

@@ -3,7 +3,6 @@ package dev.skiff;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Collections;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.LongUnaryOperator;
@@ -14,12 +13,10 @@ import java.util.function.LongUnaryOperator;
  * frees it.
  */
 public final class Model implements AutoCloseable {
-  private final Map<String, Object> options;
   private ByteBuffer borrowed;
   private long handle;
 
   private Model(Map<String, ?> options, ByteBuffer borrowed, LongUnaryOperator load) {
-    this.options = new HashMap<>(options);
     this.borrowed = borrowed;
     this.handle = Native.withOptions(options, load);
   }
@@ -76,11 +73,9 @@ public final class Model implements AutoCloseable {
   }
 
   /** The options add to the model's. The session may outlive the model. */
-  public synchronized Session newSession(Map<String, ?> more) {
-    Map<String, Object> all = new HashMap<>(options);
-    all.putAll(more);
+  public synchronized Session newSession(Map<String, ?> options) {
     return new Session(
-        Native.withOptions(all, given -> Native.createSession(open(), given)), borrowed);
+        Native.withOptions(options, given -> Native.createSession(open(), given)), borrowed);
   }
 
   @Override
