@@ -11,7 +11,11 @@ double source_position(const ResizeAxis& axis, int64_t position) {
   const auto input = static_cast<double>(axis.input);
   const auto output = static_cast<double>(axis.output);
   const double unrounded_output = input * axis.numerator / axis.denominator;
+  const auto in_float32 = [](double x, double from, double to) -> double {
+    return static_cast<float>(x) * (static_cast<float>(from) / static_cast<float>(to));
+  };
   const auto unscaled = [&](double x) {
+    if (axis.method.float32_positions) return in_float32(x, input, output);
     const double result = x * axis.denominator / axis.numerator;
     // A float32 scale of 0.6 means 3/5: its representation error must not select another pixel.
     const bool snaps = axis.method.mode == ResizeMode::nearest && axis.denominator == 1;
@@ -23,6 +27,7 @@ double source_position(const ResizeAxis& axis, int64_t position) {
       return input / 2 * (1 - output / unrounded_output) + unscaled(at + 0.5) - 0.5;
     case ResizeCoordinates::pytorch_half_pixel: return output > 1 ? unscaled(at + 0.5) - 0.5 : 0;
     case ResizeCoordinates::align_corners:
+      if (output > 1 && axis.method.float32_positions) return in_float32(at, input - 1, output - 1);
       return output > 1 ? at * (input - 1) / (unrounded_output - 1) : 0;
     case ResizeCoordinates::asymmetric: return unscaled(at);
     case ResizeCoordinates::tf_half_pixel_for_nn: return unscaled(at + 0.5);

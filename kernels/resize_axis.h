@@ -33,6 +33,7 @@ struct ResizeMethod {
   bool exclude_outside = false;
   double cubic_a = -0.75;
   double extrapolation_value = 0;
+  bool float32_positions = false;  // as in TFLite, where the rounding may select another pixel
 };
 
 // Only tf_crop_and_resize gives this index, for all taps of a position. The output there is the

@@ -69,6 +69,10 @@ int64_t reduce_integers(ReduceKind kind, const Group& group) {
       result += value;
     } else if (kind == ReduceKind::prod) {
       result *= value;
+    } else if (kind == ReduceKind::sum_square) {
+      result += value * value;
+    } else if (kind == ReduceKind::l1) {
+      result += (value & flip) != 0 ? 0 - value : value;
     } else if (((value ^ flip) > (result ^ flip)) == (kind == ReduceKind::max)) {
       result = value;
     }
@@ -86,7 +90,7 @@ void reduce(ReduceKind kind, uint32_t axes, const TensorView& x, const TensorVie
     extents[axes >> axis & 1].push_back(x.shape[axis]);
     strides[axes >> axis & 1].push_back(all_strides[axis]);
   }
-  const bool exact = !is_float(x.type) && kind <= ReduceKind::prod && kind != ReduceKind::mean;
+  const bool exact = !is_float(x.type) && kind <= ReduceKind::l1 && kind != ReduceKind::mean;
   Shape at = Shape::filled(extents[0].rank(), 0);
   for (int64_t index = 0, total = y.elements(); index < total; ++index, advance(at, extents[0])) {
     const Group group{x, dot(at, strides[0]), extents[1], strides[1]};

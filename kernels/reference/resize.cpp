@@ -36,7 +36,7 @@ struct Neighbourhood {
 };
 
 void interpolate(const Neighbourhood& around, const TensorView& x, int64_t block,
-                 const TensorView& y, int64_t target) {
+                 const TensorView& y, int64_t target, WorkMeter& meter) {
   constexpr int64_t kChunk = 64;
   for (int64_t first = 0; first < block; first += kChunk) {
     const int64_t count = std::min(kChunk, block - first);
@@ -51,6 +51,7 @@ void interpolate(const Neighbourhood& around, const TensorView& x, int64_t block
         source += around.indices[axis][tap[axis]] * around.strides[axis];
         weight *= around.weights[axis][tap[axis]];
       }
+      meter.add(count + tap.rank());
       if (weight == 0) continue;
       load_elements(x.type, x.address(source), static_cast<size_t>(count), values);
       for (int64_t i = 0; i < count; ++i) sums[i] += weight * values[i];
@@ -91,10 +92,9 @@ void resize(std::span<const ResizeAxis> axes, const TensorView& x, const TensorV
   Shape position = Shape::filled(rank, 0);
   Neighbourhood around = tables;
   int64_t target = 0;
-  const int64_t work = tables.taps.elements() * block;
   WorkMeter meter;
   do {
-    meter.add(work);
+    meter.add(block);
     bool outside = false;
     int64_t source = 0;
     for (int axis = 0; axis < rank; ++axis) {
@@ -109,7 +109,7 @@ void resize(std::span<const ResizeAxis> axes, const TensorView& x, const TensorV
     } else if (copies) {
       std::memcpy(y.address(target), x.address(source), static_cast<size_t>(block) * size);
     } else {
-      interpolate(around, x, block, y, target);
+      interpolate(around, x, block, y, target, meter);
     }
     target += block;
   } while (advance(position, extents));

@@ -125,6 +125,7 @@ struct CellAxis {
 // Following ONNX, the maximum is that of the weighted pixels, not of the samples.
 double pool_cell(bool maximum, const CellAxis& rows, const CellAxis& columns, const Shape& extents,
                  const TensorView& x, int64_t plane) {
+  if (columns.first >= columns.end) return 0;
   const GridSampling clamped{Interpolation::linear, Outside::border};
   double result = maximum ? -std::numeric_limits<double>::infinity() : 0;
   double inside = 0;
@@ -159,6 +160,7 @@ void grid_sample(const GridSampling& sampling, const TensorView& x, const Tensor
   const int64_t channels = x.shape[1], pixels = extents.elements();
   const int64_t points = y.shape.product(2, y.rank());
   PointTaps taps;
+  WorkMeter meter;
   for (int64_t index = 0; index < x.shape[0] * points; ++index) {
     double positions[3] = {};
     for (int axis = 0; axis < axes; ++axis) {
@@ -172,6 +174,7 @@ void grid_sample(const GridSampling& sampling, const TensorView& x, const Tensor
     point_taps(sampling, positions, extents, taps);
     const int64_t first = index / points * channels, point = index % points;
     for (int64_t plane = first; plane < first + channels; ++plane) {
+      meter.add(taps.count);
       store(y, plane * points + point, taps.sample(x, plane * pixels));
     }
   }
@@ -228,6 +231,7 @@ void deformed_columns(const Window& window, int64_t groups, const TensorView& x,
   const int64_t pixels = extents.elements(), points = height.output * width.output;
   const int64_t per_group = x.shape[1] / groups;
   PointTaps taps;
+  WorkMeter meter;
   for (int64_t row = 0; row < window.batch * groups * window.taps(); ++row) {
     const int64_t tap = row % window.taps(), first = row / window.taps() * per_group;
     for (int64_t point = 0; point < points; ++point) {
@@ -239,6 +243,7 @@ void deformed_columns(const Window& window, int64_t groups, const TensorView& x,
       point_taps({}, at, extents, taps);
       const double weight = mask != nullptr ? load(*mask, row * points + point) : 1;
       for (int64_t plane = first; plane < first + per_group; ++plane) {
+        meter.add(taps.count);
         store(columns, (plane * window.taps() + tap) * points + point,
               weight * taps.sample(x, plane * pixels));
       }

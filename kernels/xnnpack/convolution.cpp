@@ -49,9 +49,20 @@ bool is_modest(const ConvGeometry& geometry) {
   const auto real = [](int64_t value) { return static_cast<double>(value); };
   const double row = real(g.width.output) + kWidestTile * real(g.width.stride);
   const double pointers = real(g.taps()) * real(g.height.output) * row;
-  const double work =
-      real(g.taps()) * real(g.output_pixels()) * real(g.group_inputs()) * real(g.output_channels);
-  return pointers <= kMostPointers && work <= kMostUnbrokenWork;
+  // It pads each group's outputs to whole tiles, and sizes one output's weights in 32 bits.
+  const double work = real(g.taps()) * real(g.output_pixels()) * real(g.input_channels) *
+                      std::max(real(g.group_outputs()), kWidestTile);
+  const double output_bytes = (real(g.taps()) * real(g.group_inputs() + 16) + 2) * sizeof(float);
+  const double packed_bytes = real(g.groups) * real(g.group_outputs() + 64) * output_bytes;
+  return pointers <= kMostPointers && work <= kMostUnbrokenWork &&
+         output_bytes <= real(INT32_MAX) && packed_bytes <= real(PTRDIFF_MAX);
+}
+
+Shape packing_facts(const ConvGeometry& geometry) {
+  Shape facts{geometry.groups};
+  for (const WindowAxis* axis : {&geometry.height, &geometry.width})
+    facts.append({axis->stride, axis->dilation, axis->pad_begin, axis->pad_end});
+  return facts;
 }
 
 Convolution::Convolution(const ConvGeometry& geometry, bool transposed, const FloatWeights& weights,

@@ -1,6 +1,7 @@
 // XNNPACK's float32 convolution and transposed convolution.
 #pragma once
 
+#include "kernels/tensor_view.h"
 #include "kernels/window.h"
 #include "kernels/xnnpack/operator.h"
 
@@ -18,9 +19,12 @@ struct FloatWeights {
 // and its limits. It gets only what is small enough in both respects.
 bool is_modest(const ConvGeometry& geometry);
 
+// What decides, beside the weights and the clamp, which microkernel packs. The extents do not.
+Shape packing_facts(const ConvGeometry& geometry);
+
 class Convolution {
  public:
-  // 2-D at most. A transposed convolution's pad_end must be above -stride.
+  // 2-D at most. A transposed convolution needs pad_end > -stride and output >= stride.
   Convolution(const ConvGeometry& geometry, bool transposed, const FloatWeights& weights,
               ShareWeights share, const ThreadPool& pool);
 

@@ -14,7 +14,8 @@ struct xnn_weights_cache_provider;
 namespace skiff::xnnpack {
 
 // Returns the packed weights that the model already has for this operator, or calls `pack` and
-// keeps its result. They must outlive the operator.
+// keeps its result. They must outlive the operator. Outside `pack`, XNNPACK may read the unpacked
+// weights but drops what it makes of them, so zeros serve.
 using ShareWeights = FunctionRef<Blob(FunctionRef<Blob()> pack)>;
 
 // Bytes that XNNPACK has allocated on this thread, less those it has freed here.

@@ -131,10 +131,21 @@ class InPlace {
       use.group *= to[rank - 3];
     } else if (op_def(node.op).view && !op_def(node.op).never_fold && same_matrices) {
       use.axis += rank - from.rank();
+      if (node.op == "Reshape" && !keeps_length(graph, node, use.axis)) return;
     } else {
       return;
     }
     uses_[node.output()] = use;
+  }
+
+  // Shapes are capacities, so another axis may only seem to be the length.
+  static bool keeps_length(Rewriter& graph, const Node& reshape, int axis) {
+    const Shape& to = graph[reshape.output()].shape;
+    for (int other = 0; other < to.rank(); ++other) {
+      if (other != axis && to[other] % to[axis] == 0) return false;
+    }
+    const Tensor& target = graph[reshape.input(1)];
+    return !target.is_constant() || LoadedConstant(target).integer(axis) <= 0;
   }
 
   static bool measure(Rewriter& graph, const Node& node, const CacheUse& use) {

@@ -118,6 +118,14 @@ std::string Container::string(const flatbuffers::String* stored) {
   return stored->str();
 }
 
+Blob Container::bytes(const flatbuffers::Vector<uint8_t>& stored) {
+  constant_bytes_ += stored.size();
+  if (constant_bytes_ > FLATBUFFERS_MAX_BUFFER_SIZE) {
+    fail(Status::limit_exceeded, "the file's shared constants unfold to more than 2 GiB");
+  }
+  return file_.slice(stored.data(), stored.size());
+}
+
 void Container::charge(size_t bytes) {
   if (bytes > allowance_) {
     fail(Status::limit_exceeded, "the file's shared names and lists unfold to many times its size");

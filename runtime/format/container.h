@@ -25,10 +25,9 @@ class Container {
   bool is_original() const { return root().version() == 0; }
   const Limits& limits() const { return limits_; }
 
+  // Tensors may share their bytes, up to as many in all as a file could hold.
+  Blob bytes(const flatbuffers::Vector<uint8_t>& stored);
   // An absent field gives an empty value.
-  Blob bytes(const flatbuffers::Vector<uint8_t>& stored) const {
-    return file_.slice(stored.data(), stored.size());
-  }
   std::string string(const flatbuffers::String* stored);
   template <class To, class From>
   std::vector<To> list(const flatbuffers::Vector<From>* stored) {
@@ -58,7 +57,7 @@ class Container {
  private:
   Blob file_;
   const Limits& limits_;
-  uint64_t allowance_ = 0;
+  uint64_t allowance_ = 0, constant_bytes_ = 0;
   int64_t nodes_ = 0, tensors_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "runtime/graph/constant.h"
 
+#include "platform/error.h"
 #include "platform/file.h"
 
 namespace skiff {
@@ -37,10 +38,15 @@ Blob Constant::load() const {
   return state_->compute(sources);
 }
 
-bool Constant::is_stored() const { return !state_->compute; }
+const Constant::State& Constant::state() const {
+  if (!state_) fail(Status::internal, "a value that only the run knows was taken for a constant");
+  return *state_;
+}
+
+bool Constant::is_stored() const { return !state().compute; }
 
 Key Constant::key() const {
-  return key_ != Key{} ? key_ : Key::of_bytes(state_->stored.data, state_->stored.size);
+  return key_ != Key{} ? key_ : Key::of_bytes(state().stored.data, state().stored.size);
 }
 
 Constant Constant::named(Key key) const {

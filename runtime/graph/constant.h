@@ -45,6 +45,8 @@ class Constant {
 
  private:
   struct State;
+  const State& state() const;
+
   std::shared_ptr<const State> state_;
   Key key_;
   bool transient_ = false;

@@ -21,7 +21,9 @@ struct Key {
     std::string recipe;
     append(recipe, *this);
     (append(recipe, parts), ...);
-    return of_bytes(recipe.data(), recipe.size());
+    // Or a constant whose bytes spell the recipe would have the same key.
+    const Key key = of_bytes(recipe.data(), recipe.size());
+    return {key.low, ~key.high};
   }
 
   auto operator<=>(const Key&) const = default;

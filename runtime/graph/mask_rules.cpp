@@ -1,6 +1,7 @@
 #include "runtime/graph/mask_rules.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -94,8 +95,12 @@ class MaskWalk {
     if (is_test) check_test(node);
     Node copy = node;
     if (mask != kAbsent) {
+      std::map<TensorId, TensorId> marked;  // a Concat may name one tensor very often
       for (TensorId& id : copy.inputs) {
-        if (id != kAbsent && mask_of(id) == kAbsent) id = mark(id, mask, "shape_value");
+        if (id == kAbsent || mask_of(id) != kAbsent) continue;
+        const auto [entry, is_new] = marked.try_emplace(id);
+        if (is_new) entry->second = mark(id, mask, "shape_value");
+        id = entry->second;
       }
       if (is_test) copy.inputs.back() = mark(copy.inputs.back(), mask, "shape_only");
       if (node.op == "AssertEqual" || node.op == "PersistentOutputStorage") {

@@ -18,6 +18,11 @@ class BatchNormLowering {
 
   void write() {
     require_float({nullptr, data_.type});
+    if (data_.dynamic) {
+      // The parameters are aligned for the planned rank. With another, this step fails the run.
+      const TensorId extents = graph_.op("Shape", {node_.input(kData)});
+      graph_.op_n("AssertEqual", {extents, extents}, 0);
+    }
     TensorId x = graph_.cast(node_.input(kData), type_);
     TensorId mean = kAbsent;
     TensorId variance = kAbsent;

@@ -1,6 +1,8 @@
 #include "runtime/ops/cache.h"
 
 #include <cstring>
+
+#include "platform/interruption.h"
 #include "runtime/ops/operands.h"
 
 namespace skiff {
@@ -129,9 +131,11 @@ MatrixVector CacheMatMul::row(const Call& call, int64_t index) const {
 void CacheMatMul::run(const Call& call) {
   const auto length = static_cast<size_t>(call.out().shape.back());
   const auto depth = static_cast<size_t>(call.in().shape.back());
+  WorkMeter meter;
   for (int64_t index = 0; index < call.out().shape.product(0, call.out().rank() - 1); ++index) {
     const MatrixVector p = row(call, index);
     for (size_t n = 0; n < length; ++n) {
+      meter.add(static_cast<int64_t>(depth));
       double sum = 0;
       for (size_t k = 0; k < depth; ++k) {
         sum +=

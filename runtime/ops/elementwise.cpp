@@ -95,7 +95,10 @@ bool drop_idle_cast(GraphBuilder& graph, const Node& node) {
 }
 
 bool lower_cast_like(GraphBuilder& graph, const Node& node) {
-  graph.op_into(node.outputs, "Cast", {node.input(0)}, {{"to", graph[node.input(1)].type}});
+  const DType type = graph[node.input(1)].type;
+  require_supported(is_float(type) || !node.attributes.flag("fraction"),
+                    "it scales integers by a fraction");
+  graph.op_into(node.outputs, "Cast", {node.input(0)}, {{"to", type}});
   return true;
 }
 
@@ -118,6 +121,7 @@ constexpr OpDef kOps[] = {
      .create = make<Cast>},
     {.name = "CastLike",
      .inputs = {2, 2},
+     .attributes = "fraction",
      .metadata_only = input_set(1),
      .lower = lower_cast_like,
      .lowers_dynamic = true},

@@ -64,8 +64,7 @@ class LinearAttention final : public Operator {
         state[i] = call.has_input(kState) ? load(call.in(kState), index * size + i) : 0;
       }
       for (int64_t token = 0; token < tokens; ++token) {
-        meter.add(size * (query_heads_ / heads_));
-        step(call, (index / heads_ * tokens + token) * heads_ + index % heads_, state);
+        step(call, (index / heads_ * tokens + token) * heads_ + index % heads_, state, meter);
       }
       for (int64_t i = 0; call.has_output(1) && i < size; ++i) {
         reference::store(call.out(1), index * size + i, state[i]);
@@ -86,7 +85,7 @@ class LinearAttention final : public Operator {
   }
 
   // `row` counts through [batch, tokens, heads].
-  void step(const Call& call, int64_t row, double* state) const {
+  void step(const Call& call, int64_t row, double* state, WorkMeter& meter) const {
     double* vector = state + key_size_ * value_size_;
     for (int64_t k = 0; call.has_input(kDecay) && k < key_size_; ++k) {
       const TensorView& decay = call.in(kDecay);
@@ -110,6 +109,7 @@ class LinearAttention final : public Operator {
     const double scale = scale_ != 0 ? scale_ : 1 / std::sqrt(static_cast<double>(key_size_));
     const int64_t group = query_heads_ / heads_;
     for (int64_t query = row * group; query < (row + 1) * group; ++query) {
+      meter.add(key_size_ * value_size_);
       multiply(call.in(kQuery), query, state, vector);
       for (int64_t v = 0; v < value_size_; ++v) {
         reference::store(call.out(), query * value_size_ + v, scale * vector[v]);

@@ -47,8 +47,8 @@ class Kernel {
   // Sees the extents, not yet the data: once in prepare, and before each run of a dynamic step.
   virtual void reshape(const Call& /*call*/) {}
   virtual size_t scratch_bytes(const Call& /*call*/) const { return 0; }
-  // Never allocates. Is not called where every output is empty. May throw on bad data, but only
-  // from the calling thread. Pointers can differ from one run to the next.
+  // Never allocates. Is not called where every output is empty. May throw on bad data.
+  // Pointers can differ from one run to the next.
   virtual void run(const Call& call) = 0;
 };
 

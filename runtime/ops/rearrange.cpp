@@ -144,11 +144,14 @@ std::vector<int64_t> split_sizes(GraphBuilder& graph, const Node& node, int64_t 
   return sizes;
 }
 
-// The same parts, from the extent that each run finds.
-void split_dynamic(GraphBuilder& graph, const Node& node, int axis) {
+// The same parts, from the extent that each run finds. Its rank may change too, so a negative axis
+// stays negative.
+void split_dynamic(GraphBuilder& graph, const Node& node) {
+  const int64_t axis = node.attributes.integer("axis", 0);
   const TensorId x = node.input(0);
   const auto count = static_cast<int64_t>(node.outputs.size());
-  const TensorId length = graph.op("Shape", {x}, {{"start", axis}, {"end", axis + 1}});
+  const TensorId length =
+      graph.op("Shape", {x}, {{"start", axis}, {"end", axis == -1 ? kMaxRank : axis + 1}});
   TensorId sizes = node.input(1);
   if (sizes == kAbsent || graph[sizes].shape.elements() == 0) {
     const TensorId rounded_up = graph.binary("add", length, graph.integer(count - 1));
@@ -173,7 +176,7 @@ bool lower_split(GraphBuilder& graph, const Node& node) {
   const TensorId x = node.input(0);
   const int axis = resolve_axis(node.attributes.integer("axis", 0), graph[x].shape.rank());
   if (graph[x].dynamic || (node.input(1) != kAbsent && !graph[node.input(1)].is_constant())) {
-    split_dynamic(graph, node, axis);
+    split_dynamic(graph, node);
     return true;
   }
   const std::vector<int64_t> sizes = split_sizes(graph, node, graph[x].shape[axis]);

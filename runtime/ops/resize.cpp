@@ -22,7 +22,7 @@ constexpr OpDef kOps[] = {
     {.name = "Resize",
      .inputs = {1, 5},
      .attributes = "mode coordinate_transformation_mode nearest_mode antialias exclude_outside "
-                   "cubic_coeff_a extrapolation_value keep_aspect_ratio_policy",
+                   "cubic_coeff_a extrapolation_value keep_aspect_ratio_policy float32_positions",
      .shape_values = input_set(kScales, kSizes, kAxes, kRegion),
      .create = make<Resize>},
 };
@@ -42,7 +42,8 @@ Resize::Resize(const Node& node)
       given.flag("antialias"),
       given.flag("exclude_outside"),
       given.real("cubic_coeff_a", -0.75),
-      given.real("extrapolation_value", 0)};
+      given.real("extrapolation_value", 0),
+      given.flag("float32_positions")};
 }
 
 void Resize::infer(const Call& call) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "runtime/ops/movement.h"
 #include "runtime/passes/patterns.h"
 
 namespace skiff {
@@ -11,14 +10,9 @@ namespace {
 
 // With fewer pixels, a map would cost more to follow than the copies that it saves.
 constexpr int64_t kFewestPixels = 16;
-constexpr int64_t kMostChannels = 1 << 14;
 
 void fill(ChannelMap& map, TensorId tensor, const ChannelRun& run) {
   for (int64_t i = 0; i < run.count; ++i) map[run.to + i * run.step] = {tensor, run.from + i};
-}
-
-Shape integers_of(Rewriter& graph, TensorId id) {
-  return id != kAbsent ? LoadedConstant(graph[id]).integers() : Shape();
 }
 
 bool follow_gather(Rewriter& graph, const Node& node, ChannelMap& map) {
@@ -51,8 +45,7 @@ bool follow(Rewriter& graph, const Node& node, ChannelMap& map) {
       to += graph[id].shape.back();
     }
   } else if (node.op == "Slice") {
-    const auto list = [&](size_t input) { return integers_of(graph, node.input(input)); };
-    const SliceBox box = slice_box(graph[x].shape, list(1), list(2), list(3), list(4));
+    const SliceBox box = slice_box_of(graph, node);
     if (box.steps != Shape::filled(4, 1)) return false;
     fill(map, x, {0, box.begin.back(), channels, 0, 1});
   } else {
@@ -71,7 +64,7 @@ ChannelMap channel_map(Rewriter& graph, const Node& node) {
   const Shape& from = graph[node.input(0)].shape;
   const Shape& to = graph[node.output()].shape;
   if (to.rank() != 4 || from.rank() != 4 || from.slice(0, 3) != to.slice(0, 3) ||
-      from.elements() == 0 || to.product(1, 3) < kFewestPixels || to.back() > kMostChannels) {
+      from.elements() == 0 || to.product(1, 3) < kFewestPixels || to.back() > kMostMappedChannels) {
     return {};
   }
   ChannelMap map(static_cast<size_t>(to.back()));
@@ -86,11 +79,11 @@ std::vector<int64_t> in_source_order(const ChannelMap& map) {
   for (int64_t position = 0; position < std::ssize(map); ++position) {
     const ChannelSource& source = map[position];
     if (source.tensor == kAbsent) continue;
-    const int64_t rank = ranks.emplace(source.tensor, position).first->second;
-    keys.push_back(((rank << 32) + source.channel) * kMostChannels + position);
+    const int64_t rank = ranks.try_emplace(source.tensor, position).first->second;
+    keys.push_back(((rank << 32) + source.channel) * kMostMappedChannels + position);
   }
   std::sort(keys.begin(), keys.end());
-  for (int64_t& key : keys) key %= kMostChannels;
+  for (int64_t& key : keys) key %= kMostMappedChannels;
   return keys;
 }
 

@@ -8,6 +8,8 @@
 
 namespace skiff {
 
+inline constexpr int64_t kMostMappedChannels = 1 << 14;
+
 struct ChannelSource {
   TensorId tensor = kAbsent;  // kAbsent: zeros
   int64_t channel = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "kernels/float_elementwise.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/window.h"
 #include "runtime/passes/channel_map.h"
@@ -14,6 +15,11 @@ namespace {
 
 // A convolution whose outputs are not whole vectors of this many wastes lanes.
 constexpr int64_t kVector = 8;
+
+// Sorting a map takes as long as folding a kilobyte for each channel.
+bool afford_map(Rewriter& graph, int64_t channels) {
+  return graph.afford(1024 * static_cast<double>(channels));
+}
 
 bool is_dense_conv(Rewriter& graph, const Node& node) {
   return (node.op == "Conv" || node.op == "IntegerConv") && graph[node.input(1)].is_constant() &&
@@ -27,7 +33,7 @@ bool is_pointwise_float(Rewriter& graph, const Node& node) {
          graph[node.output()].type == DType::f32 && graph[node.output()].shape.elements() != 0 &&
          (bias == kAbsent || (graph[bias].is_constant() && graph[bias].type == DType::f32)) &&
          (residual == kAbsent || graph[residual].shape == graph[node.output()].shape) &&
-         read_activation(node.attributes).kind <= UnaryKind::erf &&
+         has_fast_kernel(read_activation(node.attributes).kind) &&
          WindowAttributes(node.attributes)
              .forward(graph[node.input(0)].shape, graph[node.input(1)].shape.slice(1, 3))
              .is_pointwise();
@@ -58,7 +64,7 @@ bool gather_for_shuffle(Rewriter& graph, const Node& node) {
   };
   if (!view || !is_kept(0) || !is_kept(2) || is_kept(1) == is_kept(3)) return false;
   const int axis = is_kept(1) ? 3 : 1;
-  if (shape[axis] > 1 << 14) return false;
+  if (shape[axis] > kMostMappedChannels || !afford_map(graph, shape[axis])) return false;
   std::vector<int64_t> order{0};
   for (const StridedView::Run& digit : view->merged(axis, axis + 1)) {
     for (const int64_t start : std::exchange(order, {})) {
@@ -129,7 +135,7 @@ ChannelMap read_through(Rewriter& graph, const Node& node, ChannelMap map) {
 
 bool merge_moves(Rewriter& graph, const Node& node) {
   const ChannelMap own = channel_map(graph, node);
-  if (own.empty()) return false;
+  if (own.empty() || !afford_map(graph, std::ssize(own))) return false;
   for (const ChannelMap& map : {read_through(graph, node, own), own}) {
     const ChannelRuns copy(map);
     // Each run is a pass over a row.
@@ -174,12 +180,13 @@ ChannelRuns runs_to_read(Rewriter& graph, const Node& conv) {
   const TensorId x = conv.input(0);
   const int64_t inputs = graph[x].shape.back();
   const int64_t outputs = graph[conv.output()].shape.back();
-  if (const Node* copy = graph.producer(x, "Channels")) {
-    const ChannelRuns parts(channel_map(graph, *copy));
+  if (const Node* copy = graph.producer(x, "Channels"); copy && afford_map(graph, inputs)) {
+    const ChannelMap map = channel_map(graph, *copy);
+    const ChannelRuns parts(map);
     const int64_t passes = std::ssize(parts.runs) - 1;
     const auto is_plain = [](const ChannelRun& run) { return run.step == 1; };
     if (std::all_of(parts.runs.begin(), parts.runs.end(), is_plain) &&
-        std::ssize(in_source_order(channel_map(graph, *copy))) == inputs &&
+        std::ssize(in_source_order(map)) == inputs &&
         (passes == 0 ||
          (graph.uses(x) == 1 && passes * outputs <= inputs && outputs % kVector == 0))) {
       return parts;

@@ -28,7 +28,8 @@ TensorId per_channel(Rewriter& graph, TensorId id, int64_t channels) {
   return graph.op("Expand", {graph.reshape(id, {-1}), graph.integers(Shape{channels})});
 }
 
-bool all_finite(const Tensor& tensor) {
+bool is_finite_constant(const Tensor& tensor) {
+  if (!tensor.is_constant()) return false;
   const LoadedConstant values(tensor);
   for (int64_t index = 0; index < values.elements(); ++index) {
     if (!std::isfinite(values.real(index))) return false;
@@ -41,7 +42,8 @@ TensorId scaled_weights(Rewriter& graph, const Node& linear, TensorId factors) {
   const TensorId weights = linear.input(1);
   // Scaling would lose the small form in which these are stored.
   const bool stays_compact = linear.op == "MatMul" && graph[weights].compact != kAbsent;
-  if (!graph[weights].is_constant() || stays_compact || !all_finite(graph[factors])) return kAbsent;
+  if (!graph[weights].is_constant() || stays_compact || !is_finite_constant(graph[factors]))
+    return kAbsent;
   if (linear.op == "ConvTranspose" && linear.attributes.integer("groups", 1) != 1) return kAbsent;
   const int rank = graph[weights].shape.rank();
   int axis = rank - 1;

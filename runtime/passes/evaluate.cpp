@@ -80,7 +80,7 @@ Knowledge knowledge_of(const Graph& graph, const Node& node, const OpDef& def) {
     const Tensor& input = graph[node.inputs[index]];
     if (contains(def.metadata_only, index)) {
       known.constant = known.constant && !input.dynamic;
-      known.transient = known.transient || !input.is_constant();
+      known.transient = known.transient || !input.is_constant() || input.value.is_transient();
       continue;
     }
     known.constant = known.constant && input.is_constant();
@@ -94,13 +94,20 @@ Knowledge knowledge_of(const Graph& graph, const Node& node, const OpDef& def) {
   return known;
 }
 
-// In bytes and multiply-adds. An operator that only moves elements reads no more than it writes.
+// In bytes and multiply-adds. An operator that only moves elements reads no more than it writes,
+// unless they have to be aligned first.
 double work_of(const Graph& graph, const Node& node, const OpDef& def, const Evaluation& evaluation,
                double written) {
   double read = 0;
-  for (size_t index = moved_inputs(node).size(); index < node.inputs.size(); ++index) {
-    if (reads_data(node, def, index))
-      read += static_cast<double>(graph[node.inputs[index]].bytes());
+  const size_t moved = moved_inputs(node).size();
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    if (!reads_data(node, def, index)) continue;
+    const Tensor& input = graph[node.inputs[index]];
+    const Constant& value = known_value(input);
+    if (index >= moved ||
+        (value.is_stored() && !is_aligned(value.load().data, element_size(input.type)))) {
+      read += static_cast<double>(input.bytes());
+    }
   }
   return std::max(read, written) + evaluation.multiply_adds();
 }
@@ -166,6 +173,12 @@ double record_shapes(Graph& graph, const Node& node, const Evaluation& evaluatio
 
 }  // namespace
 
+bool Spent::afford(double work, const Limits& limits) {
+  if (fold_work + work > static_cast<double>(limits.fold_work)) return false;
+  fold_work += work;
+  return true;
+}
+
 bool infer_and_fold(Graph& graph, const Node& node, const OpDef& def, const Limits& limits,
                     const std::shared_ptr<Spent>& spent) {
   std::vector<TensorView> inputs(node.inputs.size());
@@ -196,11 +209,10 @@ bool infer_and_fold(Graph& graph, const Node& node, const OpDef& def, const Limi
   if (!wanted) return false;
   const double work = work_of(graph, node, def, evaluation, bytes);
   // What is left for the run has its scratch in the arena, and can be cancelled.
-  if (spent->fold_work + work > static_cast<double>(limits.fold_work) ||
-      evaluation.scratch_bytes() > static_cast<uint64_t>(limits.tensor_bytes)) {
+  if (evaluation.scratch_bytes() > static_cast<uint64_t>(limits.tensor_bytes) ||
+      !spent->afford(work, limits)) {
     return false;
   }
-  spent->fold_work += work;
   if (bytes > kEagerBytes && node.outputs.size() == 1 && !def.data_dependent) {
     graph[node.output()].value =
         recipe_for(graph, node, def, inputs, {spent, work, limits.fold_work})

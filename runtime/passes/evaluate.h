@@ -7,6 +7,9 @@ namespace skiff {
 
 // What has been used of the limits by one Rewriter, and by those that it starts for loop bodies.
 struct Spent {
+  // Counts the work as folding, unless that would pass the limit.
+  bool afford(double work, const Limits& limits);
+
   double fold_work = 0;
   double recipe_work = 0;  // a recipe is charged once as folding, but runs each time it is loaded
   int64_t body_nodes = 0;

@@ -29,7 +29,7 @@ bool can_join(Rewriter& graph, const Node& node) {
 // The formula of a group of nodes, in which readers come before producers.
 class Joined {
  public:
-  Joined(Rewriter& graph, const std::vector<const Node*>& group) : graph_(graph) {
+  Joined(Rewriter& graph, const std::vector<const Node*>& group) {
     for (auto member = group.rbegin(); member != group.rend(); ++member) {
       const int first = static_cast<int>(terms.size());
       for (Term term : Formula::terms_of(**member)) {
@@ -37,7 +37,7 @@ class Joined {
           if (*operand >= Formula::kMostInputs) {
             *operand += first;
           } else if (*operand >= 0) {
-            *operand = operand_for((*member)->inputs[*operand], term);
+            *operand = operand_for(graph, (*member)->inputs[*operand], term);
           }
         }
         terms.push_back(term);
@@ -56,14 +56,14 @@ class Joined {
   std::vector<Term> terms;
 
  private:
-  int operand_for(TensorId id, Term& term) {
+  int operand_for(Rewriter& graph, TensorId id, Term& term) {
     for (const auto& [result, operand] : results_) {
       if (result == id) return operand;
     }
     const bool has_room =
         !term.is_unary() && term.left != Formula::kAlpha && term.right != Formula::kAlpha;
-    if (has_room && graph_[id].shape.rank() <= 1) {
-      if (const std::optional<double> value = graph_.scalar_value(id)) {
+    if (has_room && graph[id].shape.rank() <= 1) {
+      if (const std::optional<double> value = graph.scalar_value(id)) {
         term.alpha = *value;
         return Formula::kAlpha;
       }
@@ -73,14 +73,13 @@ class Joined {
     return static_cast<int>(position);
   }
 
-  Rewriter& graph_;
   std::vector<std::pair<TensorId, int>> results_;
 };
 
 // Takes in a producer that nothing outside the group reads. A smaller one would be computed again
 // for each element that it is broadcast to.
-bool grow(Rewriter& graph, std::vector<const Node*>& group) {
-  for (const TensorId id : Joined(graph, group).inputs) {
+bool grow(Rewriter& graph, std::vector<const Node*>& group, Joined& joined) {
+  for (const TensorId id : joined.inputs) {
     const Node* producer = graph.producer(id);
     if (producer == nullptr || graph[id].shape != graph[group[0]->output()].shape ||
         !can_join(graph, *producer)) {
@@ -91,7 +90,10 @@ bool grow(Rewriter& graph, std::vector<const Node*>& group) {
       reads += std::count(member->inputs.begin(), member->inputs.end(), id);
     if (reads != graph.uses(id)) continue;
     group.push_back(producer);
-    if (Joined(graph, group).fits()) return true;
+    if (Joined larger(graph, group); larger.fits()) {
+      joined = std::move(larger);
+      return true;
+    }
     group.pop_back();
   }
   return false;
@@ -103,10 +105,10 @@ void join_elementwise_nodes(Rewriter& graph) {
   graph.sweep([&](const Node& node) {
     if (!can_join(graph, node)) return false;
     std::vector<const Node*> group{&node};
-    while (grow(graph, group)) {
+    Joined joined(graph, group);
+    while (grow(graph, group, joined)) {
     }
     if (group.size() == 1) return false;
-    const Joined joined(graph, group);
     graph.op_into(node.outputs, "Formula", joined.inputs, Formula::attributes(joined.terms));
     return true;
   });

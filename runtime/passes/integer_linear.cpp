@@ -13,6 +13,10 @@ using Input = IntegerLinear::Input;
 // Vectors of parameters are worked out here and now: as nodes they would take longer than packing.
 using Values = std::vector<double>;
 
+bool afford_values(Rewriter& graph, int64_t channels) {
+  return graph.afford(4 * sizeof(double) * static_cast<double>(channels));
+}
+
 // The elements of a constant that has one or `count`, as `count`.
 Values values_of(const Tensor& tensor, int64_t count) {
   const LoadedConstant loaded(tensor);
@@ -35,7 +39,8 @@ TensorId channel_values(Rewriter& graph, TensorId id, int64_t channels) {
   const Tensor& tensor = graph[id];
   const int64_t count = tensor.shape.elements();
   if (!tensor.is_constant() || count == 0 ||
-      (count != 1 && (count != channels || tensor.shape.back() != count))) {
+      (count != 1 && (count != channels || tensor.shape.back() != count)) ||
+      !afford_values(graph, channels)) {
     return kAbsent;
   }
   // An int32 bias can have more digits than its float32 expansion.
@@ -69,8 +74,9 @@ Weights weights_of(Rewriter& graph, TensorId id, int channel_axis) {
   if (tensor.compact == kAbsent || !is_byte(graph[tensor.compact].type)) return {};
   const int64_t channels = tensor.shape[channel_axis];
   const Shape& scales = graph[tensor.compact_scale].shape;
-  if (scales.elements() != 1 &&
-      (scales.elements() != channels || scales[channel_axis] != channels)) {
+  if ((scales.elements() != 1 &&
+       (scales.elements() != channels || scales[channel_axis] != channels)) ||
+      !afford_values(graph, channels)) {
     return {};
   }
   const DType type = graph[tensor.compact].type;
@@ -133,7 +139,9 @@ bool make_integer(Rewriter& graph, const Node& node) {
   if (!scale) made.inputs[Input::kScale] = source->input(1);
   Values units = values_of(graph[weights.scales], channels);
   for (double& unit : units) unit *= scale.value_or(1);
-  made.inputs[Input::kUnits] = vector_constant(graph, DType::f64, units, node.input(1));
+  const bool follows_shapes = graph[source->input(1)].value.is_transient();
+  made.inputs[Input::kUnits] =
+      vector_constant(graph, DType::f64, units, follows_shapes ? source->input(1) : node.input(1));
   made.inputs[Input::kWeightZeros] = weights.zero_points;
   made.inputs[Input::kZeroPoint] =
       source->input(2) != kAbsent ? source->input(2) : graph.scalar(0, graph[x].type);

@@ -9,8 +9,8 @@
 #include <tuple>
 
 #include "runtime/ops/elementwise.h"
-#include "runtime/ops/reduction.h"
 #include "runtime/passes/optimize.h"
+#include "runtime/passes/patterns.h"
 
 namespace skiff {
 namespace {
@@ -27,13 +27,13 @@ class Tabulator {
   // The node's output for each value; kAbsent if it depends on anything else.
   TensorId table_of(const Node& node) {
     if (--budget_ < 0) return kAbsent;
-    std::vector<TensorId> inputs = node.inputs;
     if (node.op == "Lookup") {
-      const TensorId positions = values_of(inputs[0]);
+      const TensorId positions = values_of(node.input(0));
       if (positions == kAbsent) return kAbsent;
-      return graph_.op("Lookup", {positions, inputs[1]});
+      return graph_.op("Lookup", {positions, node.input(1)});
     }
     if (word_index("Quantize Dequantize Cast Unary Binary", node.op) < 0) return kAbsent;
+    std::vector<TensorId> inputs = node.inputs;
     for (TensorId& id : inputs) {
       if (id == kAbsent) continue;
       const Tensor& input = graph_[id];
@@ -136,7 +136,7 @@ bool is_planar_average(Rewriter& graph, const Node& node) {
 
 bool is_bilinear(Rewriter& graph, const Node& node) {
   if (graph[node.output()].shape.rank() != 4 || node.attributes.word("mode", "") != "linear" ||
-      node.attributes.flag("antialias") ||
+      node.attributes.flag("antialias") || node.attributes.has("float32_positions") ||
       node.attributes.word("coordinate_transformation_mode", "") == "tf_crop_and_resize") {
     return false;
   }
@@ -171,9 +171,7 @@ bool quantize_mean(Rewriter& graph, const Node& node, const Bytes& result) {
   const Bytes x = dequantized_from(graph, node.input(0));
   if (!x || node.attributes.word("kind", "sum") != "mean") return false;
   const Shape& shape = graph[x.id].shape;
-  const Shape given =
-      node.input(1) != kAbsent ? LoadedConstant(graph[node.input(1)]).integers() : Shape();
-  const uint32_t axes = Reduce(node).reduced_axes(given, shape.rank());
+  const uint32_t axes = reduced_axes_of(graph, node);
   const int first = std::countr_zero(axes), last = first + std::popcount(axes);
   if (axes == 0 || axes >> last != 0 || shape.elements() == 0 ||
       shape.product(first, last) > kMostAveraged) {

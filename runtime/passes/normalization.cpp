@@ -23,9 +23,7 @@ Mean mean_behind(Rewriter& graph, TensorId id) {
   if (node == nullptr || has_dynamic_operand(graph.graph(), *node)) return {};
   const Reduce reduce(*node);
   Shape kept = graph[node->input(0)].shape;
-  const Shape given =
-      node->input(1) != kAbsent ? LoadedConstant(graph[node->input(1)]).integers() : Shape();
-  const uint32_t axes = reduce.reduced_axes(given, kept.rank());
+  const uint32_t axes = reduced_axes_of(graph, *node);
   for (int axis = 0; axis < kept.rank(); ++axis) {
     if ((axes >> axis & 1) != 0) kept[axis] = 1;
   }
@@ -208,8 +206,9 @@ bool fold_parameter(Rewriter& graph, const Node& node, BinaryKind kind) {
                              broadcast(natural, graph[id].shape) == natural);
   };
   if (!is_foldable(other) || !is_foldable(scale) || !is_foldable(bias)) return false;
-  TensorId value = graph.op("Expand", {other, graph.integers(natural)});
-  if (graph[other].shape.elements() == natural.elements()) value = graph.reshape(other, natural);
+  const TensorId value = graph[other].shape.elements() == natural.elements()
+                             ? graph.reshape(other, natural)
+                             : graph.op("Expand", {other, graph.integers(natural)});
   if (kind == BinaryKind::mul) {
     scale = scale == kAbsent ? value : graph.binary("mul", scale, value);
     if (bias != kAbsent) bias = graph.binary("mul", bias, value);

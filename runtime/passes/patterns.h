@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/elementwise.h"
+#include "runtime/ops/movement.h"
 #include "runtime/passes/rewriter.h"
 
 namespace skiff {
@@ -38,6 +39,12 @@ std::optional<Affine> affine_step(Rewriter& graph, const Node& node);
 // `id` in terms of the earliest tensor that leads to it through such nodes alone. Those with
 // another reader are not passed.
 Affine affine_chain(Rewriter& graph, TensorId id);
+
+// Of a constant; none where it is absent.
+Shape integers_of(Rewriter& graph, TensorId id);
+// What a Slice takes, and what a Reduce reduces, where their parameters are constant.
+SliceBox slice_box_of(Rewriter& graph, const Node& slice);
+uint32_t reduced_axes_of(Rewriter& graph, const Node& reduce);
 
 // A Pad's begins, then its ends, for every axis; empty unless it pads with `filling`.
 std::vector<int64_t> constant_pads(Rewriter& graph, const Node& pad, double filling);

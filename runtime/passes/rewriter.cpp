@@ -67,13 +67,19 @@ void Rewriter::assign(TensorId target, TensorId source) {
   source = resolve(source);
   // Whoever made `target` may go on to look at it.
   Tensor& replaced = graph_[target];
-  Tensor copy = graph_[source];
-  copy.name = replaced.name;
-  if (graph_[source].name.empty()) graph_[source].name = replaced.name;
+  // Names can be long and a source can stand for many targets, so they stay out of the copy.
+  Tensor& given = graph_[source];
+  std::string name = std::exchange(given.name, {});
+  std::vector<std::string> extent_names = std::exchange(given.extent_names, {});
+  Tensor copy = given;
+  given.name = std::move(name);
+  given.extent_names = std::move(extent_names);
+  if (given.name.empty()) given.name = replaced.name;
+  copy.name = std::move(replaced.name);
   copy.origin = replaced.origin;
   copy.origin_order = replaced.origin_order;
   replaced = std::move(copy);
-  if (source > target && graph_[source].origin == kAbsent) graph_[source].origin = target;
+  if (source > target && given.origin == kAbsent) given.origin = target;
   const int reads = std::exchange(usage(target).reads, 0);
   usage(source).reads += reads;
   usage(target).replacement = source;

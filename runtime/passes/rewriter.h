@@ -1,5 +1,6 @@
 // A builder that knows shapes. Each node added is lowered, inferred and, if its inputs are
-// constant, folded, so a pass writes `binary("mul", weights, scale)` and gets a constant.
+// constant, folded, so a pass writes `binary("mul", weights, scale)` and gets a constant. Once
+// the limit on folding is reached it gets a node instead, so it must ask before it reads a value.
 //
 // A pass is a rule that a sweep shows every node, producers first. The rule looks backwards through
 // producer(), writes a replacement that gives a value to the node's outputs, and returns true.
@@ -22,6 +23,8 @@ class Rewriter final : public GraphBuilder {
 
   const Options& options() const { return options_; }
   Spent& spent() { return *spent_; }
+  // For what a pass works out by itself: it counts as folding, and is left undone at the limit.
+  bool afford(double work) { return spent_->afford(work, options_.limits); }
 
   void add(Node node) override;
   void assign(TensorId target, TensorId source) override;

@@ -96,12 +96,12 @@ bool StridedView::slice(int axis, int64_t begin, int64_t extent, int64_t step) {
 }
 
 bool StridedView::can_follow(Rewriter& graph, const Node& node) {
-  if (has_dynamic_operand(graph.graph(), node)) return false;
-  if (node.op == "Gather") {
-    return graph.scalar_value(node.input(1)) && node.attributes.integer("batch_dims", 0) == 0;
+  if (word_index("Gather Reshape Transpose Slice Expand", node.op) < 0 ||
+      has_dynamic_operand(graph.graph(), node)) {
+    return false;
   }
-  return node.op == "Reshape" || node.op == "Transpose" || node.op == "Slice" ||
-         node.op == "Expand";
+  return node.op != "Gather" ||
+         (graph.scalar_value(node.input(1)) && node.attributes.integer("batch_dims", 0) == 0);
 }
 
 std::optional<StridedView> StridedView::through(Rewriter& graph, const Node& node) const {
@@ -118,11 +118,7 @@ std::optional<StridedView> StridedView::through(Rewriter& graph, const Node& nod
     if (!part.slice(axis, index < 0 ? index + from[axis] : index, 1, 1)) return {};
     return part.reshaped(to);
   }
-  const auto list = [&](size_t index) {
-    return node.input(index) != kAbsent ? LoadedConstant(graph[node.input(index)]).integers()
-                                        : Shape();
-  };
-  const SliceBox box = slice_box(from, list(1), list(2), list(3), list(4));
+  const SliceBox box = slice_box_of(graph, node);
   for (int axis = 0; axis < rank(); ++axis) {
     const bool whole = box.extents[axis] == from[axis] && box.steps[axis] == 1;
     if (!whole && !part.slice(axis, box.begin[axis], box.extents[axis], box.steps[axis])) return {};

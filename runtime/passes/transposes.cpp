@@ -1,9 +1,10 @@
 #include <algorithm>
+#include <map>
 
 #include "runtime/ops/movement.h"
 #include "runtime/ops/normalization.h"
-#include "runtime/ops/reduction.h"
 #include "runtime/passes/optimize.h"
+#include "runtime/passes/patterns.h"
 
 namespace skiff {
 namespace {
@@ -83,16 +84,19 @@ bool sink_through_all_inputs(Rewriter& graph, const Node& node) {
   });
   if (!is_free && !restores_channels_first(lead.order)) return false;
 
+  const auto undone = [&](TensorId id) {
+    const Transposed input = as_transposed(graph, id);
+    if (input.order == lead.order) return input.source;
+    if (graph[id].shape.rank() == rank) return graph.transpose(id, undo);
+    if (graph[id].shape.elements() == 1) return id;
+    return graph.transpose(graph.reshape(id, full_shape(id)), undo);
+  };
+  std::map<TensorId, TensorId> made;  // a Concat may name one tensor very often
   std::vector<TensorId> inputs = node.inputs;
   for (TensorId& id : inputs) {
-    const Transposed input = as_transposed(graph, id);
-    if (input.order == lead.order) {
-      id = input.source;
-    } else if (graph[id].shape.rank() == rank) {
-      id = graph.transpose(id, undo);
-    } else if (graph[id].shape.elements() != 1) {
-      id = graph.transpose(graph.reshape(id, full_shape(id)), undo);
-    }
+    const auto [entry, is_new] = made.try_emplace(id);
+    if (is_new) entry->second = undone(id);
+    id = entry->second;
   }
   Attributes attributes = node.attributes;
   if (node.op == "Concat" || node.op == "Softmax") {
@@ -109,7 +113,7 @@ bool sink_through_axes(Rewriter& graph, const Node& node, size_t axes_input, int
   if (input.source == kAbsent) return false;
   const TensorId given = node.input(axes_input);
   if (given != kAbsent && !graph[given].is_constant()) return false;
-  Shape axes = given != kAbsent ? LoadedConstant(graph[given]).integers() : Shape();
+  Shape axes = integers_of(graph, given);
   if (axes.empty()) axes = identity_order(static_cast<int>(count));
   for (int64_t& axis : axes) axis = input.order[resolve_axis(axis, input.order.rank())];
   std::vector<TensorId> inputs = node.inputs;
@@ -138,9 +142,7 @@ bool sink_through_reduce(Rewriter& graph, const Node& node) {
   const Transposed input = as_transposed(graph, node.input(0));
   if (input.source == kAbsent) return false;
   const int rank = input.order.rank();
-  Shape given;
-  if (node.input(1) != kAbsent) given = LoadedConstant(graph[node.input(1)]).integers();
-  const uint32_t reduced = Reduce(node).reduced_axes(given, rank);
+  const uint32_t reduced = reduced_axes_of(graph, node);
   if (reduced == 0) return false;
   Shape axes;
   for (int axis = 0; axis < rank; ++axis) {

@@ -36,7 +36,8 @@ Rows RowKernel::image_rows(const TensorView& tensor, size_t input, const TensorV
 }
 
 size_t RowKernel::scratch_bytes(const Call& call) const {
-  return align_up(row_scratch_bytes(height_of(call.out()))) * call.pool->threads_for(work_);
+  const auto each = static_cast<int64_t>(align_up(row_scratch_bytes(height_of(call.out()))));
+  return checked_size(checked_multiply(each, call.pool->threads_for(work_)));
 }
 
 void RowKernel::run(const Call& call) {

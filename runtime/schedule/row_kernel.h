@@ -52,6 +52,8 @@ class RowKernel : public Kernel {
   Rows image_rows(const TensorView& tensor, size_t input, const TensorView& output,
                   int64_t image) const;
 
+  double work() const { return work_; }
+
  protected:
   // The work of the whole node, as ThreadPool counts it. Set by reshape() or the constructor.
   double work_ = 0;

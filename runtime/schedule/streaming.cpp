@@ -5,6 +5,7 @@
 #include <map>
 
 #include "platform/cpu.h"
+#include "platform/interruption.h"
 
 namespace skiff {
 namespace {
@@ -34,6 +35,7 @@ ChainFinder::ChainFinder(const Graph& graph, const PlanContext& context, size_t 
       policy_(context.policy),
       last_reader_(graph.tensors.size()) {
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    check_interruption();
     const Node& node = graph.nodes[index];
     size_t largest = node.output() != kAbsent ? graph[node.output()].bytes() : 0;
     for (const TensorId id : node.inputs) {

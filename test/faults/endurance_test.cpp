@@ -68,6 +68,27 @@ TEST(Endurance, AHundredThousandRunsWithChangingShapes) {
   });
 }
 
+// A Gather's table follows from the shape, and so do integer weights that are scaled by an extent.
+TEST(Endurance, WhatIsPackedForOneShapeGoesWithIt) {
+  TestGraph g;
+  const TensorId x = g.input("x", DType::u8, {kUnknownExtent, 64});
+  const TensorId rows = g.cast(g.slice(g.op("Shape", {x}), 0, 0, 1), DType::f32);
+  const auto real = [&](TensorId id) { return g.op("Dequantize", {id, g.scalar(0.5)}); };
+  const TensorId weights = g.weights(Random(1).array({64, 64}, -100, 100, DType::i8));
+  g.output(g.binary("mul", g.op("MatMul", {real(x), real(weights)}), rows));
+  g.output(
+      g.op("Gather", {x, g.weights(Random(2).array({200}, 0, 63, DType::i64))}, {{"axis", 1}}));
+  const Options options{.limits = {.weight_bytes = 1 << 16}};
+  Session session(std::make_shared<Model>(g.module(), options), options);
+  expect_flat(500, [&](int64_t index) {
+    session.set_input_shape(0, {1000 - index, 64});
+    session.prepare();
+  });
+  std::string ops;
+  for (const Step& step : session.plan()->steps()) ops += text(step.node->op, " ");
+  EXPECT_EQ(ops, "IntegerMatMul Gather ");
+}
+
 TEST(Endurance, AThousandLoads) {
   const TemporaryFolder folder;
   std::vector<SmallModel> models;

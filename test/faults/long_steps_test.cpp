@@ -28,8 +28,9 @@ TensorId long_convolution(TestGraph& g) {
   return convolve(g, {1, 3000, 3000, 2}, {16, 256, 256, 2}, 0);
 }
 
+template <DType Type>
 TensorId long_pooling(TestGraph& g) {
-  return g.op("Pool", {zeros(g, {1, 1, 1 << 21, 1})},
+  return g.op("Pool", {zeros(g, {1, 1, 1 << 21, 1}, Type)},
               padded(0).set({"kernel", {1, 1 << 20}}).set({"kind", "max"}));
 }
 
@@ -53,7 +54,36 @@ const LongStep kLongSteps[] = {
     {"reference_convolution", "reference", long_convolution},
     {"integer_convolution", "", long_integer_convolution},
     {"reference_integer_convolution", "reference", long_integer_convolution},
-    {"pooling_row", "", long_pooling},
+    {"pooling_row", "", long_pooling<DType::f32>},
+    {"byte_pooling_row", "", long_pooling<DType::u8>},
+    {"transposed_convolution_of_one_pixel", "",
+     [](TestGraph& g) {
+       return g.op("ConvTranspose",
+                   {zeros(g, {1, 1, 1, 1}), g.weights(Array(DType::f32, {1, 1, 1500, 1500}))});
+     }},
+    {"resize_of_long_rows", "",
+     [](TestGraph& g) {
+       return g.op("Resize",
+                   {zeros(g, {1, 1, 2, 1 << 22}), kAbsent, g.integers(Shape{1, 1, 1 << 22, 1})},
+                   {{"mode", "linear"}});
+     }},
+    {"resize_of_one_element", "",
+     [](TestGraph& g) {
+       return g.op("Resize",
+                   {zeros(g, Shape::filled(12, 2)), kAbsent, g.integers(Shape::filled(12, 1))},
+                   {{"mode", "cubic"}, {"antialias", true}});
+     }},
+    {"grid_sample", "",
+     [](TestGraph& g) {
+       return g.op("GridSample", {zeros(g, {1, 4096, 4, 4, 4}), zeros(g, {1, 32, 32, 32, 3})},
+                   {{"mode", "cubic"}, {"padding_mode", "border"}});
+     }},
+    {"linear_attention_of_one_token", "",
+     [](TestGraph& g) {
+       const TensorId keys = zeros(g, {1, 1, 4096});
+       return g.op("LinearAttention", {zeros(g, {1, 1, 4096 * 8192}), keys, keys},
+                   {{"query_heads", 8192}, {"key_heads", 1}});
+     }},
     {"attention", "", long_attention},
     {"reference_attention", "reference", long_attention},
     {"reference_product", "reference",

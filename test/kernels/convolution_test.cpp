@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/xnnpack/convolution.h"
 #include "test/support/harness.h"
 
 namespace skiff::testing {
@@ -99,6 +100,28 @@ TEST(Convolution, FromPlanes) { check_any_window(2, "ConvFromPlanes", "conv_from
 TEST(Convolution, Transposed) { check_any_window(3, "ConvTranspose", "transposed_conv"); }
 TEST(Convolution, OnXnnpack) { check_any_window(4, "Conv", "xnnpack"); }
 TEST(Convolution, TransposedOnXnnpack) { check_any_window(5, "ConvTranspose", "xnnpack"); }
+
+TEST(Convolution, XnnpackGetsNoOutputThatIsShorterThanTheStride) {
+  for (const Shape& pads : {Shape{2, 0, 1, 0}, Shape{0, 2, 0, 1}}) {
+    Random random(11);
+    TestGraph g;
+    g.output(g.op("ConvTranspose",
+                  {g.feed(random.array({1, 4, 1, 1})), g.weights(random.array({4, 2, 4, 4}))},
+                  {{"strides", {4, 4}}, {"pads", pads}, {"groups", 2}}));
+    for (const std::string& kernel : g.expect_as_plain({.kernels = "xnnpack"}).kernels)
+      EXPECT_FALSE(kernel.starts_with("xnnpack")) << kernel;
+  }
+}
+
+TEST(Convolution, XnnpacksWorkCountsWholeTilesOfNarrowGroups) {
+  ConvGeometry g;
+  g.height = g.width = {40, 21, 20};
+  g.batch = 2000;
+  g.groups = g.input_channels = g.output_channels = 64;
+  EXPECT_FALSE(xnnpack::is_modest(g));
+  g.batch = 20;
+  EXPECT_TRUE(xnnpack::is_modest(g));
+}
 
 TEST(Convolution, TransposedWithoutOverlap) {
   Random random(10);

@@ -155,6 +155,54 @@ TEST(BoundedWork, ALongNameIsNotRepeatedInFull) {
   EXPECT_EQ(session.plan()->steps().at(0).node->name, std::string(1024, 'n'));
 }
 
+TEST(BoundedWork, ALongNameIsNotCopiedToAllThatStandsForItsTensor) {
+  TestGraph g;
+  TensorId x = g.input(std::string(1 << 16, 'n'), DType::f32, {4});
+  for (int index = 0; index < 100; ++index) x = g.binary("mul", x, g.scalar(1));
+  g.output(x);
+  const Session session(std::make_shared<Model>(g.module(), Options()), {});
+  size_t bytes = 0;
+  for (const Tensor& tensor : session.plan()->graph().tensors) bytes += tensor.name.capacity();
+  EXPECT_LT(bytes, 4U << 16);
+}
+
+TEST(BoundedWork, ATensorThatIsConcatenatedOftenIsTransposedOnce) {
+  TestGraph g;
+  std::vector<TensorId> parts(500, g.feed(Random(1).array({1, 2, 3, 3})));
+  parts[0] = g.transpose(g.feed(Random(2).array({1, 3, 3, 2})), {0, 3, 1, 2});
+  g.output(g.concat(parts, 1));
+  EXPECT_LT(g.expect_as_plain().ops.size(), 10U);
+}
+
+TEST(BoundedWork, WhatPassesWorkOutCountsAsFolding) {
+  Options options;
+  options.limits.fold_work = 1000;
+  TestGraph picks;
+  const TensorId image = picks.feed(Array(DType::f32, {1, 4, 4, 64}));
+  picks.output(picks.concat({image, picks.slice(image, 3, 0, 8)}, 3));
+  EXPECT_TRUE(has_step(picks, "Channels"));
+  EXPECT_FALSE(has_step(picks, "Channels", options));
+
+  TestGraph product;
+  const auto real = [&](TensorId id) { return product.op("Dequantize", {id, product.scalar(2)}); };
+  product.output(product.op("MatMul", {real(product.feed(Array(DType::u8, {1, 1}))),
+                                       real(product.weights(Array(DType::i8, {1, 64})))}));
+  EXPECT_TRUE(has_step(product, "IntegerMatMul"));
+  EXPECT_FALSE(has_step(product, "IntegerMatMul", options));
+}
+
+TEST(BoundedWork, WeightsThatStayUnfoldedAreNotPacked) {
+  Random random(1);
+  TestGraph g;
+  const TensorId x = g.feed(random.array({1, 4, 4, 64}));
+  const TensorId y =
+      g.op("Conv", {g.concat({g.unary("neg", x), x}, 3), g.weights(random.array({64, 1, 1, 128}))},
+           {{"data_layout", "N*C"}, {"kernel_layout", "O*I"}});
+  g.output(g.binary("div", y, g.scalar(3)));
+  for (int64_t work = 0; work < 400'000; work += 8000)
+    g.expect_as_plain({.limits = {.fold_work = work}});
+}
+
 // Fails unless `x` is 1.
 void check_is_one(GraphBuilder& g, TensorId x) { g.op_n("AssertEqual", {g.scalar(1), x}, 0); }
 

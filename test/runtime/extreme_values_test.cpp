@@ -108,6 +108,38 @@ TEST(ExtremeValues, ALoopCountsItsEmptyRows) {
   EXPECT_EQ(g.run().outputs[0].shape, (Shape{3, 0}));
 }
 
+TEST(ExtremeValues, IntegerNormsKeepAllTheirDigits) {
+  const auto norm = [](std::string_view kind, int64_t first) {
+    TestGraph g;
+    const Array x(DType::i64, {2}, {0, -2});
+    x.set_integer(0, first);
+    g.output(g.reduce(kind, g.feed(x), {0}, false));
+    return g.run().outputs[0].integer(0);
+  };
+  EXPECT_EQ(norm("l1", (int64_t{1} << 53) + 1), (int64_t{1} << 53) + 3);
+  EXPECT_EQ(norm("sum_square", (1 << 30) + 1), 1152921506754330629);
+}
+
+// [2, 4, 4] by the plan, and [4, 4] in the run.
+TensorId of_lower_rank(TestGraph& g) {
+  const TensorId keep = g.feed(Array(DType::boolean, {2}, {1, 0}));
+  const TensorId x = g.feed(Random(1).array({2, 4, 4}));
+  return g.op("Squeeze", {g.op("Compress", {x, keep}, {{"axis", 0}})});
+}
+
+TEST(RankThatChangesInARun, MovesASplitsNegativeAxis) {
+  TestGraph g;
+  g.output(g.op_n("Split", {of_lower_rank(g)}, 2, {{"axis", -2}})[0]);
+  EXPECT_EQ(g.run().outputs[0].shape, Shape({2, 4}));
+}
+
+TEST(RankThatChangesInARun, IsRefusedByBatchNorm) {
+  TestGraph g;
+  const TensorId ones = g.weights(floats({4}, {1, 1, 1, 1}));
+  g.output(g.op("BatchNorm", {of_lower_rank(g), ones, ones, ones, ones}));
+  EXPECT_TRUE(fails_with("the planned [3]", [&] { g.run(); }));
+}
+
 TEST(FastKernelConditions, PaddingWithAnEmptyListOfAxes) {
   TestGraph g;
   g.output(g.op("Pad", {g.feed(Random(1).array({1, 4, 4, 2})),

@@ -194,6 +194,21 @@ TEST(Format, RefusesATableSharedWithoutBound) {
       is_refused("many times its size", Blob::copy_of(out.GetBufferPointer(), out.GetSize())));
 }
 
+TEST(Format, RefusesBytesSharedWithoutBound) {
+  flatbuffers::FlatBufferBuilder out;
+  const auto data = out.CreateVector(std::vector<uint8_t>(1 << 20));
+  fb::TensorDefBuilder tensor(out);
+  tensor.add_data(data);
+  const auto tensors = out.CreateVector(std::vector(3000, tensor.Finish()));
+  fb::SubGraphDefBuilder graph(out);
+  graph.add_allTensors(tensors);
+  const auto graphs = out.CreateVector(std::vector(1, graph.Finish()));
+  fb::GraphDefBuilder root(out);
+  root.add_subgraphs(graphs);
+  out.Finish(root.Finish());
+  EXPECT_TRUE(is_refused("more than 2 GiB", Blob::copy_of(out.GetBufferPointer(), out.GetSize())));
+}
+
 // The copy ends at a guard page. The last bytes of a file are padding.
 TEST(Format, RefusesEveryTruncation) {
   const Blob file = write_module(sample_module());

@@ -1,6 +1,7 @@
 // Kernel choice, and the cache that keeps packed weights and tuning results.
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 
@@ -53,6 +54,14 @@ TEST(Policy, OptimizedRefusesToFallBackToTheNaiveKernel) {
   EXPECT_EQ(graph.run(options).kernels[0], "reference/mat_mul");
   options.policy_flags = Policy::heuristic | Policy::optimized;
   EXPECT_TRUE(fails_with("bytes of workspace, and the limit is 0", [&] { graph.run(options); }));
+}
+
+TEST(Policy, ProfilePassesOverAKernelWhoseWeightsAreAboveTheLimit) {
+  TestGraph graph;
+  add_convolution(graph);
+  // Winograd's weights are at least 16 / 9 of these 36 KiB, and XNNPACK's tables take 12 KiB.
+  const Options options{.limits = {.weight_bytes = 60 << 10}, .policy_flags = Policy::profile};
+  EXPECT_EQ(graph.expect_as_plain(options).kernels[0].find("winograd"), std::string::npos);
 }
 
 class Cache : public ::testing::Test {
@@ -120,6 +129,55 @@ TEST_F(Cache, ProfileTimesOnceForEachThreadCountAndNeverTogetherWithHeuristic) {
   EXPECT_FALSE(run_rewrites(file));
   options.threads = 2;
   EXPECT_TRUE(run_rewrites(file));
+}
+
+TEST_F(Cache, TheTimingThatAFileAsksForKeepsToTheLimits) {
+  const auto size_after = [&](int64_t fold_work) {
+    Module module = graph.module();
+    module.policy.flags = Policy::profile;
+    options.limits.fold_work = fold_work;
+    run(module, graph.fed(), options);
+    return fs::file_size(files()[0]);
+  };
+  const uintmax_t untimed = size_after(1 << 20);
+  EXPECT_GT(size_after(1 << 30), untimed);
+}
+
+// It finds the weights packed, and gives XNNPACK zeros in their place.
+TEST(Sharing, ASecondSessionOnXnnpackGivesTheSameBits) {
+  Random random(3);
+  TestGraph g;
+  const auto weights = [&](const Shape& shape) { return g.weights(random.array(shape)); };
+  const TensorId x = g.feed(random.array({1, 8, 9, 9}));
+  for (const int64_t side : {1, 3}) {
+    for (const int64_t groups : {1, 2, 8}) {
+      const Attributes attributes{{"groups", groups}, {"strides", {side / 2 + 1, side / 2 + 1}}};
+      for (const char* op : {"Conv", "ConvTranspose"})
+        g.output(g.op(op, {x, weights({8, 8 / groups, side, side}), weights({8})}, attributes));
+    }
+  }
+  const auto real = [&](TensorId id) { return g.op("Dequantize", {id, g.scalar(0.01)}); };
+  const TensorId bytes = real(g.feed(random.array({1, 8, 9, 9}, -100, 100, DType::i8)));
+  for (const int64_t groups : {1, 8}) {
+    const TensorId filter = g.weights(random.array({8, 8 / groups, 3, 3}, -100, 100, DType::i8));
+    const TensorId y = g.op("Conv", {bytes, real(filter)}, {{"groups", groups}});
+    g.output(g.op("Quantize", {y, g.scalar(0.05), g.scalar(0, DType::i8)}));
+  }
+  const Options options{.kernels = "xnnpack"};
+  const auto model = std::make_shared<Model>(g.module(), options);
+  Session first(model, options), second(model, options);
+  const Outcome expected = run(first, g.fed()), actual = run(second, g.fed());
+  EXPECT_EQ(std::count(actual.kernels.begin(), actual.kernels.end(), "xnnpack/qc8_conv"), 2);
+  for (size_t index = 0; index < expected.outputs.size(); ++index)
+    EXPECT_EQ(actual.outputs[index].values(), expected.outputs[index].values()) << index;
+}
+
+TEST(Sharing, AConstantCannotSpellTheKeyOfARecipe) {
+  const struct {
+    Key source;
+    uint64_t method;
+  } recipe{{1, 2}, 3};
+  EXPECT_NE(recipe.source.with(recipe.method), Key::of_bytes(&recipe, sizeof recipe));
 }
 
 }  // namespace

@@ -277,6 +277,8 @@ TEST(RandomGraphs, OptimizedEqualsPlain) {
       options.reuse_memory = reuse;
       options.threads = seed % 4 == 0 ? 2 : 1;
       if (!reuse) options.kernels = word_at("skiff xnnpack reference", static_cast<int>(seed % 3));
+      // Passes must cope with results that stay unfolded.
+      if (!reuse && seed % 2 == 0) options.limits.fold_work = (int64_t{1} << seed / 2 % 8 * 2) - 1;
       const Outcome actual = random.g.run(options);
       for (size_t index = 0; index < expected.outputs.size(); ++index) {
         EXPECT_TRUE(agrees(actual.outputs[index], expected.outputs[index]))

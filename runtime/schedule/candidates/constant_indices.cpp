@@ -33,10 +33,13 @@ bool for_each_tuple(const KernelRequest& request, int axis, int depth,
   return true;
 }
 
-Blob stretches_of(const KernelRequest& request, int axis, int depth) {
-  const Key method =
-      Key{}.with("stretches", request.call.in().type, request.call.in().shape, axis, depth);
-  return request.pack(method, {request.node.input(1)}, [&] {
+// They follow from the data's shape, so they are transient.
+std::span<const Stretch> stretches_of(const KernelRequest& request, int axis, int depth) {
+  const TensorView& data = request.call.in();
+  const Tensor& indices = request.input(1);
+  const Key key = indices.value.key().with("stretches", indices.type, indices.shape, data.type,
+                                           data.shape, axis, depth);
+  const Blob& table = request.held.emplace_back(request.weights.get(key, true, [&] {
     std::vector<Stretch> stretches;
     for_each_tuple(request, axis, depth, [&](Stretch next) {
       if (!stretches.empty() && stretches.back().offset + stretches.back().size == next.offset) {
@@ -46,7 +49,8 @@ Blob stretches_of(const KernelRequest& request, int axis, int depth) {
       }
     });
     return Blob::copy_of(stretches.data(), stretches.size() * sizeof(Stretch));
-  });
+  }));
+  return {table.as<Stretch>(), table.size / sizeof(Stretch)};
 }
 
 // An index that is out of range is left to the reference kernel, which reports it in a run.
@@ -56,10 +60,6 @@ Fit fit_of(const KernelRequest& request, int axis, int depth) {
   const bool fits = request.is_constant(1) && count != 0 && count <= kMostIndices && depth > 0 &&
                     for_each_tuple(request, axis, depth, [](Stretch) {});
   return fits ? Fit::good : Fit::no;
-}
-
-std::span<const Stretch> as_stretches(const Blob& blob) {
-  return {blob.as<Stretch>(), blob.size / sizeof(Stretch)};
 }
 
 // A single float needs no call.
@@ -74,7 +74,7 @@ std::span<const Stretch> as_stretches(const Blob& blob) {
 class GatherStretches final : public Kernel {
  public:
   explicit GatherStretches(const KernelRequest& request)
-      : stretches_(as_stretches(stretches_of(request, axis_of(request), 1))),
+      : stretches_(stretches_of(request, axis_of(request), 1)),
         outer_(static_cast<size_t>(request.call.in().shape.product(0, axis_of(request)))),
         stride_(request.call.in().bytes() / outer_) {}
 
@@ -106,7 +106,7 @@ class GatherStretches final : public Kernel {
 class ScatterStretches final : public Kernel {
  public:
   explicit ScatterStretches(const KernelRequest& request)
-      : stretches_(as_stretches(stretches_of(request, 0, depth_of(request)))) {}
+      : stretches_(stretches_of(request, 0, depth_of(request))) {}
 
   static Fit fit(const KernelRequest& request) {
     if (request.node.attributes.word("reduction", "none") != "none") return Fit::no;

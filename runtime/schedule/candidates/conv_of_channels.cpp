@@ -27,6 +27,11 @@ class GemmOfChannels final : public RowKernel {
       product_.residual_columns = static_cast<size_t>(call.in(kResidualInput).shape.back());
   }
 
+  static Fit fit(const KernelRequest& request) {
+    return request.is_constant(1) && request.is_constant_or_absent(kBiasInput) ? Fit::good
+                                                                               : Fit::no;
+  }
+
   const WindowAxis* rows_of(size_t input) const override {
     return input == 0 || (input == kResidualInput && has_residual_) ? &rows_ : nullptr;
   }
@@ -65,7 +70,7 @@ class GemmOfChannels final : public RowKernel {
 constexpr Candidate kCandidates[] = {
     {.op = "ConvOfChannels",
      .name = "conv_of_channels",
-     .fit = [](const KernelRequest&) { return Fit::good; },
+     .fit = GemmOfChannels::fit,
      .create = make_kernel<GemmOfChannels>,
      .packs = input_set(1, kBiasInput),
      .in_place = input_set(kResidualInput)},

@@ -31,10 +31,7 @@ void multiply_in_parallel(const GemmKernels& kernels, const Gemm& product, const
   // Reading the weights costs about as much as three more rows.
   const double work = static_cast<double>(product.m + 3) * static_cast<double>(product.n) *
                       static_cast<double>(product.k + 4);
-  const auto threads = static_cast<size_t>(pool.threads_for(work));
-  // The pool can be interrupted between parts.
-  const size_t parts =
-      threads * (1 + static_cast<size_t>(work / kWorkPerSlice / static_cast<double>(threads)));
+  const size_t parts = interruptible_parts(work, static_cast<size_t>(pool.threads_for(work)));
   if (parts == 1) return kernels.multiply(product);
   const GemmSplit split(kernels.panel_columns, product.m, product.n, parts);
   pool.for_each(split.parts(), work, [&](size_t part, size_t) {

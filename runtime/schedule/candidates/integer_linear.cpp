@@ -43,15 +43,11 @@ class FastIntegerLinear final : public RowKernel {
         same_rows_{g_.height.output, g_.height.output},
         streams_(request.node.op == "IntegerConv" && request.call.out().rank() == 4 &&
                  x_coding_.zero >= 0 && !request.call.has_input(Input::kScale)) {
-    const Key method = tables.key().with("integer", kind, packing_.wide(), g_.groups);
-    packed_ = request
-                  .pack(method, {request.node.input(Input::kWeights)},
-                        [&] {
-                          return packing_.pack(
-                              tables.with(LoadedConstant(request.input(Input::kWeights))),
-                              x_coding_.zero);
-                        })
-                  .data;
+    const auto pack = [&](const IntegerWeights& weights) -> Blob {
+      return packing_.pack(weights, x_coding_.zero);
+    };
+    packed_ =
+        tables.pack(request, Key{}.with("integer", kind, packing_.wide(), g_.groups), pack).data;
   }
 
   void reshape(const Call& call) override {
@@ -94,13 +90,9 @@ class FastIntegerLinear final : public RowKernel {
     const auto images = static_cast<size_t>(g_.batch);
     const bool balances = threads > 1 && threads == static_cast<size_t>(call.pool->threads());
     Division division = images % threads == 0 ? Division{} : divide(threads, balances);
-    // The pool can be interrupted between tasks.
-    const double slices = work_ / static_cast<double>(images) / kWorkPerSlice;
-    if (slices > static_cast<double>(division.shares)) {
-      division = {
-          threads * static_cast<size_t>(std::min(slices, 1e6) / static_cast<double>(threads) + 1),
-          false};
-    }
+    const double image_work = work_ / static_cast<double>(images);
+    if (image_work > kWorkPerSlice * static_cast<double>(division.shares))
+      division = {interruptible_parts(image_work, threads), false};
     const size_t scratch = threads > 1 ? thread_scratch() : 0;
     const auto run_task = [&](size_t task, size_t thread) {
       IntegerJob job = op_.job(call, static_cast<int64_t>(task / division.shares));
@@ -229,16 +221,12 @@ Fit fit_depthwise(const KernelRequest& request) {
 }
 
 bool sums_suit_winograd(const KernelRequest& request) {
-  const ChannelTables tables(request);
-  const Key method = tables.key().with("suits integer winograd");
-  return *request
-              .pack(method, {request.node.input(Input::kWeights)},
-                    [&] {
-                      const bool suits = suits_winograd(
-                          request.op_as<IntegerLinear>().geometry(),
-                          tables.with(LoadedConstant(request.input(Input::kWeights))));
-                      return Blob::copy_of(&suits, sizeof suits);
-                    })
+  const auto judge = [&](const IntegerWeights& weights) {
+    const bool suits = suits_winograd(request.op_as<IntegerLinear>().geometry(), weights);
+    return Blob::copy_of(&suits, sizeof suits);
+  };
+  return *ChannelTables(request)
+              .pack(request, Key{}.with("suits integer winograd"), judge)
               .as<bool>();
 }
 
@@ -311,13 +299,18 @@ bool ChannelTables::exist(const KernelRequest& request) {
   return true;
 }
 
-IntegerWeights ChannelTables::with(const TensorView& weights) const {
-  return {weights.as<uint8_t>(), ByteCoding::of(weights.type, 0).flip, zeros, rules};
-}
-
-Key ChannelTables::key() const {
-  return Key::of_bytes(zeros.data(), zeros.size() * sizeof(int32_t))
-      .with(Key::of_bytes(rules.data(), rules.size() * sizeof(ChannelRule)), x_coding.zero);
+Blob ChannelTables::pack(const KernelRequest& request, Key method,
+                         FunctionRef<Blob(const IntegerWeights&)> make) const {
+  // The rules also follow from the result's scale. The other sources say whether it may be kept.
+  method =
+      method.with(Key::of_bytes(rules.data(), rules.size() * sizeof(ChannelRule)), x_coding.zero);
+  const Node& node = request.node;
+  const auto sources = {node.input(Input::kWeights), node.input(Input::kBias),
+                        node.input(Input::kUnits), node.input(Input::kWeightZeros)};
+  return request.pack(method, sources, [&] {
+    const LoadedConstant weights(request.input(Input::kWeights));
+    return make({weights.as<uint8_t>(), ByteCoding::of(weights.type, 0).flip, zeros, rules});
+  });
 }
 
 }  // namespace skiff

@@ -16,8 +16,9 @@ struct ChannelTables {
   // Whether they are all constant.
   static bool exist(const KernelRequest& request);
 
-  IntegerWeights with(const TensorView& weights) const;
-  Key key() const;
+  // As KernelRequest::pack, for what is made of these tables and the weights.
+  Blob pack(const KernelRequest& request, Key method,
+            FunctionRef<Blob(const IntegerWeights&)> make) const;
 
   std::vector<int32_t> zeros;
   std::vector<ChannelRule> rules;

@@ -1,6 +1,7 @@
 // Pooling, resizing and arg-max of bytes.
 #include "kernels/dispatch.h"
 #include "kernels/reference/reduction.h"
+#include "platform/interruption.h"
 #include "runtime/ops/integer.h"
 #include "runtime/schedule/candidate.h"
 #include "runtime/schedule/row_kernel.h"
@@ -11,20 +12,19 @@ namespace {
 class FastIntegerPool final : public RowKernel {
  public:
   explicit FastIntegerPool(const KernelRequest& request)
-      : kernels_(integer_kernels<IntegerElementwiseKernels>(request.isa)) {
-    if (request.node.op == "Pool") {
-      job_ = {&request.op_as<Pooling>().geometry(), ByteCoding::of(request.call.in().type, 0)};
-    } else {
-      job_ = request.op_as<IntegerPool>().job();
-    }
+      : kernels_(integer_kernels<IntegerElementwiseKernels>(request.isa)), job_(job_of(request)) {
     work_ = static_cast<double>(request.call.out().elements()) *
             static_cast<double>(job_.geometry->taps());
   }
 
   static Fit fit(const KernelRequest& request) {
     const Call& call = request.call;
+    const PoolGeometry& g = *job_of(request).geometry;
+    const double row_work =
+        static_cast<double>(g.width.output * g.channels) * static_cast<double>(g.taps());
     const bool fits = call.in().rank() == 4 && is_byte(call.in().type) && !call.has_output(1) &&
-                      !request.node.attributes.has("output_extents");
+                      !request.node.attributes.has("output_extents") &&
+                      row_work <= kMostUnbrokenWork;
     return fits ? Fit::good : Fit::no;
   }
 
@@ -40,6 +40,11 @@ class FastIntegerPool final : public RowKernel {
   }
 
  private:
+  static IntegerPoolJob job_of(const KernelRequest& request) {
+    if (request.node.op != "Pool") return request.op_as<IntegerPool>().job();
+    return {&request.op_as<Pooling>().geometry(), ByteCoding::of(request.call.in().type, 0)};
+  }
+
   const IntegerElementwiseKernels& kernels_;
   IntegerPoolJob job_;
 };

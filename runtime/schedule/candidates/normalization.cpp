@@ -159,7 +159,7 @@ class NormalizeColumns final : public Kernel {
   }
 
   size_t scratch_bytes(const Call& /*call*/) const override {
-    return (2 * bands_ + 3) * columns_ * sizeof(float);
+    return float_bytes(columns_, 2 * bands_ + 3);
   }
 
   void run(const Call& call) override {

@@ -1,7 +1,5 @@
 #include "runtime/ops/resize.h"
 
-#include <algorithm>
-
 #include "kernels/dispatch.h"
 #include "kernels/float_reduction.h"
 #include "runtime/schedule/candidate.h"
@@ -50,7 +48,11 @@ class FastResize final : public RowKernel {
         rows_{axes_[height_].input, axes_[height_].output},
         channels_(request.call.in().shape.product(height_ + 2, request.call.in().rank())),
         input_row_(channels_ * axes_[height_ + 1].input) {
-    work_ = 8 * static_cast<double>(request.call.out().elements());
+    const Shape& shape = request.call.out().shape;
+    work_ = static_cast<double>(shape.elements()) * static_cast<double>(6 + across_.taps);
+    if (down_.taps == 1) return;
+    work_ += static_cast<double>(shape.product(0, height_ + 1)) * static_cast<double>(down_.taps) *
+             static_cast<double>(input_row_);
   }
 
   static Fit fit(const KernelRequest& request) {
@@ -65,10 +67,9 @@ class FastResize final : public RowKernel {
   bool streams() const override { return axes_.size() == 4 && height_ == 1; }
   const WindowAxis* rows_of(size_t input) const override { return input == 0 ? &rows_ : nullptr; }
 
+  // Without a crop, the window never moves back.
   RowRange rows_read(size_t, RowRange band) const override {
-    const auto [low, high] = std::minmax_element(down_.indices.data() + band.first * down_.taps,
-                                                 down_.indices.data() + band.last * down_.taps);
-    return {*low, *high + 1};
+    return {down_.indices[band.first * down_.taps], down_.indices[band.last * down_.taps - 1] + 1};
   }
 
   size_t row_scratch_bytes(int64_t) const override {

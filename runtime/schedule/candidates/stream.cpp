@@ -101,8 +101,8 @@ class StreamKernel final : public Kernel {
         link.sources.push_back(
             link.stage->reads(input) ? source_of(request.node, node.inputs[input]) : Source{});
       }
-      work_ +=
-          link.stage->multiply_adds() + 8 * static_cast<double>(link.stage->output().elements());
+      const auto outputs = static_cast<double>(link.stage->output().elements());
+      work_ += std::max(link.stage->multiply_adds() + 8 * outputs, link.stage->kernel().work());
       links_.push_back(std::move(link));
     }
     const Stage& last = *links_.back().stage;
@@ -117,7 +117,9 @@ class StreamKernel final : public Kernel {
     lay_out_rings();
   }
 
-  size_t scratch_bytes(const Call&) const override { return part_bytes_ * tasks_.size(); }
+  size_t scratch_bytes(const Call&) const override {
+    return checked_size(checked_multiply(static_cast<int64_t>(part_bytes_), std::ssize(tasks_)));
+  }
 
   void run(const Call& call) override {
     call.pool->for_each(tasks_.size(), work_, [&](size_t part, size_t) {
@@ -164,7 +166,8 @@ class StreamKernel final : public Kernel {
           (link.capacity + multiples[index] - 1) / multiples[index] * multiples[index];
       link.capacity = std::min(rounded, link.stage->height());
       link.ring_offset = part_bytes_;
-      part_bytes_ += align_up(static_cast<size_t>(link.capacity) * link.stage->row_bytes());
+      const size_t ring = align_up(static_cast<size_t>(link.capacity) * link.stage->row_bytes());
+      part_bytes_ = checked_size(static_cast<int64_t>(part_bytes_) + static_cast<int64_t>(ring));
     }
   }
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "kernels/dispatch.h"
+#include "platform/interruption.h"
 #include "runtime/schedule/candidates/band_kernel.h"
 
 namespace skiff {
@@ -14,6 +15,14 @@ WindowAxis phase_axis(const WindowAxis& axis) {
   const int64_t taps = (axis.kernel + axis.stride - 1) / axis.stride;
   return {axis.input, (axis.output + axis.pad_begin + axis.stride - 1) / axis.stride, taps, 1, 1,
           taps - 1};
+}
+
+// Of one output row. Most of it may go to padding, which the node's multiply-adds leave out.
+double row_work(const ConvGeometry& g) {
+  const WindowAxis height = phase_axis(g.height), width = phase_axis(g.width);
+  return static_cast<double>(width.output) *
+         static_cast<double>(height.kernel * width.kernel * g.input_channels) *
+         static_cast<double>(g.width.stride * g.output_channels + 32);
 }
 
 class TransposedConv final : public ConvBandKernel {
@@ -28,6 +37,7 @@ class TransposedConv final : public ConvBandKernel {
     phase_.width = phase_axis(geometry_.width);
     n_ = static_cast<size_t>(geometry_.width.stride * geometry_.output_channels);
     k_ = static_cast<size_t>(phase_.taps() * geometry_.input_channels);
+    work_ = row_work(geometry_) * static_cast<double>(geometry_.batch * geometry_.height.output);
     block_ = std::clamp<int64_t>(static_cast<int64_t>(n_) / 2, 48, 120);
     const auto tiles = [](const WindowAxis& axis) {
       return axis.kernel == axis.stride && axis.pad_begin == 0 &&
@@ -58,7 +68,8 @@ class TransposedConv final : public ConvBandKernel {
     const bool stays_small =
         growth <= 4 || growth * static_cast<double>(request.call.in(1).elements()) <= 1 << 22;
     const bool fits = applies(request) && stays_small && request.call.out().rank() <= 4 &&
-                      g.groups == 1 && suits(g.height) && suits(g.width);
+                      g.groups == 1 && suits(g.height) && suits(g.width) &&
+                      row_work(g) <= kMostUnbrokenWork;
     return fits ? Fit::good : Fit::no;
   }
 
@@ -70,7 +81,7 @@ class TransposedConv final : public ConvBandKernel {
             clip((band.last - 1 + h.pad_begin) / h.stride + 1)};
   }
 
-  size_t row_scratch_bytes(int64_t) const override { return block_ * (k_ + n_) * sizeof(float); }
+  size_t row_scratch_bytes(int64_t) const override { return float_bytes(k_ + n_, block_); }
 
   void run_rows(const RowCall& call) const override {
     const WindowAxis& h = geometry_.height;

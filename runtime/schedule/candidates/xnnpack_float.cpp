@@ -57,10 +57,7 @@ class XnnpackLinear final : public Kernel {
       weights.high = after_.beta;
       after_ = {};
     }
-    // XNNPACK may read the weights again whenever an operator is created.
-    const Buffer ordered(request.input(1).bytes());
-    StridedCopy(node.extents, node.strides, node.extents.strides(), DType::f32)
-        .run(LoadedConstant(request.input(1)).data, ordered.data());
+    const Buffer ordered = Buffer::zeroed(request.input(1).bytes());
     weights.weights = ordered.as<float>();
     Blob bias;
     if (request.call.has_input(kBiasInput)) {
@@ -68,16 +65,15 @@ class XnnpackLinear final : public Kernel {
       bias = Blob::copy_of(stored.data, stored.size);
       weights.bias = bias.as<float>();
     }
-    // Which microkernel packs depends on the window and the clamp, but not on the extents.
     const ConvGeometry& g = node.geometry;
-    const auto key_of = [](const WindowAxis& a) {
-      return Shape{a.stride, a.dilation, a.pad_begin, a.pad_end};
-    };
-    const Key method =
-        Key{}.with("xnnpack", precision, request.node.op, node.strides, key_of(g.height),
-                   key_of(g.width), g.groups, weights.low, weights.high);
+    const Key method = Key{}.with("xnnpack", precision, request.node.op, node.strides,
+                                  xnnpack::packing_facts(g), weights.low, weights.high);
     const auto share = [&](FunctionRef<Blob()> pack) {
-      return request.pack(method, {request.node.input(1), request.node.input(kBiasInput)}, pack);
+      return request.pack(method, {request.node.input(1), request.node.input(kBiasInput)}, [&] {
+        StridedCopy(node.extents, node.strides, node.extents.strides(), DType::f32)
+            .run(LoadedConstant(request.input(1)).data, ordered.data());
+        return pack();
+      });
     };
     op_.emplace(g, node.transposed, weights, share, *request.call.pool);
   }
@@ -88,10 +84,13 @@ class XnnpackLinear final : public Kernel {
     const bool one_matrix =
         request.node.op != "MatMul" || (request.op_as<MatMul>().geometry().batch.elements() == 1 &&
                                         request.op_as<MatMul>().geometry().a_column == 1);
-    const bool reachable = -g.height.pad_end < g.height.stride && -g.width.pad_end < g.width.stride;
+    // XNNPACK takes each phase's start off a transposed convolution's extent, unsigned.
+    const auto suits = [&](const WindowAxis& axis) {
+      return -axis.pad_end < axis.stride && (!node.transposed || axis.output >= axis.stride);
+    };
     if (!is_fast_float(request, node.activation) || !request.is_constant(1) ||
-        !request.is_constant_or_absent(kBiasInput) || !g.is_planar() || !one_matrix || !reachable ||
-        !xnnpack::is_modest(g)) {
+        !request.is_constant_or_absent(kBiasInput) || !g.is_planar() || !one_matrix ||
+        !suits(g.height) || !suits(g.width) || !xnnpack::is_modest(g)) {
       return Fit::no;
     }
     return request.isa == Isa::neon || request.isa == Isa::neondot ? Fit::best : Fit::poor;

@@ -2,6 +2,7 @@
 // differs between instruction sets.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "kernels/dispatch.h"
 #include "kernels/xnnpack/convolution.h"
@@ -25,7 +26,7 @@ class XnnpackInteger final : public Kernel {
       biases.push_back(rule.shift);
       factors.push_back(rule.factor);
     }
-    const LoadedConstant weights(request.input(Input::kWeights));
+    const Buffer weights = Buffer::zeroed(request.input(Input::kWeights).bytes());
     const auto to_signed = [](int32_t value) { return static_cast<int8_t>(value - 128); };
     const ByteCoding& out = result_.coding;
     const xnnpack::IntegerParameters parameters{
@@ -33,15 +34,13 @@ class XnnpackInteger final : public Kernel {
         factors.data(),       to_signed(tables.x_coding.zero),
         to_signed(out.zero),  to_signed(out.low),
         to_signed(out.high)};
-    // Which microkernel packs depends on the window, but not on the extents.
     const ConvGeometry& g = request.op_as<IntegerLinear>().geometry();
-    const auto key_of = [](const WindowAxis& a) {
-      return Shape{a.stride, a.dilation, a.pad_begin, a.pad_end};
-    };
-    const Key method =
-        tables.key().with("xnnpack int8", key_of(g.height), key_of(g.width), g.groups);
+    const Key method = Key{}.with("xnnpack int8", xnnpack::packing_facts(g));
     const auto share = [&](FunctionRef<Blob()> pack) {
-      return request.pack(method, {request.node.input(Input::kWeights)}, pack);
+      return tables.pack(request, method, [&](const IntegerWeights& given) {
+        std::memcpy(weights.data(), given.bytes, weights.size());
+        return pack();
+      });
     };
     op_.emplace(g, parameters, share, *request.call.pool);
   }

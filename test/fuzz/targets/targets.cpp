@@ -17,6 +17,8 @@ namespace {
 
 using testing::Array;
 
+constexpr int64_t kMostWork = 1 << 21;
+
 bool unless_refused(FunctionRef<bool()> action) {
   try {
     return action();
@@ -93,7 +95,8 @@ bool run_entries(Module module, Options options, const Blob& source) {
     options.entry = entries[entry].name;
     Session session(model, options);
     if (!prepare_with_guesses(session)) return false;
-    if (work_of(*session.plan()) > static_cast<double>(options.limits.fold_work)) return false;
+    const int64_t most_work = std::max(kMostWork, options.limits.fold_work);
+    if (work_of(*session.plan()) > static_cast<double>(most_work)) return false;
     std::vector<Array> inputs(session.input_count());
     for (size_t index = 0; index < inputs.size(); ++index)
       inputs[index] = input_for(session, index, kSetSmall);
@@ -165,7 +168,8 @@ Options options_for(const Blob& bytes) {
   options.limits.nodes = 2000;
   options.limits.tensor_bytes = 1 << 18;
   options.limits.arena_bytes = 1 << 23;
-  options.limits.fold_work = 1 << 21;
+  options.limits.weight_bytes = 1 << 24;
+  options.limits.fold_work = kMostWork;
   options.limits.loop_iterations = 50;
   options.deadline_ms = 200;
   const uint64_t hash = hash_of(bytes);
@@ -175,6 +179,7 @@ Options options_for(const Blob& bytes) {
   if (one_in(8, 3)) options.memory_budget = uint64_t{512} << (hash >> 61);
   options.optimize = !one_in(16, 4);
   options.reuse_memory = !one_in(16, 5);
+  if (one_in(8, 6)) options.limits.fold_work = (int64_t{16} << (hash >> 61) * 2) - 16;
   return options;
 }
 
