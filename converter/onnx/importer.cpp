@@ -203,11 +203,9 @@ Captures import_graph(Message message, Graph& graph, Import& import, Scope* oute
   import_nodes(scope, proto.nodes);
   for (const Message output : proto.outputs) {
     const ValueInfoProto info = parse_value_info(output);
-    import.ledger.attempt(
-        [&] { return text("output ", Quoted{info.name});
-  },
-        [&] {
-    import_output(scope, info); });
+    const auto place = [&] { return text("output ", Quoted{info.name}); };
+    import.ledger.attempt(place, [&] { import_output(scope, info);
+  });
 }
 return scope.captures();
 }  // namespace skiff::onnx

@@ -122,11 +122,12 @@ TensorId convolution(OnnxNode& node) {
 
 TensorId general_product(OnnxNode& node) {
   GraphBuilder& graph = node.graph;
-  const bool integers =
-      is_integer(graph[node.input(0)].type) || is_integer(graph[node.input(1)].type);
   const auto scaled = [&](TensorId x, double factor) {
-    require_supported(!integers || factor == std::trunc(factor), "it scales integers by ", factor);
-    return factor == 1 ? x : graph.binary("mul", x, graph.scalar_like(factor, x));
+    if (factor == 1) return x;
+    // The type is known only once the model is prepared.
+    return graph.binary("mul", x,
+                        graph.op("CastLike", {graph.scalar(factor, DType::f64), x},
+                                 {{"fraction", factor != std::trunc(factor)}}));
   };
   if (node.opset() < 7) node.ignore("broadcast");
   const TensorId product =

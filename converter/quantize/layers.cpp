@@ -25,10 +25,22 @@ struct Channels {
   size_t count;
 };
 
+// Whether another sample could give some tensor another rank.
+bool ranks_may_vary(const Graph& graph) {
+  return std::any_of(graph.inputs.begin(), graph.inputs.end(),
+                     [&](TensorId id) { return !graph[id].has_shape; }) ||
+         std::any_of(graph.nodes.begin(), graph.nodes.end(), [](const Node& node) {
+           return node.op == "If" || (node.op == "Squeeze" && node.input(1) == kAbsent);
+         });
+}
+
 class Folder {
  public:
   explicit Folder(FloatGraph& model)
-      : model_(model), builder_(model.graph), readers_(model.graph.tensors.size()) {
+      : model_(model),
+        builder_(model.graph),
+        readers_(model.graph.tensors.size()),
+        ranks_may_vary_(ranks_may_vary(model.graph)) {
     for (Node& node : model.graph.nodes) {
       for (const TensorId id : node.inputs) {
         if (id != kAbsent) readers_[id].push_back(&node);
@@ -175,6 +187,8 @@ class Folder {
     if (node.input(kBiasInput) != kAbsent)
       total.offsets = values_of(node.input(kBiasInput), channels.count);
     while (Node* next = follower(node)) {
+      // One counts its axis from the end, and the other from the start.
+      if (ranks_may_vary_ && node.op == "MatMul" && next->op == "BatchNorm") break;
       const std::optional<Affine> step = affine_of(*next, node.output(), channels);
       if (!step || !all_finite(step->factors) || !all_finite(step->offsets)) break;
       if (layer.channel_axis < 0 &&
@@ -261,7 +275,22 @@ class Folder {
   GraphBuilder builder_;
   std::vector<std::vector<Node*>> readers_;  // null for an output of the graph
   std::map<TensorId, TensorId> stored_;
+  bool ranks_may_vary_;
 };
+
+// What follows from an input, if only from its shape, holds for one sample alone.
+void mark_what_varies(const Graph& plain, Graph& facts) {
+  const auto varies = [&](TensorId id) {
+    return id != kAbsent && (!facts[id].is_constant() || facts[id].value.is_transient());
+  };
+  for (const Node& node : plain.nodes) {
+    const auto end = node.op == "CastLike" ? node.inputs.begin() + 1 : node.inputs.end();
+    if (std::none_of(node.inputs.begin(), end, varies)) continue;
+    for (const TensorId id : node.outputs) {
+      if (id != kAbsent) facts[id].value = facts[id].value.transient();
+    }
+  }
+}
 
 }  // namespace
 
@@ -276,6 +305,7 @@ bool FloatGraph::is_activation(TensorId id) const {
 
 FloatGraph fold_layers(Graph plain, Graph facts) {
   facts.tensors.resize(plain.tensors.size());
+  mark_what_varies(plain, facts);
   FloatGraph model{std::move(plain), std::move(facts), {}};
   Folder folder(model);
   for (size_t position = 0; position < model.graph.nodes.size(); ++position) folder.visit(position);

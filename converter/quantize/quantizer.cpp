@@ -179,7 +179,11 @@ Quantizer::Quantizer(const Module& module, Options options, QuantizeOptions how,
   require_float_model(entry);
   module_ = source->module();
   entry_ = static_cast<size_t>(&entry - source->module().entries.data());
-  model_ = fold_layers(entry, specialize(entry, facts_of(samples[0], source, plainly), plainly));
+  // Nothing checks a dead node, so its facts would be whatever the file states.
+  Graph live = entry;
+  drop_unused(live, options_.limits);
+  Graph facts = specialize(live, facts_of(samples[0], source, plainly), plainly);
+  model_ = fold_layers(std::move(live), std::move(facts));
 
   const std::vector<bool> kept_in_float = nodes_named(model_.graph, how_.keep_float);
   choose_layers(kept_in_float);

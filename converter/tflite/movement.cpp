@@ -264,7 +264,8 @@ void resize_nearest(TfliteNode& node) {
   const auto& options = node.options<fb::ResizeNearestOptions>();
   emit_resize(node,
               {{"coordinate_transformation_mode", coordinates_of(options, "tf_half_pixel_for_nn")},
-               {"nearest_mode", options.align_corners() ? "round_prefer_ceil" : "floor"}});
+               {"nearest_mode", options.align_corners() ? "round_prefer_ceil" : "floor"},
+               {"float32_positions", true}});
 }
 
 constexpr Handler kHandlers[] = {

@@ -340,5 +340,6 @@ def test_attention_with_a_scale_of_zero_takes_the_mean(skiff):
 
 def test_gemm_refuses_to_scale_integers_by_a_fraction(skiff):
     graph = Graph()
-    graph.output("Gemm", graph.feed(ints(2, 4)[None]), ints(6, 8)[:, None], alpha=0.5)
-    assert "scales integers by 0.5" in skiff.refusal("inspect", save(skiff, graph.model()))
+    a, b = (graph.op("Neg", graph.feed(x)) for x in (ints(2, 4)[None], ints(6, 8)[:, None]))
+    graph.output("Gemm", a, b, alpha=0.5)
+    assert "scales integers by a fraction" in skiff.refusal("inspect", save(skiff, graph.model()))

@@ -196,3 +196,28 @@ def test_resnet8_loses_at_most_one_point(skiff, data):
         return (scores.argmax(1) == labels[100:]).sum()
 
     assert correct(target) >= correct(model) - 4
+
+
+def scaled_by_the_batch(g, x):
+    rows = g.op("Gather", g.op("Shape", x), np.array(0))
+    count = g.op("Size", g.op("Range", np.array(0), rows, np.array(1)))
+    g.output("Div", g.op("MatMul", x, g.values(32, 32)), g.op("Cast", count, to=1))
+
+
+def normalized_at_any_rank(g, x):
+    y = g.op("MatMul", g.op("Squeeze", x), g.values(32, 32))
+    g.output("BatchNormalization", y, g.values(32), g.values(32), g.values(32), g.values(32) + 2)
+
+
+@pytest.mark.parametrize("write", [scaled_by_the_batch, normalized_at_any_rank])
+def test_the_samples_shape_stays_out_of_the_weights(skiff, write):
+    g = Graph()
+    write(g, g.input(2, 1, 32))
+    model = g.model()
+    for axis, name in enumerate(("batch", "length")):
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
+    path = save(skiff, model)
+    quantized, _ = quantize(skiff, path, "--mode", "float16", *skiff.input_flags(g.feeds))
+    other = g.values(8, 32, 32)
+    (expected,) = peer_session(path).run(None, {"x0": other})
+    assert relative_error(skiff.run(quantized, [other])[0], expected) < 2e-3

@@ -206,6 +206,11 @@ case("BATCH_TO_SPACE_ND", [floats(12, 2, 3, 2), [2, 3], [[1, 0], [0, 2]]])
 for name, kind in (("BILINEAR", "Bilinear"), ("NEAREST_NEIGHBOR", "NearestNeighbor")):
     for flags in ({}, {"alignCorners": True}, {"halfPixelCenters": True}):
         case("RESIZE_" + name, [floats(2, 5, 9, 3), [9, 4]], "Resize" + kind, **flags)
+# Positions that fall on a pixel's edge, where the rounding of float32 decides.
+for flags in ({}, {"alignCorners": True}, {"halfPixelCenters": True}):
+    for (height, width), size in (((14, 26), [46, 22]), ((6, 2), [74, 82])):
+        operands = [floats(1, height, width, 1), size]
+        case("RESIZE_NEAREST_NEIGHBOR", operands, "ResizeNearestNeighbor", **flags)
 
 case(
     "GATHER",
