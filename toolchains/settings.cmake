@@ -31,6 +31,8 @@ endif()
 if(SKIFF_SANITIZE)
   add_compile_options(-fsanitize=${SKIFF_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${SKIFF_SANITIZE})
+  # The C examples link a library of C++.
+  add_link_options("$<$<LINK_LANG_AND_ID:C,Clang>:-fsanitize-link-c++-runtime;-lc++abi>")
   # The standard libraries then check the indices of their containers too.
   add_compile_definitions(SKIFF_SANITIZED _GLIBCXX_ASSERTIONS _LIBCPP_DEBUG=0)
 endif()

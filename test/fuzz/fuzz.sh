@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: test/fuzz/fuzz.sh [SECONDS [TARGET...]] [-- LIBFUZZER_FLAG...]
-# Fuzzes each target for that long, and fails on a finding. docs/fuzzing.md has the rest.
+# Fuzzes each target for that long, one on each core, and fails on a finding. docs/fuzzing.md has the
+# rest.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -40,12 +41,17 @@ mkdir -p $work/findings
 
 # Models give very many features: counting edges would swell the corpus, and the entropic schedule
 # would take most of the time.
-for target in "${targets[@]}"; do
-  echo "== $target"
-  longest=32768
-  case $target in npy) longest=1024 ;; graph) longest=2048 ;; esac
-  build-fuzz/bin/skiff_fuzzers --target="$target" -max_total_time="$seconds" -max_len=$longest \
+fuzz() {
+  local longest=32768 status=0
+  case $1 in npy) longest=1024 ;; graph) longest=2048 ;; esac
+  build-fuzz/bin/skiff_fuzzers --target="$1" -max_total_time="$seconds" -max_len=$longest \
     -len_control=0 -mutate_depth=3 -timeout=20 -rss_limit_mb=4096 -reload=0 -verbosity=0 \
     -entropic=0 -use_counters=0 -print_funcs=0 -print_final_stats=1 \
-    -artifact_prefix="$work/findings/$target-" "$@" "$work/corpus/$target"
-done
+    -artifact_prefix="$work/findings/$1-" "${@:2}" "$work/corpus/$1" > "$work/$1.log" 2>&1 || status=1
+  printf '== %s\n%s\n' "$1" "$(< "$work/$1.log")"
+  return $status
+}
+
+export -f fuzz
+export seconds work
+printf '%s\n' "${targets[@]}" | xargs -P "$(nproc)" -I TARGET bash -c 'fuzz "$@"' - TARGET "$@"

@@ -19,6 +19,12 @@ from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# For a sanitized library, the interpreter is started with the sanitizer's runtime preloaded. The
+# build's programs bring their own, and their reports must not pass for a refusal, which is status 1.
+SANITIZER = {
+    n: os.environ.pop(n) for n in ("LD_PRELOAD", "ASAN_OPTIONS", "TSAN_OPTIONS") if n in os.environ
+}
+os.environ["ASAN_OPTIONS"] = os.environ["UBSAN_OPTIONS"] = "exitcode=66"
 
 
 def needed(path, remedy):
@@ -30,6 +36,8 @@ def needed(path, remedy):
 
 def call(*command, status=0, **keywords):
     """Runs a program, expects this exit status (None: any), and returns the CompletedProcess."""
+    if command[0] == sys.executable:
+        keywords["env"] = keywords.get("env", os.environ) | SANITIZER
     done = subprocess.run(
         list(map(str, command)),
         capture_output=True,

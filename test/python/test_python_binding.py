@@ -102,6 +102,7 @@ def test_a_session_does_not_keep_its_inputs(arithmetic):
     assert x() is None
 
 
+@pytest.mark.usefixtures("package")
 def test_python_may_end_while_a_daemon_thread_runs(build, demo):
     program = """
 import threading, numpy, skiff
