@@ -94,6 +94,7 @@ bool drop_idle_cast(GraphBuilder& graph, const Node& node) {
   return true;
 }
 
+// With "fraction", the value is a factor that no integer type could hold.
 bool lower_cast_like(GraphBuilder& graph, const Node& node) {
   const DType type = graph[node.input(1)].type;
   require_supported(is_float(type) || !node.attributes.flag("fraction"),

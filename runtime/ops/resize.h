@@ -8,7 +8,8 @@
 namespace skiff {
 
 // Inputs: x, then scales or sizes, the axes that they speak of, and the region of interest (all
-// begins, then all ends). An empty operand counts as absent.
+// begins, then all ends). An empty operand counts as absent. The attributes are ONNX's, and
+// "float32_positions" rounds the source positions as TFLite does.
 class Resize final : public Operator {
  public:
   explicit Resize(const Node& node);

@@ -20,7 +20,7 @@ from PIL import Image
 ROOT = Path(__file__).resolve().parents[2]
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # For a sanitized library, the interpreter is started with the sanitizer's runtime preloaded. The
-# build's programs bring their own, and their reports must not pass for a refusal, which is status 1.
+# build's programs bring their own, and their reports must not pass for a refusal (status 1).
 SANITIZER = {
     n: os.environ.pop(n) for n in ("LD_PRELOAD", "ASAN_OPTIONS", "TSAN_OPTIONS") if n in os.environ
 }
