@@ -34,7 +34,7 @@ class Writer {
         continue;
       }
       shape(tie.shape);
-      shape(tie.initial);
+      shape(tie.shape_after_reset());
       if (to_ != nullptr) tie.copy_to(to_ + size_);
       size_ += tie.bytes_of(tie.shape);
     }
@@ -97,7 +97,7 @@ class Reader {
       if (pass == Pass::allocate) tie.reserve(extents);
       if (!apply) continue;
       tie.assign({data, tie.declared.type, extents});
-      if (tie.initial != initial) tie.guessed.reset();
+      if (tie.shape_after_reset() != initial) tie.guessed.reset();
       tie.initial = initial;
     }
     if (apply) state.storage->reset();

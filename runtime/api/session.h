@@ -7,12 +7,10 @@
 
 #include "runtime/api/model.h"
 #include "runtime/api/state.h"
+#include "runtime/control/growth.h"
 #include "runtime/schedule/plan.h"
 
 namespace skiff {
-
-struct Cache;
-struct InputFacts;
 
 class Session {
  public:
@@ -125,7 +123,7 @@ class Session {
   std::unique_ptr<Plan> plan_for_inputs();
   std::vector<InputFacts> input_facts();
   Graph specialize_with_state();
-  bool make_room_to_grow(Graph& graph, std::vector<Cache>& caches);
+  bool make_room_to_grow(Graph& graph, std::vector<Cache>& caches, GrowingAxes& reshapes);
 
   std::shared_ptr<const Model> model_;
   Options options_;

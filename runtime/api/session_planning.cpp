@@ -18,17 +18,6 @@ bool follows_from_inputs(const Error& error) {
          error.status() == Status::run_failed;
 }
 
-// The one axis along which `after` is longer than `before`, or -1.
-int growing_axis(const Shape& before, const Shape& after) {
-  int found = -1;
-  for (int axis = 0; before.rank() == after.rank() && axis < before.rank(); ++axis) {
-    if (after[axis] == before[axis]) continue;
-    if (after[axis] < before[axis] || found >= 0) return -1;
-    found = axis;
-  }
-  return found;
-}
-
 // What steps keep outside the arena.
 double kept_bytes(const Plan& plan) {
   double total = 0;
@@ -136,7 +125,7 @@ Graph Session::specialize_with_state() {
 }
 
 // Replaces the graph by one that serves until the caches are full, where the model allows that.
-bool Session::make_room_to_grow(Graph& graph, std::vector<Cache>& caches) {
+bool Session::make_room_to_grow(Graph& graph, std::vector<Cache>& caches, GrowingAxes& reshapes) {
   int64_t room = kMaxExtent;
   int64_t before = 0;
   int64_t after = 0;
@@ -167,7 +156,7 @@ bool Session::make_room_to_grow(Graph& graph, std::vector<Cache>& caches) {
     }
   }
   try {
-    graph = specialize_growing(plain_, graph, facts, options_);
+    graph = specialize_growing(plain_, graph, facts, options_, reshapes);
   } catch (const Error& error) {
     if (!follows_from_inputs(error)) throw;
     return false;
@@ -188,14 +177,15 @@ std::unique_ptr<Plan> Session::plan_for_inputs() {
     if (result.dynamic) continue;
     tie.check_fits(result.shape);
     const int axis = growing_axis(tie.shape, result.shape);
-    if (axis < 0) continue;
     tie.growing_axis = axis;
+    if (axis < 0) continue;
     if (tie.initial.rank() == tie.shape.rank()) tie.initial[axis] = 0;
     if (!decides_shapes(tie.input)) caches.push_back({tie.input, tie.output, axis});
   }
-  const bool grows = make_room_to_grow(graph, caches);
+  GrowingAxes reshapes;
+  const bool grows = make_room_to_grow(graph, caches, reshapes);
   if (options_.optimize) optimize(graph, options_);
-  if (grows) append_in_place(graph, caches, options_);
+  if (grows) append_in_place(graph, caches, reshapes, options_);
 
   for (Tie& tie : state_.ties) tie.store = kAbsent;
   for (const Cache& cache : caches) {

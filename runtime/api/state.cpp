@@ -81,10 +81,15 @@ void Tie::make_room(const Shape& extents) {
   has_shape = true;
 }
 
+Shape Tie::shape_after_reset() const {
+  Shape extents = initial;
+  if (growing_axis >= 0 && growing_axis < extents.rank()) extents[growing_axis] = 0;
+  return extents;
+}
+
 void Tie::start_as(const Shape& extents) {
   make_room(extents);
   initial = extents;
-  if (growing_axis >= 0 && growing_axis < initial.rank()) initial[growing_axis] = 0;
   guessed.reset();
   if (shape.elements() != 0) std::memset(current.data(), 0, current.size());
   // The zero of a quantized tensor is its zero point.
@@ -189,13 +194,13 @@ State::State(const Module& module, const Graph& entry, const Options& options) {
 
 void State::reset() {
   for (Tie& tie : ties) {
-    if (tie.has_shape) tie.reserve(tie.initial);
+    if (tie.has_shape) tie.reserve(tie.shape_after_reset());
   }
   storage->reset();
   for (Tie& tie : ties) {
     if (!tie.has_shape) continue;
     const std::optional<Shape> guessed = tie.guessed;
-    tie.start_as(Shape(tie.initial));
+    tie.start_as(tie.shape_after_reset());
     tie.guessed = guessed;
   }
 }

@@ -23,7 +23,7 @@ struct Tie {
   bool has_shape = false;
   Shape shape;
   Shape initial;                 // what a reset goes back to
-  int growing_axis = -1;         // as a plan has found it; a reset empties it
+  int growing_axis = -1;         // as the last plan has found it; a reset empties it
   std::optional<Shape> guessed;  // where the caller gave no shape: what the other inputs suggested
   Buffer current, next;
   bool laid_out = false;  // the buffers are as the session's plan needs them
@@ -35,6 +35,7 @@ struct Tie {
   int64_t pitch = 0;
 
   size_t bytes_of(const Shape& extents) const { return checked_bytes(declared.type, extents); }
+  Shape shape_after_reset() const;
   // Zeros.
   void start_as(const Shape& extents);
   // Keeps the elements, and sees to it that assigning this shape will not allocate.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
 
 #include "runtime/ops/registry.h"
 #include "runtime/passes/rewriter.h"
@@ -51,7 +50,7 @@ struct CacheUse {
 
 class InPlace {
  public:
-  explicit InPlace(Graph& graph) : graph_(graph) {}
+  InPlace(Graph& graph, const GrowingAxes& reshapes) : graph_(graph), reshapes_(reshapes) {}
 
   // Leaves reads of the whole cache, which the sweep then makes needless.
   void rewrite_append(Cache& cache) {
@@ -131,21 +130,16 @@ class InPlace {
       use.group *= to[rank - 3];
     } else if (op_def(node.op).view && !op_def(node.op).never_fold && same_matrices) {
       use.axis += rank - from.rank();
-      if (node.op == "Reshape" && !keeps_length(graph, node, use.axis)) return;
+      if (node.op == "Reshape" && !grows_along(node.output(), use.axis)) return;
     } else {
       return;
     }
     uses_[node.output()] = use;
   }
 
-  // Shapes are capacities, so another axis may only seem to be the length.
-  static bool keeps_length(Rewriter& graph, const Node& reshape, int axis) {
-    const Shape& to = graph[reshape.output()].shape;
-    for (int other = 0; other < to.rank(); ++other) {
-      if (other != axis && to[other] % to[axis] == 0) return false;
-    }
-    const Tensor& target = graph[reshape.input(1)];
-    return !target.is_constant() || LoadedConstant(target).integer(axis) <= 0;
+  bool grows_along(TensorId reshaped, int axis) const {
+    const auto found = reshapes_.find(reshaped);
+    return found != reshapes_.end() && found->second == axis;
   }
 
   static bool measure(Rewriter& graph, const Node& node, const CacheUse& use) {
@@ -211,13 +205,24 @@ class InPlace {
   }
 
   Graph& graph_;
+  const GrowingAxes& reshapes_;
   std::map<TensorId, CacheUse> uses_;
 };
 
 }  // namespace
 
+int growing_axis(const Shape& before, const Shape& after) {
+  int found = -1;
+  for (int axis = 0; before.rank() == after.rank() && axis < before.rank(); ++axis) {
+    if (after[axis] == before[axis]) continue;
+    if (after[axis] < before[axis] || found >= 0) return -1;
+    found = axis;
+  }
+  return found;
+}
+
 Graph specialize_growing(const Graph& plain, const Graph& shortest, std::vector<InputFacts> inputs,
-                         const Options& options) {
+                         const Options& options, GrowingAxes& reshapes) {
   std::vector<InputFacts> fixed = inputs;
   for (InputFacts& input : fixed) input.dynamic = false;
   const Graph longest = specialize(plain, fixed, options);
@@ -234,6 +239,8 @@ Graph specialize_growing(const Graph& plain, const Graph& shortest, std::vector<
         for (size_t index = 0; index < node.outputs.size(); ++index) {
           const TensorId id = node.outputs[index];
           if (id == kAbsent) continue;
+          if (node.op == "Reshape" && !shortest[id].dynamic && !longest[id].dynamic)
+            reshapes[copy.outputs[index]] = growing_axis(shortest[id].shape, longest[id].shape);
           rewriter.assign(id, settled(rewriter, copy.outputs[index], shortest[id], longest[id]));
         }
         return true;
@@ -242,7 +249,8 @@ Graph specialize_growing(const Graph& plain, const Graph& shortest, std::vector<
   return graph;
 }
 
-void append_in_place(Graph& graph, std::span<Cache> caches, const Options& options) {
+void append_in_place(Graph& graph, std::span<Cache> caches, const GrowingAxes& reshapes,
+                     const Options& options) {
   // Exporters start a cache by joining its past to nothing.
   Rewriter first(graph, options);
   first.sweep(
@@ -252,7 +260,7 @@ void append_in_place(Graph& graph, std::span<Cache> caches, const Options& optio
         return copies;
       },
       Rewriter::Scope::all_nodes);
-  InPlace in_place(graph);
+  InPlace in_place(graph, reshapes);
   for (Cache& cache : caches) in_place.rewrite_append(cache);
   Rewriter rewriter(graph, options);
   rewriter.sweep([&](const Node& node) { return in_place.rewrite_reader(rewriter, node); },

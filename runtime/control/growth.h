@@ -1,6 +1,7 @@
 // One plan for every length of a growing state, such as a key-value cache.
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -8,11 +9,17 @@
 
 namespace skiff {
 
+// The one axis along which `after` is longer than `before`, or -1.
+int growing_axis(const Shape& before, const Shape& after);
+
+// That axis, for the output of each Reshape. A capacity does not tell it: a head may be as long.
+using GrowingAxes = std::map<TensorId, int>;
+
 // Specializes for inputs that are capacities, given `shortest`, the graph specialized for the least
 // that they will be. A tensor that is the same at both ends is taken as fixed, and each run checks
 // that. Otherwise everything after the first attention would count as dynamic, and be slow.
 Graph specialize_growing(const Graph& plain, const Graph& shortest, std::vector<InputFacts> inputs,
-                         const Options& options);
+                         const Options& options, GrowingAxes& reshapes);
 
 // A state that each run lengthens by a concatenation.
 struct Cache {
@@ -26,6 +33,7 @@ struct Cache {
 // Rewrites the caches that it can, so that a run writes only the new rows and reads the rest where
 // they lie. The input and output of such a cache become rulers: bytes without a meaning, as many as
 // the cache is long.
-void append_in_place(Graph& graph, std::span<Cache> caches, const Options& options);
+void append_in_place(Graph& graph, std::span<Cache> caches, const GrowingAxes& reshapes,
+                     const Options& options);
 
 }  // namespace skiff

@@ -244,25 +244,27 @@ def test_recurrent_cells(skiff, op, attributes, lengths):
     assert_near(g.run(skiff), g.peer())
 
 
-def decoder(style):
+def decoder(style, head):
     """Two layers of attention over a cache, with positions that follow from its length."""
     g = Graph(opset=23)
-    x, mask = g.input(1, 1, 32), g.input(1, 1)
+    x, mask = g.input(1, 1, 4 * head), g.input(1, 1)
     kv_heads = 2 if style == "grouped" else 4
-    pasts = [g.input(1, kv_heads, 0, 8) for _ in range(4)]
+    pasts = [g.input(1, kv_heads, 0, head) for _ in range(4)]
     start = g.op("Shape", pasts[0], start=2, end=3)
     end = g.op("Add", start, g.op("Shape", x, start=1, end=2))
-    x = g.op("Add", x, g.op("Slice", g.values(40, 32), start, end))
+    x = g.op("Add", x, g.op("Slice", g.values(40, 4 * head), start, end))
 
     def heads(count):
         split = g.op(
-            "Reshape", g.op("MatMul", x, g.values(32, 8 * count) / 4), ints(1, -1, count, 8)
+            "Reshape",
+            g.op("MatMul", x, g.values(4 * head, head * count) / 4),
+            ints(1, -1, count, head),
         )
         return g.op("Transpose", split, perm=[0, 2, 1, 3])
 
     def repeated(cache):
         wide = g.op("Expand", g.op("Unsqueeze", cache, ints(2)), ints(1, 1, 2, 1, 1))
-        return g.op("Reshape", wide, ints(1, 4, -1, 8))
+        return g.op("Reshape", wide, ints(1, 4, -1, head))
 
     presents = []
     for past_k, past_v in (pasts[:2], pasts[2:]):
@@ -277,8 +279,8 @@ def decoder(style):
             keys = g.op("Mul", g.op("Transpose", k, perm=[0, 1, 3, 2]), np.float32(0.3))
             scores = g.op("Add", g.op("MatMul", q, keys), mask)
             y = g.op("MatMul", g.op("Sigmoid" if style == "unfused" else "Softmax", scores), v)
-        merged = g.op("Reshape", g.op("Transpose", y, perm=[0, 2, 1, 3]), ints(1, -1, 32))
-        x = g.op("LayerNormalization", g.op("Add", x, merged), g.values(32))
+        merged = g.op("Reshape", g.op("Transpose", y, perm=[0, 2, 1, 3]), ints(1, -1, 4 * head))
+        x = g.op("LayerNormalization", g.op("Add", x, merged), g.values(4 * head))
     finish(g, x, *presents)
     model = g.model()
     for declared, (axis, name) in zip(
@@ -288,13 +290,14 @@ def decoder(style):
     return g, model, dict(zip(presents, pasts, strict=True))
 
 
+@pytest.mark.parametrize("head", [8, 16], ids=["short heads", "heads as long as the cache"])
 @pytest.mark.parametrize("style", ["plain", "grouped", "unfused", "operator"])
-def test_a_key_value_cache_grows_in_place(skiff, build, style):
-    g, model, ties = decoder(style)
+def test_a_key_value_cache_grows_in_place(skiff, build, style, head):
+    g, model, ties = decoder(style, head)
     flags = []
     for present, past in ties.items():
         flags += ["--state", f"{present}={past}"]
-        flags += ["--max-shape", f"{past}=1x{g.feeds[past].shape[1]}x16x8"]
+        flags += ["--max-shape", f"{past}=1x{g.feeds[past].shape[1]}x16x{head}"]
     skiff("convert", save(skiff, model), "-o", skiff.folder / "model.ms", *flags)
     session, peer = (
         CSession(build, skiff.folder / "model.ms"),
@@ -304,7 +307,7 @@ def test_a_key_value_cache_grows_in_place(skiff, build, style):
         state, total = {past: g.feeds[past] for past in ties.values()}, 0
         for fresh in lengths:
             total += fresh
-            feeds = {"x0": g.values(1, fresh, 32), "x1": g.values(1, total)}
+            feeds = {"x0": g.values(1, fresh, 4 * head), "x1": g.values(1, total)}
             expected = peer.run(None, feeds | state)
             state = dict(zip(state, expected[1:], strict=True))
             assert_near([session.run(feeds), session.output(4)], [expected[0], expected[4]])
@@ -313,5 +316,5 @@ def test_a_key_value_cache_grows_in_place(skiff, build, style):
                 assert ops.count("CacheAppend") == 4 and "CacheRead" not in ops
                 session.restore(session.save())
         with pytest.raises(SkiffError, match="is full"):
-            session.run({"x0": g.values(1, 1, 32), "x1": g.values(1, 17)})
+            session.run({"x0": g.values(1, 1, 4 * head), "x1": g.values(1, 17)})
         session("reset_state")

@@ -76,6 +76,17 @@ TEST(TiedState, TakesTheBatchOfTheOtherInputs) {
   EXPECT_EQ(step(session, 1, floats({3, 1}, {1, 2, 3})), (Values{1, 2, 3}));
 }
 
+TEST(TiedState, IsNoCacheForHavingOnceBeenBroadcast) {
+  Session session(running_sum({kUnknownExtent}), tied());
+  session.set_input(0, floats({1}, {1}));
+  session.set_input(1, floats({4}, {1, 2, 3, 4}));
+  session.prepare();
+  session.set_input(0, floats({2}, {1, 2}));
+  EXPECT_EQ(step(session, 1, floats({2}, {3, 4})), (Values{4, 6}));
+  session.reset_state();
+  EXPECT_EQ(step(session, 1, floats({2}, {3, 4})), (Values{3, 4}));
+}
+
 TEST(TiedState, BadTiesAreRefused) {
   Options options;
   options.state = {{"after", "nothing"}};
