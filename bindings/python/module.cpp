@@ -125,7 +125,7 @@ nb::dlpack::dtype array_type(DType type) {
 class PythonSession {
  public:
   PythonSession(const skiff_model& model, const OptionValues& settings)
-      : handle_(model.model, session_options(model.model->options(), settings)) {}
+      : handle_(model.model, session_options(*model.model, settings)) {}
 
   // Meant to be called before the first run, while any plan is one for fixed shapes.
   nb::tuple interface() const {

@@ -139,9 +139,7 @@ void skiff_options_destroy(skiff_options* options) { delete options; }
 skiff_status skiff_options_set(skiff_options* options, const char* name, const char* value) {
   return guard([&] {
     OptionValues& values = required(options, "options")->values;
-    Options trial;
-    set_option(trial, required(name, "name"), required(value, "value"));
-    values.emplace_back(name, value);
+    add_value(values, required(name, "name"), required(value, "value"));
   });
 }
 

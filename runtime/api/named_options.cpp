@@ -177,10 +177,13 @@ Options with_values(Options options, const OptionValues& values) {
   return options;
 }
 
-bool load_alike(const Options& a, const Options& b) {
-  return a.limits == b.limits && a.policy_flags == b.policy_flags &&
-         a.workspace_limit == b.workspace_limit && a.precision == b.precision &&
-         a.cache_directory == b.cache_directory;
+bool load_alike(const Options& options, const Model& model) {
+  const Options& loaded = model.options();
+  const Policy policy = model.policy();
+  return options.limits == loaded.limits &&
+         options.policy_flags.value_or(policy.flags) == policy.flags &&
+         options.workspace_limit.value_or(policy.workspace_limit) == policy.workspace_limit &&
+         options.precision == loaded.precision && options.cache_directory == loaded.cache_directory;
 }
 
 }  // namespace
@@ -203,13 +206,26 @@ void set_option(Options& options, std::string_view name, std::string_view value)
   fail(Status::invalid_argument, "there is no option ", Quoted{name}, "; there are ", known);
 }
 
+void add_value(OptionValues& values, std::string_view name, std::string_view value) {
+  Options trial;
+  set_option(trial, name, value);
+  const bool is_for_one_tensor = name == "max_shape" || name == "state";
+  const auto tensor_of = [](Text setting) { return setting.substr(0, setting.rfind('=')); };
+  values.emplace_back(name, value);
+  const auto replaced = std::find_if(values.begin(), values.end() - 1, [&](const auto& earlier) {
+    return earlier.first == name &&
+           (!is_for_one_tensor || tensor_of(earlier.second) == tensor_of(value));
+  });
+  if (replaced != values.end() - 1) values.erase(replaced);
+}
+
 Options model_options(const OptionValues& values) { return with_values({}, values); }
 
-Options session_options(const Options& model, const OptionValues& values) {
-  const Options options = with_values(model, values);
+Options session_options(const Model& model, const OptionValues& values) {
+  const Options options = with_values(model.options(), values);
   if (load_alike(options, model)) return options;
   const auto culprit = std::find_if(values.rbegin(), values.rend(), [&](const auto& value) {
-    return !load_alike(with_values(model, {value}), model);
+    return !load_alike(with_values(model.options(), {value}), model);
   });
   fail(Status::invalid_argument, "option ", Quoted{culprit->first},
        " is read when the model is loaded, and a session cannot change it");

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/api/model.h"
 #include "runtime/graph/options.h"
 
 namespace skiff {
@@ -24,9 +25,12 @@ void set_option(Options& options, std::string_view name, std::string_view value)
 
 using OptionValues = std::vector<std::pair<std::string, std::string>>;  // by name, in order
 
+// Checks the value, and drops the one that it overrides.
+void add_value(OptionValues& values, std::string_view name, std::string_view value);
+
 Options model_options(const OptionValues& values);
 // The values add to the model's options. Fails on one that would change how the model was loaded.
-Options session_options(const Options& model, const OptionValues& values);
+Options session_options(const Model& model, const OptionValues& values);
 
 // "NAME=1x3x224x224". Without "NAME=" the name is empty; without extents the shape is a scalar's.
 std::pair<std::string, Shape> parse_named_shape(std::string_view value);

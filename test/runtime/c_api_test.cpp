@@ -170,7 +170,7 @@ TEST_F(CApi, SessionsInheritTheModelsOptions) {
   };
   for (const char* name : {"max_nodes", "policy", "workspace_limit", "cache"})
     EXPECT_TRUE(refused(create({{name, "2"}}), "when the model is loaded"));
-  EXPECT_OK(create({{"threads", "2"}, {"precision", "float32"}}));
+  EXPECT_OK(create({{"threads", "2"}, {"precision", "float32"}, {"policy", "heuristic"}}));
 
   set_batch(10000);
   const std::vector<float> many(30000);
@@ -223,7 +223,18 @@ TEST(NamedOptions, ReadsSizesShapesAndPairs) {
 
 TEST(NamedOptions, TheLastValueCountsInASessionsOptionsToo) {
   const OptionValues values{{"precision", "bfloat16"}, {"precision", "float32"}, {"threads", "2"}};
-  EXPECT_EQ(session_options(Options(), values).threads, 2);
+  TestGraph g;
+  g.output(g.input("x", DType::f32, {1}));
+  EXPECT_EQ(session_options(Model(g.module(), {}), values).threads, 2);
+}
+
+TEST(NamedOptions, KeepOnlyTheLastValueOfEach) {
+  OptionValues values;
+  for (const std::string number : {"1", "2", "3"}) {
+    add_value(values, "threads", number);
+    for (const char* input : {"a=", "b="}) add_value(values, "max_shape", input + number);
+  }
+  EXPECT_EQ(values, (OptionValues{{"threads", "3"}, {"max_shape", "a=3"}, {"max_shape", "b=3"}}));
 }
 
 TEST(NamedOptions, KnowsTheKernels) {
