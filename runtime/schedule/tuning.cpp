@@ -15,9 +15,10 @@ constexpr int kFewestRuns = 3;
 
 // Nodes that differ only in their values share one result.
 Key key_of(const KernelRequest& request, const std::vector<const Candidate*>& ranked) {
-  Key key = request.node.attributes.key().with("tuning", request.node.op, request.isa,
-                                               request.call.pool->threads(),
-                                               request.policy.workspace_limit);
+  const Limits& limits = request.options.limits;
+  Key key = request.node.attributes.key().with(
+      "tuning", request.node.op, request.isa, request.call.pool->threads(),
+      request.policy.workspace_limit, limits.arena_bytes, limits.weight_bytes);
   for (const auto* ids : {&request.node.inputs, &request.node.outputs}) {
     for (const TensorId id : *ids) {
       if (id == kAbsent) {

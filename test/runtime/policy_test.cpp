@@ -131,6 +131,16 @@ TEST_F(Cache, ProfileTimesOnceForEachThreadCountAndNeverTogetherWithHeuristic) {
   EXPECT_TRUE(run_rewrites(file));
 }
 
+TEST_F(Cache, TimesAgainUnderOtherLimits) {
+  options.policy_flags = Policy::profile;
+  graph.run(options);
+  for (int64_t* limit : {&options.limits.arena_bytes, &options.limits.weight_bytes}) {
+    EXPECT_FALSE(run_rewrites(files()[0]));
+    *limit = 1 << 24;
+    EXPECT_TRUE(run_rewrites(files()[0]));
+  }
+}
+
 TEST_F(Cache, TheTimingThatAFileAsksForKeepsToTheLimits) {
   const auto size_after = [&](int64_t fold_work) {
     Module module = graph.module();
