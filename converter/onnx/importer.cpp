@@ -197,18 +197,18 @@ void import_output(Scope& scope, const ValueInfoProto& info) {
 Captures import_graph(Message message, Graph& graph, Import& import, Scope* outer) {
   const GraphProto proto = parse_graph(message);
   graph.name = proto.name;
-  CheckingBuilder builder(graph, import.ledger);
+  Ledger& ledger = import.ledger;
+  CheckingBuilder builder(graph, ledger);
   Scope scope(import, builder, outer);
   import_inputs(scope, proto, outer == nullptr);
   import_nodes(scope, proto.nodes);
   for (const Message output : proto.outputs) {
     const ValueInfoProto info = parse_value_info(output);
     const auto place = [&] { return text("output ", Quoted{info.name}); };
-    import.ledger.attempt(place, [&] { import_output(scope, info);
-  });
+    ledger.attempt(place, [&] { import_output(scope, info); });
+  }
+  return scope.captures();
 }
-return scope.captures();
-}  // namespace skiff::onnx
 
 }  // namespace skiff::onnx
 

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "runtime/ops/movement.h"
-#include "runtime/passes/rewriter.h"
+#include "runtime/passes/patterns.h"
 
 namespace skiff {
 namespace {
@@ -168,11 +167,7 @@ std::optional<size_t> contiguous_slice_offset(const Graph& graph, const Node& no
   if (node.op != "Slice" || has_dynamic_operand(graph, node)) return {};
   const Tensor& whole = graph[node.input(0)];
   if (whole.is_constant() || graph[node.output()].bytes() == 0) return {};
-  const auto list = [&](size_t index) {
-    const TensorId id = node.input(index);
-    return id == kAbsent ? Shape() : LoadedConstant(graph[id]).integers();
-  };
-  const SliceBox box = slice_box(whole.shape, list(1), list(2), list(3), list(4));
+  const SliceBox box = slice_box_of(graph, node);
   // After the first axis with more than one position, all must be whole.
   bool is_inside = false;
   for (int axis = 0; axis < whole.shape.rank(); ++axis) {

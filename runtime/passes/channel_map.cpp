@@ -45,7 +45,7 @@ bool follow(Rewriter& graph, const Node& node, ChannelMap& map) {
       to += graph[id].shape.back();
     }
   } else if (node.op == "Slice") {
-    const SliceBox box = slice_box_of(graph, node);
+    const SliceBox box = slice_box_of(graph.graph(), node);
     if (box.steps != Shape::filled(4, 1)) return false;
     fill(map, x, {0, box.begin.back(), channels, 0, 1});
   } else {

@@ -54,17 +54,17 @@ Affine affine_chain(Rewriter& graph, TensorId id) {
   return chain;
 }
 
-Shape integers_of(Rewriter& graph, TensorId id) {
+Shape integers_of(const Graph& graph, TensorId id) {
   return id != kAbsent ? LoadedConstant(graph[id]).integers() : Shape();
 }
 
-SliceBox slice_box_of(Rewriter& graph, const Node& slice) {
+SliceBox slice_box_of(const Graph& graph, const Node& slice) {
   const auto list = [&](size_t input) { return integers_of(graph, slice.input(input)); };
   return slice_box(graph[slice.input(0)].shape, list(1), list(2), list(3), list(4));
 }
 
 uint32_t reduced_axes_of(Rewriter& graph, const Node& reduce) {
-  return Reduce(reduce).reduced_axes(integers_of(graph, reduce.input(1)),
+  return Reduce(reduce).reduced_axes(integers_of(graph.graph(), reduce.input(1)),
                                      graph[reduce.input(0)].shape.rank());
 }
 

@@ -41,9 +41,9 @@ std::optional<Affine> affine_step(Rewriter& graph, const Node& node);
 Affine affine_chain(Rewriter& graph, TensorId id);
 
 // Of a constant; none where it is absent.
-Shape integers_of(Rewriter& graph, TensorId id);
+Shape integers_of(const Graph& graph, TensorId id);
 // What a Slice takes, and what a Reduce reduces, where their parameters are constant.
-SliceBox slice_box_of(Rewriter& graph, const Node& slice);
+SliceBox slice_box_of(const Graph& graph, const Node& slice);
 uint32_t reduced_axes_of(Rewriter& graph, const Node& reduce);
 
 // A Pad's begins, then its ends, for every axis; empty unless it pads with `filling`.

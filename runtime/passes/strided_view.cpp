@@ -118,7 +118,7 @@ std::optional<StridedView> StridedView::through(Rewriter& graph, const Node& nod
     if (!part.slice(axis, index < 0 ? index + from[axis] : index, 1, 1)) return {};
     return part.reshaped(to);
   }
-  const SliceBox box = slice_box_of(graph, node);
+  const SliceBox box = slice_box_of(graph.graph(), node);
   for (int axis = 0; axis < rank(); ++axis) {
     const bool whole = box.extents[axis] == from[axis] && box.steps[axis] == 1;
     if (!whole && !part.slice(axis, box.begin[axis], box.extents[axis], box.steps[axis])) return {};

@@ -113,7 +113,7 @@ bool sink_through_axes(Rewriter& graph, const Node& node, size_t axes_input, int
   if (input.source == kAbsent) return false;
   const TensorId given = node.input(axes_input);
   if (given != kAbsent && !graph[given].is_constant()) return false;
-  Shape axes = integers_of(graph, given);
+  Shape axes = integers_of(graph.graph(), given);
   if (axes.empty()) axes = identity_order(static_cast<int>(count));
   for (int64_t& axis : axes) axis = input.order[resolve_axis(axis, input.order.rank())];
   std::vector<TensorId> inputs = node.inputs;
