@@ -41,6 +41,18 @@ TEST(Precision, Bfloat16SumsInFloat32) {
   check_products(Precision::bfloat16, DType::bf16, "_bf16", 1e-5);
 }
 
+TEST(Precision, Bfloat16ReplacesWinogradWhereWeightsDominate) {
+  if (!has_bfloat16_products()) GTEST_SKIP() << "needs AVX-512 BF16";
+  Random random(2);
+  TestGraph g;
+  const TensorId x = g.feed(representable(random, {1, 8, 8, 128}, DType::bf16));
+  const TensorId weights = g.weights(representable(random, {128, 128, 3, 3}, DType::bf16));
+  g.output(g.op("Conv", {x, weights}, {{"data_layout", "N*C"}}));
+  Options options;
+  options.precision = Precision::bfloat16;
+  EXPECT_TRUE(g.expect_as_plain(options, 1e-5).kernels[0].ends_with("_bf16"));
+}
+
 // Each of up to 1,062 additions rounds by 2^-11.
 TEST(Precision, Float16SumsInFloat16) {
   if (!has_float16_arithmetic()) GTEST_SKIP() << "needs ARMv8.2 half precision";

@@ -3,14 +3,17 @@
 
 #include "kernels/dispatch.h"
 #include "runtime/schedule/candidates/band_kernel.h"
+#include "runtime/schedule/candidates/gemm_support.h"
 
 namespace skiff {
 namespace {
 
 // An estimate in cycles, for a core with two vector multiply-adds a cycle. Tile 0 is the plain
 // matrix product. A larger tile multiplies less, but its larger weights take longer to arrive.
-double estimated_cycles(const ConvGeometry& g, int tile, size_t lanes) {
+double estimated_cycles(const KernelRequest& request, int tile) {
   constexpr double kWeightBytesPerCycle = 6;
+  const ConvGeometry& g = request.op_as<Convolution>().geometry();
+  const size_t lanes = float_kernels<GemmKernels>(request.isa).lanes;
   const auto vectors = [&](int64_t count) {
     return std::ceil(static_cast<double>(count) / static_cast<double>(lanes));
   };
@@ -20,7 +23,10 @@ double estimated_cycles(const ConvGeometry& g, int tile, size_t lanes) {
   const double points = tile == 0 ? 9 : (tile + 2) * (tile + 2);
   const double values =
       points * static_cast<double>(tiles_in(g.height.output) * tiles_in(g.width.output));
-  const double pairs = static_cast<double>(g.input_channels) * vectors(g.output_channels);
+  // Only the plain product comes in bfloat16, where a lane takes two input channels.
+  const double channels_in_lane = tile == 0 && takes_bfloat16(request) ? 2 : 1;
+  const double pairs =
+      static_cast<double>(g.input_channels) / channels_in_lane * vectors(g.output_channels);
   const double products = values * pairs / 2;
   const double memory =
       points * pairs * static_cast<double>(lanes * sizeof(float)) / kWeightBytesPerCycle;
@@ -59,9 +65,8 @@ class WinogradConv : public ConvBandKernel {
         !suits(g.width)) {
       return Fit::no;
     }
-    const size_t lanes = float_kernels<GemmKernels>(request.isa).lanes;
     for (const int other : {0, 2, 4, 6}) {
-      if (estimated_cycles(g, other, lanes) < estimated_cycles(g, tile, lanes)) return Fit::poor;
+      if (estimated_cycles(request, other) < estimated_cycles(request, tile)) return Fit::poor;
     }
     return Fit::good;
   }
