@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
-from conftest import call
+from conftest import SANITIZER, call
 from onnx_graphs import Graph, assert_near, floats, ints, peer_session
 
 
@@ -268,6 +268,14 @@ def test_convert_and_the_command_agree_with_the_native_command(package, build, d
         assert (tmp_path / name).read_bytes() == (demo / "model.ms").read_bytes()
 
 
+@pytest.fixture
+def child_interpreter(monkeypatch):
+    """`quantize` starts one, which needs what this one was started with."""
+    for name, value in SANITIZER.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.mark.usefixtures("child_interpreter")
 def test_quantize_takes_feeds_or_a_folder(package, demo, tmp_path):
     image = np.fromfile(demo / "input.bin", np.float32).reshape(1, 3, 32, 32)
     (tmp_path / "pictures").mkdir()
@@ -287,6 +295,7 @@ def test_quantize_takes_feeds_or_a_folder(package, demo, tmp_path):
         package.quantize(demo / "none.onnx", target)
 
 
+@pytest.mark.usefixtures("child_interpreter")
 def test_quantize_takes_feeds_of_several_inputs(package, tmp_path):
     graph = Graph()
     product = graph.op("MatMul", graph.input(4, 64), graph.values(64, 32))
