@@ -1,12 +1,6 @@
 #include "converter/onnx/tensor_reader.h"
 
-#include <sys/stat.h>
-
-#include <charconv>
-#include <cstdlib>
 #include <cstring>
-
-#include "platform/file.h"
 
 namespace skiff::onnx {
 namespace {
@@ -55,20 +49,6 @@ Blob unpack(const Blob& packed, size_t count, int bits, bool is_signed) {
   return buffer;
 }
 
-uint64_t parse_number(std::string_view digits) {
-  uint64_t value = 0;
-  const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, value);
-  require(error == std::errc() && stop == end, Quoted{digits}, " is no offset or length");
-  return value;
-}
-
-// With every link followed. Empty where there is no such file.
-std::string real_path(const std::string& path) {
-  const std::unique_ptr<char, void (*)(void*)> resolved(realpath(path.c_str(), nullptr), std::free);
-  return resolved ? resolved.get() : "";
-}
-
 }  // namespace
 
 DType element_type(int64_t data_type) {
@@ -101,9 +81,9 @@ int packed_bits(int64_t data_type) {
 
 bool is_packed_signed(int64_t data_type) { return data_type == kInt4 || data_type == kInt2; }
 
-TensorReader::TensorReader(Blob file, std::string folder, Ledger& ledger)
+TensorReader::TensorReader(Blob file, std::string path, Ledger& ledger)
     : file_(std::move(file)),
-      folder_(std::move(folder)),
+      external_(std::move(path)),
       ledger_(ledger),
       bytes_left_(static_cast<uint64_t>(ledger.limits().file_bytes) - file_.size) {}
 
@@ -159,7 +139,11 @@ Tensor TensorReader::read(const SparseTensorProto& proto) {
 }
 
 Blob TensorReader::data_of(const TensorProto& proto, DType type, size_t bytes) {
-  if (proto.external) return external_data(proto.external_data, bytes);
+  if (proto.external) {
+    Blob data = external_.read(proto.external_data, bytes);
+    count_beyond_file(bytes);
+    return data;
+  }
   const size_t held = total_size(proto.bytes);
   if (held == 0) return decode_varints(proto.varints, element_size(type), bytes);
   require(held == bytes, "it holds ", held, " bytes, but its type and shape take ", bytes);
@@ -171,43 +155,6 @@ Blob TensorReader::data_of(const TensorProto& proto, DType type, size_t bytes) {
     next += run.size();
   }
   return joined;
-}
-
-Blob TensorReader::external_data(const Pairs& entries, size_t bytes) {
-  std::string_view location;
-  uint64_t offset = 0;
-  for (const auto& [key, value] : entries) {
-    if (key == "location") location = value;
-    if (key == "offset") offset = parse_number(value);
-    require(key != "length" || parse_number(value) == bytes, "its external data has length ",
-            Quoted{value}, ", but its type and shape take ", bytes);
-  }
-  const Blob& file = external_file(location);
-  require(offset <= file.size && bytes <= file.size - offset, "its data lies beyond the end of ",
-          Quoted{location});
-  count_beyond_file(bytes);
-  return file.slice(file.data + offset, bytes);
-}
-
-const Blob& TensorReader::external_file(std::string_view location) {
-  require(!folder_.empty(), "its external data ", Quoted{location},
-          " cannot be found, since the model was not read from a file");
-  const auto require_inside = [&](bool inside) {
-    require(inside, "its external data ", Quoted{location}, " lies outside the model's folder");
-  };
-  // The spelling is judged first, so that a model cannot learn which files exist elsewhere.
-  require_inside(!location.starts_with('/') && location.find('\0') == std::string_view::npos &&
-                 text("/", location, "/").find("/../") == std::string::npos);
-  const std::string path = real_path(text(folder_, "/", location));
-  struct stat status = {};
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
-    fail(Status::io_error, "its external data ", Quoted{location},
-         " is no file in the model's folder");
-  }
-  const std::string folder = real_path(folder_);
-  require_inside(path.starts_with(folder.ends_with('/') ? folder : folder + "/"));
-  const auto known = external_files_.find(path);
-  return known != external_files_.end() ? known->second : external_files_[path] = map_file(path);
 }
 
 }  // namespace skiff::onnx

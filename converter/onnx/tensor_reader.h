@@ -1,10 +1,10 @@
 // Turns ONNX tensors into constants. Raw and external data stay in their mapped files.
 #pragma once
 
-#include <map>
 #include <string>
 
 #include "converter/ledger.h"
+#include "converter/onnx/external_data.h"
 #include "converter/onnx/proto.h"
 
 namespace skiff::onnx {
@@ -17,7 +17,7 @@ bool is_packed_signed(int64_t data_type);
 
 class TensorReader {
  public:
-  TensorReader(Blob file, std::string folder, Ledger& ledger);
+  TensorReader(Blob file, std::string path, Ledger& ledger);
 
   // Integers of 2 and 4 bits come out as 8-bit ones if `widen` is set, and are refused otherwise.
   Tensor read(const TensorProto& proto, bool widen = false);
@@ -26,14 +26,11 @@ class TensorReader {
  private:
   void count_beyond_file(size_t bytes);
   Blob data_of(const TensorProto& proto, DType type, size_t bytes);
-  Blob external_data(const Pairs& entries, size_t bytes);
-  const Blob& external_file(std::string_view location);
 
   Blob file_;
-  std::string folder_;
+  ExternalData external_;
   Ledger& ledger_;
-  uint64_t bytes_left_;                         // of the limit on the file's size
-  std::map<std::string, Blob> external_files_;  // by real path
+  uint64_t bytes_left_;  // of the limit on the file's size
 };
 
 }  // namespace skiff::onnx
