@@ -251,7 +251,9 @@ class Verifier {
 
 Verification verify(const std::shared_ptr<const Model>& model, const Options& options,
                     FunctionRef<void(Session&)> give_inputs, double tolerance) {
-  const auto prepared = [&](const Options& chosen) {
+  const auto prepared = [&](Options chosen) {
+    // Random operators must draw the same numbers in each session.
+    chosen.seed = options.seed.value_or(0);
     auto session = std::make_unique<Session>(model, chosen);
     give_inputs(*session);
     session->prepare();

@@ -10,9 +10,6 @@
 namespace skiff::onnx {
 namespace {
 
-constexpr char kRandomOperators[] =
-    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike";
-
 int64_t opset_of(Scope& scope, std::string_view domain) {
   const Opsets& own =
       scope.call() != nullptr ? scope.call()->function.opsets : scope.import().opsets;
@@ -95,8 +92,6 @@ void translate(Scope& scope, NodeProto& node, const std::string& name) {
   if (handler == nullptr) {
     require_supported(node.domain.empty(), "this operator of domain ", Quoted{node.domain},
                       " is not supported");
-    require_supported(word_index(kRandomOperators, node.op_type) < 0,
-                      "Skiff draws no random numbers; export the model with them as an input");
     fail(Status::unsupported, "this operator is not supported");
   }
   OnnxNode context(scope, node, handler->variant, opset_of(scope, node.domain));

@@ -28,19 +28,20 @@ void batch_normalization(OnnxNode& node) {
 
 void dropout(OnnxNode& node) {
   GraphBuilder& graph = node.graph;
-  node.ignore("ratio seed");
-  require_supported(node.opset() >= 7 || node.flag("is_test"), "training mode is not supported");
+  require_supported(node.opset() >= 7 || node.flag("is_test"),
+                    "training mode is not supported before opset 12");
   const TensorId x = node.input();
   const Tensor* mode = node.constant_input(2);
   const bool inference = !node.has_input(2) || (mode != nullptr && mode->shape.elements() == 1 &&
                                                 LoadedConstant(*mode).real(0) == 0);
+  if (!inference) return node.emit("Dropout", node.inputs(), node.copy("seed"));
+  node.ignore("ratio seed");
   node.ignore_input(1);
-  const TensorId result = inference ? x : graph.op("Dropout", node.inputs());
-  node.set_output(result);
+  node.set_output(x);
   if (!node.has_output(1)) return;
   const TensorId kept =
       node.opset() < 10 ? graph.scalar_like(1, x) : graph.scalar(1, DType::boolean);
-  node.set_output(1, graph.op("Expand", {kept, graph.op("Shape", {result})}));
+  node.set_output(1, graph.op("Expand", {kept, graph.op("Shape", {x})}));
 }
 
 void lrn(OnnxNode& node) {

@@ -142,6 +142,8 @@ constexpr NamedOption kOptions[] = {
     {"state", "OUT=IN", "Feeds an output to an input of the next run", &add_state},
     {"deadline_ms", "N", "Cancels a run that takes longer",
      [](Options& o, Text v) { o.deadline_ms = parse_count(v); }},
+    {"seed", "N", "Makes random operators repeat from session to session",
+     [](Options& o, Text v) { o.seed = parse_unsigned(v, 0, UINT64_MAX); }},
 
     {"kernels", "NAME", "Preferred kernels: reference, xnnpack, skiff or one kernel's name",
      [](Options& o, Text v) { o.kernels = parse_kernels(v); }},

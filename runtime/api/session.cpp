@@ -51,6 +51,7 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
   }
   check_state_bytes(state_bytes);
   control_.loop_iterations = options_.limits.loop_iterations;
+  control_.seed = options_.seed;
   model_->check_file();
   const std::vector<bool> deciding = inputs_that_decide_shapes(plain_);
   start_at_largest_shapes();

@@ -50,6 +50,7 @@ struct Options {
   std::map<std::string, Shape> largest_shapes;  // by input name
   std::map<std::string, std::string> state;     // output name -> the input that it feeds
   int64_t deadline_ms = 0;                      // for each run; 0 means none
+  std::optional<uint64_t> seed;                 // of random operators; none: from the system
 
   // For finding faults.
   bool optimize = true;

@@ -1,4 +1,4 @@
-// Operators whose output is the bytes of their input, once a condition has been checked.
+// Operators whose output is, as a rule, the bytes of their input.
 #include <cstring>
 
 #include "runtime/ops/operands.h"
@@ -23,7 +23,7 @@ class BitCast final : public Operator {
   DType to_;
 };
 
-// Inputs are x and optionally the ratio and whether the model is training.
+// Dropout(x, ratio?, training?) -> y, mask? Outside training, y is x and the mask is all true.
 bool lower_dropout(GraphBuilder& graph, const Node& node) {
   const auto parameter = [&](size_t index, double fallback) {
     if (node.input(index) == kAbsent) return fallback;
@@ -31,9 +31,23 @@ bool lower_dropout(GraphBuilder& graph, const Node& node) {
     require_supported(tensor.is_constant(), "its ratio and mode must be known before the run");
     return single_real(LoadedConstant(tensor), "ratio or mode");
   };
-  require_supported(parameter(2, 0) == 0 || parameter(1, 0.5) == 0,
-                    "in training mode it needs random numbers; export the model for inference");
-  graph.assign(node.output(), node.input(0));
+  const TensorId x = node.input(0);
+  const double ratio = parameter(2, 0) == 0 ? 0 : parameter(1, 0.5);
+  require(ratio >= 0 && ratio < 1, "its ratio ", ratio, " is not in [0, 1)");
+  const TensorId shape = graph.op("Shape", {x});
+  if (ratio == 0) {
+    graph.assign(node.output(), x);
+    if (node.output(1) != kAbsent)
+      graph.op_into({node.output(1)}, "Expand", {graph.scalar(1, DType::boolean), shape});
+    return true;
+  }
+  const TensorId uniform = graph.op("Random", {shape}, node.attributes);
+  const TensorId kept = graph.binary("greater_equal", uniform, graph.scalar(ratio));
+  const DType type = graph[x].type;
+  const TensorId factors =
+      graph.op("Select", {kept, graph.scalar(1 / (1 - ratio), type), graph.scalar(0, type)});
+  graph.assign(node.output(), graph.binary("mul", x, factors));
+  graph.assign(node.output(1), kept);
   return true;
 }
 
@@ -41,6 +55,8 @@ constexpr OpDef kOps[] = {
     {.name = "BitCast", .attributes = "to", .in_place = input_set(0), .create = make<BitCast>},
     {.name = "Dropout",
      .inputs = {1, 3},
+     .outputs = {1, 2},
+     .attributes = "seed",
      .shape_values = input_set(1, 2),
      .lower = lower_dropout,
      .lowers_dynamic = true},

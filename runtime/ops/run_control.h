@@ -2,14 +2,16 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
+#include "kernels/reference/random.h"
 #include "platform/clock.h"
 #include "platform/error.h"
 
 namespace skiff {
 
-// What can end a run early. check() is called between steps, and within long ones through
-// platform/interruption.h.
+// What a session gives its steps: the means to end a run early, and random numbers. check() is
+// called between steps, and within long ones through platform/interruption.h.
 class RunControl {
  public:
   void begin(int64_t deadline_ms) {
@@ -29,11 +31,16 @@ class RunControl {
     }
   }
 
+  // For one draw of one step. The session's seed stands in for a missing `own_seed`.
+  SplitMix64 next_generator(std::optional<uint64_t> own_seed) const;
+
   int64_t loop_iterations = 0;
+  mutable std::optional<uint64_t> seed;  // without one, the first draw takes it from the system
 
  private:
   std::atomic<bool> cancelled_{false};
   double deadline_ = 0;
+  mutable uint64_t draws_ = 0;
 };
 
 }  // namespace skiff

@@ -72,6 +72,8 @@ class QuantizeCommand : public Subcommand {
     require_argument(folder_.empty() || inputs_.files.empty(),
                      "give --calibration or --input, not both");
     model_.apply_isa();
+    // The same samples give the same bytes, and both models are judged on the same random numbers.
+    model_.options.seed = model_.options.seed.value_or(0);
     const Options& options = model_.options;
     Module source = import_model(model_.path, options.limits);
     // The budget is the quantized model's.
