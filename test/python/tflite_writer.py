@@ -38,6 +38,7 @@ class Writer:
             version=3,
             operatorCodes=[],
             subgraphs=[],
+            signatureDefs=[],
             buffers=[table("Buffer")],
         )
         self.fed = []
@@ -102,6 +103,17 @@ class Writer:
             op.builtinOptions2Type = getattr(schema.BuiltinOptions2, kind)
             op.builtinOptions2 = options
         self.graph.operators.append(op)
+
+    def sign(self, key, subgraph, inputs, outputs):
+        """Adds a signature. Its inputs and outputs map names to tensors."""
+        inputs, outputs = (
+            [table("TensorMap", name=name, tensorIndex=index) for name, index in each.items()]
+            for each in (inputs, outputs)
+        )
+        fields = {"signatureKey": key, "subgraphIndex": subgraph}
+        self.model.signatureDefs.append(
+            table("SignatureDef", inputs=inputs, outputs=outputs, **fields)
+        )
 
     def bytes(self):
         builder = flatbuffers.Builder()

@@ -14,7 +14,7 @@ bool same_bytes(const Blob& a, const Blob& b) {
   return a.size == b.size && std::memcmp(a.data, b.data, a.size) == 0;
 }
 
-// Uses every field of format version 1. test/data/version-1.ms holds it, and must never change.
+// Uses every field of format version 1. test/data/109cf7d/fields.ms holds it.
 Module sample_module() {
   Graph graph;
   graph.name = "main";
@@ -66,7 +66,7 @@ TEST(Format, ReadsWhatItWrites) {
 }
 
 TEST(Format, ReadsVersion1) {
-  expect_sample(read_module(map_file(source_path("test/data/version-1.ms")), {}));
+  expect_sample(read_module(map_file(source_path("test/data/109cf7d/fields.ms")), {}));
 }
 
 TEST(Format, ReadsAtAnyAddress) {
