@@ -1,0 +1,95 @@
+"""Branches, loops, and extents that depend on data."""
+
+import numpy as np
+from onnx import helper
+
+from ..draw import Value, need
+from ..onnx_peer import declared
+from .convolutions import conv_with_epilogue, inverted_residual
+from .elementwise import activation, arithmetic, formula
+from .normalization import normalization
+from .products import feed_forward
+
+BODIES = [activation, arithmetic, formula, normalization, feed_forward]
+BODIES += [conv_with_epilogue, inverted_residual]
+
+
+def subgraph(g, inputs, x, passed=()):
+    """A graph with one block on `x`, which may read all that came before it."""
+    nodes, values = len(g.nodes), len(g.values)
+    y = g.pick(*BODIES)(g, x)
+    need(y.dims == x.dims)
+    outputs = [*map(g.Identity, passed), g.Tanh(y)]
+    interface = [
+        [declared(each.name, each.dtype, [None] * each.rank) for each in part]
+        for part in (inputs, outputs)
+    ]
+    graph = helper.make_graph(g.nodes[nodes:], g.name("body"), *interface)
+    del g.nodes[nodes:], g.values[values:]
+    return graph, outputs[-1]
+
+
+def branch(g, x):
+    (then, y), (otherwise, _) = subgraph(g, [], x), subgraph(g, [], x)
+    condition = g.feed([], lambda _: np.array(g.chance(0.5)))
+    return g.If(condition, then_branch=then, else_branch=otherwise, arrays=y.arrays)
+
+
+def loop(g, x):
+    index, going = (Value(g.name("i"), [np.array(first)] * g.runs) for first in (0, True))
+    carried = Value(g.name("v"), x.arrays)
+    body, y = subgraph(g, [index, going, carried], carried, [going])
+    trips = g.between(1, 3) if g.chance(0.5) else g.feed([], lambda _: np.array(g.between(0, 3)))
+    return g.Loop(trips, True, x, body=body, arrays=y.arrays)
+
+
+def passing(g, x, axis):
+    """Which positions of the axis pass a threshold, which lies well clear of every score."""
+    others = [each for each in range(x.rank) if each != axis]
+    scores = g.reduce("ReduceMax", x, others, keepdims=0)
+    ranked = np.sort(np.concatenate(scores.arrays))
+    ceiling = min(a.max() for a in scores.arrays)
+    gaps = np.flatnonzero((np.diff(ranked) > 0.01) & (ranked[1:] <= ceiling))
+    need(gaps.size)
+    below = g.pick(*gaps)
+    return g.Greater(scores, float(ranked[below : below + 2].mean()))
+
+
+def selection(g, x):
+    """Keeps some positions of an axis, so that only a run knows its extent."""
+    need(x.rank >= 2)
+    axis = g.pick(0, 0, 1, x.rank - 2)
+    keep = passing(g, x, axis)
+    if g.chance(0.4):
+        y = g.Compress(x, keep, axis=g.axis(x, axis))
+    elif axis == 0 and g.chance(0.5):
+        y = g.GatherND(x, g.transpose(g.NonZero(keep), 1, 0))
+    else:
+        y = g.Gather(x, g.Squeeze(g.NonZero(keep), [0]), axis=axis)
+    need(not isinstance(y.dims[axis], int) and y.dims[axis] not in x.dims)
+    return y
+
+
+def suppression(g, x):
+    """Keeps the items of the batch whose boxes survive."""
+    batch = x.dims[0]
+
+    def boxes(shape):
+        return np.sort(g.normal((*shape[:2], 2, 2)), axis=2).reshape(shape)
+
+    scores = g.feed([1, 1, batch])
+    kept = g.NonMaxSuppression(g.feed([1, batch, 4], boxes), scores, [g.between(3, 20)], [0.2])
+    y = g.Gather(x, g.Gather(kept, 2, axis=1))
+    need(not isinstance(y.dims[0], int) and y.dims[0] not in x.dims)
+    return y
+
+
+def distinct(g, x):
+    need(x.least(0) > 1)
+    indices = g.feed([g.between(3, 12)], lambda shape: g.numbers.randint(0, x.least(0), shape))
+    y = g.Gather(x, g.Unique(indices, sorted=g.between(0, 1)))
+    need(not isinstance(y.dims[0], int) and y.dims[0] not in x.dims)
+    return y
+
+
+COUNTS = [selection, selection, suppression, distinct]

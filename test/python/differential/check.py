@@ -1,0 +1,120 @@
+"""Runs a case in Skiff under several options."""
+
+import functools
+import re
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .compare import Verdict, compare
+
+# Kernels that the rule chooses seldom, or only on other CPUs.
+PREFERENCES = ("xnnpack", "skiff") * 3 + ("conv_gemm", "paired_gemm", "paired_conv")
+PREFERENCES += ("winograd2", "winograd4", "winograd6")
+
+
+@dataclass
+class Outcome:
+    verdict: Verdict = Verdict.agreed
+    reason: str = ""
+    options: dict = field(default_factory=dict)
+    seen: set[str] = field(default_factory=set)
+    """The blocks, operators, kernels and fused patterns that occurred."""
+
+
+def draw_options(draw, case):
+    """The options of each session. A budget of 1 grows to the least that Skiff accepts."""
+    other = draw.pick(
+        {"threads": 2},
+        {"threads": 2, "kernels": draw.pick(*PREFERENCES)},
+        {"kernels": draw.pick(*PREFERENCES)},
+    )
+    frugal = {"memory_budget": 1, "threads": draw.pick(1, 1, 2)}
+    sessions = [{}, other, frugal]
+    if case.ties:
+        bounded = {"max_shape": case.max_shapes}
+        sessions = [{}, bounded, draw.pick(other, frugal) | draw.pick({}, bounded)]
+        return [options | {"state": case.ties} for options in sessions]
+    return sessions
+
+
+def order_of_runs(case):
+    """Every run, and then earlier ones again."""
+    runs = list(range(len(case.feeds)))
+    return runs + (runs[:3] if case.ties else [0, *runs[1:-1]])
+
+
+def facts_of(steps, aims):
+    facts = set()
+    for step in steps:
+        kernel, *members = re.split(r"[(+)]", step.kernel.rstrip(")"))
+        maker, _, name = kernel.rpartition("/")
+        facts.add(f"op {step.op}")
+        facts.add(f"kernel {kernel if maker in ('xnnpack', 'reference') else name}")
+        facts.update(f"streamed {member}" for member in members)
+    # These take in nodes that stayed unfused, whose names then vanish too.
+    if not facts & {"op Stream", "op Formula"}:
+        for aim in aims:
+            if [step.op for step in steps if step.name in aim.nodes] == aim.ops:
+                facts.add(f"fused {aim.label}")
+    return facts
+
+
+def run_session(skiff, path, case, options, seen):
+    """Returns (run, outputs) for each run."""
+    session = skiff.InferenceSession(path, **options)
+    results = []
+    for run in order_of_runs(case):
+        if case.ties and run == 0 and results:
+            session.reset_state()
+        results.append((run, session.run(case.outputs, case.feeds[run])))
+        seen |= facts_of(session.steps, case.aims)
+        if session.arena_bytes > options.get("memory_budget", session.arena_bytes):
+            raise skiff.Error(f"the arena of {session.arena_bytes} bytes exceeds the budget")
+    return results
+
+
+def run_within_budget(skiff, path, case, options, seen):
+    """Raises the budget in `options` to what each refusal asks for."""
+    while True:
+        try:
+            return run_session(skiff, path, case, options, seen)
+        except skiff.LimitExceeded as refusal:
+            asked = re.search(r"needs ([\d,]+) bytes", str(refusal))
+            budget = int(asked[1].replace(",", "")) if asked else 0
+            if budget <= options.get("memory_budget", budget):
+                raise
+            options["memory_budget"] = budget
+
+
+def judge(case, results, peer):
+    """Yields a verdict and its reason for each output of each run."""
+    for run, outputs in results:
+        for index, name in enumerate(case.outputs):
+
+            def disturbed(run=run, index=index):
+                return [peer(sign)[run][index] for sign in (1, -1)]
+
+            verdict, why = compare(outputs[index], peer(0)[run][index], case.tolerance, disturbed)
+            yield verdict, f"run {run}, output {name}: {why}"
+
+
+def check(skiff, case, sessions):
+    """The worst outcome among the sessions, of which the last reads the model as a .ms file."""
+    peer = functools.cache(case.peer)
+    peer(0)
+    worst = Outcome()
+    with tempfile.TemporaryDirectory() as folder:
+        path = source = Path(folder, "model" + case.suffix)
+        source.write_bytes(case.model)
+        for options in sessions:
+            try:
+                if options is sessions[-1]:
+                    skiff.convert(source, path := source.with_suffix(".ms"))
+                results = run_within_budget(skiff, path, case, options, worst.seen)
+                verdict, reason = max(judge(case, results, peer))
+            except skiff.Error as error:
+                verdict, reason = Verdict.failed, f"{type(error).__name__}: {error}"
+            if verdict > worst.verdict:
+                worst = Outcome(verdict, reason, options, worst.seen)
+    return worst
