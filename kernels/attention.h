@@ -10,11 +10,16 @@ namespace skiff {
 enum class UndefinedRows { nan, zero_if_masked, zero };
 inline constexpr char kUndefinedRowsWords[] = "nan zero_if_masked zero";
 
+// A float32 score is lost in the rounding when it is added to a number this low.
+inline constexpr float kMaskingScore = -1e20F;
+
 // One head. Strides count elements, and each row is contiguous.
 struct AttentionHead {
   int64_t queries = 0, keys = 0, depth = 0, value_depth = 0;
   int64_t q_row = 0, k_row = 0, v_row = 0, y_row = 0;
   int64_t bias_row = 0, bias_column = 0;  // either may be 0; the second is at most 1
+  // A bias of at most kMaskingScore takes the score's place, and so hides one that is not finite.
+  bool bias_fills = false;
   // Query i sees the keys j with i + lowest <= j <= i + highest.
   int64_t lowest = INT32_MIN, highest = INT32_MAX;
   double scale = 1;

@@ -28,7 +28,7 @@ double source_position(const ResizeAxis& axis, int64_t position) {
     case ResizeCoordinates::pytorch_half_pixel: return output > 1 ? unscaled(at + 0.5) - 0.5 : 0;
     case ResizeCoordinates::align_corners:
       if (output > 1 && axis.method.float32_positions) return in_float32(at, input - 1, output - 1);
-      return output > 1 ? at * (input - 1) / (unrounded_output - 1) : 0;
+      return output > 1 ? at * (input - 1) / (output - 1) : 0;
     case ResizeCoordinates::asymmetric: return unscaled(at);
     case ResizeCoordinates::tf_half_pixel_for_nn: return unscaled(at + 0.5);
     case ResizeCoordinates::tf_crop_and_resize: break;

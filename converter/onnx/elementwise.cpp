@@ -121,7 +121,8 @@ constexpr char kFloat8Attributes[] = "saturate round_mode";
 
 void cast(OnnxNode& node) {
   node.ignore(kFloat8Attributes);
-  node.set_output(node.graph.cast(node.input(), node.type("to")));
+  node.set_output(
+      node.graph.cast(node.has_input(0) ? node.widened_input(0) : node.input(), node.type("to")));
 }
 
 void cast_like(OnnxNode& node) {

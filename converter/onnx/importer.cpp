@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "converter/onnx/handlers.h"
+#include "converter/onnx/liveness.h"
 #include "converter/onnx/scope.h"
 #include "runtime/ops/registry.h"
 
@@ -56,7 +57,8 @@ void apply_call(Scope& scope, NodeProto& node) {
   }
 }
 
-void import_nodes(Scope& scope, const std::vector<Message>& messages);
+void import_nodes(Scope& scope, const std::vector<Message>& messages,
+                  std::vector<std::string_view> outputs);
 
 void inline_function(Scope& scope, const NodeProto& node, const FunctionProto& function,
                      const std::string& name) {
@@ -74,7 +76,7 @@ void inline_function(Scope& scope, const NodeProto& node, const FunctionProto& f
       call.left_out.insert(function.inputs[index]);
     }
   }
-  import_nodes(inner, function.nodes);
+  import_nodes(inner, function.nodes, function.outputs);
   for (size_t index = 0; index < node.outputs.size(); ++index) {
     if (node.outputs[index].empty()) continue;
     scope.define(node.outputs[index], inner.value(function.outputs[index]));
@@ -90,6 +92,10 @@ void translate(Scope& scope, NodeProto& node, const std::string& name) {
     return inline_function(scope, node, function->second, name);
   }
   if (handler == nullptr) {
+    require_supported(!node.domain.starts_with("com.microsoft.nchwc") &&
+                          !node.domain.starts_with("com.ms.internal"),
+                      "ONNX Runtime has laid this out for one machine; use the original model, or "
+                      "save it with the optimization level ORT_ENABLE_EXTENDED or lower");
     require_supported(node.domain.empty(), "this operator of domain ", Quoted{node.domain},
                       " is not supported");
     fail(Status::unsupported, "this operator is not supported");
@@ -101,7 +107,6 @@ void translate(Scope& scope, NodeProto& node, const std::string& name) {
 
 void import_node(Scope& scope, NodeProto node) {
   Ledger& ledger = scope.ledger();
-  ledger.count_source_node();
   // A node without a name goes by its first output's.
   const std::string_view own =
       node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
@@ -118,11 +123,26 @@ void import_node(Scope& scope, NodeProto node) {
   for (const std::string_view output : node.outputs) scope.abandon(output, Value::Kind::refused);
 }
 
-void import_nodes(Scope& scope, const std::vector<Message>& messages) {
+// The tensor of a Constant node whose elements have fewer than 8 bits.
+std::optional<Message> packed_constant(const NodeProto& node) {
+  const AttributeProto* value = find_attribute(node.attributes, "value");
+  const bool is_packed = node.op_type == "Constant" && node.outputs.size() == 1 &&
+                         value != nullptr && value->tensor &&
+                         packed_bits(parse_tensor(*value->tensor).data_type) != 0;
+  return is_packed ? value->tensor : std::nullopt;
+}
+
+void import_nodes(Scope& scope, const std::vector<Message>& messages,
+                  std::vector<std::string_view> outputs) {
   // Constants go first, since handlers read their values and the nodes may be out of order.
   std::vector<Message> others;
-  for (const Message message : messages) {
+  for (const Message message : live_nodes(messages, std::move(outputs), scope.ledger())) {
     NodeProto node = parse_node(message);
+    // Only its reader can tell whether to widen it, as with an initializer.
+    if (const std::optional<Message> tensor = packed_constant(node)) {
+      scope.declare_initializer(node.outputs[0], *tensor, false);
+      continue;
+    }
     for (const std::string_view output : node.outputs) {
       if (!output.empty()) scope.declare(output);
     }
@@ -196,7 +216,9 @@ Captures import_graph(Message message, Graph& graph, Import& import, Scope* oute
   CheckingBuilder builder(graph, ledger);
   Scope scope(import, builder, outer);
   import_inputs(scope, proto, outer == nullptr);
-  import_nodes(scope, proto.nodes);
+  std::vector<std::string_view> outputs;
+  for (const Message output : proto.outputs) outputs.push_back(parse_value_info(output).name);
+  import_nodes(scope, proto.nodes, std::move(outputs));
   for (const Message output : proto.outputs) {
     const ValueInfoProto info = parse_value_info(output);
     const auto place = [&] { return text("output ", Quoted{info.name}); };

@@ -88,44 +88,10 @@ void mean_variance_normalization(OnnxNode& node) {
   node.set_output(graph.binary("div", centred, deviation));
 }
 
-void causal_conv(OnnxNode& node) {
-  GraphBuilder& graph = node.graph;
-  const TensorId x = node.input(0);
-  const TensorId weights = node.input(1);
-  const auto length = [&](TensorId id) { return graph.op("Shape", {id}, {{"start", -1}}); };
-  const TensorId time_axis = graph.integers(Shape{2});
-  TensorId history = kAbsent;
-  if (node.has_input(3)) {
-    history = graph.concat({node.input(3), x}, 2);
-  } else {
-    const TensorId missing = graph.binary("sub", length(weights), graph.integer(1));
-    const TensorId pads = graph.concat({missing, graph.integers(Shape{0})}, 0);
-    history = graph.op("Pad", {x, pads, kAbsent, time_axis});
-  }
-  const TensorId y = graph.op("Conv", {history, weights, node.optional_input(2)}, {{"groups", 0}});
-  const bool activated = node.choice("activation", "none silu swish") != "none";
-  node.set_output(0, activated ? graph.unary("silu", y) : y);
-  node.set_output(1, graph.op("Slice", {history, length(x), length(history), time_axis}));
-}
-
-void linear_attention(OnnxNode& node) {
-  node.ignore("chunk_size");  // a hint for tuning
-  const std::string_view rule = node.choice("update_rule", "gated_delta gated delta linear");
-  require(node.has_input(4) == rule.starts_with("gated") &&
-              node.has_input(5) == rule.ends_with("delta"),
-          "its decay and beta inputs do not fit update_rule ", Quoted{rule});
-  node.emit("LinearAttention", node.inputs(),
-            node.copy("scale")
-                .set({"query_heads", node.integer("q_num_heads")})
-                .set({"key_heads", node.integer("kv_num_heads")}));
-}
-
 constexpr Handler kHandlers[] = {
     {"BatchNormalization", batch_normalization},
-    {"CausalConvWithState", causal_conv},
     {"Dropout", dropout},
     {"LRN", lrn},
-    {"LinearAttention", linear_attention},
     {"LpNormalization", lp_normalization},
     {"MeanVarianceNormalization", mean_variance_normalization},
 };

@@ -53,6 +53,7 @@ void pool(OnnxNode& node) {
   Attributes attributes = window_attributes(node);
   attributes.set({"kind", node.variant()}).set({"kernel", kernel});
   if (node.flag("ceil_mode")) attributes.set({"ceil_mode", true});
+  if (node.op_type() == "NhwcMaxPool") attributes.set({"data_layout", "N*C"});
   if (node.variant() == "lp") attributes.set({"p", node.real("p", 2)});
   if (node.variant() == "average") {
     attributes.set({"count_include_pad", node.flag("count_include_pad")});
@@ -97,6 +98,7 @@ constexpr Handler kHandlers[] = {
     {"LpPool", pool, "lp"},
     {"MatMul", matmul},
     {"MaxPool", pool, "max"},
+    {"NhwcMaxPool", pool, "max", kMicrosoft},
 };
 
 }  // namespace

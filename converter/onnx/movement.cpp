@@ -1,6 +1,9 @@
 // Constants, shapes, views, and operators that move elements.
+#include <algorithm>
+
 #include "converter/onnx/node.h"
 #include "converter/onnx/scope.h"
+#include "converter/onnx/shapes.h"
 
 namespace skiff::onnx {
 namespace {
@@ -48,9 +51,39 @@ void transpose(OnnxNode& node) {
   node.emit("Transpose", {node.input()}, attributes);
 }
 
+// Whether input `index` is a constant with no element below `least`.
+bool is_at_least(OnnxNode& node, size_t index, int64_t least) {
+  const Tensor* tensor = node.constant_input(index);
+  if (tensor == nullptr) return false;
+  const Shape values = LoadedConstant(*tensor).integers();
+  return std::all_of(values.begin(), values.end(), [&](int64_t value) { return value >= least; });
+}
+
+// Skiff's Slice is NumPy's. Going backwards, ONNX's starts no earlier than at the first element,
+// and to ONNX Runtime an end that is the largest integer means the whole way.
+void adapt_backward_bounds(OnnxNode& node, TensorId axes, TensorId& starts, TensorId& ends) {
+  GraphBuilder& graph = node.graph;
+  const TensorId backwards =
+      graph.binary("less", graph.cast(node.input(4), DType::i64), graph.integer(0));
+  ends = graph.cast(ends, DType::i64);
+  const TensorId is_open =
+      graph.binary("bit_or", graph.binary("equal", ends, graph.integer(INT32_MAX)),
+                   graph.binary("equal", ends, graph.integer(INT64_MAX)));
+  ends = graph.op("Select",
+                  {graph.binary("bit_and", backwards, is_open), graph.integer(INT64_MIN), ends});
+  if (is_at_least(node, 1, -1)) return;
+  if (axes == kAbsent) axes = range_below(graph, graph.op("Shape", {starts}));
+  const TensorId extents = graph.op("Gather", {graph.op("Shape", {node.input()}), axes});
+  starts = graph.binary("max", graph.cast(starts, DType::i64), graph.unary("neg", extents));
+}
+
 void slice(OnnxNode& node) {
-  node.emit("Slice", {node.input(), node.list_operand(1, "starts"), node.list_operand(2, "ends"),
-                      node.list_operand(3, "axes"), node.optional_input(4)});
+  TensorId starts = node.list_operand(1, "starts"), ends = node.list_operand(2, "ends");
+  const TensorId axes = node.list_operand(3, "axes");
+  require(starts != kAbsent && ends != kAbsent, "its starts or ends are missing");
+  if (node.has_input(4) && !is_at_least(node, 4, 0))
+    adapt_backward_bounds(node, axes, starts, ends);
+  node.emit("Slice", {node.input(), starts, ends, axes, node.optional_input(4)});
 }
 
 void split(OnnxNode& node) {

@@ -1,5 +1,7 @@
 // Quantized operators, of the standard and of ONNX Runtime. A QLinear operator is its float twin
 // between Dequantize and Quantize.
+#include "converter/onnx/quantized.h"
+
 #include "converter/onnx/linear.h"
 #include "converter/onnx/tensor_reader.h"
 
@@ -158,60 +160,16 @@ void conv_integer(OnnxNode& node) {
 
 void matmul_integer(OnnxNode& node) { node.emit("MatMulInteger", node.inputs()); }
 
-// Operands are a, b, their scales, their zero points and the bias.
-void emit_scaled_product(OnnxNode& node, const std::vector<TensorId>& in) {
-  GraphBuilder& graph = node.graph;
-  const TensorId sums =
-      graph.cast(graph.op("MatMulInteger", {in[0], in[1], in[4], in[5]}), DType::f32);
-  const TensorId scales =
-      graph.binary("mul", graph.cast(in[2], DType::f32), graph.cast(in[3], DType::f32));
-  const TensorId product = graph.op("CastLike", {graph.binary("mul", sums, scales), in[3]});
-  node.set_output(in[6] == kAbsent ? product : graph.binary("add", product, in[6]));
-}
-
 void matmul_integer_to_float(OnnxNode& node) {
-  emit_scaled_product(
-      node, {node.input(0), node.input(1), node.input(2), node.input(3), node.optional_input(4),
-             node.optional_input(5), node.optional_input(6)});
+  node.set_output(scaled_product(
+      node.graph, {node.input(0), node.input(1), node.input(2), node.input(3),
+                   node.optional_input(4), node.optional_input(5), node.optional_input(6)}));
 }
 
 void dynamic_quantize_matmul(OnnxNode& node) {
   const std::vector<TensorId> a = node.graph.op_n("DynamicQuantize", {node.input(0)}, 3);
-  emit_scaled_product(node, {a[0], node.input(1), a[1], node.input(2), a[2], node.optional_input(3),
-                             node.optional_input(4)});
-}
-
-// The weights are [N, K] unsigned fields in whole blocks, and each row of zero points is whole
-// bytes.
-void matmul_n_bits(OnnxNode& node) {
-  GraphBuilder& graph = node.graph;
-  node.ignore("accuracy_level");  // the least that the caller accepts
-  node.require_default("weight_prepacked", 0);
-  const int64_t k = node.integer("K"), n = node.integer("N");
-  const int64_t bits = node.integer("bits", 4), block = node.integer("block_size");
-  require_supported(bits == 2 || bits == 4 || bits == 8, "weights of ", bits,
-                    " bits are not supported");
-  for (const int64_t size : {k, n, block})
-    require(size > 0 && size <= kMaxExtent, "K, N or block_size is out of range");
-  const int64_t blocks = (k + block - 1) / block;
-  const auto unpacked = [&](TensorId bytes, int64_t stored, int64_t used) {
-    const TensorId fields =
-        graph.op("UnpackBits", {bytes, graph.integers(Shape{n, stored})}, {{"bits", bits}});
-    return stored == used ? fields : graph.slice(fields, 1, 0, used);
-  };
-  TensorId zero_points = node.optional_input(3);
-  if (zero_points == kAbsent) {
-    zero_points = graph.op(
-        "Expand", {graph.scalar(1 << (bits - 1), DType::u8), graph.integers(Shape{n, blocks})});
-  } else {
-    require_supported(!is_float(graph[zero_points].type), "float zero points are not supported");
-    zero_points = unpacked(zero_points, (blocks * bits + 7) / 8 * 8 / bits, blocks);
-  }
-  const TensorId weights = graph.op("Dequantize",
-                                    {unpacked(node.input(1), blocks * block, k),
-                                     graph.reshape(node.input(2), {n, blocks}), zero_points},
-                                    {{"axis", 1}, {"block_size", block}});
-  node.emit("MatMul", {node.input(0), weights, node.optional_input(5)}, {{"transpose_b", true}});
+  node.set_output(scaled_product(node.graph, {a[0], node.input(1), a[1], node.input(2), a[2],
+                                              node.optional_input(3), node.optional_input(4)}));
 }
 
 constexpr Handler kHandlers[] = {
@@ -225,7 +183,6 @@ constexpr Handler kHandlers[] = {
     {"DequantizeLinear", dequantize, "", kMicrosoft},
     {"DynamicQuantizeMatMul", dynamic_quantize_matmul, "", kMicrosoft},
     {"MatMulIntegerToFloat", matmul_integer_to_float, "", kMicrosoft},
-    {"MatMulNBits", matmul_n_bits, "", kMicrosoft},
     {"QGemm", qgemm, "", kMicrosoft},
     {"QLinearAdd", qlinear_binary, "add", kMicrosoft},
     {"QLinearAveragePool", qlinear_average_pool, "", kMicrosoft},
@@ -243,5 +200,14 @@ constexpr Handler kHandlers[] = {
 }  // namespace
 
 std::span<const Handler> quantized_handlers() { return kHandlers; }
+
+TensorId scaled_product(GraphBuilder& graph, const ScaledProduct& in) {
+  const TensorId sums = graph.cast(
+      graph.op("MatMulInteger", {in.a, in.b, in.a_zero_point, in.b_zero_point}), DType::f32);
+  const TensorId scales =
+      graph.binary("mul", graph.cast(in.a_scale, DType::f32), graph.cast(in.b_scale, DType::f32));
+  const TensorId product = graph.op("CastLike", {graph.binary("mul", sums, scales), in.b_scale});
+  return in.bias == kAbsent ? product : graph.binary("add", product, in.bias);
+}
 
 }  // namespace skiff::onnx

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "converter/onnx/node.h"
+#include "converter/onnx/shapes.h"
 
 namespace skiff::onnx {
 namespace {
@@ -57,17 +58,42 @@ void add_activations(OnnxNode& node, Attributes& attributes) {
   attributes.set({"activations", words}).set({"alphas", alphas}).set({"betas", betas});
 }
 
-void recurrent(OnnxNode& node) {
+Attributes recurrent_attributes(OnnxNode& node) {
   node.ignore("output_sequence");
   Attributes attributes = node.copy("direction hidden_size clip linear_before_reset input_forget");
   if (node.flag("layout")) attributes.set({"batch_first", true});
   add_activations(node, attributes);
-  require(node.op_type() != "LSTM" || node.input_count() <= 8, "it has ", node.input_count(),
-          " inputs, but takes at most 8");
-  node.emit(node.op_type(), node.inputs(), std::move(attributes));
+  return attributes;
 }
 
-constexpr Handler kHandlers[] = {{"GRU", recurrent}, {"LSTM", recurrent}, {"RNN", recurrent}};
+void recurrent(OnnxNode& node) {
+  require(node.op_type() != "LSTM" || node.input_count() <= 8, "it has ", node.input_count(),
+          " inputs, but takes at most 8");
+  node.emit(node.op_type(), node.inputs(), recurrent_attributes(node));
+}
+
+// The weights are transposed bytes, with a scale for each direction or for each of its gates'
+// units. The sequence stays in float.
+void dynamic_quantize_lstm(OnnxNode& node) {
+  GraphBuilder& graph = node.graph;
+  const auto real_weights = [&](size_t bytes, size_t scale) {
+    const auto by_row = [&](size_t index) {
+      return reshape_keeping(graph, graph.cast(node.input(index), DType::f32), Shape{0, -1, 1});
+    };
+    const TensorId steps = graph.cast(graph.transpose(node.input(bytes), {0, 2, 1}), DType::f32);
+    return graph.binary("mul", graph.binary("sub", steps, by_row(scale + 1)), by_row(scale));
+  };
+  std::vector<TensorId> inputs{node.input(0), real_weights(1, 8), real_weights(2, 10)};
+  for (size_t index = 3; index < 8; ++index) inputs.push_back(node.optional_input(index));
+  node.emit("LSTM", inputs, recurrent_attributes(node));
+}
+
+constexpr Handler kHandlers[] = {
+    {"GRU", recurrent},
+    {"LSTM", recurrent},
+    {"RNN", recurrent},
+    {"DynamicQuantizeLSTM", dynamic_quantize_lstm, {}, kMicrosoft},
+};
 
 }  // namespace
 

@@ -1,5 +1,6 @@
 // Normalization, einsum and losses, with the fused forms that ONNX Runtime's optimizer writes.
 #include "converter/onnx/node.h"
+#include "converter/onnx/shapes.h"
 
 namespace skiff::onnx {
 namespace {
@@ -54,20 +55,41 @@ void skip_layer_normalization(OnnxNode& node) {
   node.set_output(3, sum);
 }
 
+// Inputs 2 to 6 are the tables of words, positions and segments, the scale and the bias. In the
+// "quantized" variant their scales follow from input 8 on, and their zero points from 13 on.
 void embed_layer_normalization(OnnxNode& node) {
   GraphBuilder& graph = node.graph;
   node.ignore("mask_index_type");
-  const TensorId extents = graph.op("Shape", {node.input(0)});
-  const TensorId positions = node.has_input(8)
-                                 ? graph.op("Gather", {node.input(3), node.input(8)})
-                                 : graph.op("Slice", {node.input(3), graph.integers(Shape{0}),
-                                                      graph.slice(extents, 0, 1, 2)});
-  TensorId sum = plus(node, graph.op("Gather", {node.input(2), node.input(0)}), positions);
-  if (node.has_input(1)) sum = plus(node, sum, graph.op("Gather", {node.input(4), node.input(1)}));
-  node.set_output(graph.op("Normalize", {sum, node.input(5), node.input(6)},
+  const bool quantized = node.variant() == "quantized";
+  const auto real = [&](size_t index, TensorId values) {
+    return quantized
+               ? graph.op("Dequantize", {values, node.input(index + 6), node.input(index + 11)})
+               : values;
+  };
+  const auto rows = [&](size_t table, TensorId indices) {
+    return real(table, graph.op("Gather", {node.input(table), indices}));
+  };
+  const TensorId words = node.input(0);
+  const TensorId positions = !quantized && node.has_input(8)
+                                 ? node.input(8)
+                                 : range_below(graph, extent_of(graph, words, 1));
+  TensorId sum = plus(node, rows(2, words), rows(3, positions));
+  if (node.has_input(1)) {
+    sum = plus(node, sum, rows(4, node.input(1)));
+  } else {
+    for (const size_t idle : {4, 10, 15}) node.ignore_input(idle);
+  }
+  node.set_output(graph.op("Normalize", {sum, real(5, node.input(5)), real(6, node.input(6))},
                            {{"epsilon", node.real("epsilon", 1e-12)}}));
-  if (node.has_input(7)) node.set_output(1, graph.reduce("sum", node.input(7), {1}, false));
+  node.set_output(1, node.has_input(7) ? graph.reduce("sum", node.input(7), {1}, false)
+                                       : graph.op("Expand", {graph.scalar(0, DType::i32),
+                                                             extent_of(graph, words, 0)}));
   node.set_output(2, sum);
+}
+
+void gemm_fast_gelu(OnnxNode& node) {
+  const TensorId product = node.graph.op("MatMul", {node.input(0), node.input(1)});
+  node.set_output(node.graph.unary("gelu_tanh", plus(node, product, node.optional_input(2))));
 }
 
 void biased_activation(OnnxNode& node) {
@@ -82,12 +104,23 @@ void quick_gelu(OnnxNode& node) {
   node.set_output(graph.binary("mul", x, graph.unary("sigmoid", scaled)));
 }
 
+// Moves the first axis to just before the last.
+TensorId rotate_batch_axes(GraphBuilder& graph, TensorId x) {
+  const TensorId first = extent_of(graph, x, 0), last = extent_of(graph, x, -1);
+  const TensorId folded =
+      graph.op("Reshape", {x, graph.concat({first, graph.integers(Shape{-1}), last}, 0)});
+  const TensorId between = graph.op("Shape", {x}, {{"start", 1}, {"end", -1}});
+  return graph.op("Reshape",
+                  {graph.transpose(folded, {1, 0, 2}), graph.concat({between, first, last}, 0)});
+}
+
 void fused_matmul(OnnxNode& node) {
   GraphBuilder& graph = node.graph;
-  require_supported(!node.flag("transBatchA") && !node.flag("transBatchB"),
-                    "transposed batch axes are not supported");
+  const auto factor = [&](size_t index, std::string_view rotates) {
+    return node.flag(rotates) ? rotate_batch_axes(graph, node.input(index)) : node.input(index);
+  };
   const TensorId product =
-      graph.op("MatMul", {node.input(0), node.input(1)},
+      graph.op("MatMul", {factor(0, "transBatchA"), factor(1, "transBatchB")},
                {{"transpose_a", node.flag("transA")}, {"transpose_b", node.flag("transB")}});
   node.set_output(graph.binary("mul", product, graph.scalar_like(node.real("alpha", 1), product)));
 }
@@ -121,9 +154,12 @@ constexpr Handler kHandlers[] = {
     {"FastGelu", biased_activation, "gelu_tanh", kMicrosoft},
     {"FusedMatMul", fused_matmul, {}, kMicrosoft},
     {"Gelu", biased_activation, "gelu", kMicrosoft},
+    {"GemmFastGelu", gemm_fast_gelu, {}, kMicrosoft},
+    {"QEmbedLayerNormalization", embed_layer_normalization, "quantized", kMicrosoft},
     {"QuickGelu", quick_gelu, {}, kMicrosoft},
     {"SkipLayerNormalization", skip_layer_normalization, "standard", kMicrosoft},
     {"SkipSimplifiedLayerNormalization", skip_layer_normalization, "rms", kMicrosoft},
+    {"TransposeMatMul", fused_matmul, {}, kMicrosoft},
 };
 
 }  // namespace

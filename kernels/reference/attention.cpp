@@ -56,7 +56,8 @@ void attend(const AttentionHead& head, const AttentionViews& views, double* scra
       if (!is_seen(j)) {
         scores[j] = kMasked;
       } else if (views.bias.data != nullptr) {
-        scores[j] += views.bias.real(i * head.bias_row + j * head.bias_column);
+        const double bias = views.bias.real(i * head.bias_row + j * head.bias_column);
+        scores[j] = head.bias_fills && bias <= kMaskingScore ? bias : scores[j] + bias;
       }
       report(ScoreStage::masked, j);
     }

@@ -51,9 +51,12 @@ class Walk {
 
   void run() {
     const int64_t state = g_.state_row(direction_, sequence_);
-    for (int64_t i = 0; i < g_.output; ++i) h_[i] = element(in_.initial_h, state * g_.output + i);
-    for (int64_t i = 0; i < g_.hidden; ++i) c_[i] = element(in_.initial_c, state * g_.hidden + i);
     const int64_t length = in_.lengths != nullptr ? in_.lengths->integer(sequence_) : g_.steps;
+    const bool is_empty = in_.lengths != nullptr && length == 0;
+    const TensorView* initial_h = is_empty ? nullptr : in_.initial_h;
+    const TensorView* initial_c = is_empty ? nullptr : in_.initial_c;
+    for (int64_t i = 0; i < g_.output; ++i) h_[i] = element(initial_h, state * g_.output + i);
+    for (int64_t i = 0; i < g_.hidden; ++i) c_[i] = element(initial_c, state * g_.hidden + i);
     for (int64_t step = 0; step < g_.steps; ++step) {
       check_interruption();
       const bool counts = step < length;

@@ -126,6 +126,15 @@ KeyRange keys_of(const AttentionHead& head, int64_t first, int64_t count) {
 
 SKIFF_INLINE Vec capped(Vec score, float softcap) { return tanh(score / softcap) * softcap; }
 
+// No bias is at most NaN.
+SKIFF_INLINE Vec highest_fill(const AttentionHead& head) {
+  return splat(head.bias_fills ? kMaskingScore : __builtin_nanf(""));
+}
+
+SKIFF_INLINE Vec biased(Vec score, Vec bias, Vec fill) {
+  return bias <= fill ? bias : score + bias;
+}
+
 // y = sums / total
 void finish_row(const AttentionHead& head, const float* sums, float total, float* y) {
   const bool zero = head.undefined_rows == UndefinedRows::zero
@@ -215,13 +224,15 @@ class BlockAttention {
       const auto column = static_cast<ptrdiff_t>(head_.bias_column);
       const float* const bias = data_.bias + first * row + key * column;
       const float* const turned = bias_;
+      const Vec fill = highest_fill(head_);
       if (row == 0) {
         update([&](Vec score, ptrdiff_t j, ptrdiff_t)
-                   SKIFF_LAMBDA { return score + bias[j * column]; });
+                   SKIFF_LAMBDA { return biased(score, splat(bias[j * column]), fill); });
       } else {
         transpose_rows(bias, row, count, column == 0 ? 1 : keys, 1, bias_);
-        update([&](Vec score, ptrdiff_t j, ptrdiff_t lane)
-                   SKIFF_LAMBDA { return score + load(turned + j * column * kBlock + lane); });
+        update([&](Vec score, ptrdiff_t j, ptrdiff_t lane) SKIFF_LAMBDA {
+          return biased(score, load(turned + j * column * kBlock + lane), fill);
+        });
       }
     }
     // How far the chunk's key j is ahead of the block's query i is j - i + lead.
@@ -330,7 +341,9 @@ void attend_one(const AttentionHead& head, const AttentionData& data, int64_t qu
     if (head.softcap > 0) score = capped(score, static_cast<float>(head.softcap));
     if (data.bias != nullptr) {
       const float* const bias = data.bias + query * head.bias_row;
-      score += head.bias_column == 0 ? splat(*bias) : load_first(bias + range.begin + at, count);
+      score = biased(
+          score, head.bias_column == 0 ? splat(*bias) : load_first(bias + range.begin + at, count),
+          highest_fill(head));
     }
     store_first(scores + at, score, count);
   });

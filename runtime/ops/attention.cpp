@@ -87,8 +87,9 @@ constexpr OpDef kOps[] = {
      .create = make<Attention>},
     {.name = "StridedAttention",
      .inputs = {3, 4},
-     .attributes = "grid sizes shape q k v bias y bias_column scale softcap causal new_keys window "
-                   "undefined_rows",
+     .attributes =
+         "grid sizes shape q k v bias y bias_column bias_fills scale softcap causal new_keys "
+         "window undefined_rows",
      .internal = true,
      .create = make<Attention>},
 };
@@ -108,7 +109,8 @@ Attention::Attention(const Node& node)
       kv_heads_(node.attributes.integer("kv_heads", 0)),
       window_(node.attributes.integer("window", 0)),
       new_keys_(node.attributes.integer("new_keys", kMaxExtent)),
-      causal_(node.attributes.choice<Causal>("causal", "none top_left bottom_right after_past")),
+      causal_(node.attributes.choice<Causal>("causal",
+                                             "none top_left bottom_right after_past last_key")),
       stage_(node.attributes.choice<ScoreStage>("scores", kScoreStageWords)) {
   const Attributes& attributes = node.attributes;
   require(window_ >= 0 && new_keys_ >= -1, "its window or new_keys is out of range");
@@ -126,6 +128,7 @@ void Attention::read_strides(const Attributes& attributes) {
   head_.depth = sizes[2];
   head_.value_depth = sizes[3];
   head_.bias_column = attributes.integer("bias_column", 0);
+  head_.bias_fills = attributes.flag("bias_fills");
   strided_shape_ = attributes.shape("shape");
   layout_.heads = attributes.shape("grid");
   int64_t* const rows[] = {&head_.q_row, &head_.k_row, &head_.v_row, &head_.bias_row, &head_.y_row};
@@ -249,6 +252,7 @@ Attention::Placed Attention::place(const Call& call, int64_t index) const {
   }
   if (causal_ == Causal::top_left) head.highest = 0;
   if (causal_ == Causal::bottom_right) head.highest = std::abs(head.keys - head.queries);
+  if (causal_ == Causal::last_key) head.highest = head.keys - head.queries;
   if (causal_ == Causal::after_past)
     head.highest = std::max<int64_t>(head.keys - (new_keys_ < 0 ? head.queries : new_keys_), 0);
   if (window_ != 0) head.lowest = head.highest - std::min(window_, kMaxExtent) + 1;

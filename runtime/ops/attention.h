@@ -33,11 +33,12 @@ struct AttentionLayout {
 // instead a padding mask, with 0 for a key to leave out.
 //
 // "causal" keeps key j for query i if j <= i + offset, where the offset is 0 for "top_left",
-// |Sk - Sq| for "bottom_right" and the length of the past for "after_past", which is all but
-// "new_keys" keys (-1: Sq) where it is not an input. "window" keeps only that many keys, up to that
-// one.
+// |Sk - Sq| for "bottom_right", Sk - Sq for "last_key", and the length of the past for
+// "after_past", which is all but "new_keys" keys (-1: Sq) where it is not an input. Sk is the
+// number of keys that count. "window" keeps only that many keys, up to that one.
 //
-// StridedAttention is the same with a layout that a pass has worked out.
+// StridedAttention is the same with a layout that a pass has worked out. Its "bias_fills" is that
+// of AttentionHead.
 class Attention final : public Operator {
  public:
   static constexpr size_t kMask = 3, kKeyLengths = 4, kPastKey = 5, kPastValue = 6;
@@ -72,7 +73,7 @@ class Attention final : public Operator {
   Placed place(const Call& call, int64_t index) const;
 
  private:
-  enum class Causal { none, top_left, bottom_right, after_past };
+  enum class Causal { none, top_left, bottom_right, after_past, last_key };
 
   void read_strides(const Attributes& attributes);
   void infer_layout(const Call& call);

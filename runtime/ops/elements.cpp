@@ -191,7 +191,7 @@ class ReverseSequence final : public Operator {
 };
 
 // Inputs are values [N, C, spatial...], their positions as Pool gave them, and optionally a larger
-// shape. As in ONNX, that only adds zeros at the ends: positions count within the unpooled extents.
+// shape. Positions count within that shape, as the pooling made them.
 bool lower_max_unpool(GraphBuilder& graph, const Node& node) {
   const Tensor& x = graph[node.input(0)];
   const int rank = x.shape.rank();
@@ -202,16 +202,15 @@ bool lower_max_unpool(GraphBuilder& graph, const Node& node) {
   for (int index = 0; index < rank - 2; ++index) {
     shape.push_back(window_axis(window, rank - 2, index).output);
   }
-  const TensorId zeros = graph.op("Expand", {graph.scalar(0, x.type), graph.integers(shape)});
+  const TensorId extents = node.input(2) != kAbsent ? node.input(2) : graph.integers(shape);
+  const TensorId zeros = graph.op("Expand", {graph.scalar(0, x.type), extents});
+  const Shape& given = graph[zeros].shape;
+  require(given.rank() == rank && given.slice(0, 2) == shape.slice(0, 2), "its output shape ",
+          given, " does not fit its input ", x.shape);
   const auto flat = [&](TensorId id) { return graph.reshape(id, {graph[id].shape.elements()}); };
-  TensorId result = graph.reshape(
-      graph.op("ScatterElements", {flat(zeros), flat(node.input(1)), flat(node.input(0))}), shape);
-  if (node.input(2) != kAbsent) {
-    const TensorId ends = graph.binary("sub", node.input(2), graph.integers(shape));
-    const TensorId begins = graph.integers(Shape::filled(rank, 0));
-    result = graph.op("Pad", {result, graph.concat({begins, ends}, 0)});
-  }
-  graph.assign(node.output(), result);
+  const TensorId result =
+      graph.op("ScatterElements", {flat(zeros), flat(node.input(1)), flat(node.input(0))});
+  graph.assign(node.output(), graph.reshape(result, given));
   return true;
 }
 

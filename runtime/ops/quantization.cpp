@@ -10,11 +10,12 @@ void require_quantized_type(DType type) {
 }
 
 // The position of the first scale that is no finite number of the right sign, or -1. Those of
-// blocks may have any, since a negative one lets 4 bits use all their values.
+// blocks may have any, since a negative one lets 4 bits use all their values. That of a dead
+// channel is 0.
 int64_t first_bad_scale(const TensorView& scale, bool blocked) {
   for (int64_t index = 0, count = scale.elements(); index < count; ++index) {
     const double value = scale.real(index);
-    if (!std::isfinite(value) || (!blocked && value <= 0)) return index;
+    if (!std::isfinite(value) || (!blocked && (count > 1 ? value < 0 : value <= 0))) return index;
   }
   return -1;
 }

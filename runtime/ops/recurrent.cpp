@@ -34,7 +34,7 @@ bool drop_full_lengths(GraphBuilder& graph, const Node& node) {
   if (!lengths.is_constant() || lengths.shape != Shape{x.shape[1 - time]}) return false;
   const LoadedConstant values(lengths);
   for (int64_t index = 0; index < values.elements(); ++index) {
-    if (values.integer(index) != x.shape[time]) return false;
+    if (values.integer(index) != x.shape[time] || x.shape[time] == 0) return false;
   }
   Node plain = node;
   plain.inputs[Recurrent::lengths] = kAbsent;
@@ -141,7 +141,7 @@ bool Recurrent::check_lengths(const Call& call) const {
       fail(Status::run_failed, "length ", length, " is out of range for ", recurrence_.steps,
            " steps");
     }
-    whole = whole && length == recurrence_.steps;
+    whole = whole && length == recurrence_.steps && length != 0;
   }
   return whole;
 }

@@ -9,6 +9,8 @@ namespace skiff {
 //
 //   (x, w, r, bias?, lengths?, initial_h?, initial_c?, peepholes?) -> y?, last_h?, last_c?
 //
+// As in ONNX Runtime, a sequence whose length is given as 0 ends in states of zeros.
+//
 // An LSTM may also have a projection [D, P, H] of its hidden state, that projection's bias [D, P],
 // and scales [D, 4 H] with which it normalizes each gate before the bias.
 //
@@ -37,7 +39,7 @@ class Recurrent final : public Operator {
   double multiply_adds(const Call& call) const override;
 
   const reference::Recurrence& recurrence() const { return recurrence_; }
-  // Fails on a length that is out of range. Returns whether all sequences have every step.
+  // Fails on a length that is out of range. Returns whether the lengths change nothing.
   bool check_lengths(const Call& call) const;
 
  private:

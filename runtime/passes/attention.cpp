@@ -130,6 +130,7 @@ class BiasMaker {
   ScoreTerm combine(const std::vector<ScoreTerm>& terms, Attributes& attributes) {
     std::vector<ScoreTerm> parts;
     for (const ScoreTerm& term : terms) {
+      if (term.masks_when) attributes.set({"bias_fills", true});
       const ScoreTerm part{value_of(term), term.scores};
       if (kind_of(part) != Kind::zero) parts.push_back(part);
     }

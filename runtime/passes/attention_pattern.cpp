@@ -31,7 +31,11 @@ bool scale_by(AttentionPattern& pattern, double factor) {
   if (factor == 0 || (factor < 0 && (pattern.softcap != 0 || !pattern.terms.empty()))) return false;
   pattern.scale *= factor;
   pattern.softcap *= factor;
-  for (ScoreTerm& term : pattern.terms) term.factor *= factor;
+  for (ScoreTerm& term : pattern.terms) {
+    term.factor *= factor;
+    // The kernel knows a fill by its size.
+    if (term.masks_when && static_cast<float>(term.factor) > kMaskingScore) return false;
+  }
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "kernels/attention.h"
 #include "runtime/passes/rewriter.h"
 
 namespace skiff {
@@ -24,9 +25,6 @@ struct AttentionPattern {
   std::vector<ScoreTerm> terms;
   bool guards_nan = false;
 };
-
-// A float32 score is lost in the rounding when it is added to a number this low.
-inline constexpr double kMaskingScore = -1e20;
 
 // `product` is the MatMul that would weigh the values.
 std::optional<AttentionPattern> match_attention(Rewriter& graph, const Node& product);

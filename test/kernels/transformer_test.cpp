@@ -106,11 +106,11 @@ TEST(AttentionKernel, MatchesWithEveryOption) {
     if (random.chance(0.3)) {
       inputs[4] = g.feed(random.array({batch}, 0, static_cast<double>(keys), DType::i32));
     }
-    const auto causal = static_cast<int>(random.between(0, 2));
+    const auto causal = static_cast<int>(random.between(0, 3));
     g.output(
         g.op("Attention", inputs,
              {{"layout", heads_first ? "BHSD" : "BSHD"},
-              {"causal", word_at("none top_left bottom_right", causal)},
+              {"causal", word_at("none top_left bottom_right last_key", causal)},
               {"window", causal != 0 && random.chance() ? random.between(1, 20) : 0},
               {"softcap", random.chance(0.2) ? 1.5 : 0.0},
               {"undefined_rows", word_at("nan zero_if_masked zero", static_cast<int>(seed % 3))}}));

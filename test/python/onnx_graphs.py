@@ -9,6 +9,8 @@ import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+MICROSOFT = {"domain": "com.microsoft"}
+
 
 def declare(name, value):
     kind = helper.np_dtype_to_tensor_dtype(value.dtype)
@@ -34,6 +36,7 @@ class Graph:
         self.opset = opset
         self.random = np.random.default_rng(seed)
         self.nodes, self.initializers, self.outputs, self.feeds = [], [], [], {}
+        self.declared = {}  # of outputs whose type ONNX Runtime cannot infer
 
     def values(self, *shape, dtype=np.float32):
         return self.random.uniform(-1, 1, shape).astype(dtype)
@@ -66,7 +69,7 @@ class Graph:
 
     def model(self, **fields):
         inputs = [declare(name, value) for name, value in self.feeds.items()]
-        outputs = [untyped(name) for name in self.outputs]
+        outputs = [self.declared.get(name, untyped(name)) for name in self.outputs]
         graph = helper.make_graph(self.nodes, "test", inputs, outputs, self.initializers)
         domains = sorted({node.domain for node in self.nodes} - {""})
         opsets = [helper.make_opsetid("", self.opset)]

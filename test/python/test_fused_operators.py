@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from onnx_graphs import Graph, assert_near, save
+from onnx_graphs import MICROSOFT, Graph, assert_near, save
 
-MICROSOFT = {"domain": "com.microsoft"}
 PADDING = np.array([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]], np.int32)
 
 
@@ -145,4 +144,4 @@ def test_options_that_are_supported_only_at_their_default(skiff):
 
     g = graph(causal=1, qk_output=0, sliding_window_cache=0, k_quant_type="NONE")
     assert_near(g.run(skiff), g.peer())
-    assert "causal 0" in skiff.refusal("inspect", save(skiff, graph(causal=0).model()))
+    assert "qk_output 1" in skiff.refusal("inspect", save(skiff, graph(qk_output=1).model()))

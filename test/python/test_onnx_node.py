@@ -1,7 +1,8 @@
 """ONNX's own operator tests through `skiff run`.
 
-Each one whose inputs and outputs are plain tensors passes or is refused, as onnx_node_tests.txt
-says. After adding an operator, run this with SKIFF_UPDATE=1 to write that list afresh.
+Each one whose inputs and outputs are plain tensors passes, is refused, is disputed or draws random
+numbers, as onnx_node_tests.txt says. After adding an operator, run this with SKIFF_UPDATE=1 to
+write that list afresh.
 """
 
 import os
@@ -13,6 +14,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
+from onnx_graphs import peer_session
 
 CASES = Path(onnx.__file__).parent / "backend" / "test" / "data"
 LIST = Path(__file__).with_name("onnx_node_tests.txt")
@@ -21,6 +23,14 @@ PLAIN_TYPES = {
     for name in ["FLOAT", "FLOAT16", "DOUBLE", "BOOL"]
     + [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 }
+# PyTorch and ONNX Runtime agree with each other on these, and not with the test.
+DISPUTED = {
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
+# These expect the numbers of NumPy's generator. test_onnx_random.py tests the distributions.
+RANDOM = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
 
 
 def is_plain(case):
@@ -56,11 +66,20 @@ def verdict(skiff, case):
         return f"refused {reasons[0]}" if reasons else f"FAILED {done.stderr.strip()}"
     if done.returncode != 0:
         return f"CRASHED with status {done.returncode}"
-    for index, expected in enumerate(tensors(data, "output")):
+    wanted = tensors(data, "output")
+    if case.name in DISPUTED:
+        peer = peer_session(case / "model.onnx")
+        names = [each.name for each in peer.get_inputs()]
+        wanted = peer.run(None, dict(zip(names, tensors(data, "input"), strict=True)))
+    is_random = RANDOM.fullmatch(case.name)
+    for index, expected in enumerate(wanted):
         (file,) = results.glob(f"{index}-*.npy")
-        if fault := difference(np.load(file), expected):
+        pair = np.load(file), expected
+        if fault := difference(*(map(np.zeros_like, pair) if is_random else pair)):
             return f"WRONG output {index}: {fault}"
-    return "pass"
+    if is_random:
+        return "random, of the right type and shape"
+    return "disputed, and as in ONNX Runtime" if case.name in DISPUTED else "pass"
 
 
 def verdicts(skiff, suite):

@@ -2,9 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_graphs import Graph, assert_near, save
-
-MICROSOFT = {"domain": "com.microsoft"}
+from onnx_graphs import MICROSOFT, Graph, assert_near, save
 
 
 def scale(value):

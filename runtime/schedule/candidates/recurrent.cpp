@@ -60,9 +60,12 @@ class FusedRecurrent final : public Kernel {
 
   void run(const Call& call) override {
     if (op_.check_lengths(call)) return run_sequences(call, 0, g_.batch, g_.steps);
-    if (call.has_output(0)) std::memset(call.out().data, 0, call.out().bytes());
+    for (const TensorView* output : call.outputs) {
+      if (output != nullptr && output->bytes() != 0) std::memset(output->data, 0, output->bytes());
+    }
     for (int64_t sequence = 0; sequence < g_.batch; ++sequence) {
-      run_sequences(call, sequence, 1, call.in(Recurrent::lengths).integer(sequence));
+      const int64_t length = call.in(Recurrent::lengths).integer(sequence);
+      if (length != 0) run_sequences(call, sequence, 1, length);
     }
   }
 

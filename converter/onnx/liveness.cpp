@@ -1,0 +1,55 @@
+#include "converter/onnx/liveness.h"
+
+#include <map>
+
+#include "converter/onnx/scope.h"
+
+namespace skiff::onnx {
+namespace {
+
+// Adds every name that the node or a graph within it reads. Those that an inner graph defines for
+// itself do no harm.
+void add_reads(Message node, std::vector<std::string_view>& names, Ledger& ledger) {
+  for (std::vector<Message> waiting{node}; !waiting.empty();) {
+    const NodeProto proto = parse_node(waiting.back());
+    waiting.pop_back();
+    names.insert(names.end(), proto.inputs.begin(), proto.inputs.end());
+    for (const AttributeProto& attribute : proto.attributes) {
+      if (!attribute.graph) continue;
+      const GraphProto graph = parse_graph(*attribute.graph);
+      ledger.spend(graph.nodes.size() + graph.outputs.size() + 1, sizeof(NodeProto));
+      waiting.insert(waiting.end(), graph.nodes.begin(), graph.nodes.end());
+      for (const Message output : graph.outputs) names.push_back(parse_value_info(output).name);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Message> live_nodes(const std::vector<Message>& nodes,
+                                std::vector<std::string_view> outputs, Ledger& ledger) {
+  std::map<std::string_view, size_t> producers;
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    ledger.count_source_node();
+    for (const std::string_view name : parse_node(nodes[index]).outputs) {
+      ledger.spend(sizeof(Value));
+      require(name.empty() || producers.emplace(name, index).second, "tensor ", Quoted{name},
+              " is defined twice");
+    }
+  }
+  std::vector<bool> is_live(nodes.size());
+  for (std::vector<std::string_view> read = std::move(outputs); !read.empty();) {
+    const auto producer = producers.find(read.back());
+    read.pop_back();
+    if (producer == producers.end() || is_live[producer->second]) continue;
+    is_live[producer->second] = true;
+    add_reads(nodes[producer->second], read, ledger);
+  }
+  std::vector<Message> live;
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    if (is_live[index]) live.push_back(nodes[index]);
+  }
+  return live;
+}
+
+}  // namespace skiff::onnx
