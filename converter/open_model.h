@@ -8,8 +8,8 @@
 
 namespace skiff {
 
-// `folder` is where an ONNX model's external data may lie.
-Module import_model(const Blob& bytes, const std::string& folder, const Limits& limits);
+// `path` is the file that held the bytes, or empty. An ONNX model's external data lies beside it.
+Module import_model(const Blob& bytes, const std::string& path, const Limits& limits);
 Module import_model(const std::string& path, const Limits& limits);
 
 std::shared_ptr<const Model> open_model(const std::string& path, const Options& options);

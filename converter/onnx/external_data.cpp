@@ -1,15 +1,17 @@
 #include "converter/onnx/external_data.h"
 
-#include <sys/stat.h>
-
+#include <algorithm>
 #include <charconv>
-#include <cstdlib>
+#include <filesystem>
 
 #include "platform/error.h"
 #include "platform/file.h"
+#include "runtime/format/foreign_files.h"
 
 namespace skiff::onnx {
 namespace {
+
+namespace fs = std::filesystem;
 
 uint64_t parse_number(std::string_view digits) {
   uint64_t value = 0;
@@ -20,9 +22,47 @@ uint64_t parse_number(std::string_view digits) {
 }
 
 // With every link followed. Empty where there is no such file.
-std::string real_path(const std::string& path) {
-  const std::unique_ptr<char, void (*)(void*)> resolved(realpath(path.c_str(), nullptr), std::free);
-  return resolved ? resolved.get() : "";
+fs::path real_path(const fs::path& path) {
+  std::error_code error;
+  return fs::canonical(path, error);
+}
+
+fs::path real_folder_of(const fs::path& file) {
+  return real_path(file.has_parent_path() ? file.parent_path() : ".");
+}
+
+// The folders through which a link leads, one for each step. None for an ordinary file.
+std::vector<fs::path> folders_behind(fs::path link) {
+  constexpr size_t kMostSteps = 40;  // as in Linux
+  std::vector<fs::path> folders;
+  while (folders.size() < kMostSteps) {
+    std::error_code error;
+    const fs::path target = fs::read_symlink(link, error);
+    if (error) break;
+    link = real_folder_of(link) / target;
+    folders.push_back(real_folder_of(link));
+  }
+  return folders;
+}
+
+// Hugging Face's CACHE/REPOSITORY/blobs may hold further links, to CACHE/blobs/XX/HASH, where its
+// repositories share large files. It marks that folder as its own.
+bool is_shared_blob(const fs::path& file, const fs::path& blobs) {
+  const fs::path store = blobs.parent_path().parent_path() / "blobs";
+  std::error_code error;
+  return blobs.filename() == "blobs" && file.parent_path().parent_path() == store &&
+         fs::exists(store / ".huggingface-shared-blobs", error);
+}
+
+// Whether `data` leads to where the link `model` does.
+bool is_linked_alike(const fs::path& data, const fs::path& model) {
+  const fs::path file = real_path(data);
+  const std::vector<fs::path> allowed = folders_behind(model);
+  const std::vector<fs::path> passed = folders_behind(data);
+  return std::any_of(passed.begin(), passed.end(), [&](const fs::path& folder) {
+    return std::count(allowed.begin(), allowed.end(), folder) != 0 &&
+           (folder == file.parent_path() || is_shared_blob(file, folder));
+  });
 }
 
 }  // namespace
@@ -38,12 +78,12 @@ Blob ExternalData::read(const Pairs& entries, size_t bytes) {
   }
   const Blob& file = open(location);
   require(offset <= file.size && bytes <= file.size - offset, "its data lies beyond the end of ",
-          Quoted{location});
+          Quoted{location}, ", which has ", file.size, " bytes");
   return file.slice(file.data + offset, bytes);
 }
 
 const Blob& ExternalData::open(std::string_view location) {
-  require(!folder_.empty(), "its external data ", Quoted{location},
+  require(!model_path_.empty(), "its external data ", Quoted{location},
           " cannot be found, since the model was not read from a file");
   const auto require_inside = [&](bool inside) {
     require(inside, "its external data ", Quoted{location}, " lies outside the model's folder");
@@ -51,16 +91,22 @@ const Blob& ExternalData::open(std::string_view location) {
   // The spelling is judged first, so that a model cannot learn which files exist elsewhere.
   require_inside(!location.starts_with('/') && location.find('\0') == std::string_view::npos &&
                  text("/", location, "/").find("/../") == std::string::npos);
-  const std::string path = real_path(text(folder_, "/", location));
-  struct stat status = {};
-  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
+  const fs::path folder = real_folder_of(model_path_);
+  const fs::path named = folder / location;
+  const std::string path = real_path(named).string();
+  if (const auto known = files_.find(path); known != files_.end()) return known->second;
+  std::error_code error;
+  if (folder.empty() || !fs::is_regular_file(path, error)) {
     fail(Status::io_error, "its external data ", Quoted{location},
          " is no file in the model's folder");
   }
-  const std::string folder = real_path(folder_);
-  require_inside(path.starts_with(folder.ends_with('/') ? folder : folder + "/"));
-  const auto known = files_.find(path);
-  return known != files_.end() ? known->second : files_[path] = map_file(path);
+  require_inside(path.starts_with((folder / "").string()) || is_linked_alike(named, model_path_));
+  const Blob file = map_file(path);
+  // Even where it is long enough, since its text would pass for weights.
+  const ForeignFile foreign = identify_foreign_file(file);
+  require(!foreign.is_failed_download(), "its external data ", Quoted{location}, " is ",
+          foreign.name, "; ", foreign.remedy());
+  return files_[path] = file;
 }
 
 }  // namespace skiff::onnx

@@ -1,4 +1,8 @@
 // The files beside an ONNX model that hold its tensors.
+//
+// A model must not read just any file, so the data has to lie in or below the model's folder. A
+// cache that is made of links, as Hugging Face's is, keeps both files elsewhere. So data may also
+// lie directly in a folder to which the model's own link leads.
 #pragma once
 
 #include <map>
@@ -11,7 +15,8 @@ namespace skiff::onnx {
 
 class ExternalData {
  public:
-  explicit ExternalData(std::string folder) : folder_(std::move(folder)) {}
+  // The path is empty for a model that was not read from a file.
+  explicit ExternalData(std::string model_path) : model_path_(std::move(model_path)) {}
 
   // The `bytes` bytes that a tensor's external_data entries name. They stay in their mapped file.
   Blob read(const Pairs& entries, size_t bytes);
@@ -19,7 +24,7 @@ class ExternalData {
  private:
   const Blob& open(std::string_view location);
 
-  std::string folder_;
+  std::string model_path_;
   std::map<std::string, Blob> files_;  // by real path
 };
 

@@ -231,12 +231,12 @@ Captures import_graph(Message message, Graph& graph, Import& import, Scope* oute
 
 namespace skiff {
 
-Module import_onnx(Blob file, const std::string& folder, const Limits& limits) {
+Module import_onnx(Blob file, const std::string& path, const Limits& limits) {
   using namespace onnx;
   Ledger ledger(file.size, limits);
   const ModelProto proto = parse_model({file.as<char>(), file.size});
   if (!proto.graph) fail(Status::invalid_model, "the file is no ONNX model: it has no graph");
-  Import import{ledger, {std::move(file), folder, ledger}, proto.opsets, {}};
+  Import import{ledger, {std::move(file), path, ledger}, proto.opsets, {}};
   for (const Message message : proto.functions) {
     const FunctionProto function = parse_function(message);
     import.functions[{function.domain, function.name, function.overload}] = function;

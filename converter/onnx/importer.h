@@ -7,8 +7,8 @@
 namespace skiff {
 
 // Translates an ONNX file into a plain graph whose weights still lie in `file`. External data is
-// read only from within `folder`, and not at all if that is empty. Where nodes are unsupported,
+// read only from beside `path`, and not at all if that is empty. Where nodes are unsupported,
 // the error lists them all, one a line.
-Module import_onnx(Blob file, const std::string& folder, const Limits& limits);
+Module import_onnx(Blob file, const std::string& path, const Limits& limits);
 
 }  // namespace skiff

@@ -1,5 +1,7 @@
 #include "runtime/format/container.h"
 
+#include "runtime/format/foreign_files.h"
+
 namespace skiff {
 namespace {
 
@@ -64,6 +66,7 @@ void refuse_other_formats(const Blob& file) {
                       " that this build reads; use a newer Skiff");
     return;
   }
+  refuse_foreign_model(file);
   require_supported(!has_identifier(file, "TFL3"),
                     "this is a TFLite model, not a .ms file; `skiff convert` makes one from it");
   // Early MindSpore Lite files have no identifier, but their root holds the nodes and tensors.

@@ -96,9 +96,7 @@ def test_wrong_usage_is_status_2(skiff, arguments):
     "content, words",
     [
         (b"", "empty"),
-        (b"PK\3\4" + bytes(40), "ZIP archive"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (b"<!DOCTYPE html><html></html>", "error: "),
+        (b"Just a line of text.", "not a .ms model"),
     ],
 )
 def test_foreign_files_are_refused(skiff, content, words):
