@@ -1,8 +1,9 @@
 skiff_borrow_headers(protozero stb)
+include("${PROJECT_SOURCE_DIR}/toolchains/file_libraries.cmake")
 
 add_library(skiff_converter STATIC)
 skiff_add_sources(skiff_converter -O1 . inputs onnx tflite quantize)
-target_link_libraries(skiff_converter PUBLIC skiff_internal skiff_schema)
+target_link_libraries(skiff_converter PUBLIC skiff_internal skiff_schema PRIVATE skiff_file_libraries)
 
 set(tflite_schema "${CMAKE_CURRENT_SOURCE_DIR}/tflite/tflite.fbs")
 set(tflite_folder "${PROJECT_BINARY_DIR}/generated/converter/tflite")

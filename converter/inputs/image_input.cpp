@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "converter/inputs/input_values.h"
 #include "converter/inputs/picture.h"
 
 namespace skiff {
@@ -101,17 +102,18 @@ double for_channel(const std::vector<double>& values, int channel, int channels,
   return values[values.size() == 1 ? 0 : static_cast<size_t>(channel)];
 }
 
-double saturate(double value, DType type) {
-  const double span = std::exp2(8.0 * static_cast<double>(element_size(type)));
-  const double lowest = is_unsigned(type) ? 0 : -span / 2;
-  return std::clamp(std::nearbyint(value), lowest, lowest + span - 1);
+bool takes_levels(const Tensor& input, const ImageOptions& options) {
+  return !is_float(input.type) && !options.scale && options.mean.empty() &&
+         options.deviation.empty();
 }
 
-double element_for(int pixel, int channel, int channels, const Tensor& input,
-                   const ImageOptions& options) {
-  if (!is_float(input.type) && !options.scale && options.mean.empty() &&
-      options.deviation.empty()) {
-    return input.type == DType::i8 ? pixel - 128 : pixel;
+double element_for(int level, const Picture& picture, int channel, int channels,
+                   const Tensor& input, const ImageOptions& options) {
+  // The same options serve both depths: 16 bits are fractions between the same black and white.
+  const double pixel = picture.has_16_bits ? level / 257. : level;
+  if (takes_levels(input, options)) {
+    if (element_size(input.type) > 1) return level;
+    return std::nearbyint(pixel) - (input.type == DType::i8 ? 128 : 0);
   }
   const auto above_one = [](const std::vector<double>& values) {
     return std::any_of(values.begin(), values.end(), [](double value) { return value > 1; });
@@ -120,13 +122,8 @@ double element_for(int pixel, int channel, int channels, const Tensor& input,
       above_one(options.mean) || above_one(options.deviation) ? 1 : 1 / 255.);
   const double deviation = for_channel(options.deviation, channel, channels, 1);
   require_argument(deviation != 0, "a deviation cannot be 0");
-  double value = (pixel * scale - for_channel(options.mean, channel, channels, 0)) / deviation;
-  if (is_float(input.type)) return value;
-  if (const Quantization& quantization = input.quantization) {
-    require_supported(quantization.scales.size() == 1, "the input is quantized per channel");
-    value = std::nearbyint(value / quantization.scales[0]) + quantization.zero_points[0];
-  }
-  return saturate(value, input.type);
+  return stored_value((pixel * scale - for_channel(options.mean, channel, channels, 0)) / deviation,
+                      input);
 }
 
 }  // namespace
@@ -141,21 +138,24 @@ OwnedTensor read_image_input(const Blob& bytes, const Tensor& input, const Image
   const Shape strides = frame.shape.strides();
   const int64_t top = (picture.height - frame.height()) / 2;
   const int64_t left = (picture.width - frame.width()) / 2;
-  const OwnedTensor levels(input.type, {256});
+  const OwnedTensor elements(input.type, {picture.levels()});
+  const int highest =
+      takes_levels(input, options) && input.type == DType::i16 ? INT16_MAX : INT32_MAX;
   for (int channel = 0; channel < frame.channels; ++channel) {
-    for (int pixel = 0; pixel < 256; ++pixel) {
-      levels.set_real(pixel, element_for(pixel, channel, frame.channels, input, options));
+    for (int level = 0; level < picture.levels() && level <= highest; ++level) {
+      elements.set_real(level,
+                        element_for(level, picture, channel, frame.channels, input, options));
     }
     int source = options.bgr && channel < 3 ? 2 - channel : channel;
     if (picture.channels == 1) source = 0;
     const int64_t start = frame.channel_axis < 0 ? 0 : channel * strides[frame.channel_axis];
     for (int64_t y = 0; y < frame.height(); ++y) {
-      const uint8_t* row =
-          picture.pixels.data() + ((top + y) * picture.width + left) * picture.channels + source;
       for (int64_t x = 0; x < frame.width(); ++x) {
         const int64_t at = start + y * strides[frame.row_axis] + x * strides[frame.row_axis + 1];
-        std::memcpy(tensor.address(at), levels.address(row[x * picture.channels]),
-                    element_size(input.type));
+        const int level = picture.level(left + x, top + y, source);
+        require_argument(level <= highest, "the level ", level,
+                         " does not fit int16; give a scale");
+        std::memcpy(tensor.address(at), elements.address(level), element_size(input.type));
       }
     }
   }

@@ -19,7 +19,8 @@ struct ImageOptions {
 
   // value = (pixel * scale - mean) / deviation, with one number or one for each of the input's
   // channels. The scale is 1/255, or 1 where a mean or a deviation above 1 shows that they count
-  // pixel levels. With none of the three, integer inputs get the pixels, less 128 for int8.
+  // pixel levels. With none of the three, integer inputs get the pixels, less 128 for int8. A
+  // 16-bit picture's pixels also run from 0 to 255, but wider integers get its levels.
   std::optional<double> scale;
   std::vector<double> mean;
   std::vector<double> deviation;

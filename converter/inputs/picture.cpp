@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "converter/inputs/exif.h"
 #include "platform/error.h"
 
 #define STB_IMAGE_STATIC
@@ -31,11 +32,12 @@ void check_size(int64_t width, int64_t height) {
   }
 }
 
-Picture blank_picture(int64_t width, int64_t height, int channels) {
+Picture blank_picture(int64_t width, int64_t height, int channels, bool has_16_bits) {
   check_size(width, height);
   require_argument(width > 0 && height > 0, "a picture cannot be ", width, "x", height);
-  return {static_cast<int>(width), static_cast<int>(height), channels,
-          std::vector<uint8_t>(static_cast<size_t>(width * height * channels))};
+  Picture picture{static_cast<int>(width), static_cast<int>(height), channels, has_16_bits};
+  picture.pixels.resize(checked_size(width * height * static_cast<int64_t>(picture.pixel_bytes())));
+  return picture;
 }
 
 int stb_size(const Blob& bytes) { return static_cast<int>(std::min<size_t>(bytes.size, INT_MAX)); }
@@ -48,7 +50,41 @@ bool is_truncated_bmp(const Blob& bytes) {
   return size > bytes.size;
 }
 
+// EXIF's orientations 5 to 8 store columns as rows.
+Picture upright(const uint8_t* stored, int width, int height, int channels, bool has_16_bits,
+                int orientation) {
+  const bool transposed = orientation > 4;
+  const bool from_right = orientation == 2 || orientation == 3 || orientation >= 7;
+  const bool from_bottom =
+      orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  Picture picture = blank_picture(transposed ? height : width, transposed ? width : height,
+                                  channels, has_16_bits);
+  if (orientation == 1) {
+    std::copy_n(stored, picture.pixels.size(), picture.pixels.begin());
+    return picture;
+  }
+  const size_t size = picture.pixel_bytes();
+  auto next = picture.pixels.begin();
+  for (int y = 0; y < picture.height; ++y) {
+    for (int x = 0; x < picture.width; ++x) {
+      int64_t column = transposed ? y : x, row = transposed ? x : y;
+      if (from_right) column = width - 1 - column;
+      if (from_bottom) row = height - 1 - row;
+      next = std::copy_n(stored + static_cast<size_t>(row * width + column) * size, size, next);
+    }
+  }
+  return picture;
+}
+
 }  // namespace
+
+int Picture::level(int64_t x, int64_t y, int channel) const {
+  const auto at = static_cast<size_t>((y * width + x) * channels + channel);
+  if (!has_16_bits) return pixels[at];
+  uint16_t wide = 0;
+  std::memcpy(&wide, &pixels[2 * at], sizeof wide);
+  return wide;
+}
 
 bool is_picture(const Blob& bytes) {
   return stbi_info_from_memory(bytes.as<stbi_uc>(), stb_size(bytes), nullptr, nullptr, nullptr) !=
@@ -65,27 +101,32 @@ Picture decode_picture(const Blob& bytes, int channels) {
   // Before decoding, since a header of a few bytes can ask for gigabytes. A BMP's height has a
   // sign.
   check_size(width, std::abs(int64_t{height}));
-  const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
-      stbi_load_from_memory(bytes.as<stbi_uc>(), stb_size(bytes), &width, &height, nullptr,
-                            channels),
+  const stbi_uc* file = bytes.as<stbi_uc>();
+  const int size = stb_size(bytes);
+  const bool has_16_bits = stbi_is_16_bit_from_memory(file, size) != 0;
+  const std::unique_ptr<void, void (*)(void*)> pixels(
+      has_16_bits ? static_cast<void*>(
+                        stbi_load_16_from_memory(file, size, &width, &height, nullptr, channels))
+                  : stbi_load_from_memory(file, size, &width, &height, nullptr, channels),
       &stbi_image_free);
   if (!pixels) {
     const char* reason = stbi_failure_reason();
     fail(Status::invalid_argument,
          "the picture cannot be decoded: ", Quoted{reason != nullptr ? reason : "damaged"});
   }
-  Picture picture = blank_picture(width, height, channels);
-  std::copy_n(pixels.get(), picture.pixels.size(), picture.pixels.begin());
-  return picture;
+  return upright(static_cast<const uint8_t*>(pixels.get()), width, height, channels, has_16_bits,
+                 exif_orientation(bytes));
 }
 
 Picture scale_picture(Picture picture, int64_t width, int64_t height) {
   if (width == picture.width && height == picture.height) return picture;
-  Picture scaled = blank_picture(width, height, picture.channels);
-  if (stbir_resize_uint8_generic(picture.pixels.data(), picture.width, picture.height, 0,
-                                 scaled.pixels.data(), scaled.width, scaled.height, 0,
-                                 picture.channels, STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP,
-                                 STBIR_FILTER_TRIANGLE, STBIR_COLORSPACE_LINEAR, nullptr) == 0) {
+  Picture scaled = blank_picture(width, height, picture.channels, picture.has_16_bits);
+  if (stbir_resize(picture.pixels.data(), picture.width, picture.height, 0, scaled.pixels.data(),
+                   scaled.width, scaled.height, 0,
+                   picture.has_16_bits ? STBIR_TYPE_UINT16 : STBIR_TYPE_UINT8, picture.channels,
+                   STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP, STBIR_EDGE_CLAMP,
+                   STBIR_FILTER_TRIANGLE, STBIR_FILTER_TRIANGLE, STBIR_COLORSPACE_LINEAR,
+                   nullptr) == 0) {
     fail(Status::out_of_memory, "there is not enough memory to scale the picture");
   }
   return scaled;

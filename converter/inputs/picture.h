@@ -11,11 +11,17 @@ namespace skiff {
 struct Picture {
   int width = 0;
   int height = 0;
-  int channels = 0;             // grey, RGB or RGBA
+  int channels = 0;  // grey, RGB or RGBA
+  bool has_16_bits = false;
   std::vector<uint8_t> pixels;  // row by row, interleaved
+
+  int levels() const { return has_16_bits ? 65536 : 256; }
+  size_t pixel_bytes() const { return static_cast<size_t>(channels) * (has_16_bits ? 2 : 1); }
+  int level(int64_t x, int64_t y, int channel) const;
 };
 
 bool is_picture(const Blob& bytes);
+// Upright, by its EXIF orientation.
 Picture decode_picture(const Blob& bytes, int channels);
 
 // Bilinear, and averaging when it shrinks, as Pillow and torchvision do.

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <filesystem>
 
-#include "converter/inputs/input_file.h"
-
 namespace skiff {
 namespace {
 
@@ -14,6 +12,7 @@ namespace fs = std::filesystem;
 std::vector<std::string> files_below(const fs::path& folder) {
   std::vector<std::string> files;
   std::error_code error;
+  if (fs::is_regular_file(folder, error)) return {folder.string()};
   for (fs::recursive_directory_iterator entry(folder, error); !error && entry != fs::end(entry);
        entry.increment(error)) {
     std::error_code ignored;
@@ -37,8 +36,12 @@ std::vector<std::string> files_below(const fs::path& folder) {
 // The samples of one input. Keeps the last file, which may hold the next sample too.
 class InputFiles {
  public:
-  InputFiles(const fs::path& folder, Tensor input, ImageOptions image)
-      : input_(std::move(input)), image_(std::move(image)), paths_(files_below(folder)) {
+  InputFiles(const fs::path& folder, const Session& session, size_t index, InputOptions options)
+      : session_(session),
+        index_(index),
+        input_(session.declared_input(index)),
+        options_(std::move(options)),
+        paths_(files_below(folder)) {
     for (size_t file = 0; file < paths_.size(); ++file) {
       const Shape& shape = open(file).shape;
       const int64_t count = holds_several(shape) ? shape[0] : 1;
@@ -48,6 +51,16 @@ class InputFiles {
 
   size_t size() const { return places_.size(); }
   const std::string& path(size_t sample) const { return paths_[places_[sample].file]; }
+
+  // Where inputs share their files, each sample has to come from one of them.
+  void check_pairs(const InputFiles& first) const {
+    for (size_t sample = 0, end = paths_ == first.paths_ ? size() : 0; sample < end; ++sample) {
+      require_argument(path(sample) == first.path(sample),
+                       std::min(path(sample), first.path(sample)),
+                       " holds unequal numbers of samples for inputs ", Quoted{first.input_.name},
+                       " and ", Quoted{input_.name});
+    }
+  }
 
   OwnedTensor load(size_t sample) {
     OwnedTensor tensor = open(places_[sample].file);
@@ -83,7 +96,14 @@ class InputFiles {
 
   const OwnedTensor& open(size_t file) {
     if (open_file_ == file) return content_;
-    content_ = read_input_file(paths_[file], input_, image_);
+    InputFile source(paths_[file]);
+    content_ = source.read(session_, index_, input_, options_);
+    if (const int64_t rate = source.unchecked_sample_rate()) {
+      require_argument(sample_rate_ == 0 || rate == sample_rate_, paths_[file], " has ", rate,
+                       " Hz, but the recordings before it have ", sample_rate_,
+                       "; resample them to the model's rate");
+      sample_rate_ = rate;
+    }
     require_argument(content_.elements() != 0, paths_[file], " has no elements");
     for (int64_t i = 0, end = is_float(content_.type) ? content_.elements() : 0; i < end; ++i) {
       require_argument(std::isfinite(content_.real(i)), paths_[file],
@@ -93,8 +113,11 @@ class InputFiles {
     return content_;
   }
 
+  const Session& session_;
+  size_t index_;
   Tensor input_;
-  ImageOptions image_;
+  InputOptions options_;
+  int64_t sample_rate_ = 0;
   std::vector<std::string> paths_;
   std::vector<Place> places_;
   size_t open_file_ = SIZE_MAX;
@@ -108,10 +131,17 @@ fs::path folder_of_input(const fs::path& folder, const Session& session, size_t 
   // A model's names must not lead out of the folder.
   const bool is_plain = !name.empty() && name[0] != '.' && name.find('/') == std::string::npos;
   if (is_plain && fs::is_directory(folder / name, error)) return folder / name;
-  require_argument(fs::is_directory(folder / text(index), error),
-                   "the model has several inputs, so the calibration folder ", folder.string(),
-                   " needs a subfolder ", Quoted{name}, " or \"", index, "\"");
-  return folder / text(index);
+  if (fs::is_directory(folder / text(index), error)) return folder / text(index);
+  for (const std::string& path : files_below(folder)) {
+    const InputFile file(path);
+    require_argument(!file.arrays().empty(),
+                     "the model has several inputs, so the calibration folder ", folder.string(),
+                     " needs a subfolder ", Quoted{name}, " or \"", index,
+                     "\", or only .npz files");
+    require_argument(file.array_for(session, index).has_value(), path, " has no array for input ",
+                     Quoted{name}, ", only ", file.listed_arrays());
+  }
+  return folder;
 }
 
 }  // namespace
@@ -128,15 +158,15 @@ void Sample::feed(Session& session) const {
 }
 
 std::vector<Sample> samples_in_folder(const std::string& folder, const Session& session,
-                                      const ImageOptions& image) {
+                                      const InputOptions& options) {
   require_argument(session.input_count() != 0, "the model has no input to calibrate");
   const auto inputs = std::make_shared<std::vector<InputFiles>>();
   for (size_t index = 0; index < session.input_count(); ++index) {
-    inputs->emplace_back(folder_of_input(folder, session, index), session.declared_input(index),
-                         image);
+    inputs->emplace_back(folder_of_input(folder, session, index), session, index, options);
     require_argument(inputs->back().size() == inputs->front().size(), "input ",
                      Quoted{session.declared_input(index).name}, " has ", inputs->back().size(),
                      " samples, but the first has ", inputs->front().size());
+    inputs->back().check_pairs(inputs->front());
   }
   std::vector<Sample> samples;
   for (size_t sample = 0; sample < inputs->front().size(); ++sample) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "converter/inputs/image_input.h"
+#include "converter/inputs/input_file.h"
 #include "runtime/api/session.h"
 
 namespace skiff {
@@ -21,9 +21,11 @@ struct Sample {
 
 // Every file in and below `folder` but hidden ones, in the order of their names. An array may leave
 // out a batch axis of 1, or hold several samples along it. For a model with several inputs there is
-// a subfolder for each, named by the input's name or position.
+// a subfolder for each, named by the input's name or position, or else every file is a .npz
+// file with an array for each. Such a file may also stand for the folder. The session must
+// outlive the samples.
 std::vector<Sample> samples_in_folder(const std::string& folder, const Session& session,
-                                      const ImageOptions& image);
+                                      const InputOptions& options);
 
 // Called after each sample of a stage.
 using Progress = std::function<void(std::string_view stage, size_t done, size_t total)>;

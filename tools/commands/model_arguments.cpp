@@ -3,15 +3,16 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <random>
 
-#include "converter/inputs/input_file.h"
 #include "converter/open_model.h"
 #include "platform/cpu.h"
 #include "runtime/api/lookup.h"
 #include "runtime/api/named_options.h"
+#include "tools/commands/printing.h"
 
 namespace skiff {
 namespace {
@@ -45,6 +46,52 @@ void set_resize(ImageOptions& image, const std::string& value) {
   }
 }
 
+void declare_image_flags(Flags& flags, ImageOptions& image) {
+  using Value = const std::string&;
+  flags.group("Pictures");
+  const auto add = [&](const char* names, const char* form, const char* help, Flags::Take take) {
+    flags.value(names, form, help, std::move(take), Count::optional);
+  };
+  add("--resize", "N|WxH", "Scales the shorter side to N, or all to WxH, then crops the centre",
+      [&image](Value value) { set_resize(image, value); });
+  flags.toggle("--crop", "Keeps the aspect ratio and crops, instead of stretching", image.crop);
+  add("--scale", "X", "value = (pixel * scale - mean) / deviation; by default 1/255",
+      [&image](Value value) {
+        const std::vector<double> numbers = parse_numbers(value);
+        require_argument(numbers.size() == 1, "the scale is one number");
+        image.scale = numbers[0];
+      });
+  add("--mean", "X[,X,X]", "One, or one for each channel; above 1 it counts pixel levels",
+      [&image](Value value) { image.mean = parse_numbers(value); });
+  add("--std,--deviation", "X[,X,X]", "Likewise", [&image](Value value) {
+    image.deviation = parse_numbers(value);
+    require_argument(std::count(image.deviation.begin(), image.deviation.end(), 0) == 0,
+                     "a deviation cannot be 0");
+  });
+  flags.toggle("--bgr", "Blue first", image.bgr);
+  flags.toggle("--grey,--gray", "Grey in every channel", image.grey);
+  add("--layout", "nchw|nhwc", "Where the input's shape does not tell", [&image](Value value) {
+    image.channels_first = value == "nchw" || value == "NCHW";
+    require_argument(*image.channels_first || value == "nhwc" || value == "NHWC", Quoted{value},
+                     " is neither nchw nor nhwc");
+  });
+}
+
+void declare_audio_flags(Flags& flags, AudioOptions& audio) {
+  flags.group("Recordings");
+  const auto set_channel = [&audio](const std::string& value) {
+    uint16_t number = 0;
+    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
+    require_argument(value == "mean" || (error == std::errc() && *end == '\0'), Quoted{value},
+                     " is neither a channel's number nor mean");
+    audio.channel = value == "mean" ? AudioOptions::kMean : number;
+  };
+  flags.value("--channel", "N|mean", "Takes one channel, counted from 0, or the mean of all",
+              set_channel, Count::optional);
+  flags.toggle("--fit-length", "Cuts the end, or pads it with silence, to the input's length",
+               audio.fit_length);
+}
+
 // Names and paths may both hold "=", so the model's own names decide.
 std::optional<size_t> named_input(const Session& session, const std::string& argument) {
   std::optional<size_t> found;
@@ -60,35 +107,79 @@ std::optional<size_t> named_input(const Session& session, const std::string& arg
   return found;
 }
 
-std::vector<std::optional<std::string>> paths_by_input(const Session& session,
-                                                       const std::vector<std::string>& arguments) {
-  std::vector<std::optional<std::string>> paths(session.input_count());
-  std::vector<std::string> unnamed;
-  for (const std::string& argument : arguments) {
-    const std::optional<size_t> index = named_input(session, argument);
-    if (!index) {
-      unnamed.push_back(argument);
-      continue;
+// By input. Those that a .npz file feeds share it.
+using Files = std::vector<std::shared_ptr<InputFile>>;
+
+void give(Files& files, const Session& session, size_t index, std::shared_ptr<InputFile> file) {
+  require_argument(!files[index], "input ", Quoted{session.declared_input(index).name},
+                   " is given twice");
+  files[index] = std::move(file);
+}
+
+// Returns the names of the arrays that feed no input.
+std::vector<std::string> give_arrays(Files& files, const Session& session,
+                                     const std::shared_ptr<InputFile>& archive) {
+  std::vector<bool> used(archive->arrays().size());
+  for (size_t index = 0; index < files.size(); ++index) {
+    if (const std::optional<size_t> position = archive->array_for(session, index)) {
+      give(files, session, index, archive);
+      used[*position] = true;
     }
-    const std::string& name = session.declared_input(*index).name;
-    require_argument(!paths[*index], "input ", Quoted{name}, " is given twice");
-    // The input's own name may hold '='; a signature's name for it ends at the first.
-    paths[*index] =
-        argument.substr(argument.find('=', argument.starts_with(name + '=') ? name.size() : 0) + 1);
   }
-  // The state is passed over, unless there is a file for every input.
+  std::vector<std::string> spare;
+  for (size_t position = 0; position < used.size(); ++position) {
+    if (!used[position]) spare.push_back(archive->arrays()[position]);
+  }
+  return spare;
+}
+
+// The state is passed over, unless there is a file for every input.
+void give_in_order(Files& files, const Session& session, const Files& unnamed) {
+  const size_t count = files.size() -
+                       static_cast<size_t>(std::count(files.begin(), files.end(), nullptr)) +
+                       unnamed.size();
   const auto is_taken = [&](size_t index) {
-    return paths[index] || (session.is_state(index) && arguments.size() < paths.size());
+    return files[index] || (session.is_state(index) && count < files.size());
   };
   size_t vacant = 0;
-  for (const std::string& path : unnamed) {
-    while (vacant < paths.size() && is_taken(vacant)) ++vacant;
-    require_argument(vacant < paths.size(), arguments.size(),
-                     " inputs are given, but the model has ", paths.size(),
-                     arguments.size() < paths.size() ? ", its state included" : "");
-    paths[vacant] = path;
+  for (const std::shared_ptr<InputFile>& file : unnamed) {
+    while (vacant < files.size() && is_taken(vacant)) ++vacant;
+    require_argument(vacant < files.size(), count, " inputs are given, but the model has ",
+                     files.size(), count < files.size() ? ", its state included" : "");
+    files[vacant] = file;
   }
-  return paths;
+}
+
+Files files_by_input(const Session& session, const std::vector<std::string>& arguments) {
+  Files files(session.input_count()), unnamed;
+  std::vector<std::string> spare_arrays;
+  for (const std::string& argument : arguments) {
+    if (const std::optional<size_t> index = named_input(session, argument)) {
+      // The input's own name may hold '='; a signature's name for it ends at the first.
+      const std::string& name = session.declared_input(*index).name;
+      const size_t equals = argument.find('=', argument.starts_with(name + '=') ? name.size() : 0);
+      give(files, session, *index, std::make_shared<InputFile>(argument.substr(equals + 1)));
+    } else if (auto file = std::make_shared<InputFile>(argument); file->arrays().empty()) {
+      unnamed.push_back(std::move(file));
+    } else {
+      for (const std::string& name : give_arrays(files, session, file)) {
+        spare_arrays.push_back(text("array ", Quoted{name}, " of ", Quoted{argument}));
+      }
+    }
+  }
+  give_in_order(files, session, unnamed);
+  // While an input has no value, a spare array may be a misspelling of it.
+  const auto missing =
+      static_cast<size_t>(std::find(files.begin(), files.end(), nullptr) - files.begin());
+  for (const std::string& array : spare_arrays) {
+    if (missing < files.size()) {
+      fail(Status::invalid_argument, array, " is no input of the model, and input ",
+           Quoted{session.declared_input(missing).name},
+           " is not given; name the arrays as the inputs");
+    }
+    print_note(array, " is no input of the model, and is not read");
+  }
+  return files;
 }
 
 }  // namespace
@@ -132,48 +223,20 @@ void ModelArguments::apply_shapes(Session& session) const {
   }
 }
 
-void declare_image_flags(Flags& flags, ImageOptions& image) {
-  using Value = const std::string&;
-  flags.group("Pictures");
-  const auto add = [&](const char* names, const char* form, const char* help, Flags::Take take) {
-    flags.value(names, form, help, std::move(take), Count::optional);
-  };
-  add("--resize", "N|WxH", "Scales the shorter side to N, or all to WxH, then crops the centre",
-      [&image](Value value) { set_resize(image, value); });
-  flags.toggle("--crop", "Keeps the aspect ratio and crops, instead of stretching", image.crop);
-  add("--scale", "X", "value = (pixel * scale - mean) / deviation; by default 1/255",
-      [&image](Value value) {
-        const std::vector<double> numbers = parse_numbers(value);
-        require_argument(numbers.size() == 1, "the scale is one number");
-        image.scale = numbers[0];
-      });
-  add("--mean", "X[,X,X]", "One, or one for each channel; above 1 it counts pixel levels",
-      [&image](Value value) { image.mean = parse_numbers(value); });
-  add("--std,--deviation", "X[,X,X]", "Likewise", [&image](Value value) {
-    image.deviation = parse_numbers(value);
-    require_argument(std::count(image.deviation.begin(), image.deviation.end(), 0) == 0,
-                     "a deviation cannot be 0");
-  });
-  flags.toggle("--bgr", "Blue first", image.bgr);
-  flags.toggle("--grey,--gray", "Grey in every channel", image.grey);
-  add("--layout", "nchw|nhwc", "Where the input's shape does not tell", [&image](Value value) {
-    image.channels_first = value == "nchw" || value == "NCHW";
-    require_argument(*image.channels_first || value == "nhwc" || value == "NHWC", Quoted{value},
-                     " is neither nchw nor nhwc");
-  });
-}
-
 void InputArguments::declare(Flags& flags) {
-  flags.list("-i,--input", "[NAME=]FILE",
-             "A .npy file, raw .bin or a picture; without names in the model's order", files);
-  declare_image_flags(flags, image);
+  flags.list(
+      "-i,--input", "[NAME=]FILE",
+      "A .npy, .npz or raw .bin file, a picture or a WAV; without names in the model's order",
+      files);
+  declare_image_flags(flags, options.image);
+  declare_audio_flags(flags, options.audio);
 }
 
 std::vector<std::optional<OwnedTensor>> InputArguments::read(const Session& session) const {
-  const std::vector<std::optional<std::string>> paths = paths_by_input(session, files);
-  std::vector<std::optional<OwnedTensor>> tensors(paths.size());
-  for (size_t index = 0; index < paths.size(); ++index) {
-    if (!paths[index]) continue;
+  const Files sources = files_by_input(session, files);
+  std::vector<std::optional<OwnedTensor>> tensors(sources.size());
+  for (size_t index = 0; index < sources.size(); ++index) {
+    if (!sources[index]) continue;
     Tensor input = session.declared_input(index);
     const Shape* shape = session.input_shape(index);
     const bool chosen = shape != nullptr && !(input.has_shape && input.shape == *shape);
@@ -181,7 +244,12 @@ std::vector<std::optional<OwnedTensor>> InputArguments::read(const Session& sess
       input.shape = *shape;
       input.has_shape = true;
     }
-    tensors[index] = read_input_file(*paths[index], input, image);
+    InputFile& file = *sources[index];
+    tensors[index] = file.read(session, index, input, options);
+    if (file.unchecked_sample_rate() != 0) {
+      print_note(Quoted{file.path()}, " is given at its own ", file.unchecked_sample_rate(),
+                 " Hz; the model does not state its sample rate");
+    }
     require_argument(!chosen || tensors[index]->shape == input.shape, "input ", Quoted{input.name},
                      " is ", tensors[index]->shape, ", but --shape says ", input.shape);
   }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "converter/convert.h"
-#include "converter/inputs/image_input.h"
+#include "converter/inputs/input_file.h"
 #include "platform/isa.h"
 #include "runtime/api/session.h"
 #include "tools/support/flags.h"
@@ -29,22 +29,19 @@ struct ModelArguments {
   void apply_shapes(Session& session) const;
 };
 
-// --resize, --mean and the rest.
-void declare_image_flags(Flags& flags, ImageOptions& image);
-
 // Copies the tensors that there are into the session, and returns which those are.
 std::vector<bool> set_inputs(Session& session,
                              const std::vector<std::optional<OwnedTensor>>& tensors);
 
 struct InputArguments {
   std::vector<std::string> files;  // "[NAME=]FILE"
-  ImageOptions image;
+  InputOptions options;
 
-  // --input and the picture's flags.
+  // --input and the flags for pictures and recordings.
   void declare(Flags& flags);
 
   // A tensor for each of the session's inputs that a file was given for. Shapes that the session
-  // already has guide pictures and raw files.
+  // already has guide pictures, recordings and raw files.
   std::vector<std::optional<OwnedTensor>> read(const Session& session) const;
   std::vector<bool> apply(Session& session) const { return set_inputs(session, read(session)); }
 };

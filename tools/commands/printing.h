@@ -1,6 +1,7 @@
 // What the subcommands print.
 #pragma once
 
+#include <cstdio>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,12 @@ void write_out(std::string_view bytes);
 template <class... Parts>
 void print_line(const Parts&... parts) {
   write_out(text(parts..., "\n"));
+}
+
+// To standard error, so that it stays out of a report.
+template <class... Parts>
+void print_note(const Parts&... parts) {
+  std::fputs(text("note: ", parts..., "\n").c_str(), stderr);
 }
 
 // A name from a file without its quotes, but still harmless to a terminal.

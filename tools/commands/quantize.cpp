@@ -50,7 +50,8 @@ class QuantizeCommand : public Subcommand {
  public:
   void declare(Flags& flags) override {
     flags.text("-o,--output", "OUT.ms", "The file to write", target_, Flags::Count::required);
-    flags.text("--calibration", "DIR", "A folder of typical pictures or .npy files", folder_);
+    flags.text("--calibration", "DIR", "A folder of typical input files, or one .npz file",
+               folder_);
     flags.value("--mode", "static|dynamic|int8|int4|float16",
                 "By default static with --calibration, and dynamic without",
                 choice_of(kQuantizeModeWords, how_.mode, &has_mode_), Flags::Count::optional);
@@ -120,7 +121,7 @@ class QuantizeCommand : public Subcommand {
   }
 
   std::vector<Sample> read_samples(Session& session) {
-    if (!folder_.empty()) return samples_in_folder(folder_, session, inputs_.image);
+    if (!folder_.empty()) return samples_in_folder(folder_, session, inputs_.options);
     const std::vector<std::optional<OwnedTensor>> given = inputs_.read(session);
     const std::vector<bool> has_value = set_inputs(session, given);
     made_up_ = std::count(has_value.begin(), has_value.end(), false) != 0;

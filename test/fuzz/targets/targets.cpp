@@ -4,7 +4,10 @@
 #include <cstring>
 
 #include "converter/convert.h"
+#include "converter/inputs/exif.h"
 #include "converter/inputs/npy.h"
+#include "converter/inputs/npz.h"
+#include "converter/inputs/wav.h"
 #include "converter/onnx/importer.h"
 #include "converter/probe.h"
 #include "converter/tflite/importer.h"
@@ -129,10 +132,9 @@ bool run_imported(Module module, const Options& options, const Blob& source) {
 }
 
 bool onnx(const Blob& bytes, const Options& options) {
-  const std::string external_data = testing::source_path("examples/demo");
-  return unless_refused([&] {
-    return run_imported(import_onnx(bytes, external_data, options.limits), options, bytes);
-  });
+  const std::string path = testing::source_path("examples/demo/shapes.onnx");
+  return unless_refused(
+      [&] { return run_imported(import_onnx(bytes, path, options.limits), options, bytes); });
 }
 
 bool tflite(const Blob& bytes, const Options& options) {
@@ -140,9 +142,19 @@ bool tflite(const Blob& bytes, const Options& options) {
       [&] { return run_imported(import_tflite(bytes, options.limits), options, bytes); });
 }
 
+OwnedTensor read_array(const Blob& bytes) {
+  if (is_wav(bytes)) return decode_wav(bytes).samples;
+  if (std::string_view(bytes.as<char>(), bytes.size).starts_with("PK")) {
+    return read_npz(bytes, npz_names(bytes).size() - 1);
+  }
+  return read_npy(bytes);
+}
+
+// Also the other input files but for pictures' pixels.
 bool npy(const Blob& bytes, const Options& options) {
+  if (exif_orientation(bytes) != 1) return true;
   return unless_refused([&] {
-    const Array array = Array::copy_of(read_npy(bytes));
+    const Array array = Array::copy_of(read_array(bytes));
     testing::TestGraph graph;
     graph.output(graph.cast(graph.feed(array), DType::f32));
     graph.run(options);
