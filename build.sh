@@ -19,7 +19,8 @@ END
 
 install_build_packages() {
   install_packages g++ cmake make ninja-build patch flatbuffers-compiler libflatbuffers-dev \
-    libxxhash-dev libprotozero-dev libcli11-dev nlohmann-json3-dev libstb-dev libgtest-dev "$@"
+    libxxhash-dev libprotozero-dev libcli11-dev nlohmann-json3-dev libstb-dev libfccp-dev \
+    libgtest-dev "$@"
   # XNNPACK's build lists its kernels with a script.
   command -v python3 > /dev/null || install_packages python3
 }

@@ -143,7 +143,10 @@ double mean_error(const std::vector<double>& values, const std::vector<std::stri
 
 // The file has two lines for each output: its name, rank and extents, then its values.
 void check_accuracy(skiff::Session& session, const std::string& path) {
-  const std::vector<std::string> lines = split(read_file(path), "\r\n");
+  std::string content = read_file(path);
+  require(content.find('\0') == content.npos, path + " is not UTF-8 text; save it as UTF-8");
+  if (content.compare(0, 3, "\xef\xbb\xbf") == 0) content.erase(0, 3);  // a byte-order mark
+  const std::vector<std::string> lines = split(content, "\r\n");
   session.run();
   std::vector<bool> checked(session.output_count());
   double total = 0;

@@ -1,4 +1,4 @@
-skiff_borrow_headers(CLI nlohmann)
+skiff_borrow_headers(CLI nlohmann libfccp)
 
 # Everything but main(), so that the Python package can hold the command too.
 add_library(skiff_commands STATIC)

@@ -45,6 +45,15 @@ def test_benchmark_fails_on_other_results(benchmark, data, tmp_path, old, new, w
     assert words in benchmark(*flags, status=1).stderr
 
 
+def test_benchmark_reads_results_as_windows_saves_them(benchmark, data, tmp_path):
+    published, saved = data / "inputs" / "lenet_caffe.out", tmp_path / "expected.txt"
+    flags = [*lenet_flags(data, "lenet_caffe"), f"--calibDataPath={saved}"]
+    saved.write_text(published.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert "passed" in benchmark(*flags).stdout
+    saved.write_text(published.read_text(), encoding="utf-16")
+    assert "save it as UTF-8" in benchmark(*flags, status=1).stderr
+
+
 def test_benchmark_times_and_checks_its_flags(benchmark, demo):
     model = f"--modelPath={demo}/model.ms"
     flags = ["--loopCount=4", "--warmUpLoopCount=0", "--numThreads=1", "--tensorDataType=float"]

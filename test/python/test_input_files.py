@@ -2,12 +2,14 @@
 
 import io
 import json
+import struct
+import zlib
 
 import numpy as np
 import pytest
 from onnx import helper
 from onnx_graphs import floats, save
-from PIL import Image
+from PIL import Image, ImageOps
 
 RANDOM = np.random.default_rng(3)
 PIXELS = np.asarray(
@@ -168,6 +170,92 @@ def test_grey_and_transparent_pictures_fit_any_channels(skiff):
         np.testing.assert_array_equal(result.squeeze(), expected)
 
 
+def png_chunk(kind, content):
+    checksum = struct.pack(">I", zlib.crc32(kind + content))
+    return struct.pack(">I", len(content)) + kind + content + checksum
+
+
+def exif(orientation, order="<"):
+    tags = Image.Exif()
+    tags.endian = order
+    tags[0x010F], tags[0x0112] = "a camera", orientation
+    return tags.tobytes()
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_pictures_are_turned_upright_as_in_pillow(skiff, orientation):
+    plain = encoded()
+    late = plain[:-12] + png_chunk(b"eXIf", exif(orientation)[6:]) + plain[-12:]
+    jpeg = {"kind": "jpeg", "quality": 95, "subsampling": 0, "icc_profile": bytes(300)}
+    for content, levels in (
+        (encoded(exif=exif(orientation, "<"), **jpeg), 4),
+        (encoded(exif=exif(orientation, ">"), progressive=True, **jpeg), 4),
+        (encoded(exif=exif(orientation, ">")), 0),
+        (late, 0),
+    ):
+        expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(content))), int)
+        assert expected.shape[0] == (90 if 5 <= orientation <= 8 else 60)
+        result = as_read(skiff, "x.JPG", content, ["h", "w", 3], dtype="u1")
+        np.testing.assert_allclose(result, expected, atol=levels)
+
+
+def test_a_picture_is_turned_before_it_is_cropped(skiff):
+    stored = encoded(np.rot90(PIXELS), exif=exif(6))
+    turned, plain = (
+        as_read(skiff, "x.png", x, [1, 3, 10, 20], "--crop") for x in (stored, encoded())
+    )
+    np.testing.assert_array_equal(turned, plain)
+
+
+def png_of_16_bits(levels, *chunks):
+    """Pillow writes only grey ones."""
+    height, width, channels = levels.shape
+    header = struct.pack(">IIBB3x", width, height, 16, [0, 4, 2, 6][channels - 1])
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels))
+    parts = [(b"IHDR", header), *chunks, (b"IDAT", rows), (b"IEND", b"")]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(png_chunk(*part) for part in parts)
+
+
+DEEP = np.random.default_rng(4).integers(0, 65536, (6, 8, 4))
+RGB = DEEP[..., :3]
+
+
+@pytest.mark.parametrize(
+    "levels, dtype, flags, expected",
+    [
+        (DEEP, "f4", [], DEEP / 65535),
+        (DEEP, "f4", ["--bgr"], RGB[..., ::-1] / 65535),
+        (DEEP[..., :1], "f4", [], DEEP[..., :1] / 65535),
+        (DEEP[..., :2], "f4", [], DEEP[..., [0, 0, 0]] / 65535),
+        (RGB, "f4", ["--mean", 127.5, "--std", 127.5], RGB / 32767.5 - 1),
+        (RGB, "f8", ["--scale", 257], RGB),
+        (RGB, "u2", [], RGB),
+        (RGB, "i4", [], RGB),
+        (RGB // 2, "i2", [], RGB // 2),
+        (RGB, "u1", [], np.rint(RGB / 257)),
+        (RGB, "i1", [], np.rint(RGB / 257) - 128),
+    ],
+    ids=range(11),
+)
+def test_a_16_bit_picture_keeps_its_precision(skiff, levels, dtype, flags, expected):
+    result = as_read(skiff, "x.png", png_of_16_bits(levels), expected.shape, *flags, dtype=dtype)
+    np.testing.assert_allclose(result, expected, rtol=0, atol=1e-7)
+
+
+def test_16_bits_last_through_turning_and_scaling(skiff):
+    content = png_of_16_bits(np.rot90(DEEP[..., :1]), (b"eXIf", exif(6)[6:]))
+    result = as_read(skiff, "x.png", content, [1, 1, 12, 16], dtype="u2")
+    grey = Image.fromarray(DEEP[..., 0].astype(np.float32))
+    expected = np.asarray(grey.resize((16, 12), Image.Resampling.BILINEAR))
+    np.testing.assert_allclose(result[0, 0], expected, rtol=0, atol=1)
+
+
+def test_16_bit_levels_do_not_wrap_in_int16(skiff):
+    (skiff.folder / "x.png").write_bytes(png_of_16_bits(RGB))
+    model = identity(skiff, RGB.shape, "i2")
+    assert "does not fit int16" in skiff.refusal("run", model, "-i", skiff.folder / "x.png")
+
+
 def bmp_of_size(width, height):
     """Only its header says so."""
     bmp = encoded(kind="bmp")
@@ -180,7 +268,7 @@ def bmp_of_size(width, height):
         (encoded()[:200], [1, 3, 8, 8], [], "cannot be decoded"),
         (encoded(kind="bmp")[:200], [1, 3, 8, 8], [], "truncated"),
         (bmp_of_size(20000, -20000), [1, 3, 8, 8], [], "20000x20000 is too large"),
-        (encoded(kind="gif"), [1, 3, 8, 8], [], "JPEG, PNG or BMP"),
+        (encoded(kind="gif"), [1, 3, 8, 8], [], "a GIF picture"),
         (encoded(), [1, 784], [], "not a picture's"),
         (encoded(), [2, 3, 8, 8], [], "several pictures"),
         (encoded(), list("nchw"), [], "give the layout"),
@@ -212,8 +300,21 @@ def classify(skiff, labels, status=0):
         json.dumps(["ant", "bär, brown", "cat"]),
         json.dumps({"2": ["n3", "cat"], "1": ["n2", "bär, brown"], "0": ["n1", "ant"]}),
         json.dumps({"id2label": {"0": "ant", "1": "bär, brown", "2": "cat"}}, indent=2),
+        '"ant"\n"bär, brown"\n"cat"\n',
+        'ant,,\n"bär, brown",,\n,,\ncat,,\n',
+        'Label\nant\n"bär, brown"\ncat\n',
+        '"ant", "bär, brown", "cat"\n',
+        '0,ant\n1,"bär, brown"\n2,cat\n',
+        "0,ant\n1,bär, brown\n2,cat\n",
+        '\ufeff"id","name"\r\n"0","ant"\r\n"1","bär, brown"\r\n"2","cat"\r\n',
+        'index,mid,display_name\n0,/m/1,ant\n1,/m/2,"bär, brown"\n2,/m/3,cat\n',
+        "\tcode\tname\n0\ta\tant\n1\tb\tbär, brown\n2\tc\tcat\n",
+        "Tier;Nummer\ncat;2\nant;0\nbär, brown;1\n",
+        "2 cat\n0 ant\n1 bär, brown\n",
+        "sep=;\nAnimals\nid;name\n0.0;ant\n1.0;bär, brown\n2.0;cat\n",
+        'legs,Class name\n6,ant\n4,"bär, brown"\n4,cat\n',
     ],
-    ids=range(10),
+    ids=range(23),
 )
 def test_labels_as_people_save_them(skiff, labels):
     rows = classify(skiff, labels).stdout.splitlines()[1:4]
@@ -225,6 +326,13 @@ def test_labels_as_people_save_them(skiff, labels):
 
 
 @pytest.mark.parametrize(
+    "labels", ['a\n12" disc\nb', '0,a\n1,"12"" disc"\n2,b', 'a\n"12"" disc"\nb']
+)
+def test_a_label_may_hold_a_quote(skiff, labels):
+    assert '12" disc ' in classify(skiff, labels).stdout.splitlines()[1]
+
+
+@pytest.mark.parametrize(
     "labels, words",
     [
         ("", "empty"),
@@ -232,8 +340,10 @@ def test_labels_as_people_save_them(skiff, labels):
         ("My classes\nant\nbee\ncat\n", "there are 4 labels"),
         ("ant\nbee\ncat\n".encode("utf-16"), "UTF-8"),
         ("[1, 2, 3]", "JSON list of names"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git lfs pull"),
+        ("id,name\n1,bee\n0,ant\n1,cat\n", '4 labels, from "id,name" to "1,cat"'),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_labels_that_would_mislead_are_refused(skiff, labels, words):
     assert words in classify(skiff, labels, status=1).stderr
