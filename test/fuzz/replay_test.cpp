@@ -107,15 +107,19 @@ TEST(Fuzz, AddressSanitizerSeesTheEndsOfBuffersAndTensors) {
 }
 #endif
 
+// The bytes of the other two targets change their meaning from build to build.
 TEST(Fuzz, PastFindingsStayFixed) {
-  const std::string folder = source_path("test/fuzz/findings");
-  if (!std::filesystem::exists(folder)) GTEST_SKIP() << "there are none";
-  for (const auto& file : std::filesystem::recursive_directory_iterator(folder)) {
-    if (!file.is_regular_file()) continue;
-    SCOPED_TRACE(file.path().string());
-    const Blob bytes = map_file(file.path().string());
-    runs(file.path().parent_path().filename().string(), copy_of(bytes, bytes.size),
-         fuzz::options_for(bytes));
+  for (const char* target : {"ms", "onnx", "tflite", "npy"}) {
+    int replayed = 0;
+    const std::string folder = source_path(text("test/fuzz/findings/", target));
+    for (const auto& file : std::filesystem::directory_iterator(folder)) {
+      SCOPED_TRACE(file.path().string());
+      const Blob bytes = map_file(file.path().string());
+      EXPECT_EQ(runs(target, copy_of(bytes, bytes.size), fuzz::options_for(bytes)),
+                file.path().filename().string().starts_with("runs-"));
+      ++replayed;
+    }
+    EXPECT_GT(replayed, 0) << folder;
   }
 }
 

@@ -27,10 +27,14 @@ SANITIZER = {
 os.environ["ASAN_OPTIONS"] = os.environ["UBSAN_OPTIONS"] = "exitcode=66"
 
 
+def missing(what, remedy):
+    """Skips the test, but in CI fails it."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing: {remedy}")
+
+
 def needed(path, remedy):
-    """Without this path a test is skipped, but in CI it fails."""
     if not path.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{path} is missing: {remedy}")
+        missing(path, remedy)
     return path
 
 

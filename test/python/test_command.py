@@ -4,15 +4,12 @@ import json
 import os
 import re
 import resource
-from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import call
 from onnx import TensorProto, helper
 from onnx_graphs import Graph, assert_near, floats, ints, peer_session, save
-
-MODEL_CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "skiff" / "models"
 
 
 def difference(skiff, names=("a", "b"), output="y", shape=("batch", 3)):
@@ -233,10 +230,8 @@ def test_mnist_gets_its_published_score(skiff, package, data):
     assert (answers == labels).sum() == 9890
 
 
-def test_resnet18_calls_the_cat_a_cat(skiff, data):
-    model = MODEL_CACHE / "resnet18.onnx"
-    if not model.exists():
-        pytest.skip("export it with tools/models/export.py resnet18")
+def test_an_imagenet_model_calls_the_cat_a_cat(skiff, data):
+    model = data / "models" / "shufflenet_v2_int8_qoperator.onnx"
     printed = skiff(
         *("run", model, "--input", data / "inputs" / "cat.bmp", "--resize", 256),
         *("--mean", "0.485,0.456,0.406", "--std", "0.229,0.224,0.225"),

@@ -11,7 +11,7 @@ import zipfile
 from xml.etree import ElementTree
 
 import pytest
-from conftest import call
+from conftest import call, missing
 
 # Configuring links a preset's folder to the native build, and building checks that it did.
 CMAKE = """
@@ -81,8 +81,14 @@ def test_the_aar(script, tmp_path):
     assert wanted <= set(aar.namelist())
 
 
-@pytest.mark.skipif(not shutil.which("clang"), reason="needs Clang")
+def need_llvm(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            missing(program, "install clang, lld and llvm")
+
+
 def test_the_xcframework_has_a_module(script, tmp_path):
+    need_llvm("clang")
     script("ios.sh")
     framework = tmp_path / "build-ios/Skiff.xcframework"
     assert (framework / "licenses/xnnpack.txt").exists()
@@ -93,10 +99,8 @@ def test_the_xcframework_has_a_module(script, tmp_path):
     call("clang", "-xobjective-c", "-fsyntax-only", *modules, headers, "-", input=source)
 
 
-@pytest.mark.skipif(
-    not all(map(shutil.which, ["ld.lld", "llvm-nm", "llvm-objcopy"])), reason="needs LLVM's tools"
-)
 def test_the_ndks_kind_of_linker_keeps_inline_functions_private(root, tmp_path):
+    need_llvm("ld.lld", "llvm-nm", "llvm-objcopy")
     inline = "inline int shared() {{ static int value = {}; return value; }}\n"
     (tmp_path / "ours.cpp").write_text(
         inline.format(1) + 'extern "C" int skiff_value() { return shared(); }'

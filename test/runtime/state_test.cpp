@@ -1,3 +1,4 @@
+#include "runtime/ops/usage.h"
 #include "test/support/conditional_graph.h"
 
 namespace skiff::testing {
@@ -134,11 +135,9 @@ TEST(GrowingState, FailsWhenFullAndThenGoesOn) {
   Options options = tied();
   options.largest_shapes["before"] = {2, 5};
   Session session(history(), options);
-  const Plan* plan = session.plan();
   std::vector<std::byte> at_three;
   for (double count = 1; count <= 5; ++count) {
     EXPECT_EQ(step(session, 1, floats({2, 1}, {1, 10})), (Values{count, 10 * count}));
-    EXPECT_EQ(session.plan(), plan);
     if (count == 3) at_three = saved(session);
   }
   for (int attempt = 0; attempt < 2; ++attempt) {
@@ -149,6 +148,25 @@ TEST(GrowingState, FailsWhenFullAndThenGoesOn) {
   EXPECT_EQ(results_of(session)[1], (Values{1, 1, 1, 2, 10, 10, 10, 20}));
   session.reset_state();
   EXPECT_EQ(step(session, 1, floats({2, 1}, {2, 20})), (Values{2, 20}));
+}
+
+// Planning looks up operators, and a run does not. A plan's address would not tell, since a new
+// plan can take the memory of the old one.
+TEST(GrowingState, OnePlanServesEveryDeclaredLength) {
+  static bool planned = false;
+  const auto plans_again = [](const Options& options) {
+    Session session(history(), options);
+    step(session, 1, floats({2, 1}, {1, 10}));
+    planned = false;
+    operator_usage_observer = [](std::string_view) { planned = true; };
+    for (int count = 2; count <= 600; ++count) step(session, 1, floats({2, 1}, {1, 10}));
+    operator_usage_observer = nullptr;
+    return planned;
+  };
+  Options options = tied();
+  EXPECT_TRUE(plans_again(options));
+  options.largest_shapes["before"] = {2, 600};
+  EXPECT_FALSE(plans_again(options));
 }
 
 TEST(GrowingState, WithoutADeclaredLengthItFindsRoom) {
