@@ -74,6 +74,10 @@ void convert(TfliteNode& node) {
     require(!is_integer(graph[id].type) || graph[id].quantization, "tensor ",
             Quoted{graph[id].name}, " has no scale");
   }
+  // A quantized tensor is read as float32.
+  if (is_float(graph[y].type) && graph[y].type != DType::f32) {
+    return node.emit_cast(graph.op("Identity", {x}));
+  }
   node.emit("Identity", {x});
 }
 
@@ -133,7 +137,7 @@ constexpr Handler kHandlers[] = {
     {"LOG", unary, "log"},
     {"LOGICAL_NOT", unary, "logical_not"},
     {"LOGISTIC", unary, "sigmoid"},
-    {"NEG", unary, "neg", Handler::each_part},
+    {"NEG", unary, "neg", Handler::each_part | Handler::raw, kAllInputs},
     {"ROUND", unary, "round"},
     {"RSQRT", unary, "rsqrt"},
     {"SIGN", unary, "sign"},
@@ -152,26 +156,26 @@ constexpr Handler kHandlers[] = {
     {"MUL", arithmetic<fb::MulOptions>, "mul"},
     {"DIV", arithmetic<fb::DivOptions>, "div"},
     {"ATAN2", binary, "atan2"},
-    {"BITWISE_XOR", binary, "bit_xor"},
+    {"BITWISE_XOR", binary, "bit_xor", Handler::raw, kAllInputs},
     {"EQUAL", binary, "equal"},
-    {"FLOOR_DIV", binary, "floor_div"},
-    {"FLOOR_MOD", binary, "floor_mod"},
+    {"FLOOR_DIV", binary, "floor_div", Handler::raw, kAllInputs},
+    {"FLOOR_MOD", binary, "floor_mod", Handler::raw, kAllInputs},
     {"GREATER", binary, "greater"},
     {"GREATER_EQUAL", binary, "greater_equal"},
     {"LESS", binary, "less"},
     {"LESS_EQUAL", binary, "less_equal"},
     {"LOGICAL_AND", binary, "bit_and"},
     {"LOGICAL_OR", binary, "bit_or"},
-    {"MAXIMUM", binary, "max"},
-    {"MINIMUM", binary, "min"},
+    {"MAXIMUM", binary, "max", 0, kAllInputs},
+    {"MINIMUM", binary, "min", 0, kAllInputs},
     {"NOT_EQUAL", binary, "not_equal"},
     {"POW", binary, "pow"},
     {"PRELU", binary, "prelu"},
-    {"RIGHT_SHIFT", binary, "shift_right"},
+    {"RIGHT_SHIFT", binary, "shift_right", Handler::raw, kAllInputs},
     {"SQUARED_DIFFERENCE", binary, "squared_difference"},
     {"ADD_N", add_n},
-    {"SELECT", select, "v1"},
-    {"SELECT_V2", select},
+    {"SELECT", select, "v1", 0, input_set(1, 2)},
+    {"SELECT_V2", select, "", 0, input_set(1, 2)},
     {"CAST", cast},
     {"BITCAST", bitcast},
     {"QUANTIZE", convert},

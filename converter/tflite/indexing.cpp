@@ -15,7 +15,13 @@ void gather(TfliteNode& node) {
              {"batch_dims", shared < 0 ? shared + node.input_rank(1) : shared}});
 }
 
-void embedding_lookup(TfliteNode& node) { node.emit("Gather", {node.weights(1), node.input(0)}); }
+void embedding_lookup(TfliteNode& node) {
+  if (node.stored_input(1).type() == node.stored_output().type()) {
+    return node.emit("Gather", {node.input(1), node.input(0)});
+  }
+  require_supported(is_float(node.output_type()), "it can expand its table only to floats");
+  node.emit_cast(node.graph().op("Gather", {node.weights(1), node.input(0)}));
+}
 
 void gather_nd(TfliteNode& node) { node.emit("GatherND", {node.input(0), node.input(1)}); }
 
@@ -168,23 +174,23 @@ void unique(TfliteNode& node) {
 }
 
 constexpr Handler kHandlers[] = {
-    {"GATHER", gather, "", Handler::each_part},
-    {"EMBEDDING_LOOKUP", embedding_lookup},
-    {"GATHER_ND", gather_nd},
-    {"ONE_HOT", one_hot},
-    {"SCATTER_ND", scatter_nd},
-    {"SPARSE_TO_DENSE", sparse_to_dense},
-    {"DYNAMIC_UPDATE_SLICE", dynamic_update_slice},
+    {"GATHER", gather, "", Handler::each_part, kFirstInput},
+    {"EMBEDDING_LOOKUP", embedding_lookup, "", 0, input_set(1)},
+    {"GATHER_ND", gather_nd, "", 0, kFirstInput},
+    {"ONE_HOT", one_hot, "", Handler::raw, input_set(2, 3)},
+    {"SCATTER_ND", scatter_nd, "", Handler::raw, input_set(1)},
+    {"SPARSE_TO_DENSE", sparse_to_dense, "", Handler::raw, input_set(2, 3)},
+    {"DYNAMIC_UPDATE_SLICE", dynamic_update_slice, "", Handler::raw, input_set(0, 1)},
     {"SEGMENT_SUM", segment_sum, "add"},
     {"UNSORTED_SEGMENT_SUM", unsorted_segments, "add"},
     {"UNSORTED_SEGMENT_PROD", unsorted_segments, "mul"},
     {"UNSORTED_SEGMENT_MAX", unsorted_segments, "max"},
     {"UNSORTED_SEGMENT_MIN", unsorted_segments, "min"},
-    {"MATRIX_DIAG", matrix_diag},
-    {"MATRIX_SET_DIAG", matrix_set_diag},
-    {"REVERSE_SEQUENCE", reverse_sequence},
-    {"WHERE", where},
-    {"UNIQUE", unique},
+    {"MATRIX_DIAG", matrix_diag, "", Handler::raw, kFirstInput},
+    {"MATRIX_SET_DIAG", matrix_set_diag, "", Handler::raw, input_set(0, 1)},
+    {"REVERSE_SEQUENCE", reverse_sequence, "", 0, kFirstInput},
+    {"WHERE", where, "", Handler::raw, kFirstInput},
+    {"UNIQUE", unique, "", Handler::raw, kFirstInput},
 };
 
 }  // namespace

@@ -226,8 +226,8 @@ constexpr Handler kHandlers[] = {
     {"Convolution2DTransposeBias", transpose_conv_with_bias, "", Handler::custom},
     {"FULLY_CONNECTED", fully_connected},
     {"BATCH_MATMUL", batch_matmul},
-    {"MAX_POOL_2D", pool, "max"},
-    {"AVERAGE_POOL_2D", pool, "average"},
+    {"MAX_POOL_2D", pool, "max", 0, kFirstInput},
+    {"AVERAGE_POOL_2D", pool, "average", 0, kFirstInput},
     {"L2_POOL_2D", pool, "l2"},
 };
 

@@ -54,6 +54,8 @@ void broadcast_args(TfliteNode& node) {
 
 void concatenation(TfliteNode& node) {
   const auto& options = node.options<fb::ConcatenationOptions>();
+  // LiteRT rescales the parts only where they are bytes.
+  if (node.output_type() == DType::i16) node.keep_integers(kAllInputs);
   node.emit_activated(options.activation(), "Concat", node.inputs(), {{"axis", options.axis()}});
 }
 
@@ -177,7 +179,16 @@ TensorId pads_of(TfliteNode& node, size_t index) {
 }
 
 void pad(TfliteNode& node) {
-  node.emit("Pad", {node.input(), pads_of(node, 1), node.optional_input(2)});
+  GraphBuilder& graph = node.graph();
+  const TensorId x = node.input();
+  TensorId value = node.optional_input(2);
+  // LiteRT pads with the output's zero point only if the input is quantized too.
+  if (value == kAbsent && graph[x].quantization &&
+      !quantization_of(node.scope().file(), node.stored_input())) {
+    value = node.like(x);
+    graph.op_into({value}, "Cast", {graph.integer(0)}, {{"to", graph[x].type}});
+  }
+  node.emit("Pad", {x, pads_of(node, 1), value});
 }
 
 void mirror_pad(TfliteNode& node) {
@@ -269,35 +280,35 @@ void resize_nearest(TfliteNode& node) {
 }
 
 constexpr Handler kHandlers[] = {
-    {"RESHAPE", reshape, "", Handler::each_part},
-    {"SQUEEZE", squeeze, "", Handler::each_part},
-    {"EXPAND_DIMS", same_inputs, "Unsqueeze", Handler::each_part},
-    {"BROADCAST_TO", same_inputs, "Expand", Handler::each_part},
-    {"TILE", same_inputs, "Tile", Handler::each_part},
+    {"RESHAPE", reshape, "", Handler::each_part, kFirstInput},
+    {"SQUEEZE", squeeze, "", Handler::each_part, kFirstInput},
+    {"EXPAND_DIMS", same_inputs, "Unsqueeze", Handler::each_part, kFirstInput},
+    {"BROADCAST_TO", same_inputs, "Expand", Handler::each_part, kFirstInput},
+    {"TILE", same_inputs, "Tile", Handler::each_part, kFirstInput},
     {"RANGE", same_inputs, "Range"},
-    {"TRANSPOSE", transpose, "", Handler::each_part},
+    {"TRANSPOSE", transpose, "", Handler::each_part, kFirstInput},
     {"SHAPE", shape, "", Handler::complex},
     {"RANK", rank, "", Handler::complex},
-    {"FILL", fill},
+    {"FILL", fill, "", 0, input_set(1)},
     {"ZEROS_LIKE", zeros_like, "", Handler::each_part},
     {"BROADCAST_ARGS", broadcast_args},
     {"CONCATENATION", concatenation, "", Handler::each_part},
-    {"PACK", pack, "", Handler::each_part},
-    {"UNPACK", unpack, "", Handler::each_part},
-    {"SPLIT", split, "", Handler::each_part},
-    {"SPLIT_V", split_v, "", Handler::each_part},
-    {"SLICE", slice, "", Handler::each_part},
-    {"STRIDED_SLICE", strided_slice, "", Handler::each_part},
-    {"REVERSE_V2", reverse, "", Handler::each_part},
-    {"PAD", pad},
-    {"PADV2", pad},
-    {"MIRROR_PAD", mirror_pad},
-    {"DEPTH_TO_SPACE", block_shuffle<fb::DepthToSpaceOptions>, "DepthToSpace"},
-    {"SPACE_TO_DEPTH", block_shuffle<fb::SpaceToDepthOptions>, "SpaceToDepth"},
-    {"SPACE_TO_BATCH_ND", space_to_batch},
-    {"BATCH_TO_SPACE_ND", batch_to_space},
-    {"RESIZE_BILINEAR", resize_bilinear},
-    {"RESIZE_NEAREST_NEIGHBOR", resize_nearest},
+    {"PACK", pack, "", Handler::each_part, kAllInputs},
+    {"UNPACK", unpack, "", Handler::each_part, kFirstInput},
+    {"SPLIT", split, "", Handler::each_part, input_set(1)},
+    {"SPLIT_V", split_v, "", Handler::each_part, kFirstInput},
+    {"SLICE", slice, "", Handler::each_part, kFirstInput},
+    {"STRIDED_SLICE", strided_slice, "", Handler::each_part, kFirstInput},
+    {"REVERSE_V2", reverse, "", Handler::each_part, kFirstInput},
+    {"PAD", pad, "", 0, kFirstInput},
+    {"PADV2", pad, "", 0, input_set(0, 2)},
+    {"MIRROR_PAD", mirror_pad, "", 0, kFirstInput},
+    {"DEPTH_TO_SPACE", block_shuffle<fb::DepthToSpaceOptions>, "DepthToSpace", 0, kFirstInput},
+    {"SPACE_TO_DEPTH", block_shuffle<fb::SpaceToDepthOptions>, "SpaceToDepth", 0, kFirstInput},
+    {"SPACE_TO_BATCH_ND", space_to_batch, "", 0, kFirstInput},
+    {"BATCH_TO_SPACE_ND", batch_to_space, "", 0, kFirstInput},
+    {"RESIZE_BILINEAR", resize_bilinear, "", 0, kFirstInput},
+    {"RESIZE_NEAREST_NEIGHBOR", resize_nearest, "", 0, kFirstInput},
 };
 
 }  // namespace

@@ -7,7 +7,11 @@
 namespace skiff::tflite {
 
 void TfliteNode::import() {
+  keep_integers(handler_.kept);
   handler_.import(*this);
+  for (const auto& [id, written] : written_for_) {
+    graph().op_into({id}, "Cast", {written}, {{"to", graph()[id].type}});
+  }
   if ((handler_.flags & Handler::each_part) != 0 && is_complex(stored_output())) {
     part_ = Part::imaginary;
     handler_.import(*this);
@@ -41,9 +45,39 @@ TensorId TfliteNode::operand(int32_t index) const {
   return scope_.tensor(index, part_);
 }
 
-TensorId TfliteNode::input(size_t index) const { return operand(input_index(index)); }
+// A new tensor with the parameters under which the node keeps integers, or `id` if it has them.
+TensorId TfliteNode::stand_in(TensorId id) const {
+  const Tensor& tensor = graph()[id];
+  Quantization wanted;
+  if ((handler_.flags & Handler::raw) == 0) {
+    const Tensor& result = graph()[operand(output_index())];
+    if (tensor.type != result.type) return id;
+    // Parameters by channel need not fit the input's axes, so the integers stand for themselves.
+    wanted = result.quantization.scales.size() > 1 ? Quantization{{1}, {0}} : result.quantization;
+  }
+  if (tensor.quantization == wanted) return id;
+  scope_.file().spend(sizeof(Tensor));
+  const TensorId made = graph().tensor();
+  graph()[made].type = tensor.type;
+  graph()[made].quantization = wanted;
+  return made;
+}
 
-TensorId TfliteNode::output(size_t index) const { return operand(output_index(index)); }
+TensorId TfliteNode::input(size_t index) const {
+  const TensorId id = operand(input_index(index));
+  const TensorId shown = contains(kept_, index) ? stand_in(id) : id;
+  // A Cast sees the integers, and one to their own type costs nothing.
+  if (shown != id) graph().op_into({shown}, "Cast", {id}, {{"to", graph()[id].type}});
+  return shown;
+}
+
+TensorId TfliteNode::output(size_t index) const {
+  const TensorId id = operand(output_index(index));
+  if (const auto found = written_for_.find(id); found != written_for_.end()) return found->second;
+  const TensorId shown = kept_ != 0 ? stand_in(id) : id;
+  if (shown != id) written_for_[id] = shown;
+  return shown;
+}
 
 std::vector<TensorId> TfliteNode::inputs() const {
   std::vector<TensorId> ids;

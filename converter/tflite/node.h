@@ -7,6 +7,7 @@
 #include <span>
 
 #include "converter/tflite/scope.h"
+#include "runtime/ops/operator.h"
 
 namespace skiff::tflite {
 
@@ -18,13 +19,17 @@ struct Handler {
     custom = 1,     // `op` is the name of a custom operator
     each_part = 2,  // on complex tensors it runs twice, for the real and the imaginary parts
     complex = 4,    // it asks for the parts of complex tensors itself
+    raw = 8,        // it computes with the integers of its `kept` inputs, as if they had no scale
   };
 
   std::string_view op;
   void (*import)(TfliteNode&);
   std::string_view variant = {};  // for a function that serves several operators
   int flags = 0;
+  InputSet kept = 0;  // see TfliteNode::keep_integers()
 };
+
+inline constexpr InputSet kFirstInput = input_set(0), kAllInputs = ~InputSet{0};
 
 class TfliteNode {
  public:
@@ -78,6 +83,11 @@ class TfliteNode {
   // A wide input that an operator multiplies by its activations, or looks up.
   TensorId weights(size_t index) const;
 
+  // LiteRT copies or compares the integers of these inputs without rescaling them, whatever their
+  // parameters and those of the outputs are. From here on, input() and output() show all of them
+  // with the parameters of output 0.
+  void keep_integers(InputSet inputs) { kept_ = inputs; }
+
   // Gives output 0 its value.
   void emit(std::string_view op, std::vector<TensorId> inputs, Attributes attributes = {}) const;
   void emit_cast(TensorId value, size_t output_position = 0) const;
@@ -98,12 +108,15 @@ class TfliteNode {
   static const void* empty_table();
   TensorId operand(int32_t index) const;
   TensorId with_quantization(int32_t index) const;
+  TensorId stand_in(TensorId id) const;
 
   Scope& scope_;
   const fb::Operator& source_;
   const Handler& handler_;
   std::string_view name_;
   Part part_ = Part::real;
+  InputSet kept_ = 0;
+  mutable std::map<TensorId, TensorId> written_for_;  // output -> what the handler writes instead
 };
 
 // Adds a fused activation under the attribute `key`.

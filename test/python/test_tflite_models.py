@@ -318,7 +318,7 @@ def test_one_attempt_lists_every_unsupported_node(skiff):
         ("weights", "buffer", 9, "buffer index 9"),
         ("weights", "shape", [2, 1, 1, 1 << 29], "holds 6 bytes"),
         ("weights", "shape", [2, 1, -1, 3], "negative extent"),
-        ("weights", "quantization", quantized([1, 0]), '"weights"'),
+        ("weights", "quantization", quantized([1, -1]), '"weights"'),
         ("weights", "quantization", quantized(np.nan), '"weights"'),
         ("weights", "quantization", quantized(1, 300), '"weights"'),
         ("weights", "quantization", quantized([1, 1, 1]), '"weights"'),
