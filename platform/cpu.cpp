@@ -12,10 +12,6 @@
 
 #include "platform/error.h"
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
-
 // What cpuinfo_initialize() calls, but only once, so that running out of memory would be for good.
 #if defined(__x86_64__) && defined(__linux__)
 #define SKIFF_DETECT_CPU cpuinfo_x86_linux_init
@@ -105,34 +101,6 @@ bool may_run_on([[maybe_unused]] const cpuinfo_core& core) {
 #endif
 }
 
-size_t read_float_mode() {
-  size_t mode = 0;
-#if defined(__x86_64__)
-  mode = _mm_getcsr();
-#elif defined(__aarch64__)
-  asm volatile("mrs %0, fpcr" : "=r"(mode));
-#elif defined(__arm__)
-  asm volatile("vmrs %0, fpscr" : "=r"(mode));
-#endif
-  return mode;
-}
-
-void write_float_mode([[maybe_unused]] size_t mode) {
-#if defined(__x86_64__)
-  _mm_setcsr(static_cast<unsigned>(mode));
-#elif defined(__aarch64__)
-  asm volatile("msr fpcr, %0" : : "r"(mode));
-#elif defined(__arm__)
-  asm volatile("vmsr fpscr, %0" : : "r"(mode));
-#endif
-}
-
-#if defined(__x86_64__)
-constexpr size_t kFlushDenormals = 0x8040;  // FTZ and DAZ
-#else
-constexpr size_t kFlushDenormals = size_t{1} << 24;  // FZ
-#endif
-
 }  // namespace
 
 const char* isa_name(Isa isa) { return kIsaNames[static_cast<int>(isa)]; }
@@ -198,11 +166,5 @@ std::string cpu_name() {
   initialize_cpuinfo();
   return text(cpuinfo_get_package(0)->name, " ", static_cast<uint32_t>(cpuinfo_get_core(0)->uarch));
 }
-
-DenormalsOff::DenormalsOff() : saved_(read_float_mode()) {
-  write_float_mode(saved_ | kFlushDenormals);
-}
-
-DenormalsOff::~DenormalsOff() { write_float_mode(saved_); }
 
 }  // namespace skiff

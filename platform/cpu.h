@@ -31,16 +31,4 @@ bool has_separate_adders();
 size_t l2_cache_bytes();
 std::string cpu_name();
 
-// Flushes denormals to zero on this thread, and restores the caller's mode at the end of scope.
-class DenormalsOff {
- public:
-  DenormalsOff();
-  DenormalsOff(const DenormalsOff&) = delete;
-  DenormalsOff& operator=(const DenormalsOff&) = delete;
-  ~DenormalsOff();
-
- private:
-  size_t saved_;
-};
-
 }  // namespace skiff

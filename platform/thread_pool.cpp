@@ -7,6 +7,7 @@
 #include <exception>
 
 #include "platform/error.h"
+#include "platform/float_mode.h"
 #include "platform/interruption.h"
 
 #ifdef __has_feature
@@ -36,6 +37,7 @@ void take_over(void* /*token*/) {}
 struct Job {
   FunctionRef<void(size_t, size_t)> task;
   const Interruptible::Check* check;  // null for a short job
+  bool flushes = denormals_are_flushed();
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
 
@@ -44,6 +46,7 @@ struct Job {
   void* end() { return &failure; }
 
   void run(size_t index, size_t thread) {
+    const FloatMode mode(flushes);
     if (check == nullptr) return task(index, thread);
     if (failed.load(std::memory_order_relaxed)) return;
     const Interruptible interruptible(check);
@@ -89,8 +92,7 @@ void ThreadPool::for_each(size_t count, double work, FunctionRef<void(size_t, si
   }
   Job job{task, is_long ? Interruptible::current() : nullptr};
   hand_over(job.start());
-  pthreadpool_parallelize_1d_with_thread(handle_, run_task, &job, count,
-                                         PTHREADPOOL_FLAG_DISABLE_DENORMALS);
+  pthreadpool_parallelize_1d_with_thread(handle_, run_task, &job, count, 0);
   take_over(job.end());
   if (job.failure) std::rethrow_exception(job.failure);
 }

@@ -22,6 +22,7 @@ class GroupQueryAttention {
             "sliding_window_cache needs a window and a past");
     require_supported(!evicts_ || (!node.has_input(kBias) && !node.has_input(kQueryLengths)),
                       "sliding_window_cache is not supported with a bias or with query lengths");
+    require(node.integer("local_window_size", -1) != 0, "its window holds no key");
     node.require_default("qk_output", 0);
     require_supported(
         node.word("k_quant_type", "NONE") == "NONE" && node.word("v_quant_type", "NONE") == "NONE",
@@ -110,6 +111,15 @@ class GroupQueryAttention {
     x = graph_.op("Normalize", {x, node_.input(weights)}, {{"kind", "rms"}, {"epsilon", epsilon}});
   }
 
+  // Of a first prompt's, only the very first counts, and all sequences go on from there.
+  TensorId given_positions(TensorId count) {
+    const TensorId given = node_.input(kPositions);
+    if (node_.has_input(kQueryLengths)) return given;
+    const TensorId first = graph_.slice(graph_.reshape(given, {-1}), 0, 0, 1);
+    const TensorId is_first_prompt = graph_.binary("equal", as_vector(kTotalLength), count);
+    return graph_.op("Select", {is_first_prompt, positions_from(first, count), given});
+  }
+
   void rotate() {
     const bool interleaved = node_.flag("rotary_interleaved");
     if (!node_.flag("do_rotary")) {
@@ -118,7 +128,7 @@ class GroupQueryAttention {
     }
     const TensorId count = length_of(q_);
     const TensorId positions = node_.has_input(kPositions)
-                                   ? node_.input(kPositions)
+                                   ? given_positions(count)
                                    : positions_from(excess(ends_, count), count);
     for (TensorId* x : {&q_, &k_}) {
       const TensorId own = graph_.op("Slice", {positions, graph_.integers(Shape{0}), length_of(*x),

@@ -52,7 +52,11 @@ SKIFF_INLINE Vec expm1_negative(Vec x) {
   return fma(parts.scale, parts.excess, parts.scale - 1);
 }
 
-SKIFF_INLINE Vec sigmoid(Vec x) { return 1 / (1 + exp_below_88(at_most(-x, splat(88)))); }
+SKIFF_INLINE Vec sigmoid(Vec x) {
+  // Beyond 88.4 the scale is infinite, so that the result ends at 0 and not at a denormal.
+  const ExpParts parts = exp_parts(clamp(-x, splat(-88), splat(89)));
+  return 1 / fma(parts.scale, parts.excess + 1, splat(1));
+}
 
 SKIFF_INLINE Vec with_sign_of(Vec magnitude, Vec x) {
   return from_bits((bits_of(magnitude) & INT32_MAX) | (bits_of(x) & INT32_MIN));
@@ -93,10 +97,13 @@ SKIFF_INLINE Vec log_of_ratio(Vec s) {
 }
 
 SKIFF_INLINE Vec log(Vec x) {
-  // x = m 2^n, with m between the square roots of 1/2 and 2.
-  const IntVec n = ((bits_of(x) & INT32_MAX) - 0x3f3504f3) >> 23;
-  const Vec m = from_bits((bits_of(x) & INT32_MAX) - n * (1 << 23));
-  const Vec y = fma(to_float(n), splat(0.693147181F), log_of_ratio((m - 1) / (m + 1)));
+  // x = m 2^n, with m between the square roots of 1/2 and 2. A denormal is scaled up first.
+  const IntVec is_denormal = x < 0x1p-126F;
+  const IntVec bits = bits_of(is_denormal ? x * 0x1p24F : x) & INT32_MAX;
+  const IntVec n = (bits - 0x3f3504f3) >> 23;
+  const Vec m = from_bits(bits - n * (1 << 23));
+  const Vec y =
+      fma(to_float(n - (is_denormal & 24)), splat(0.693147181F), log_of_ratio((m - 1) / (m + 1)));
   const Vec infinity = splat(__builtin_inff());
   const Vec not_positive = x == 0 ? -infinity : splat(__builtin_nanf(""));
   return x > 0 ? (x < infinity ? y : x) : not_positive;

@@ -97,13 +97,19 @@ Precision parse_precision(Text value) {
   return Precision::float32;
 }
 
+// Gives the names with spaces between them.
 std::string parse_kernels(Text value) {
+  if (value.empty() || word_index("reference xnnpack skiff", value) >= 0) return std::string(value);
   const auto& candidates = all_candidates();
-  require_argument(value.empty() || word_index("reference xnnpack skiff", value) >= 0 ||
-                       std::any_of(candidates.begin(), candidates.end(),
-                                   [&](const Candidate* one) { return one->name == value; }),
-                   Quoted{value}, " is not reference, xnnpack, skiff or a kernel such as gemm");
-  return std::string(value);
+  std::string names;
+  for (Text rest = value; !rest.empty();) {
+    const Text name = take_word(rest, ",");
+    require_argument(std::any_of(candidates.begin(), candidates.end(),
+                                 [&](const Candidate* one) { return one->name == name; }),
+                     Quoted{value}, " is not reference, xnnpack, skiff or kernels such as gemm");
+    names += text(names.empty() ? "" : " ", name);
+  }
+  return names;
 }
 
 void add_largest_shape(Options& options, Text value) {
@@ -145,7 +151,7 @@ constexpr NamedOption kOptions[] = {
     {"seed", "N", "Makes random operators repeat from session to session",
      [](Options& o, Text v) { o.seed = parse_unsigned(v, 0, UINT64_MAX); }},
 
-    {"kernels", "NAME", "Preferred kernels: reference, xnnpack, skiff or one kernel's name",
+    {"kernels", "NAME", "Preferred kernels: reference, xnnpack, skiff or names with commas",
      [](Options& o, Text v) { o.kernels = parse_kernels(v); }},
     {"optimize", "on|off", "Fusion and layout passes",
      [](Options& o, Text v) { o.optimize = parse_switch(v); }},

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "platform/cpu.h"
+#include "platform/float_mode.h"
 #include "platform/interruption.h"
 #include "runtime/passes/specialize.h"
 
@@ -175,6 +176,7 @@ bool Session::plan_fits_shape(size_t index, const Shape& shape) const {
 }
 
 bool Session::plan_fits_inputs() const {
+  if (draws_are_used_) return false;
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Tie* tie = inputs_[index].tie;
     if (tie != nullptr && !(tie->has_shape && tie->laid_out && plan_fits_shape(index, tie->shape)))
@@ -204,6 +206,8 @@ void Session::replan() {
   const auto check_cancel = [this] { control_.check_cancel(); };
   const Interruptible::Check check(check_cancel);
   const Interruptible interruptible(&check);
+  // Folding must not depend on how the caller treats denormals.
+  const FloatMode mode(false);
   discard_plan();
   std::unique_ptr<Plan> plan = make_plan();
   place_in_arena(*plan);
@@ -310,8 +314,8 @@ void Session::run(const Plan::Observer& after_step) {
   if (!plan_ || !plan_fits_inputs()) replan();
   connect_inputs();
   connect_outputs();
+  draws_are_used_ = drawn_.has_value();
   state_.storage->begin_run();
-  const DenormalsOff denormals_off;
   const auto check_control = [this] { control_.check(); };
   const Interruptible::Check check(check_control);
   const Interruptible interruptible(&check);

@@ -121,6 +121,7 @@ class Session {
   // In session_planning.cpp.
   std::unique_ptr<Plan> make_plan();
   std::unique_ptr<Plan> plan_for_inputs();
+  const Graph& graph_to_plan() const { return drawn_ ? *drawn_ : plain_; }
   std::vector<InputFacts> input_facts();
   Graph specialize_with_state();
   bool make_room_to_grow(Graph& graph, std::vector<Cache>& caches, GrowingAxes& reshapes);
@@ -138,6 +139,9 @@ class Session {
   bool arena_is_for_largest_ = false;
   std::unique_ptr<Plan> plan_;
   bool has_results_ = false;
+  // Where random numbers decide shapes: the entry with those of the plan, which serves one run.
+  std::optional<Graph> drawn_;
+  bool draws_are_used_ = false;
 };
 
 }  // namespace skiff

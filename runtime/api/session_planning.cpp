@@ -5,6 +5,7 @@
 #include "runtime/control/growth.h"
 #include "runtime/passes/optimize.h"
 #include "runtime/schedule/budget.h"
+#include "runtime/schedule/denormals.h"
 
 namespace skiff {
 namespace {
@@ -103,12 +104,12 @@ Graph Session::specialize_with_state() {
   const auto is_open = [](const Guess& guess) { return guess.open_axis >= 0; };
   if (std::none_of(guesses.begin(), guesses.end(), is_open)) {
     for (const Guess& guess : guesses) start(guess, true);
-    return specialize(plain_, input_facts(), options_);
+    return specialize(graph_to_plan(), input_facts(), options_);
   }
   try {
     for (const Guess& guess : guesses) start(guess, true);
     try {
-      Graph graph = specialize(plain_, input_facts(), options_);
+      Graph graph = specialize(graph_to_plan(), input_facts(), options_);
       std::erase_if(guesses, [&](const Guess& guess) {
         return !is_open(guess) || graph[graph.outputs[guess.tie->output]].shape.elements() != 0;
       });
@@ -117,7 +118,7 @@ Graph Session::specialize_with_state() {
       if (!follows_from_inputs(error)) throw;
     }
     for (const Guess& guess : guesses) start(guess, false);
-    return specialize(plain_, input_facts(), options_);
+    return specialize(graph_to_plan(), input_facts(), options_);
   } catch (...) {
     for (const Guess& guess : guesses) guess.tie->has_shape = false;
     throw;
@@ -156,7 +157,7 @@ bool Session::make_room_to_grow(Graph& graph, std::vector<Cache>& caches, Growin
     }
   }
   try {
-    graph = specialize_growing(plain_, graph, facts, options_, reshapes);
+    graph = specialize_growing(graph_to_plan(), graph, facts, options_, reshapes);
   } catch (const Error& error) {
     if (!follows_from_inputs(error)) throw;
     return false;
@@ -208,8 +209,8 @@ std::unique_ptr<Plan> Session::plan_for_inputs() {
     outside.inputs.push_back(tie.input);
     outside.outputs.push_back(tie.output);
   }
-  const PlanContext context{options_, model_->policy(), model_->weights(),
-                            pool_,    control_,         state_.storage.get()};
+  const PlanContext context{options_, model_->policy(),     model_->weights(),          pool_,
+                            control_, state_.storage.get(), !has_denormal_guard(plain_)};
   std::unique_ptr<Plan> plan = plan_within_arena([&](uint64_t budget) {
     return plan_within(budget, graph, context, [&](Graph chosen) {
       return std::make_unique<Plan>(std::move(chosen), context, outside);
@@ -221,6 +222,8 @@ std::unique_ptr<Plan> Session::plan_for_inputs() {
 
 // What cannot be planned for every value of a flag may still be planned for each.
 std::unique_ptr<Plan> Session::make_plan() {
+  drawn_ = with_deciding_draws(plain_, control_);
+  draws_are_used_ = false;
   try {
     return plan_for_inputs();
   } catch (const Error& error) {

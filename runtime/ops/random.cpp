@@ -1,5 +1,7 @@
 // Operators that draw random numbers. Each draw takes the session's next key, so it is an effect:
 // it is never folded, and draws keep their order under any optimization.
+#include "runtime/ops/random.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -12,13 +14,22 @@
 namespace skiff {
 namespace {
 
+constexpr size_t kKey = 2;
+
 // The attribute "seed", an integer, takes the place of the session's.
+std::optional<uint64_t> own_seed(const Node& node) {
+  if (!node.attributes.has("seed")) return {};
+  return static_cast<uint64_t>(node.attributes.integer("seed"));
+}
+
 class Drawing : public Operator {
  protected:
-  explicit Drawing(const Node& node) : to_(node.attributes.type("to", DType::f32)) {
-    if (node.attributes.has("seed")) seed_ = static_cast<uint64_t>(node.attributes.integer("seed"));
+  explicit Drawing(const Node& node)
+      : to_(node.attributes.type("to", DType::f32)), seed_(own_seed(node)) {}
+  SplitMix64 generator(const Call& call) const {
+    return SplitMix64(call.has_input(kKey) ? *call.in(kKey).as<uint64_t>()
+                                           : call.control->next_key(seed_));
   }
-  SplitMix64 generator(const Call& call) const { return call.control->next_generator(seed_); }
 
   DType to_;
 
@@ -124,10 +135,25 @@ constexpr OpDef kOps[] = {
      .never_fold = true,
      .has_effect = true,
      .create = make<Random>},
+    {.name = "KeyedRandom",
+     .inputs = {1, 3},
+     .attributes = "distribution offset scale to seed",
+     .shape_values = input_set(0),
+     .metadata_only = input_set(1),
+     .internal = true,
+     .create = make<Random>},
 };
 
 }  // namespace
 
 std::span<const OpDef> random_ops() { return kOps; }
+
+void fix_draw(Graph& graph, Node& node, const RunControl& control) {
+  const uint64_t key = control.next_key(own_seed(node));
+  const Constant value = Constant(Blob::copy_of(&key, sizeof key)).transient();
+  node.op = "KeyedRandom";
+  node.inputs.resize(kKey, kAbsent);
+  node.inputs.push_back(GraphBuilder(graph).constant(DType::u64, {}, value));
+}
 
 }  // namespace skiff

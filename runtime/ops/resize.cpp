@@ -72,9 +72,11 @@ void Resize::infer(const Call& call) {
   Shape shape;
   for (const ResizeAxis& axis : axes()) shape.push_back(axis.output);
   checked_bytes(x.type, shape);
-  // PyTorch and ONNX Runtime copy where the scales are too near to 1 to change any extent.
-  if (shape == x.shape) {
-    for (int axis = 0; axis < x.rank(); ++axis) axes_[axis].numerator = axes_[axis].denominator;
+  // PyTorch and ONNX Runtime copy where the scales are too near to 1 to change any extent. When
+  // antialiasing, they decide that for each axis.
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (method_.antialias ? shape[axis] == x.shape[axis] : shape == x.shape)
+      axes_[axis].numerator = axes_[axis].denominator;
   }
   call.set_output(0, x.type, shape);
 }

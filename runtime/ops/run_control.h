@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <optional>
 
-#include "kernels/reference/random.h"
 #include "platform/clock.h"
 #include "platform/error.h"
 
@@ -31,8 +30,8 @@ class RunControl {
     }
   }
 
-  // For one draw of one step. The session's seed stands in for a missing `own_seed`.
-  SplitMix64 next_generator(std::optional<uint64_t> own_seed) const;
+  // Seeds one draw of one step. The session's seed stands in for a missing `own_seed`.
+  uint64_t next_key(std::optional<uint64_t> own_seed) const;
 
   int64_t loop_iterations = 0;
   mutable std::optional<uint64_t> seed;  // without one, the first draw takes it from the system

@@ -1,6 +1,7 @@
 // Finds the inputs whose values must be known in prepare, looking into bodies too.
 #include <algorithm>
 
+#include "runtime/ops/random.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/specialize.h"
 
@@ -54,6 +55,8 @@ class Analysis {
     }
     return flags_at(decides_, graph_.inputs);
   }
+  // After deciding_inputs().
+  bool decides(TensorId id) const { return decides_[id]; }
 
  private:
   void decide(TensorId id) {
@@ -135,6 +138,20 @@ std::vector<bool> inputs_that_decide_shapes(const Graph& plain, Deciding extent)
   Flags settings;
   for (const TensorId id : plain.inputs) settings.push_back(is_setting(plain[id]));
   return Analysis(plain, settings, extent).deciding_inputs({});
+}
+
+std::optional<Graph> with_deciding_draws(const Graph& plain, const RunControl& control) {
+  const auto draws = [](const Node& node) { return node.op == "Random"; };
+  if (std::none_of(plain.nodes.begin(), plain.nodes.end(), draws)) return {};
+  Analysis analysis(plain, {}, Deciding::needed);
+  analysis.deciding_inputs({});
+  std::optional<Graph> drawn;
+  for (size_t index = 0; index < plain.nodes.size(); ++index) {
+    if (!draws(plain.nodes[index]) || !analysis.decides(plain.nodes[index].output())) continue;
+    if (!drawn) drawn = plain;
+    fix_draw(*drawn, drawn->nodes[index], control);
+  }
+  return drawn;
 }
 
 }  // namespace skiff

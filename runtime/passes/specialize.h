@@ -1,10 +1,11 @@
 // From the plain graph of a model to the graph that runs for one set of input shapes.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "runtime/graph/graph.h"
+#include "runtime/ops/operator.h"
 
 namespace skiff {
 
@@ -20,6 +21,10 @@ enum class Deciding { needed, with_settings };
 
 // For each input, whether some shape depends on its values.
 std::vector<bool> inputs_that_decide_shapes(const Graph& plain, Deciding extent = Deciding::needed);
+
+// Where a shape depends on random numbers: a copy in which those are drawn now, and so can be
+// folded.
+std::optional<Graph> with_deciding_draws(const Graph& plain, const RunControl& control);
 
 // The first half of specialize(): a copy with these inputs, whose nodes a Rewriter can take.
 Graph ready_to_specialize(const Graph& plain, std::span<const InputFacts> inputs,

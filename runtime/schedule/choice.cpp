@@ -17,7 +17,8 @@ std::vector<const Candidate*> ranked_candidates(const KernelRequest& request) {
     const Fit fit = candidate->fit(request);
     if (fit == Fit::no) continue;
     const char* maker = candidate->source == Candidate::Source::xnnpack ? "xnnpack" : "skiff";
-    const int preference = wanted == candidate->name ? 20 : (wanted == maker ? 10 : 0);
+    const int preference =
+        word_index(wanted, candidate->name) >= 0 ? 20 : (wanted == maker ? 10 : 0);
     const int score = preference + static_cast<int>(fit);
     const auto worse = std::find_if(scored.begin(), scored.end(),
                                     [&](const auto& other) { return other.first < score; });

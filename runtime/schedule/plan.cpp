@@ -4,6 +4,7 @@
 
 #include "kernels/xnnpack/operator.h"
 #include "platform/cpu.h"
+#include "platform/float_mode.h"
 #include "platform/interruption.h"
 #include "runtime/ops/effects.h"
 #include "runtime/ops/registry.h"
@@ -146,6 +147,7 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
   step.kernel_name += node.attributes.word("members", "");
   step.scratch_bytes = step.kernel().scratch_bytes(step.call);
   step.multiply_adds = step.op->multiply_adds(step.call);
+  step.flushes_denormals = context.may_flush_denormals && step.multiply_adds > 0;
   steps_.push_back(std::move(step));
   return {steps_.back().scratch_bytes, candidate ? candidate->in_place : def.in_place};
 }
@@ -257,6 +259,7 @@ void Plan::run_dynamic(Step& step) {
 void Plan::run(const Observer& after_step) {
   std::fill(mask_is_on_.begin() + 1, mask_is_on_.end(), 0);
   control_.check();
+  FloatMode mode(false);
   Step* step = steps_.data();
   try {
     for (const Step* const end = step + steps_.size(); step != end;) {
@@ -265,6 +268,7 @@ void Plan::run(const Observer& after_step) {
         continue;
       }
       const StepFence fence({arena_, memory_.arena_bytes}, graph_, *step);
+      mode.flush_denormals(step->flushes_denormals);
       if (step->dynamic) {
         run_dynamic(*step);
       } else {

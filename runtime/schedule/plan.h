@@ -20,6 +20,7 @@ struct PlanContext {
   const ThreadPool& pool;
   const RunControl& control;
   Storage* storage = nullptr;
+  bool may_flush_denormals = true;
 };
 
 class Plan;
@@ -57,6 +58,7 @@ struct Step {
   const SessionOperator* session_op = nullptr;  // `op`, where it is one
   size_t scratch_bytes = 0;
   double multiply_adds = 0;
+  bool flushes_denormals = false;
 
   Kernel& kernel() const { return fast ? *fast : *op; }
 };

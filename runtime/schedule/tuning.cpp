@@ -5,6 +5,7 @@
 
 #include "platform/clock.h"
 #include "platform/cpu.h"
+#include "platform/float_mode.h"
 #include "runtime/ops/owned_call.h"
 
 namespace skiff {
@@ -51,7 +52,7 @@ class Trial {
   double seconds(Kernel& kernel) {
     const Buffer scratch(kernel.scratch_bytes(call_));
     call_.scratch = scratch.data();
-    const DenormalsOff denormals_off;
+    const FloatMode mode(true);
     double least = kUnusable;
     const double deadline = monotonic_seconds() + 0.003;
     for (int run = 0; run < kFewestRuns || (run < 50 && monotonic_seconds() < deadline); ++run) {

@@ -27,6 +27,9 @@ void expect_on_kernel(const TestGraph& g, std::string_view kernel, int threads =
 TEST(Unary, EachElementIsCloseToTheReference) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   std::vector<double> values{0, 0.5, 1.5, 2.5, 1e-20, 1e-6, 87, 88.5, 100, 1e9, std::nan("")};
+#ifndef __arm__  // whose NEON always flushes denormals
+  values.insert(values.end(), {1e-38, 1e-40, 1.5e-45});
+#endif
   Random random(1);
   for (int i = 0; i < 1000; ++i) values.push_back(std::exp(random.real(-6, 3)));
   for (size_t i = 0, count = values.size(); i < count; ++i) values.push_back(-values[i]);
@@ -45,6 +48,12 @@ TEST(Unary, EachElementIsCloseToTheReference) {
           << word << " of " << values[i];
     }
   }
+}
+
+TEST(Unary, SigmoidEndsAtZero) {
+  TestGraph g;
+  g.output(g.unary("sigmoid", g.feed(floats({4}, {-104, -1e4, -1e30, -INFINITY}))));
+  EXPECT_EQ(g.run().outputs[0].values(), std::vector<double>(4));
 }
 
 TEST(Binary, BroadcastsLikeTheReference) {

@@ -151,6 +151,13 @@ def test_options_of_grouped_attention(skiff, past, queries):
     assert_near(g.run(skiff), g.peer())
 
 
+@pytest.mark.parametrize(("past", "positions"), [(0, [4, 1, 7]), (2, [4, 1, 7])])
+def test_given_positions(skiff, past, positions):
+    g = Graph()
+    grouped(g, past, 3, more=[g.values(9, 8), g.values(9, 8), g.feed([positions])], do_rotary=1)
+    assert_near(g.run(skiff), g.peer())
+
+
 def test_a_padded_chunk_of_queries(skiff):
     g = Graph()
     more = [g.values(9, 8), g.values(9, 8), *[None] * 7, g.feed(int32(2))]

@@ -23,6 +23,10 @@ def test_corners_align_with_the_real_extent(skiff, mode, kernels):
 def test_scales_that_change_no_extent_copy(skiff, mode):
     g = Graph(opset=19)
     g.output("Resize", g.input(1, 2, 5, 6), None, floats(1, 1, 1.15, 1.1), mode=mode)
+    if mode != "nearest":
+        g.output(
+            "Resize", g.input(1, 2, 5, 6), None, floats(1, 1, 1.15, 0.5), mode=mode, antialias=1
+        )
     assert_near(g.run(skiff), g.peer())
 
 
@@ -86,6 +90,45 @@ def test_a_dead_channel_has_a_scale_of_0(skiff, kernels):
         g.outputs.append(rounded(y, np.float32(1 / 16), np.int8(-5)))
         g.output("Conv", g.input(1, 4, 6, 6), weights, group=groups)
     assert_near(g.run(skiff, "--kernels", kernels), g.peer())
+
+
+@KERNELS
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_denormal_guards_against_zero(skiff, kernels, threads):
+    g = Graph()
+    tiny = np.float32(1e-40)
+    x = g.feed(np.abs(g.values(600, 512)) * (np.arange(600) % 2).astype(np.float32)[:, None])
+    g.output("Div", x, g.op("Add", x, tiny))
+    for guard in ("Add", "Max", "Clip"):
+        g.output("Log", g.op(guard, x, tiny))
+        # XNNPACK's products always flush.
+        if kernels != "xnnpack":
+            g.output("Log", g.op(guard, g.op("MatMul", x, np.abs(g.values(512, 8))), tiny))
+    expected = g.peer()
+    assert all(np.isfinite(y).all() for y in expected)
+    assert_near(g.run(skiff, "--kernels", kernels, "--threads", threads), expected)
+
+
+def test_denormals_pass_between_products(skiff):
+    g = Graph()
+    y = g.op("MatMul", g.feed(floats(1, 2, 4)[:, None]), floats(1e-20)[None])
+    tiny = g.op("Mul", y, y)
+    for result in (g.op("Log", tiny), g.op("Sign", tiny), g.op("Div", tiny, g.feed(floats(1e-39)))):
+        g.output("MatMul", result, floats(1, 2)[None])
+    assert_near(g.run(skiff), g.peer())
+
+
+def test_direct_convolution_keeps_a_nan_within_its_window(skiff):
+    g = Graph()
+    x = g.values(1, 32, 24, 24)
+    x[0, 0, 11, 11] = np.nan
+    y = g.op("Conv", g.feed(x), g.values(32, 32, 3, 3), pads=[1] * 4)
+    g.output("Conv", y, g.values(32, 1, 3, 3), group=32)
+    flags = "--kernels", "conv_gemm,depthwise"
+    (result,) = g.run(skiff, *flags)
+    assert np.isnan(result).sum() == 32 * 5 * 5
+    assert_near([result], g.peer())
+    assert "depthwise" in skiff("inspect", save(skiff, g.model()), *flags).stdout
 
 
 def test_nodes_that_nothing_reads_need_not_be_supported(skiff):

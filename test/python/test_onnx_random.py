@@ -129,3 +129,20 @@ def test_noise_of_a_counted_shape(skiff):
     found = g.op("Cast", g.op("NonZero", g.feed(ints(1, 0, 1, 1, 0))), to=TensorProto.FLOAT)
     g.output("Floor", g.op("Add", g.op("RandomUniformLike", found), found))
     assert_near(g.run(skiff, *SEED), [floats(0, 2, 3)[None]])
+
+
+def test_noise_that_decides_a_length(package):
+    """As a speech model draws the durations of its sounds."""
+    g = Graph()
+    drawn = g.op("RandomUniformLike", g.input(50), low=1.0, high=9.0)
+    durations = g.output("Cast", drawn, to=TensorProto.INT64)
+    g.output("RandomNormalLike", g.op("ConstantOfShape", g.op("ReduceSum", durations)))
+
+    def runs():
+        session = package.InferenceSession(g.model().SerializeToString(), seed=1)
+        return [session.run(None, g.feeds) for _ in range(4)]
+
+    first = runs()
+    assert all(audio.shape == (lengths.sum(),) for lengths, audio in first)
+    assert len({tuple(lengths) for lengths, _ in first}) == 4
+    assert_near(sum(runs(), []), sum(first, []), 0)

@@ -46,7 +46,8 @@ class PairedWeights {
     const bool may_gain = is_wide && n >= 128 && k >= 96 && n * k >= 49152 &&
                           request.input(1).compact == kAbsent && has_separate_adders();
     // It loses as much while the core's other hardware thread is busy, which only a timing shows.
-    return may_gain || request.options.kernels.starts_with("paired_") ? Fit::poor : Fit::no;
+    const bool is_named = request.options.kernels.find("paired_") != std::string::npos;
+    return may_gain || is_named ? Fit::poor : Fit::no;
   }
 
   size_t scratch_bytes(size_t rows) const {
