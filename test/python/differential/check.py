@@ -39,9 +39,9 @@ def draw_options(draw, case):
 
 
 def order_of_runs(case):
-    """Every run, and then earlier ones again."""
+    """Every run, and then earlier ones again. With state, those follow a reset and a restore."""
     runs = list(range(len(case.feeds)))
-    return runs + (runs[:3] if case.ties else [0, *runs[1:-1]])
+    return runs + ([0, 1, 3] if case.ties else [0, *runs[1:-1][-1:]])
 
 
 def facts_of(steps, aims):
@@ -63,10 +63,14 @@ def facts_of(steps, aims):
 def run_session(skiff, path, case, options, seen):
     """Returns (run, outputs) for each run."""
     session = skiff.InferenceSession(path, **options)
-    results = []
+    results, saved = [], None
     for run in order_of_runs(case):
         if case.ties and run == 0 and results:
             session.reset_state()
+        elif case.ties and run == 3 and saved:
+            session.restore_state(saved)
+        elif case.ties and run == 3:
+            saved = session.save_state()
         results.append((run, session.run(case.outputs, case.feeds[run])))
         seen |= facts_of(session.steps, case.aims)
         if session.arena_bytes > options.get("memory_budget", session.arena_bytes):

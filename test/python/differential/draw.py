@@ -80,7 +80,7 @@ class Draw:
         self.random = random.Random(f"{family} {seed}")
         # Unlike NumPy's newer generators, this one gives the same numbers in every version.
         self.numbers = np.random.RandomState([zlib.crc32(family.encode()), seed])
-        self.runs = self.pick(1, 3)
+        self.runs = self.pick(1, 1, 1, 1, 3, 3, 3, 6)
 
     def pick(self, *choices):
         return self.random.choice(choices)

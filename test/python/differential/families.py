@@ -7,6 +7,7 @@ from .blocks import (
     control,
     convolutions,
     elementwise,
+    indexing,
     integers,
     movement,
     normalization,
@@ -39,7 +40,8 @@ def network(g, x, blocks, most):
 
 
 def arithmetic(g):
-    blocks = elementwise.BLOCKS * 2 + normalization.BLOCKS * 2 + movement.LAYOUTS
+    blocks = elementwise.BLOCKS * 2 + normalization.BLOCKS * 3 + movement.LAYOUTS * 2
+    blocks += indexing.BLOCKS
     return network(g, g.pick(image, tokens)(g), blocks, 4)
 
 
@@ -72,7 +74,7 @@ def transformer(g):
 def quantized(g):
     """Few layers, since each spreads the ties of the one before."""
     blocks = integers.BLOCKS + [elementwise.activation, elementwise.arithmetic] * 3
-    blocks += [normalization.softmax, movement.concat, *movement.LAYOUTS]
+    blocks += [normalization.softmax, movement.concat, indexing.top, *movement.LAYOUTS]
     if g.chance(0.3):
         return network(g, tokens(g), blocks + products.BLOCKS * 4, 3)
     return network(g, image(g), blocks + convolutions.BLOCKS * 3 + movement.CHANNELS, 4)
@@ -104,9 +106,10 @@ def caches(g):
     g.runs = g.between(4, 9)
     lengths = [g.pick(1, 3, 7, 18), *(g.pick(1, 1, 1, 1, 1, 2, 5) for _ in range(g.runs - 1))]
     x = g.feed([g.pick(1, 1, 2), extent(lengths), g.pick(4, 8, 16, 24)])
+    between = [normalization.layer_normalization, products.feed_forward, state.positions]
     for _ in range(g.between(1, 3)):
         (x,) = g.chain(x, state.BLOCKS, 1)
-        (x,) = g.chain(x, [normalization.layer_normalization, products.feed_forward], 1)
+        (x,) = g.chain(x, between, 1)
     return [x, *(present for present, _ in g.ties if g.chance(0.2))]
 
 

@@ -17,6 +17,8 @@ class OnnxBuilder(Builder):
         self.opset = self.pick(13, 13, 17, 18, 20, 21, 23, 23)
         self.half, self.quantized = half, quantized
         self.byte = self.pick(np.int8, np.uint8)
+        # A cache ends up full, or its capacity may equal the depth of its heads.
+        self.cache_unit = self.pick(1, 1, 8, 16, 32)
         self.recipes = {}
 
     def case(self, outputs, cuts=()):
@@ -138,7 +140,10 @@ class OnnxBuilder(Builder):
         """In a quantized graph, mostly `x` quantized and dequantized."""
         if not self.quantized or x.quantization or self.chance(0.1):
             return x
-        parameters = self.quantization_for(x)
-        y = self.DequantizeLinear(self.QuantizeLinear(x, *parameters), *parameters)
-        y.quantization = parameters
+        scale, zero_point = self.quantization_for(x)
+        levels = self.QuantizeLinear(x, scale, zero_point)
+        if self.chance(0.06):
+            scale *= np.float32(1.25)
+        y = self.DequantizeLinear(levels, scale, zero_point)
+        y.quantization = scale, zero_point
         return y

@@ -33,6 +33,11 @@ def declared_input(x):
     return declared(x.name, x.dtype, dims)
 
 
+def largest_shape(x, unit):
+    """With open extents rounded up to a multiple of `unit`."""
+    return tuple(d if isinstance(d, int) else -(-max(d) // unit) * unit for d in x.dims)
+
+
 def halved(array):
     return array.astype(np.float16) if array.dtype == np.float32 else array
 
@@ -86,9 +91,6 @@ def onnx_case(g, outputs, cuts=()):
         peer,
         tolerance=4 * HALF_ROUNDING if g.half else Case.tolerance,
         ties=tied,
-        max_shapes={
-            x.name: tuple(np.max([a.shape for a in y.arrays], axis=0).tolist())
-            for y, x in ties.items()
-        },
+        max_shapes={past.name: largest_shape(present, g.cache_unit) for present, past in g.ties},
         aims=[aim for aim in g.aims if aim.nodes <= kept],
     )

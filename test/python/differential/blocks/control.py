@@ -43,13 +43,14 @@ def loop(g, x):
     return g.Loop(trips, True, x, body=body, arrays=y.arrays)
 
 
-def passing(g, x, axis):
+def passing(g, x, axis, none_in_some_run=False):
     """Which positions of the axis pass a threshold, which lies well clear of every score."""
     others = [each for each in range(x.rank) if each != axis]
     scores = g.reduce("ReduceMax", x, others, keepdims=0)
     ranked = np.sort(np.concatenate(scores.arrays))
-    ceiling = min(a.max() for a in scores.arrays)
-    gaps = np.flatnonzero((np.diff(ranked) > 0.01) & (ranked[1:] <= ceiling))
+    lowest_best = min(a.max() for a in scores.arrays)
+    empties = ranked[1:] > lowest_best
+    gaps = np.flatnonzero((np.diff(ranked) > 0.01) & (empties == none_in_some_run))
     need(gaps.size)
     below = g.pick(*gaps)
     return g.Greater(scores, float(ranked[below : below + 2].mean()))
@@ -68,6 +69,16 @@ def selection(g, x):
         y = g.Gather(x, g.Squeeze(g.NonZero(keep), [0]), axis=axis)
     need(not isinstance(y.dims[axis], int) and y.dims[axis] not in x.dims)
     return y
+
+
+def empty_selection(g, x):
+    """In some run nothing is kept. The rows that are join all rows again."""
+    need(x.rank >= 2)
+    kept = g.Compress(x, passing(g, x, 0, none_in_some_run=True), axis=0)
+    size = x.fixed(-1)
+    y = g.Add(g.MatMul(kept, g.weight([size, size], size**-0.5)), g.weight([size]))
+    y = g.op(g.pick("Relu", "Sigmoid", "Softmax"), y)
+    return g.Concat(*g.shuffled([x, y]), axis=0)
 
 
 def suppression(g, x):
@@ -92,4 +103,4 @@ def distinct(g, x):
     return y
 
 
-COUNTS = [selection, selection, suppression, distinct]
+COUNTS = [selection, selection, empty_selection, suppression, distinct]

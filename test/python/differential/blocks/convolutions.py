@@ -99,7 +99,8 @@ def inverted_residual(g, x):
 
 def squeeze_and_excite(g, x):
     need(x.rank == 4)
-    x = g.rounded(pointwise(g, x))
+    x = g.pick(pointwise, pointwise, pointwise, conv)(g, x)
+    x = g.rounded(clamp(g, x) if g.chance(0.3) else x)
     if g.chance(0.5):
         mean = g.GlobalAveragePool(x)
     else:

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from onnx import TensorProto
 
 from ..draw import extent, need, shape_in
 from .attention import (
@@ -79,6 +80,32 @@ def attention_with_past(g, x):
     return with_output_projection(g, x, y)
 
 
+def grouped_query_attention(g, x):
+    """As onnxruntime-genai's builder writes it."""
+    need(x.dims[0] == 1)
+    key_heads, depth, before = g.pick(1, 2), g.pick(8, 16, 32), lengths_before(g, x)
+    heads = key_heads * g.pick(1, 2, 3)
+    operands = [linear(g, x, count * depth) for count in (heads, key_heads, key_heads)]
+    pasts = [state(g, [1, key_heads, before, depth]) for _ in range(2)]
+    total = g.Cast(g.Add(g.extent_of(before), g.extent_of(x.dims[1])), to=TensorProto.INT32)
+    lengths = g.Sub(total, np.int32(1)), g.Squeeze(total, [0])
+    counts = {"num_heads": heads, "kv_num_heads": key_heads}
+    y, *presents = g.GroupQueryAttention(
+        *operands, *pasts, *lengths, domain="com.microsoft", outputs=3, **counts
+    )
+    g.ties += zip(presents, pasts, strict=True)
+    return y
+
+
+def positions(g, x):
+    """An embedding of each token's position, which follows from a cache's length."""
+    before = lengths_before(g, x)
+    need(any(before in past.dims for _, past in g.ties))
+    start = g.Squeeze(g.extent_of(before), [0])
+    places = g.Range(start, g.Add(start, g.Gather(g.Shape(x), 1)), 1)
+    return g.Add(x, g.Gather(g.weight([200, x.fixed(2)]), places))
+
+
 def summary(g, x):
     """A cache with a reader that is no attention."""
     history = appended(g, linear(g, x, x.fixed(2)), lengths_before(g, x), axis=1)
@@ -107,4 +134,5 @@ def streaming_gru(g, x):
     return g.transpose(g.Squeeze(y, [1]), 1, 0, 2)
 
 
-BLOCKS = [cached_attention] * 4 + [attention_with_past] * 2 + [summary, causal_conv, streaming_gru]
+BLOCKS = [cached_attention] * 4 + [attention_with_past] * 3 + [grouped_query_attention] * 2
+BLOCKS += [summary, causal_conv, streaming_gru]
