@@ -28,6 +28,7 @@ AIMS = {
     "vision": (
         100,
         each("fused", "epilogue of a convolution, padding of a convolution")
+        + each("fused", "mean before widening")
         + each("kernel", "conv_gemm, conv_from_planes, depthwise, transposed_conv, xnnpack/conv")
         + each("kernel", "pool, resize, transpose"),
     ),

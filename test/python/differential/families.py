@@ -73,7 +73,7 @@ def transformer(g):
 
 def quantized(g):
     """Few layers, since each spreads the ties of the one before."""
-    blocks = integers.BLOCKS + [elementwise.activation, elementwise.arithmetic] * 3
+    blocks = integers.BLOCKS * 2 + [elementwise.activation, elementwise.arithmetic] * 3
     blocks += [normalization.softmax, movement.concat, indexing.top, *movement.LAYOUTS]
     if g.chance(0.3):
         return network(g, tokens(g), blocks + products.BLOCKS * 4, 3)

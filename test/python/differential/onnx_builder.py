@@ -136,13 +136,13 @@ class OnnxBuilder(Builder):
         scale = np.float32((high - low) / 255 * self.random.uniform(0.8, 1.2))
         return scale, byte(min(round(-low / scale), 255) + np.iinfo(byte).min)
 
-    def rounded(self, x):
-        """In a quantized graph, mostly `x` quantized and dequantized."""
+    def rounded(self, x, mismatches=0.04):
+        """In a quantized graph, mostly `x` quantized and dequantized, at times with two scales."""
         if not self.quantized or x.quantization or self.chance(0.1):
             return x
         scale, zero_point = self.quantization_for(x)
         levels = self.QuantizeLinear(x, scale, zero_point)
-        if self.chance(0.06):
+        if self.chance(mismatches):
             scale *= np.float32(1.25)
         y = self.DequantizeLinear(levels, scale, zero_point)
         y.quantization = scale, zero_point

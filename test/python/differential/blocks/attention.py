@@ -73,13 +73,16 @@ def attend(g, q, k, v, mask=masked):
     place = g.pick("queries", "keys", "scores", "scores")
     q = g.product(q, factor) if place == "queries" else q
     k = g.transpose(k, 0, 1, 3, 2)
-    scores = g.MatMul(q, g.Div(k, 1 / factor) if place == "keys" else k)
+    if place == "keys":
+        k = g.Mul(k, factor) if g.chance(0.7) else g.Div(k, 1 / factor)
+    scores = g.MatMul(q, k)
     if place == "scores":
         scores = g.Div(scores, g.about(1 / factor))
     if g.chance(0.15):
         scores = g.product(g.Tanh(g.Div(scores, g.about(2))), g.about(2))
-    if mask is masked and g.chance(0.2):
-        scores = g.commuted("Add", scores, g.operand(scores))
+    if mask is masked and g.chance(0.25):
+        scores = g.commuted("Add", scores, g.operand(scores, along=-1))
+        scores = g.Mul(scores, g.pick(0.5, 2.0, -1.0)) if g.chance(0.4) else scores
     dims, first = scores.dims, len(g.values)
     if mask and g.chance(0.7):
         scores = mask(g, scores)

@@ -109,6 +109,21 @@ def squeeze_and_excite(g, x):
     return g.commuted("Mul", x, g.rounded(g.Sigmoid(g.rounded(gate))))
 
 
+def widened_mean(g, x):
+    need(x.rank == 4)
+    x = g.rounded(pointwise(g, x))
+    with g.aim("mean before widening", "Reduce", "Conv"):
+        mean = g.GlobalAveragePool(convolve(g, x, 2 * x.fixed(1)))
+    return g.Add(x, g.rounded(convolve(g, g.rounded(mean), x.fixed(1))))
+
+
+def strip_pooling(g, x):
+    """Each row of the product needs all rows of the pooling's input."""
+    need(x.rank == 4)
+    strip = g.AveragePool(x, kernel_shape=g.pick([x.fixed(2), 1], [1, x.fixed(3)]))
+    return g.commuted("Mul", x, g.rounded(convolve(g, g.rounded(strip), x.fixed(1))))
+
+
 def padded_conv(g, x):
     """Only zeros around the image can become the convolution's own padding."""
     need(3 <= x.rank <= 5)
@@ -150,4 +165,5 @@ def resize(g, x):
 
 # These can run by rows.
 LOCAL = [conv, conv, pointwise, grouped_conv, conv_with_epilogue, inverted_residual, pool, resize]
-BLOCKS = [*LOCAL, transposed_conv, batch_norm, squeeze_and_excite, padded_conv]
+BLOCKS = [*LOCAL, transposed_conv, batch_norm, padded_conv]
+BLOCKS += [squeeze_and_excite, widened_mean, strip_pooling]

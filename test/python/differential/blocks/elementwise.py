@@ -49,13 +49,13 @@ def hard_gate(g, x):
 def gelu(g, x):
     exact = g.chance(0.5)
     with g.aim("gelu" if exact else "gelu with tanh", "Unary"):
-        other = g.same_or_other(x)
+        other, slope = g.same_or_other(x), 1.01 if g.chance(0.15) else 1
         if exact:
-            curve = g.Erf(g.Div(other, g.about(math.sqrt(2))))
+            curve = g.Erf(g.Div(other, g.about(math.sqrt(2) / slope)))
         else:
             cube = g.Pow(other, 3.0) if g.chance(0.5) else g.product(x, x, other)
             cubic = g.commuted("Add", x, g.product(cube, g.about(0.044715)))
-            curve = g.Tanh(g.product(cubic, g.about(math.sqrt(2 / math.pi))))
+            curve = g.Tanh(g.product(cubic, g.about(slope * math.sqrt(2 / math.pi))))
         return g.product(x, g.commuted("Add", curve, g.about(1)), g.about(0.5))
 
 

@@ -7,8 +7,9 @@ from onnx import TensorProto
 
 from ..builder import MOST_MULTIPLY_ADDS
 from ..draw import need
-from .convolutions import window
+from .convolutions import convolve, pointwise, window
 from .elementwise import clamp, scale_and_shift
+from .products import linear
 
 
 def integer_weights(g, x):
@@ -52,12 +53,19 @@ def qlinear(g, x):
 
 def per_channel(g, x):
     """Activations with a scale for each position of an axis, which no integer kernel takes."""
-    axis = g.between(0, x.rank - 1)
+    x = pointwise(g, x) if x.rank == 4 and g.chance(0.7) else x
+    axis = g.pick(1, g.between(0, 3)) % x.rank
     size = x.fixed(axis)
     scales = g.numbers.uniform(0.8, 1.5, size) * max(map(abs, x.range())) / 127
     zeros = g.numbers.randint(-5, 6, size).astype(np.int8)
     levels = g.QuantizeLinear(x, scales, zeros, axis=g.axis(x, axis))
     return g.DequantizeLinear(levels, scales, zeros, axis=g.axis(x, axis))
+
+
+def residual(g, x):
+    """The sum moves into the layer's store, unless it reads the result with another scale."""
+    y = convolve(g, x, x.fixed(1)) if x.rank == 4 else linear(g, x, x.fixed(-1))
+    return g.commuted("Add", x, g.rounded(y, mismatches=0.4))
 
 
 def embedding(g, x):
@@ -71,4 +79,4 @@ def embedding(g, x):
     return g.Add(x, g.rounded(g.Gather(table, tokens)))
 
 
-BLOCKS = [dynamically_quantized, qlinear, per_channel, embedding]
+BLOCKS = [dynamically_quantized, qlinear, per_channel, residual, embedding]

@@ -27,7 +27,11 @@ def split_and_join(g, x):
     for _ in range(g.between(0, 2)):
         parts.append(g.rounded((pointwise if is_image else activation)(g, g.pick(*parts))))
     y = g.Concat(*g.shuffled(parts + parts[:1])[: g.between(1, 4)], axis=g.axis(x, axis))
-    return pointwise(g, g.rounded(y)) if is_image and g.chance(0.6) else y
+    if not is_image or g.chance(0.4):
+        return y
+    # A narrow convolution reads the parts where they lie.
+    y = convolve(g, g.rounded(y), g.pick(8, 8, g.channels()))
+    return activation(g, y) if g.chance(0.6) else y
 
 
 def concat(g, x):
@@ -99,7 +103,9 @@ def transposed(g, x):
     order = [0, *range(2, x.rank), 1] if g.chance(0.5) else g.shuffled(range(x.rank))
     inner = [activation, arithmetic, scale_and_shift, softmax, normalization, linear]
     inner += [strided_slice, gather, concat, reduction]
-    with g.aim("transposes that cancel", "Unary"):
+    long_axes = [axis for axis in order if x.least(axis) > 1]
+    label = "idle transposes" if long_axes == sorted(long_axes) else "transposes that cancel"
+    with g.aim(label, "Unary"):
         y = g.transpose(x, *order)
         for _ in range(g.between(1, 2)):
             y = g.rounded(g.pick(activation, activation, g.pick(*inner), g.pick(*inner))(g, y))
