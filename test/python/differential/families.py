@@ -62,7 +62,7 @@ def streaming(g):
     blocks = convolutions.LOCAL * 3 + convolutions.BLOCKS + movement.CHANNELS
     blocks += [elementwise.activation, elementwise.arithmetic, elementwise.formula] * 2
     (x,) = g.chain(g.rounded(x), [convolutions.conv], 1)
-    return g.chain(x, blocks, g.between(2, 6))
+    return g.with_intermediates(g.chain(x, blocks, g.between(2, 6)))
 
 
 def transformer(g):
@@ -74,7 +74,7 @@ def transformer(g):
 def quantized(g):
     """Few layers, since each spreads the ties of the one before."""
     blocks = integers.BLOCKS * 2 + [elementwise.activation, elementwise.arithmetic] * 3
-    blocks += [normalization.softmax, movement.concat, indexing.top, *movement.LAYOUTS]
+    blocks += [normalization.softmax, indexing.top, *[movement.concat] * 4, *movement.LAYOUTS]
     if g.chance(0.3):
         return network(g, tokens(g), blocks + products.BLOCKS * 4, 3)
     return network(g, image(g), blocks + convolutions.BLOCKS * 3 + movement.CHANNELS, 4)

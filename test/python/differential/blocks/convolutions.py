@@ -86,8 +86,9 @@ def conv_with_epilogue(g, x):
         groups = g.pick(1, 1, x.fixed(1))
         y = convolve(g, x, x.fixed(1), groups, **keeping_size(x, g.pick(1, 3, 3)))
         y = batch_norm(g, y) if g.chance(0.5) else scale_and_shift(g, y, along=1)
-        y = clamp(g, g.commuted("Add", y, x))
-    return scale_and_shift(g, y, along=1) if g.chance(0.2) else pointwise(g, g.rounded(y))
+        y = g.commuted("Add", y, x)
+        y = clamp(g, y) if g.chance(0.6) else y
+    return scale_and_shift(g, y, along=1) if g.chance(0.4) else pointwise(g, g.rounded(y))
 
 
 def inverted_residual(g, x):
