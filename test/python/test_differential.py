@@ -48,7 +48,7 @@ AIMS = {
     "quantized": (
         120,
         each("kernel", "int8_conv, int8_depthwise, int8_matmul, int8_binary, int8_lookup")
-        + each("kernel", "int8_average_pool, int8_max_pool, int8_resize, dynamic_quantize")
+        + each("kernel", "int8_average_pool, int8_max_pool, dynamic_quantize")
         + each("streamed", "int8_conv, quantize, dequantize"),
     ),
     "float16": (60, each("kernel", "gemm_compact, conv_gemm, attention, formula, normalize_rows")),
@@ -66,7 +66,8 @@ AIMS = {
     ),
     "tflite-quantized": (
         60,
-        each("kernel", "int8_conv, int8_depthwise, int8_matmul, int8_binary, int8_lookup, stream"),
+        each("kernel", "int8_conv, int8_depthwise, int8_matmul, int8_binary, int8_lookup, stream")
+        + each("kernel", "int8_resize"),
     ),
 }
 

@@ -47,11 +47,11 @@ class Builder(Draw):
         return x.is_data and x.dtype == "float32" and x.rank > 0
 
     @contextlib.contextmanager
-    def aim(self, label, *ops):
-        """The nodes that are added meanwhile should become steps with these operators."""
+    def aim(self, label, *ops, without=None):
+        """Makes an Aim of the nodes that are added meanwhile."""
         first = len(self.nodes)
         yield
-        self.aims.append(Aim(label, {node.name for node in self.nodes[first:]}, list(ops)))
+        self.aims.append(Aim(label, {node.name for node in self.nodes[first:]}, list(ops), without))
 
     def attempt(self, block, x):
         """The block's result, or None with all that it added taken back."""

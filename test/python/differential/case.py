@@ -10,11 +10,21 @@ class PeerRefusal(Exception):
 
 @dataclass
 class Aim:
-    """A pattern that should become steps with exactly these operators."""
+    """A pattern that should become steps with exactly `ops`, or else none that is `without`."""
 
     label: str
     nodes: set[str]
     ops: list[str]
+    without: str | None
+
+    def is_met(self, steps):
+        own = [step for step in steps if step.name in self.nodes]
+        ops = [step.op for step in own]
+        if self.without:
+            return self.without not in ops
+        # A later formula could hide nodes that stayed unfused.
+        later = steps[steps.index(own[0]) :] if own else []
+        return ops == self.ops and all(step.op != "Formula" for step in later)
 
 
 @dataclass

@@ -52,11 +52,8 @@ def facts_of(steps, aims):
         facts.add(f"op {step.op}")
         facts.add(f"kernel {kernel if maker in ('xnnpack', 'reference') else name}")
         facts.update(f"streamed {member}" for member in members)
-    # These take in nodes that stayed unfused, whose names then vanish too.
-    if not facts & {"op Stream", "op Formula"}:
-        for aim in aims:
-            if [step.op for step in steps if step.name in aim.nodes] == aim.ops:
-                facts.add(f"fused {aim.label}")
+    if "op Stream" not in facts:  # a chain hides the names of its nodes
+        facts.update(f"fused {aim.label}" for aim in aims if aim.is_met(steps))
     return facts
 
 

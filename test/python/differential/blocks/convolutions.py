@@ -134,7 +134,7 @@ def padded_conv(g, x):
     low *= g.chance(0.2)
     most = [min(2, x.least(axis) - 1) if axis > 1 else 0 for axis in range(x.rank)]
     pads = [g.between(low, limit) if limit else 0 for limit in most * 2]
-    with g.aim("padding of a convolution"):
+    with g.aim("padding of a convolution", without="Pad"):
         y = g.Pad(x, pads, *g.pick([], [], [0.0], [0.75]), mode=mode)
     return g.pick(conv, grouped_conv)(g, g.rounded(y))
 

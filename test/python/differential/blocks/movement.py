@@ -105,7 +105,7 @@ def transposed(g, x):
     inner += [strided_slice, gather, concat, reduction]
     long_axes = [axis for axis in order if x.least(axis) > 1]
     label = "idle transposes" if long_axes == sorted(long_axes) else "transposes that cancel"
-    with g.aim(label, "Unary"):
+    with g.aim(label, without="Transpose"):
         y = g.transpose(x, *order)
         for _ in range(g.between(1, 2)):
             y = g.rounded(g.pick(activation, activation, g.pick(*inner), g.pick(*inner))(g, y))

@@ -72,7 +72,7 @@ def residual(g, x):
 def padded_conv(g, x):
     need(x.rank == 4)
     pads = [[0, 0], *([g.between(0, 2), g.between(0, 2)] for _ in range(2)), [0, 0]]
-    with g.aim("padding of a convolution"):
+    with g.aim("padding of a convolution", without="Pad"):
         y = g.op("PAD", x, pads)
     return g.pick(conv, depthwise)(g, y)
 
