@@ -23,16 +23,12 @@ function(skiff_add_file_libraries)
   set(sources adler32.c crc32.c inffast.c inflate.c inftrees.c zutil.c contrib/minizip/ioapi.c
               contrib/minizip/unzip.c)
   list(TRANSFORM sources PREPEND "${zlib}/")
-  add_library(skiff_file_libraries STATIC ${sources} "${miniaudio}/miniaudio.c")
+  add_library(skiff_file_libraries STATIC ${sources})
   # Python has a zlib of its own.
   set_target_properties(skiff_file_libraries PROPERTIES C_VISIBILITY_PRESET hidden)
   target_compile_options(skiff_file_libraries PRIVATE -w -O1)
   target_include_directories(skiff_file_libraries SYSTEM PUBLIC "${zlib}" "${zlib}/contrib"
                              "${miniaudio}" "${jpeg-xl}" "${jpeg-xl}/lib/include")
-  foreach(part DEVICE_IO THREADING RUNTIME_LINKING ENCODING FLAC MP3 GENERATION RESOURCE_MANAGER
-               NODE_GRAPH ENGINE SSE2 AVX2 NEON)
-    target_compile_definitions(skiff_file_libraries PUBLIC MA_NO_${part})
-  endforeach()
   target_compile_definitions(skiff_file_libraries PRIVATE IOAPI_NO_64)
 endfunction()
 

@@ -1,12 +1,30 @@
 #include "converter/inputs/wav.h"
 
-#include <miniaudio.h>
-
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <string_view>
 
 #include "platform/error.h"
+
+// Only its WAV reader is used, which is declared with the implementation. Its general decoder frees
+// a wrong pointer on a header with over 254 channels.
+#define MINIAUDIO_IMPLEMENTATION
+#define MA_API static inline
+#define MA_NO_DEVICE_IO
+#define MA_NO_THREADING
+#define MA_NO_RUNTIME_LINKING
+#define MA_NO_ENCODING
+#define MA_NO_FLAC
+#define MA_NO_MP3
+#define MA_NO_GENERATION
+#define MA_NO_RESOURCE_MANAGER
+#define MA_NO_NODE_GRAPH
+#define MA_NO_ENGINE
+#define MA_NO_AVX2
+#define MA_NO_NEON
+#pragma GCC diagnostic ignored "-Wunused-function"
+#include <miniaudio.h>
 
 namespace skiff {
 namespace {
@@ -22,15 +40,26 @@ uint32_t stated_size(const Blob& bytes) {
   return size;
 }
 
-// miniaudio's own conversion to float would put 8-bit silence beside zero.
-void widen(const Buffer& pcm, ma_format format, const TensorView& samples) {
-  const auto count = static_cast<size_t>(samples.elements());
-  ma_pcm_convert(samples.data, ma_format_s32, pcm.data(), format, count, ma_dither_mode_none);
-  for (size_t i = 0; i < count; ++i) {
-    int32_t level = 0;
-    std::memcpy(&level, samples.as<float>() + i, sizeof level);
-    samples.as<float>()[i] = static_cast<float>(level) * 0x1p-31F;
+bool is_plain(const ma_dr_wav& wav) {
+  const int bits = wav.bitsPerSample;
+  switch (wav.translatedFormatTag) {
+    case MA_DR_WAVE_FORMAT_PCM: return bits <= 32;
+    case MA_DR_WAVE_FORMAT_IEEE_FLOAT: return bits == 32 || bits == 64;
+    case MA_DR_WAVE_FORMAT_ALAW:
+    case MA_DR_WAVE_FORMAT_MULAW: return true;
+    default: return false;
   }
+}
+
+// Returns how many frames there were.
+uint64_t read_frames(ma_dr_wav& wav, uint64_t frames, float* samples) {
+  const uint64_t count = ma_dr_wav_read_pcm_frames_f32(&wav, frames, samples);
+  if (wav.translatedFormatTag == MA_DR_WAVE_FORMAT_PCM && wav.bitsPerSample <= 8) {
+    // miniaudio spreads these levels from -1 to 1, which puts silence, 128, beside zero.
+    std::for_each(samples, samples + count * wav.channels,
+                  [](float& sample) { sample = std::round((sample + 1) * 127.5F) / 128 - 1; });
+  }
+  return count;
 }
 
 }  // namespace
@@ -45,33 +74,24 @@ Recording decode_wav(const Blob& bytes) {
   require_argument(is_wav(bytes), "it is not a WAV recording");
   const bool is_open_ended = stated_size(bytes) >= kLeastUnknownSize;
   require_argument(is_open_ended || stated_size(bytes) <= bytes.size, "the recording is truncated");
-  ma_decoder_config config = ma_decoder_config_init_default();
-  config.encodingFormat = ma_encoding_format_wav;
-  ma_decoder decoder;
-  require_argument(ma_decoder_init_memory(bytes.data, bytes.size, &config, &decoder) == MA_SUCCESS,
-                   "the recording's header is damaged");
-  const std::unique_ptr<ma_decoder, ma_result (*)(ma_decoder*)> closer(&decoder,
-                                                                       &ma_decoder_uninit);
-  ma_uint64 frames = 0;
-  ma_decoder_get_length_in_pcm_frames(&decoder, &frames);
-  // A header's claim takes no memory: no encoding has more than two samples in a byte.
-  frames = std::min<ma_uint64>(frames, 2 * uint64_t{bytes.size} / decoder.outputChannels);
-  require_argument(frames != 0, "the recording has no samples");
-  if (frames > kMostSamples / decoder.outputChannels) {
+  ma_dr_wav wav;
+  require_argument(ma_dr_wav_init_memory(&wav, bytes.data, bytes.size, nullptr) != 0,
+                   "the recording is compressed or its header is damaged; convert it to PCM");
+  const std::unique_ptr<ma_dr_wav, ma_result (*)(ma_dr_wav*)> closer(&wav, &ma_dr_wav_uninit);
+  require_argument(is_plain(wav), "the recording has ", wav.bitsPerSample,
+                   "-bit samples of encoding ", wav.translatedFormatTag, "; convert it to PCM");
+  // A header's claim takes no memory, since each sample has a byte at least.
+  const uint64_t frames = std::min<uint64_t>(wav.totalPCMFrameCount, bytes.size / wav.channels);
+  if (frames * wav.channels > kMostSamples) {
     fail(Status::limit_exceeded, "the recording has more than the limit of ", kMostSamples,
          " samples");
   }
-
-  const ma_format format = decoder.outputFormat;
-  OwnedTensor samples(DType::f32, {static_cast<int64_t>(frames), decoder.outputChannels});
-  const Buffer pcm = format == ma_format_f32 ? samples.storage : Buffer(samples.bytes());
-  ma_uint64 decoded = 0;
-  ma_decoder_read_pcm_frames(&decoder, pcm.data(), frames, &decoded);
-  require_argument(decoded == frames || (is_open_ended && decoded != 0),
-                   "the recording is damaged or compressed; convert it to PCM or float samples");
-  samples.shape[0] = static_cast<int64_t>(decoded);
-  if (format != ma_format_f32) widen(pcm, format, samples);
-  return {decoder.outputSampleRate, samples};
+  OwnedTensor samples(DType::f32, {static_cast<int64_t>(frames), wav.channels});
+  const uint64_t count = read_frames(wav, frames, samples.as<float>());
+  require_argument(is_open_ended || count == wav.totalPCMFrameCount, "the recording is truncated");
+  require_argument(count != 0, "the recording has no samples");
+  samples.shape[0] = static_cast<int64_t>(count);
+  return {wav.sampleRate, samples};
 }
 
 }  // namespace skiff

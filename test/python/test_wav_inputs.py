@@ -60,6 +60,16 @@ def test_float_samples_stay_as_they_are(skiff, bits, extensible):
     np.testing.assert_array_equal(result, samples.astype(np.float32))
 
 
+def test_telephone_encodings_are_expanded(skiff):
+    """The largest levels and those next to silence, from G.711."""
+    for tag, codes, levels in (
+        (6, b"\xaa\x2a\xd5\x55", [32256, -32256, 8, -8]),
+        (7, b"\x80\x00\xfe\x7e", [32124, -32124, 8, -8]),
+    ):
+        result = as_read(skiff, "x.wav", wav(codes, 1, 8, tag), ["n"], dtype="i2")
+        np.testing.assert_array_equal(result, levels)
+
+
 def test_real_speech_is_read_as_python_reads_it(skiff, data):
     path = data / "inputs" / "silero_speech.wav"
     with wave.open(str(path)) as sound:
@@ -113,8 +123,10 @@ def test_the_shape_places_time_and_channels(skiff, content, shape, flags, expect
         (MONO.replace(b"fmt ", b"what"), ["n"], [], "damaged"),
         (wav(b"", 1), ["n"], [], "no samples"),
         (wav(bytes(100), 1, tag=0x55), ["n"], [], "convert it to PCM"),
+        (wav(bytes(600), 1, 4, tag=0x11), ["n"], [], "convert it to PCM"),
+        (wav(bytes(510), 255), ["n"], [], "gives 255 channel(s)"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_what_is_ambiguous_or_damaged_is_refused(skiff, content, shape, flags, words):
     assert words in refusal(skiff, "x.wav", content, shape, *flags)
