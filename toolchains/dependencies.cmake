@@ -15,17 +15,67 @@ set(SKIFF_CACHE "${default_cache}" CACHE PATH "Where downloads and dependency bu
 set(SKIFF_DEPENDENCY_SOURCES "" CACHE PATH
     "A folder with xnnpack, pthreadpool, fxdiv and cpuinfo at the pinned commits")
 
-function(skiff_build_dependencies)
-  file(GLOB patches "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/patches/*.patch")
-  set(recipe "")
-  foreach(file IN LISTS patches ITEMS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/pins.cmake")
-    file(SHA256 "${file}" hash)
-    string(APPEND recipe "${hash}")
+# Fetches each library unless the cache has it with today's pin and patches, and sets
+# SKIFF_SOURCE_name.
+function(skiff_provide_sources)
+  set(locked OFF)
+  foreach(name IN LISTS SKIFF_PINS)
+    file(GLOB patches "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/patches/${name}-*.patch")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${patches})
+    set(recipe "${SKIFF_PIN_${name}}")
+    foreach(patch IN LISTS patches)
+      file(SHA256 "${patch}" hash)
+      string(APPEND recipe "${hash}")
+    endforeach()
+    string(SHA256 recipe "${recipe}")
+    string(SUBSTRING "${recipe}" 0 12 recipe)
+    set(source "${SKIFF_CACHE}/sources/${name}-${recipe}")
+    if(NOT locked AND NOT EXISTS "${source}")
+      file(LOCK "${SKIFF_CACHE}/lock" GUARD FUNCTION)
+      set(locked ON)
+    endif()
+    skiff_fetch(${name} "${source}")
+    set(SKIFF_SOURCE_${name} "${source}" PARENT_SCOPE)
   endforeach()
-  string(SHA256 recipe "${recipe}")
-  string(SUBSTRING "${recipe}" 0 12 recipe)
-  set(sources "${SKIFF_CACHE}/sources-${recipe}")
+  if(locked)
+    file(REMOVE_RECURSE "${SKIFF_CACHE}/sources/work")
+  endif()
+endfunction()
 
+# Builds `target` of a library unless the cache has it for these options and this compiler, and sets
+# SKIFF_BINARY_name. Options after UNKEYED do not tell builds apart.
+function(skiff_provide_build name target)
+  cmake_parse_arguments(PARSE_ARGV 2 ARG "" "" "OPTIONS;UNKEYED")
+  set(source "${SKIFF_SOURCE_${name}}")
+  string(SHA256 key "${source};${ARG_OPTIONS};${CMAKE_C_COMPILER_VERSION}")
+  string(SUBSTRING "${key}" 0 12 key)
+  set(binary "${SKIFF_CACHE}/build-${name}-${CMAKE_SYSTEM_PROCESSOR}-${key}")
+  set(SKIFF_BINARY_${name} "${binary}" PARENT_SCOPE)
+  if(NOT EXISTS "${binary}/complete")
+    file(LOCK "${SKIFF_CACHE}/lock" GUARD FUNCTION)
+  endif()
+  # Another configuration may have built it while this one waited for the lock.
+  if(EXISTS "${binary}/complete")
+    return()
+  endif()
+  if(CMAKE_TOOLCHAIN_FILE)
+    list(APPEND ARG_UNKEYED "-DCMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE}")
+  endif()
+  message(STATUS "Building ${target} in ${binary} (once)")
+  file(MAKE_DIRECTORY "${binary}")
+  cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+  foreach(step "-S;${source};-B;${binary};${ARG_OPTIONS};${ARG_UNKEYED}"
+               "--build;${binary};--config;Release;--target;${target};--parallel;${cores}")
+    execute_process(COMMAND ${CMAKE_COMMAND} ${step} RESULT_VARIABLE failed
+                    OUTPUT_FILE "${binary}/log" ERROR_FILE "${binary}/log")
+    if(failed)
+      message(FATAL_ERROR "${target} did not build; see ${binary}/log")
+    endif()
+  endforeach()
+  file(TOUCH "${binary}/complete")
+endfunction()
+
+function(skiff_build_dependencies)
   set(flags "-ffunction-sections -fdata-sections -fvisibility=hidden")
   set(options
       -DCMAKE_BUILD_TYPE=Release -DCMAKE_POSITION_INDEPENDENT_CODE=ON
@@ -33,15 +83,7 @@ function(skiff_build_dependencies)
       "-DCMAKE_C_COMPILER=${CMAKE_C_COMPILER}" "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}"
       "-DCMAKE_C_FLAGS=${flags} -Wno-incompatible-pointer-types"
       "-DCMAKE_CXX_FLAGS=${flags} -fno-exceptions -fno-rtti"
-      -DXNNPACK_LIBRARY_TYPE=static -DCPUINFO_LIBRARY_TYPE=static -DPTHREADPOOL_LIBRARY_TYPE=static
-      -DCPUINFO_LOG_LEVEL=none -DPTHREADPOOL_SYNC_PRIMITIVE=default
-      "-DCPUINFO_SOURCE_DIR=${sources}/cpuinfo" "-DPTHREADPOOL_SOURCE_DIR=${sources}/pthreadpool"
-      "-DFXDIV_SOURCE_DIR=${sources}/fxdiv")
-  foreach(off BUILD_TESTS BUILD_BENCHMARKS BUILD_ALL_MICROKERNELS ENABLE_KLEIDIAI ENABLE_ARM_SME
-              ENABLE_ARM_SME2 ENABLE_SPARSE ENABLE_AVX512AMX ENABLE_AVX512FP16
-              ENABLE_AVX512VNNIGFNI ENABLE_AVX256VNNIGFNI ENABLE_AVXVNNIINT8 ENABLE_ARM_BF16)
-    list(APPEND options -DXNNPACK_${off}=OFF)
-  endforeach()
+      -DPTHREADPOOL_LIBRARY_TYPE=static "-DFXDIV_SOURCE_DIR=${SKIFF_SOURCE_fxdiv}")
   foreach(name CMAKE_OSX_ARCHITECTURES CMAKE_OSX_SYSROOT CMAKE_OSX_DEPLOYMENT_TARGET ANDROID_ABI
                ANDROID_PLATFORM ANDROID_STL CMAKE_SYSROOT CMAKE_C_COMPILER_TARGET
                CMAKE_CXX_COMPILER_TARGET CMAKE_ASM_COMPILER_TARGET)
@@ -53,48 +95,46 @@ function(skiff_build_dependencies)
     list(APPEND options "-DCMAKE_SYSTEM_NAME=${CMAKE_SYSTEM_NAME}"
          "-DCMAKE_SYSTEM_PROCESSOR=${CMAKE_SYSTEM_PROCESSOR}")
   endif()
-  string(SHA256 key "${options};${CMAKE_C_COMPILER_VERSION}")
-  string(SUBSTRING "${key}" 0 12 key)
-  set(binary "${SKIFF_CACHE}/build-${CMAKE_SYSTEM_PROCESSOR}-${key}")
-  if(CMAKE_TOOLCHAIN_FILE)
-    list(APPEND options "-DCMAKE_TOOLCHAIN_FILE=${CMAKE_TOOLCHAIN_FILE}")
-  endif()
 
-  if(NOT EXISTS "${binary}/complete")
-    file(LOCK "${SKIFF_CACHE}/lock" GUARD FUNCTION)
-    foreach(name IN LISTS SKIFF_PINS)
-      skiff_fetch(${name} "${sources}/${name}")
-    endforeach()
-    file(REMOVE_RECURSE "${sources}/work")
-    message(STATUS "Building XNNPACK, pthreadpool and cpuinfo in ${binary} (once, a few minutes)")
-    file(MAKE_DIRECTORY "${binary}")
-    cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
-    foreach(step "-S;${sources}/xnnpack;-B;${binary};${options}"
-                 "--build;${binary};--config;Release;--target;XNNPACK;--parallel;${cores}")
-      execute_process(COMMAND ${CMAKE_COMMAND} ${step} RESULT_VARIABLE failed
-                      OUTPUT_FILE "${binary}/log" ERROR_FILE "${binary}/log")
-      if(failed)
-        message(FATAL_ERROR "The dependencies did not build; see ${binary}/log")
-      endif()
-    endforeach()
-    file(TOUCH "${binary}/complete")
+  # Apple's default is Grand Central Dispatch, which a forked child cannot use. The builds with
+  # AddressSanitizer take condition variables too, so that Linux tests them.
+  set(primitive default)
+  if(APPLE OR SKIFF_SANITIZE MATCHES address)
+    set(primitive condvar)
   endif()
-  set(SKIFF_DEPENDENCY_SOURCE_DIR "${sources}" PARENT_SCOPE)
-  set(SKIFF_DEPENDENCY_BINARY_DIR "${binary}" PARENT_SCOPE)
+  skiff_provide_build(pthreadpool pthreadpool OPTIONS ${options}
+                      -DPTHREADPOOL_SYNC_PRIMITIVE=${primitive} -DPTHREADPOOL_ALLOW_DEPRECATED_API=OFF
+                      -DPTHREADPOOL_BUILD_TESTS=OFF -DPTHREADPOOL_BUILD_BENCHMARKS=OFF)
+
+  list(APPEND options -DXNNPACK_LIBRARY_TYPE=static -DCPUINFO_LIBRARY_TYPE=static
+       -DCPUINFO_LOG_LEVEL=none "-DCPUINFO_SOURCE_DIR=${SKIFF_SOURCE_cpuinfo}")
+  foreach(off BUILD_TESTS BUILD_BENCHMARKS BUILD_ALL_MICROKERNELS ENABLE_KLEIDIAI ENABLE_ARM_SME
+              ENABLE_ARM_SME2 ENABLE_SPARSE ENABLE_AVX512AMX ENABLE_AVX512FP16
+              ENABLE_AVX512VNNIGFNI ENABLE_AVX256VNNIGFNI ENABLE_AVXVNNIINT8 ENABLE_ARM_BF16)
+    list(APPEND options -DXNNPACK_${off}=OFF)
+  endforeach()
+  # XNNPACK, which takes minutes, sees only pthreadpool's header. Its own copy is not linked.
+  file(SHA256 "${SKIFF_SOURCE_pthreadpool}/include/pthreadpool.h" header)
+  skiff_provide_build(xnnpack XNNPACK OPTIONS ${options} -DSKIFF_PTHREADPOOL_HEADER=${header}
+                      UNKEYED "-DPTHREADPOOL_SOURCE_DIR=${SKIFF_SOURCE_pthreadpool}")
+  set(SKIFF_BINARY_pthreadpool "${SKIFF_BINARY_pthreadpool}" PARENT_SCOPE)
+  set(SKIFF_BINARY_xnnpack "${SKIFF_BINARY_xnnpack}" PARENT_SCOPE)
 endfunction()
 
+skiff_provide_sources()
 skiff_build_dependencies()
 find_package(Threads REQUIRED)
 
 function(skiff_import_dependency name archive)
   add_library(skiff_${name} STATIC IMPORTED GLOBAL)
   set_target_properties(skiff_${name} PROPERTIES
-    IMPORTED_LOCATION "${SKIFF_DEPENDENCY_BINARY_DIR}/${archive}"
-    INTERFACE_INCLUDE_DIRECTORIES "${SKIFF_DEPENDENCY_SOURCE_DIR}/${name}/include"
+    IMPORTED_LOCATION "${archive}"
+    INTERFACE_INCLUDE_DIRECTORIES "${SKIFF_SOURCE_${name}}/include"
     INTERFACE_LINK_LIBRARIES "${ARGN}")
 endfunction()
 
-skiff_import_dependency(cpuinfo cpuinfo/libcpuinfo.a Threads::Threads)
-skiff_import_dependency(pthreadpool pthreadpool/libpthreadpool.a Threads::Threads)
-skiff_import_dependency(xnnpack libXNNPACK.a "${SKIFF_DEPENDENCY_BINARY_DIR}/libmicrokernels-prod.a"
-                        skiff_pthreadpool skiff_cpuinfo m)
+skiff_import_dependency(cpuinfo "${SKIFF_BINARY_xnnpack}/cpuinfo/libcpuinfo.a" Threads::Threads)
+skiff_import_dependency(pthreadpool "${SKIFF_BINARY_pthreadpool}/libpthreadpool.a" Threads::Threads)
+skiff_import_dependency(xnnpack "${SKIFF_BINARY_xnnpack}/libXNNPACK.a"
+                        "${SKIFF_BINARY_xnnpack}/libmicrokernels-prod.a" skiff_pthreadpool
+                        skiff_cpuinfo m)

@@ -3,7 +3,7 @@
 
 # Joins the objects and what they need of the archives into `merged`, with all other symbols local.
 function(skiff_merge_objects merged)
-  set(archives $<TARGET_FILE:skiff_xnnpack> "${SKIFF_DEPENDENCY_BINARY_DIR}/libmicrokernels-prod.a"
+  set(archives $<TARGET_FILE:skiff_xnnpack> "${SKIFF_BINARY_xnnpack}/libmicrokernels-prod.a"
       $<TARGET_FILE:skiff_pthreadpool> $<TARGET_FILE:skiff_cpuinfo>)
   if(APPLE)
     # Apple's linker must be told the CPU and the platform, which the compiler's driver does.

@@ -29,7 +29,7 @@ endfunction()
 
 skiff_add_notice(skiff "${PROJECT_SOURCE_DIR}/LICENSE")
 foreach(name IN LISTS SKIFF_PINS)
-  skiff_add_notice(${name} "${SKIFF_DEPENDENCY_SOURCE_DIR}/${name}/LICENSE")
+  skiff_add_notice(${name} "${SKIFF_SOURCE_${name}}/LICENSE")
 endforeach()
 skiff_borrow_headers(flatbuffers xxhash.h)
 skiff_add_header_notice(flatbuffers flatbuffers/flatbuffers.h)

@@ -82,7 +82,7 @@ install_packages() {
     is_installed "$package" || missing+=("$package")
   done
   # The pinned libraries come from the mirror that apt's lists name.
-  if [ ${#missing[@]} -eq 0 ] && { has_package_lists || compgen -G "$cache/sources-*" > /dev/null; }; then
+  if [ ${#missing[@]} -eq 0 ] && { has_package_lists || compgen -G "$cache/sources/*" > /dev/null; }; then
     return
   fi
   echo "Installing: ${missing[*]:-package lists}"
