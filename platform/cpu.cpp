@@ -1,7 +1,6 @@
 #include "platform/cpu.h"
 
 #include <cpuinfo.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -88,19 +87,6 @@ void hide_features_above(Isa cap) {
 std::mutex isa_mutex;
 std::optional<Isa> chosen_isa;
 
-bool may_run_on([[maybe_unused]] const cpuinfo_core& core) {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return true;
-  for (uint32_t i = 0; i < core.processor_count; ++i) {
-    if (CPU_ISSET(cpuinfo_get_processor(core.processor_start + i)->linux_id, &allowed)) return true;
-  }
-  return false;
-#else
-  return true;
-#endif
-}
-
 }  // namespace
 
 const char* isa_name(Isa isa) { return kIsaNames[static_cast<int>(isa)]; }
@@ -134,21 +120,6 @@ void cap_isa(Isa isa) {
   require_argument(!chosen_isa, "the instruction set can be chosen only before the first load");
   chosen_isa = isa;
   hide_features_above(isa);
-}
-
-int fast_core_count() {
-  initialize_cpuinfo();
-  // cpuinfo lists the fastest cores first, so the last one is of the slow kind, if there is one.
-  const cpuinfo_core* cores = cpuinfo_get_cores();
-  const uint32_t count = cpuinfo_get_cores_count();
-  int usable = 0;
-  int fast = 0;
-  for (uint32_t i = 0; i < count; ++i) {
-    if (!may_run_on(cores[i])) continue;
-    ++usable;
-    if (cores[i].uarch != cores[count - 1].uarch) ++fast;
-  }
-  return std::max(fast > 0 ? fast : usable, 1);
 }
 
 bool has_separate_adders() {

@@ -22,9 +22,6 @@ Isa active_isa();
 // Caps Skiff's kernels and XNNPACK's. Fails once active_isa() has answered otherwise.
 void cap_isa(Isa isa);
 
-// The cores that this process may use, without the slow ones of a big.LITTLE CPU.
-int fast_core_count();
-
 // Whether vector additions have units of their own, beside those that multiply and add.
 bool has_separate_adders();
 

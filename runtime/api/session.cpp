@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "platform/cores.h"
 #include "platform/cpu.h"
 #include "platform/float_mode.h"
 #include "platform/interruption.h"

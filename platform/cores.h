@@ -1,0 +1,16 @@
+// How many threads are worth having. A step is cut into equal parts, so a thread on a slow core
+// holds up the others, and one beyond a container's quota gets the whole process paused.
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace skiff {
+
+// The fast cores that the calling thread may use, within the process's CPU quota. At least one.
+int fast_core_count();
+
+// The same on Linux, given the numbers of the allowed CPUs and the folder that has /sys and /proc.
+int fast_core_count(std::span<const int> cpus, const std::string& root);
+
+}  // namespace skiff
