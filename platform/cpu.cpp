@@ -3,13 +3,14 @@
 #include <cpuinfo.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <iterator>
 #include <mutex>
 #include <new>
-#include <optional>
 
 #include "platform/error.h"
+#include "platform/fork.h"
 
 // What cpuinfo_initialize() calls, but only once, so that running out of memory would be for good.
 #if defined(__x86_64__) && defined(__linux__)
@@ -30,9 +31,12 @@ namespace {
 
 constexpr const char* kIsaNames[] = {"portable", "avx2", "avx512", "avx512vnni", "neon", "neondot"};
 
+// Guards writing to cpuinfo's tables and to chosen_isa. Reading takes no lock, so any task may.
+std::recursive_mutex detection_mutex;
+constexpr auto kUnchosen = static_cast<Isa>(std::size(kIsaNames));
+std::atomic<Isa> chosen_isa{kUnchosen};
+
 void initialize_cpuinfo() {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
   if (cpuinfo_initialize()) return;
   errno = 0;
   SKIFF_DETECT_CPU();
@@ -43,6 +47,7 @@ void initialize_cpuinfo() {
 }
 
 std::vector<Isa> detect_isas() {
+  const ForkSafeLock lock(detection_mutex);
   initialize_cpuinfo();
   std::vector<Isa> found{Isa::portable};
 #if defined(__x86_64__)
@@ -67,6 +72,9 @@ std::vector<Isa> detect_isas() {
   return found;
 }
 
+// Initializes cpuinfo the first time.
+const std::vector<Isa>& detect_once() { return made_once<detect_isas>(); }
+
 // XNNPACK has no switch of its own: it reads cpuinfo's table once, so the table is edited.
 void hide_features_above(Isa cap) {
 #if defined(__x86_64__)
@@ -84,9 +92,6 @@ void hide_features_above(Isa cap) {
 #endif
 }
 
-std::mutex isa_mutex;
-std::optional<Isa> chosen_isa;
-
 }  // namespace
 
 const char* isa_name(Isa isa) { return kIsaNames[static_cast<int>(isa)]; }
@@ -98,16 +103,13 @@ Isa parse_isa(std::string_view name) {
   return static_cast<Isa>(found - std::begin(kIsaNames));
 }
 
-std::vector<Isa> supported_isas() {
-  // Never destroyed: the process may exit while another thread is loading.
-  static const auto& detected = *new std::vector<Isa>(detect_isas());
-  return detected;
-}
+std::vector<Isa> supported_isas() { return detect_once(); }
 
 Isa active_isa() {
-  const std::lock_guard lock(isa_mutex);
-  if (!chosen_isa) chosen_isa = supported_isas().back();
-  return *chosen_isa;
+  if (chosen_isa != kUnchosen) return chosen_isa;
+  const ForkSafeLock lock(detection_mutex);
+  if (chosen_isa == kUnchosen) chosen_isa = detect_once().back();
+  return chosen_isa;
 }
 
 void cap_isa(Isa isa) {
@@ -115,26 +117,27 @@ void cap_isa(Isa isa) {
   require_supported(std::find(supported.begin(), supported.end(), isa) != supported.end(),
                     "this CPU has no ", isa_name(isa), "; its widest instruction set is ",
                     isa_name(supported.back()));
-  const std::lock_guard lock(isa_mutex);
+  const ForkSafeLock lock(detection_mutex);
   if (chosen_isa == isa) return;
-  require_argument(!chosen_isa, "the instruction set can be chosen only before the first load");
-  chosen_isa = isa;
+  require_argument(chosen_isa == kUnchosen,
+                   "the instruction set can be chosen only before the first load");
   hide_features_above(isa);
+  chosen_isa = isa;
 }
 
 bool has_separate_adders() {
-  initialize_cpuinfo();
+  detect_once();
   const cpuinfo_uarch core = cpuinfo_get_core(0)->uarch;
   return core == cpuinfo_uarch_zen3 || core == cpuinfo_uarch_zen4 || core == cpuinfo_uarch_zen5;
 }
 
 size_t l2_cache_bytes() {
-  initialize_cpuinfo();
+  detect_once();
   return cpuinfo_get_l2_caches_count() > 0 ? cpuinfo_get_l2_cache(0)->size : size_t{256} << 10;
 }
 
 std::string cpu_name() {
-  initialize_cpuinfo();
+  detect_once();
   return text(cpuinfo_get_package(0)->name, " ", static_cast<uint32_t>(cpuinfo_get_core(0)->uarch));
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "platform/fork.h"
+
 namespace skiff::onnx {
 
 #define SKIFF_ONNX_FAMILY(family) std::span<const Handler> family##_handlers();
@@ -25,10 +27,7 @@ std::vector<const Handler*> collect_handlers() {
 
 }  // namespace
 
-const std::vector<const Handler*>& all_handlers() {
-  static const std::vector<const Handler*> handlers = collect_handlers();
-  return handlers;
-}
+const std::vector<const Handler*>& all_handlers() { return made_once<collect_handlers>(); }
 
 const Handler* find_handler(std::string_view domain, std::string_view op_type) {
   const std::vector<const Handler*>& handlers = all_handlers();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "platform/fork.h"
+
 namespace skiff::tflite {
 
 #define SKIFF_TFLITE_FAMILY(family) std::span<const Handler> family##_handlers();
@@ -63,10 +65,7 @@ OperatorName name_of(const fb::OperatorCode& code) {
   return {name.empty() ? text("builtin operator ", number) : std::string(name)};
 }
 
-const std::vector<const Handler*>& all_handlers() {
-  static const std::vector<const Handler*> handlers = collect_handlers();
-  return handlers;
-}
+const std::vector<const Handler*>& all_handlers() { return made_once<collect_handlers>(); }
 
 const Handler* find_handler(const OperatorName& op) {
   const std::vector<const Handler*>& handlers = all_handlers();

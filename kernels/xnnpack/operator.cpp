@@ -7,6 +7,7 @@
 #include <new>
 
 #include "platform/error.h"
+#include "platform/fork.h"
 
 namespace skiff::xnnpack {
 namespace {
@@ -99,6 +100,7 @@ struct OperatorHandle::State {
 };
 
 OperatorHandle::OperatorHandle(ShareWeights share, Create create) : state_(new State) {
+  const NoFork no_fork;  // XNNPACK sets up each kind of operator under a lock
   initialize();
   State& state = *state_;
   const auto create_operator = [&] {

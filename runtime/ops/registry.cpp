@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "platform/fork.h"
 #include "runtime/graph/mask_rules.h"
 #include "runtime/graph/structure.h"
 #include "runtime/ops/usage.h"
@@ -57,11 +58,7 @@ void check_nested(Graph& graph, const Limits& limits, int depth) {
 
 }  // namespace
 
-const std::vector<const OpDef*>& all_ops() {
-  // Never destroyed: the process may exit while another thread is loading.
-  static const auto& ops = *new std::vector<const OpDef*>(collect_ops());
-  return ops;
-}
+const std::vector<const OpDef*>& all_ops() { return made_once<collect_ops>(); }
 
 void (*operator_usage_observer)(std::string_view) = nullptr;
 

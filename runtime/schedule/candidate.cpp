@@ -2,6 +2,7 @@
 
 #include "kernels/dispatch.h"
 #include "platform/cpu.h"
+#include "platform/fork.h"
 
 namespace skiff {
 
@@ -9,18 +10,20 @@ namespace skiff {
 #include "runtime/schedule/candidates/families.def"
 #undef SKIFF_CANDIDATE_FAMILY
 
-const std::vector<const Candidate*>& all_candidates() {
-  // Never destroyed: the process may exit while another thread is preparing.
-  static const auto& candidates = *new std::vector<const Candidate*>([] {
-    std::vector<const Candidate*> found;
+namespace {
+
+std::vector<const Candidate*> collect_candidates() {
+  std::vector<const Candidate*> found;
 #define SKIFF_CANDIDATE_FAMILY(family) \
   for (const Candidate& candidate : family##_candidates()) found.push_back(&candidate);
 #include "runtime/schedule/candidates/families.def"
 #undef SKIFF_CANDIDATE_FAMILY
-    return found;
-  }());
-  return candidates;
+  return found;
 }
+
+}  // namespace
+
+const std::vector<const Candidate*>& all_candidates() { return made_once<collect_candidates>(); }
 
 std::string kernel_name(const Candidate& candidate, Isa isa) {
   if (candidate.source == Candidate::Source::xnnpack) return text("xnnpack/", candidate.name);

@@ -7,6 +7,7 @@
 #include "platform/directory.h"
 #include "platform/error.h"
 #include "platform/file.h"
+#include "platform/fork.h"
 
 namespace skiff {
 
@@ -26,7 +27,7 @@ void WeightStore::use_cache(const std::string& directory, Key model) {
 }
 
 Blob WeightStore::find(const Key& key) {
-  const std::lock_guard lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   if (const auto found = entries_.find(key); found != entries_.end()) {
     Blob bytes = found->second.bytes;
     bytes.owner = found->second.owner.lock();
@@ -45,7 +46,7 @@ void WeightStore::forget_expired() {
 }
 
 Blob WeightStore::get(const Key& key, bool transient, FunctionRef<Blob()> make) {
-  const std::lock_guard lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   if (Blob known = find(key); known.data != nullptr) return known;
   Blob bytes = make();
   const auto size = static_cast<int64_t>(bytes.size);
@@ -63,14 +64,14 @@ Blob WeightStore::get(const Key& key, bool transient, FunctionRef<Blob()> make) 
 }
 
 bool WeightStore::afford_timing(double work) {
-  const std::lock_guard lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   if (timing_work_ + work > static_cast<double>(limits_.fold_work)) return false;
   timing_work_ += work;
   return true;
 }
 
 void WeightStore::save() {
-  const std::lock_guard lock(mutex_);
+  const ForkSafeLock lock(mutex_);
   if (cache_path_.empty() || !std::exchange(has_unsaved_, false)) return;
   for (size_t index = 0; index < cache_.size(); ++index) find(cache_.key_at(index));
   std::vector<CacheFile::Entry> lasting;

@@ -1,0 +1,61 @@
+"""Sessions in the children that multiprocessing forks."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+from conftest import SANITIZER, call
+from onnx_graphs import Graph
+
+PROGRAM = """
+import multiprocessing, signal, sys, threading, numpy, skiff
+
+feed = {"x0": numpy.load("x.npy"), "x1": numpy.load("x.npy")}
+expected = feed["x0"] @ feed["x1"]
+session = skiff.InferenceSession("model.onnx", threads=2)
+
+def check(session):
+    numpy.testing.assert_array_equal(session.run(None, feed)[0], expected)
+
+def child():
+    global session
+    signal.alarm(60)
+    check(session)
+    check(skiff.InferenceSession(session.model, threads=2))
+    check(skiff.InferenceSession("model.onnx", threads=2))
+    del session
+
+def keep_running():
+    while not over.is_set():
+        session.run(None, feed)
+
+check(session)
+over = threading.Event()
+others = [threading.Thread(target=keep_running) for _ in range(int(sys.argv[1]))]
+for thread in others:
+    thread.start()
+codes = []
+while len(codes) < 10 and not any(codes):
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    codes.append(process.exitcode)
+over.set()
+check(session)
+print(codes)
+"""
+
+
+@pytest.mark.skipif(bool(SANITIZER), reason="a sanitizer's own locks do not survive a fork")
+@pytest.mark.usefixtures("package")
+@pytest.mark.parametrize("other_threads", [0, 2])
+def test_a_session_runs_in_a_forked_child(build, tmp_path, other_threads):
+    graph = Graph()
+    graph.output("MatMul", graph.input(256, 256), graph.input(256, 256))
+    (tmp_path / "model.onnx").write_bytes(graph.model().SerializeToString())
+    # Products of small whole numbers are exact in any order.
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(-4, 5, (256, 256)).astype("f4"))
+    environment = os.environ | {"PYTHONPATH": str(build / "python")}
+    result = call(sys.executable, "-c", PROGRAM, str(other_threads), cwd=tmp_path, env=environment)
+    assert result.stdout.strip() == str([0] * 10), result.stderr
