@@ -33,6 +33,16 @@ TensorId product_with_offsets(GraphBuilder& graph, TensorId x, TensorId offsets,
   return graph.op("MatMul", {sums, offsets}, {{"transpose_b", true}});
 }
 
+// Whether `groups` is a constant that leaves each of the k columns in its own block.
+bool is_in_order(const Tensor* groups, int64_t k, int64_t block) {
+  if (groups == nullptr || groups->shape.elements() < k) return false;
+  const LoadedConstant values(*groups);
+  for (int64_t column = 0; column < k; ++column) {
+    if (values.integer(column) != column / block) return false;
+  }
+  return true;
+}
+
 // The weights are [N, K] unsigned fields in whole blocks. The zero points are floats, or else
 // fields of which each row is whole bytes. Input 4 may name the block of each of the K columns.
 void matmul_n_bits(OnnxNode& node) {
@@ -62,7 +72,7 @@ void matmul_n_bits(OnnxNode& node) {
         "mul", scales,
         graph.binary("sub", graph.scalar_like(middle, given), graph.reshape(given, {n, blocks})));
   }
-  const bool is_reordered = node.has_input(4);
+  const bool is_reordered = node.has_input(4) && !is_in_order(node.constant_input(4), k, block);
   for (TensorId* id : {&scales, &zero_points, &offsets}) {
     if (!is_reordered || *id == kAbsent) continue;
     *id = graph.op("Gather", {*id, graph.slice(node.input(4), 0, 0, k)}, {{"axis", 1}});
@@ -117,7 +127,7 @@ void gather_block_quantized(OnnxNode& node) {
   GraphBuilder& graph = node.graph;
   int own_bits = 0;
   const TensorId table = node.widened_input(0, &own_bits);
-  const TensorId scales = node.input(2), zero_points = node.widened_input(3);
+  const TensorId scales = node.input(2), zero_points = node.optional_widened_input(3);
   const int64_t bits = bits_of(node);
   int64_t axis = node.integer("gather_axis", 0), quantized_axis = node.integer("quantize_axis", 1);
   require(axis >= -kMaxRank && axis < kMaxRank, "gather_axis ", axis, " is out of range");

@@ -121,13 +121,12 @@ constexpr char kFloat8Attributes[] = "saturate round_mode";
 
 void cast(OnnxNode& node) {
   node.ignore(kFloat8Attributes);
-  node.set_output(
-      node.graph.cast(node.has_input(0) ? node.widened_input(0) : node.input(), node.type("to")));
+  node.set_output(node.graph.cast(node.widened_input(0), node.type("to")));
 }
 
 void cast_like(OnnxNode& node) {
   node.ignore(kFloat8Attributes);
-  node.emit("CastLike", node.inputs());
+  node.emit("CastLike", {node.widened_input(0), node.input(1)});
 }
 
 void bit_cast(OnnxNode& node) { node.emit("BitCast", {node.input()}, {{"to", node.type("to")}}); }

@@ -23,7 +23,7 @@ class GroupQueryAttention {
     require_supported(!evicts_ || (!node.has_input(kBias) && !node.has_input(kQueryLengths)),
                       "sliding_window_cache is not supported with a bias or with query lengths");
     require(node.integer("local_window_size", -1) != 0, "its window holds no key");
-    node.require_default("qk_output", 0);
+    node.ignore("qk_output");  // a node that reads that output is refused
     require_supported(
         node.word("k_quant_type", "NONE") == "NONE" && node.word("v_quant_type", "NONE") == "NONE",
         "a quantized cache is not supported; export the model with a float one");
@@ -111,7 +111,8 @@ class GroupQueryAttention {
     x = graph_.op("Normalize", {x, node_.input(weights)}, {{"kind", "rms"}, {"epsilon", epsilon}});
   }
 
-  // Of a first prompt's, only the very first counts, and all sequences go on from there.
+  // For a first prompt, ONNX Runtime reads only the first of the given positions, and counts every
+  // sequence up from there.
   TensorId given_positions(TensorId count) {
     const TensorId given = node_.input(kPositions);
     if (node_.has_input(kQueryLengths)) return given;

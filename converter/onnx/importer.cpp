@@ -138,7 +138,7 @@ void import_nodes(Scope& scope, const std::vector<Message>& messages,
   std::vector<Message> others;
   for (const Message message : live_nodes(messages, std::move(outputs), scope.ledger())) {
     NodeProto node = parse_node(message);
-    // Only its reader can tell whether to widen it, as with an initializer.
+    // As an initializer it is widened, and remembers its bits.
     if (const std::optional<Message> tensor = packed_constant(node)) {
       scope.declare_initializer(node.outputs[0], *tensor, false);
       continue;

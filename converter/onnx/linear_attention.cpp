@@ -40,7 +40,8 @@ TensorId repeat_heads(GraphBuilder& graph, TensorId x, TensorId depth, int64_t w
       reshape_keeping(graph, x, graph.concat({graph.integers(Shape{0, 0}), heads, one, depth}, 0));
   const TensorId times = graph.binary("div", graph.integer(wanted), heads);
   const TensorId repeated = graph.op("Expand", {split, graph.concat({times, one}, 0)});
-  return reshape_keeping(graph, repeated, Shape{0, 0, -1});
+  const TensorId width = graph.binary("mul", graph.binary("mul", heads, times), depth);
+  return reshape_keeping(graph, repeated, graph.concat({graph.integers(Shape{0, 0}), width}, 0));
 }
 
 // In ONNX Runtime's form, several heads of values may share one of queries or of keys.

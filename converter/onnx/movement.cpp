@@ -36,19 +36,26 @@ void size(OnnxNode& node) {
   node.set_output(node.graph.reduce("prod", node.graph.op("Shape", {node.input()}), {0}, false));
 }
 
-void reshape(OnnxNode& node) {
-  node.emit("Reshape", {node.input(), node.list_operand(1, "shape")},
-            {{"zero_copies", !node.flag("allowzero")}});
+// For an operator that only rearranges input 0, which may then have fewer than 8 bits.
+void rearrange(OnnxNode& node, std::vector<TensorId> parameters, Attributes attributes = {}) {
+  int bits = 0;
+  std::erase(parameters, kAbsent);
+  parameters.insert(parameters.begin(), node.widened_input(0, &bits));
+  const TensorId result =
+      node.graph.op(node.op_type(), std::move(parameters), std::move(attributes));
+  node.set_value(0, {.tensor = result, .packed_bits = bits});
 }
 
-void with_axes(OnnxNode& node) {
-  node.emit(node.op_type(), {node.input(), node.list_operand(1, "axes")});
+void reshape(OnnxNode& node) {
+  rearrange(node, {node.list_operand(1, "shape")}, {{"zero_copies", !node.flag("allowzero")}});
 }
+
+void with_axes(OnnxNode& node) { rearrange(node, {node.list_operand(1, "axes")}); }
 
 void transpose(OnnxNode& node) {
   Attributes attributes;
   if (node.has("perm")) attributes.set({"order", node.integers("perm")});
-  node.emit("Transpose", {node.input()}, attributes);
+  rearrange(node, {}, attributes);
 }
 
 // Whether input `index` is a constant with no element below `least`.

@@ -10,6 +10,8 @@ namespace {
 
 using Tensors = std::vector<TensorId>;
 
+constexpr double kUsualFilterValue = -10000;
+
 struct Operands {
   TensorId q = kAbsent, k = kAbsent, v = kAbsent;
   TensorId padding = kAbsent, bias = kAbsent;
@@ -43,8 +45,22 @@ TensorId padding_bias(GraphBuilder& graph, const Operands& in, double filter_val
       })[0];
   const TensorId bias =
       graph.op("Select", {kept, graph.scalar_like(0, in.q), graph.scalar_like(filter_value, in.q)});
-  return reshape_keeping(
-      graph, bias, graph.concat({graph.integers(Shape{0, 1, -1}), extent_of(graph, kept, -1)}, 0));
+  const TensorId rows =
+      graph.reduce("prod", graph.op("Shape", {kept}, {{"start", 1}, {"end", -1}}), {0}, true);
+  const TensorId shape = graph.concat(
+      {extent_of(graph, kept, 0), graph.integers(Shape{1}), rows, extent_of(graph, kept, -1)}, 0);
+  return graph.op("Reshape", {bias, shape});
+}
+
+// How many keys of each sequence have to be read, given a bias of [B, 1, 1, Sk] that hides the
+// others. Where it hides all, they all count again.
+TensorId keys_to_read(GraphBuilder& graph, TensorId bias) {
+  const TensorId keys = extent_of(graph, bias, 3);
+  const TensorId is_kept = graph.binary("equal", bias, graph.scalar_like(0, bias));
+  const TensorId ends = graph.binary("add", range_below(graph, keys), graph.integer(1));
+  const TensorId last =
+      graph.reduce("max", graph.op("Select", {is_kept, ends, graph.integer(0)}), {1, 2, 3}, false);
+  return graph.op("Select", {graph.binary("greater", last, graph.integer(0)), last, keys});
 }
 
 // With more new keys than queries, ONNX Runtime's last query sees them all, and each other one
@@ -76,11 +92,21 @@ Tensors attend(OnnxNode& node, const Operands& in, size_t outputs, bool may_be_u
                         {"undefined_rows", "zero_if_masked"},
                         {"scores", "masked"}};
   if (const double scale = node.real("scale", 0); scale != 0) attributes.set({"scale", scale});
-  const double filter_value = node.real("mask_filter_value", -10000);
-  const TensorId bias =
-      in.padding == kAbsent ? in.bias : plus(graph, padding_bias(graph, in, filter_value), in.bias);
-  const Tensors inputs{in.q, in.k, in.v, bias, kAbsent, in.past_key, in.past_value};
-  if (!node.flag("unidirectional")) return graph.op_n("Attention", inputs, outputs, attributes);
+  const double filter_value = node.real("mask_filter_value", kUsualFilterValue);
+  const TensorId padding = in.padding == kAbsent ? kAbsent : padding_bias(graph, in, filter_value);
+  const TensorId bias = padding == kAbsent ? in.bias : plus(graph, padding, in.bias);
+  Tensors inputs{in.q, in.k, in.v, bias, kAbsent, in.past_key, in.past_value};
+  if (!node.flag("unidirectional")) {
+    if (padding == kAbsent || filter_value > kUsualFilterValue || outputs > 3)
+      return graph.op_n("Attention", inputs, outputs, attributes);
+    // A list of lengths says that the padding lies at the end, where it can be skipped.
+    inputs[4] = padding;
+    return branch_on(graph, has_rank(graph, in.padding, 1), inputs,
+                     [&](GraphBuilder& body, Tensors given, bool is_list) {
+                       given[4] = is_list ? keys_to_read(body, given[4]) : kAbsent;
+                       return body.op_n("Attention", given, outputs, attributes);
+                     });
+  }
 
   const auto causal = [&](GraphBuilder& body, Tensors given, bool is_uneven) {
     if (!is_uneven) {

@@ -44,9 +44,13 @@ const Tensor* OnnxNode::constant_input(size_t index) {
 }
 
 TensorId OnnxNode::widened_input(size_t index, int* bits) {
-  const Widened widened = has_input(index) ? scope_.widened(input_name(index)) : Widened();
-  if (bits != nullptr) *bits = widened.bits;
+  const Value widened = scope_.widened(input_name(index));
+  if (bits != nullptr) *bits = widened.packed_bits;
   return widened.tensor;
+}
+
+TensorId OnnxNode::optional_widened_input(size_t index, int* bits) {
+  return has_input(index) ? widened_input(index, bits) : kAbsent;
 }
 
 TensorId OnnxNode::list_operand(size_t index, std::string_view attribute) {

@@ -53,9 +53,10 @@ class OnnxNode {
   std::vector<TensorId> inputs(size_t first = 0);
   // Null unless the input is an initializer or comes from a Constant node.
   const Tensor* constant_input(size_t index);
-  // Like optional_input(), but an initializer of 2 or 4 bits comes as 8-bit integers. `bits`
+  // Like input(), but a constant of 2 or 4 bits comes as 8-bit integers. `bits`
   // receives that width, or 0.
   TensorId widened_input(size_t index, int* bits = nullptr);
+  TensorId optional_widened_input(size_t index, int* bits = nullptr);
   // A list of integers that older opsets gave as an attribute. kAbsent where there is neither.
   TensorId list_operand(size_t index, std::string_view attribute);
   void ignore_input(size_t index);

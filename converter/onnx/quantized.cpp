@@ -18,7 +18,7 @@ Attributes scale_layout(OnnxNode& node) {
 void quantize(OnnxNode& node) {
   node.ignore("saturate");  // speaks only of 8-bit floats
   int bits = 0;
-  const TensorId zero_point = node.widened_input(2, &bits);
+  const TensorId zero_point = node.optional_widened_input(2, &bits);
   Attributes attributes = scale_layout(node);
   if (const int64_t given = node.integer("output_dtype", 0); packed_bits(given) != 0) {
     bits = packed_bits(given);
@@ -35,7 +35,7 @@ void quantize(OnnxNode& node) {
 void dequantize(OnnxNode& node) {
   Attributes attributes = scale_layout(node);
   if (node.integer("output_dtype", 0) != 0) attributes.set({"to", node.type("output_dtype")});
-  node.emit("Dequantize", {node.widened_input(0), node.input(1), node.widened_input(2)},
+  node.emit("Dequantize", {node.widened_input(0), node.input(1), node.optional_widened_input(2)},
             attributes);
 }
 

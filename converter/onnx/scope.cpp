@@ -62,7 +62,8 @@ void Scope::define(std::string_view name, const Value& value) {
   if (is_tensor && builder_[value.tensor].name.empty())
     builder_[value.tensor].name = qualified(name);
   if (entry.early == kAbsent || value.kind == Value::Kind::refused) return;
-  require_supported(is_tensor, Quoted{name}, " is no tensor, and is read before it is made");
+  require_supported(is_tensor && value.packed_bits == 0, Quoted{name},
+                    " is no plain tensor, and is read before it is made");
   builder_.assign(entry.early, value.tensor);
 }
 
@@ -76,13 +77,14 @@ TensorId Scope::add(Tensor tensor) {
   return id;
 }
 
-TensorId Scope::read_initializer(std::string_view name, const Entry& entry, bool widen) {
+Value Scope::read_initializer(std::string_view name, const Entry& entry) {
   const Message message = entry.initializer.value_or("");
   try {
     Tensor tensor = entry.sparse ? import_.tensors.read(parse_sparse_tensor(message))
-                                 : import_.tensors.read(parse_tensor(message), widen);
+                                 : import_.tensors.read(parse_tensor(message), true);
     tensor.name = name;
-    return add(std::move(tensor));
+    return {.tensor = add(std::move(tensor)),
+            .packed_bits = entry.sparse ? 0 : packed_bits(parse_tensor(message).data_type)};
   } catch (const Error& error) {
     fail(error.status(), "initializer ", Quoted{name}, ": ", error.what());
   }
@@ -111,7 +113,7 @@ Value Scope::value(std::string_view name) {
   }
   Entry& entry = found->second;
   if (!entry.value && entry.initializer) {
-    entry.value = Value{.tensor = read_initializer(name, entry, false)};
+    entry.value = read_initializer(name, entry);
   }
   if (!entry.value) {
     if (entry.early == kAbsent) entry.early = builder_.tensor();
@@ -124,27 +126,18 @@ Value Scope::value(std::string_view name) {
 }
 
 TensorId Scope::tensor(std::string_view name) {
-  const Value found = value(name);
-  if (found.kind == Value::Kind::refused) return builder_.tensor();
-  require_supported(found.kind == Value::Kind::tensor, Quoted{name},
-                    " is a sequence or an empty optional value, and only a tensor can stand here");
+  const Value found = widened(name);
+  require_supported(found.packed_bits == 0, Quoted{name}, " has elements of ", found.packed_bits,
+                    " bits, which are not supported here");
   return found.tensor;
 }
 
-Widened Scope::widened(std::string_view name) {
-  const auto found = entries_.find(name);
-  if (found == entries_.end() && outer_ != nullptr) {
-    const Widened seen = outer_->widened(name);
-    return {capture(seen.tensor), seen.bits};
-  }
-  if (found == entries_.end()) return {tensor(name)};
-  Entry& entry = found->second;
-  if (entry.widened.tensor == kAbsent) {
-    const bool dense = entry.initializer && !entry.sparse;
-    const int bits = dense ? packed_bits(parse_tensor(*entry.initializer).data_type) : 0;
-    entry.widened = {bits != 0 ? read_initializer(name, entry, true) : tensor(name), bits};
-  }
-  return entry.widened;
+Value Scope::widened(std::string_view name) {
+  Value found = value(name);
+  if (found.kind == Value::Kind::refused) return {.tensor = builder_.tensor()};
+  require_supported(found.kind == Value::Kind::tensor, Quoted{name},
+                    " is a sequence or an empty optional value, and only a tensor can stand here");
+  return found;
 }
 
 }  // namespace skiff::onnx

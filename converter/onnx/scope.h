@@ -22,6 +22,7 @@ struct Value {
   };
   Kind kind = Kind::tensor;
   TensorId tensor = kAbsent;
+  int packed_bits = 0;  // of the elements of a constant that `tensor` holds widened to 8 bits
   std::vector<TensorId> items;
   TensorId part_sizes = kAbsent;
   int64_t axis = 0;
@@ -52,11 +53,6 @@ struct FunctionCall {
 // From a tensor of the enclosing graph to the input that stands for it.
 using Captures = std::map<TensorId, TensorId>;
 
-struct Widened {
-  TensorId tensor = kAbsent;
-  int bits = 0;
-};
-
 class Scope {
  public:
   // Of a graph. It sees the names of `outer`, which is null for the main graph.
@@ -83,7 +79,8 @@ class Scope {
 
   Value value(std::string_view name);
   TensorId tensor(std::string_view name);
-  Widened widened(std::string_view name);
+  // Like tensor(), but also takes one of 2 or 4 bits.
+  Value widened(std::string_view name);
   TensorId add(Tensor tensor);
 
  private:
@@ -92,11 +89,10 @@ class Scope {
     TensorId early = kAbsent;  // what was handed out before the value came
     std::optional<Message> initializer;
     bool sparse = false;
-    Widened widened;
   };
 
   Entry& add_entry(std::string_view name);
-  TensorId read_initializer(std::string_view name, const Entry& entry, bool widen);
+  Value read_initializer(std::string_view name, const Entry& entry);
   TensorId capture(TensorId outer);
 
   Import& import_;

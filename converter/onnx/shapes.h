@@ -1,5 +1,5 @@
-// For handlers whose result depends on shapes, which are not known during the import. All of this
-// is folded away when a session is prepared.
+// For handlers whose result depends on shapes, which are not known during the import. What
+// follows from shapes alone is folded away when a session is prepared.
 #pragma once
 
 #include "platform/function_ref.h"

@@ -29,6 +29,37 @@ std::vector<TensorId> import_boundary(Scope& scope, const flatbuffers::Vector<in
   return ids;
 }
 
+// Those that an output or a variable depends on. The others need not be supported.
+std::vector<bool> live_operators(const Scope& scope) {
+  const fb::SubGraph& source = scope.source();
+  std::vector<bool> is_read(size_of(source.tensors())), is_live(size_of(source.operators()));
+  const auto for_each_tensor = [&](const flatbuffers::Vector<int32_t>* indices, const auto& visit) {
+    scope.file().spend(1 + size_of(indices), sizeof(int64_t));
+    for (flatbuffers::uoffset_t i = 0; i < size_of(indices); ++i) {
+      const int32_t index = indices->Get(i);
+      if (index != -1) visit(scope.stored(index), static_cast<size_t>(index));
+    }
+  };
+  const auto mark_read = [&](const fb::Tensor&, size_t index) { is_read[index] = true; };
+  for_each_tensor(source.outputs(), mark_read);
+  for (auto position = static_cast<flatbuffers::uoffset_t>(is_live.size()); position-- > 0;) {
+    const fb::Operator& op = *source.operators()->Get(position);
+    const OperatorName kind =
+        name_of(entry_of(scope.file().model().codes(), op.code_index(), "operator code"));
+    // A subgraph may assign to a variable.
+    bool live =
+        size_of(op.outputs()) == 0 || word_index("IF WHILE STABLEHLO_COMPOSITE", kind.name) >= 0;
+    for_each_tensor(op.outputs(), [&](const fb::Tensor& tensor, size_t index) {
+      live = live || is_read[index] || tensor.is_variable();
+    });
+    for_each_tensor(op.inputs(),
+                    [&](const fb::Tensor& tensor, size_t) { live = live || tensor.is_variable(); });
+    if (live) for_each_tensor(op.inputs(), mark_read);
+    is_live[position] = live;
+  }
+  return is_live;
+}
+
 }  // namespace
 
 Scope::Scope(File& file, GraphBuilder& builder, int64_t subgraph, const Scope* outer)
@@ -65,8 +96,9 @@ Scope::Scope(File& file, GraphBuilder& builder, int64_t subgraph, const Scope* o
 }
 
 void Scope::import_operators() {
-  for (flatbuffers::uoffset_t i = 0; i < size_of(source_.operators()); ++i) {
-    import_operator(*source_.operators()->Get(i), i);
+  const std::vector<bool> is_live = live_operators(*this);
+  for (flatbuffers::uoffset_t i = 0; i < is_live.size(); ++i) {
+    if (is_live[i]) import_operator(*source_.operators()->Get(i), i);
   }
 }
 

@@ -126,7 +126,8 @@ KeyRange keys_of(const AttentionHead& head, int64_t first, int64_t count) {
 
 SKIFF_INLINE Vec capped(Vec score, float softcap) { return tanh(score / softcap) * softcap; }
 
-// No bias is at most NaN.
+// A bias at or below this replaces its score. Every comparison with NaN fails, which turns that
+// off.
 SKIFF_INLINE Vec highest_fill(const AttentionHead& head) {
   return splat(head.bias_fills ? kMaskingScore : __builtin_nanf(""));
 }

@@ -53,7 +53,7 @@ SKIFF_INLINE Vec expm1_negative(Vec x) {
 }
 
 SKIFF_INLINE Vec sigmoid(Vec x) {
-  // Beyond 88.4 the scale is infinite, so that the result ends at 0 and not at a denormal.
+  // Beyond 88.4 the scale is infinite, so that the result reaches 0 for a very negative x.
   const ExpParts parts = exp_parts(clamp(-x, splat(-88), splat(89)));
   return 1 / fma(parts.scale, parts.excess + 1, splat(1));
 }

@@ -139,7 +139,8 @@ class Session {
   bool arena_is_for_largest_ = false;
   std::unique_ptr<Plan> plan_;
   bool has_results_ = false;
-  // Where random numbers decide shapes: the entry with those of the plan, which serves one run.
+  // Where random numbers decide a shape, they are drawn into this copy of the entry. Its plan is
+  // good for one run.
   std::optional<Graph> drawn_;
   bool draws_are_used_ = false;
 };

@@ -5,7 +5,6 @@
 #include "runtime/control/growth.h"
 #include "runtime/passes/optimize.h"
 #include "runtime/schedule/budget.h"
-#include "runtime/schedule/denormals.h"
 
 namespace skiff {
 namespace {
@@ -209,8 +208,8 @@ std::unique_ptr<Plan> Session::plan_for_inputs() {
     outside.inputs.push_back(tie.input);
     outside.outputs.push_back(tie.output);
   }
-  const PlanContext context{options_, model_->policy(),     model_->weights(),          pool_,
-                            control_, state_.storage.get(), !has_denormal_guard(plain_)};
+  const PlanContext context{options_, model_->policy(), model_->weights(),
+                            pool_,    control_,         state_.storage.get()};
   std::unique_ptr<Plan> plan = plan_within_arena([&](uint64_t budget) {
     return plan_within(budget, graph, context, [&](Graph chosen) {
       return std::make_unique<Plan>(std::move(chosen), context, outside);

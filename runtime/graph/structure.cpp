@@ -26,9 +26,9 @@ void check_quantization(const Tensor& tensor) {
   for (size_t i = 0; i < count; ++i) {
     const float scale = quantization.scales[i];
     const int64_t zero_point = quantization.zero_points[i];
-    // That of a dead channel is 0.
-    require((count > 1 ? scale >= 0 : scale > 0) && std::isfinite(scale), "its scale ", scale,
-            " is not a positive number");
+    // A channel or a constant whose values are all zero may have a scale of 0.
+    require((count > 1 || tensor.is_constant() ? scale >= 0 : scale > 0) && std::isfinite(scale),
+            "its scale ", scale, " is not a positive number");
     require(zero_point >= lowest && zero_point < lowest + (int64_t{1} << bits), "its zero point ",
             zero_point, " is out of range for ", tensor.type);
   }

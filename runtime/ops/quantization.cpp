@@ -9,13 +9,14 @@ void require_quantized_type(DType type) {
   require(is_integer(type) && element_size(type) <= 4, type, " cannot hold quantized values");
 }
 
-// The position of the first scale that is no finite number of the right sign, or -1. Those of
-// blocks may have any, since a negative one lets 4 bits use all their values. That of a dead
-// channel is 0.
-int64_t first_bad_scale(const TensorView& scale, bool blocked) {
+// The position of the first scale that is no finite number of the right sign, or -1. A channel
+// whose values are all zero may have a scale of 0, and so may weights as a whole. A block's scale
+// may even be negative, which lets 4 bits use all their values.
+int64_t first_bad_scale(const TensorView& scale, bool blocked, bool of_weights = false) {
+  const bool may_be_zero = of_weights || scale.rank() > 0;
   for (int64_t index = 0, count = scale.elements(); index < count; ++index) {
     const double value = scale.real(index);
-    if (!std::isfinite(value) || (!blocked && (count > 1 ? value < 0 : value <= 0))) return index;
+    if (!std::isfinite(value) || (!blocked && (may_be_zero ? value < 0 : value <= 0))) return index;
   }
   return -1;
 }
@@ -130,7 +131,8 @@ bool check_scales(GraphBuilder& graph, const Node& node) {
   }
   if (!scale.is_constant()) return false;
   const LoadedConstant values(scale);
-  if (const int64_t bad = first_bad_scale(values, node.attributes.integer("block_size", 0) != 0);
+  if (const int64_t bad =
+          first_bad_scale(values, node.attributes.integer("block_size", 0) != 0, x.is_constant());
       bad >= 0) {
     fail(Status::invalid_model, "the scale ", Quoted{scale.name}, " of tensor ", name, " is ",
          values.real(bad), ", not a positive number");

@@ -66,14 +66,22 @@ class Random final : public Drawing {
         y.set_real(i, offset_ + radius * std::cos(angle));
         if (++i < count) y.set_real(i, offset_ + radius * std::sin(angle));
       } else {
-        y.set_real(i, offset_ + scale_ * random.uniform());
-        // Rounding to the output's type can reach the upper bound, which is excluded.
-        if (scale_ > 0 && y.real(i) >= offset_ + scale_) y.set_real(i, offset_);
+        draw_uniform(random, y, i);
       }
     }
   }
 
  private:
+  // Rounding to the output's type can reach the upper bound, which is excluded.
+  void draw_uniform(SplitMix64& random, const TensorView& y, int64_t index) const {
+    constexpr int kMostTries = 16;
+    for (int tries = 0; tries < kMostTries; ++tries) {
+      y.set_real(index, offset_ + scale_ * random.uniform());
+      if (scale_ <= 0 || y.real(index) < offset_ + scale_) return;
+    }
+    y.set_real(index, offset_);
+  }
+
   bool normal_;
   double offset_, scale_;
 };

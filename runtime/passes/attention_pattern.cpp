@@ -33,7 +33,7 @@ bool scale_by(AttentionPattern& pattern, double factor) {
   pattern.softcap *= factor;
   for (ScoreTerm& term : pattern.terms) {
     term.factor *= factor;
-    // The kernel knows a fill by its size.
+    // The kernel tells a fill from a bias by its value, so the fill must stay that low.
     if (term.masks_when && static_cast<float>(term.factor) > kMaskingScore) return false;
   }
   return true;

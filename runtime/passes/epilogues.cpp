@@ -1,4 +1,5 @@
 #include <cmath>
+#include <limits>
 
 #include "runtime/ops/elementwise.h"
 #include "runtime/passes/optimize.h"
@@ -37,6 +38,16 @@ bool is_finite_constant(const Tensor& tensor) {
   return true;
 }
 
+// A guard such as x + 1e-40 would be flushed to zero within a product, so it stays a step.
+bool is_denormal(double value) {
+  return value != 0 && std::abs(value) < std::numeric_limits<float>::min();
+}
+
+bool is_denormal_guard(const Tensor& addend) {
+  return addend.is_constant() && addend.shape.elements() != 0 &&
+         is_denormal(LoadedConstant(addend).real(0));
+}
+
 // The weights with each output channel multiplied by its factor, or kAbsent.
 TensorId scaled_weights(Rewriter& graph, const Node& linear, TensorId factors) {
   const TensorId weights = linear.input(1);
@@ -71,6 +82,7 @@ bool fold_operand(Rewriter& graph, Node& linear, BinaryKind kind, TensorId other
   const TensorId old_bias =
       bias == kAbsent ? kAbsent : graph.cast(graph.reshape(bias, {-1}), graph[vector].type);
   if (kind == BinaryKind::add || kind == BinaryKind::sub) {
+    if (is_denormal_guard(graph[other])) return false;
     if (kind == BinaryKind::sub) vector = graph.unary("neg", vector);
     bias = bias == kAbsent ? vector : graph.binary("add", old_bias, vector);
     return true;
@@ -105,6 +117,7 @@ bool fuse_activation(Rewriter& graph, const Node& node) {
   const Node* producer = open_producer(graph, node.input(0));
   const UnaryFunction function = read_function(node.attributes, "kind");
   if (producer == nullptr || function.kind > UnaryKind::tanh) return false;
+  if (is_denormal(function.alpha) || is_denormal(function.beta)) return false;
   Node fused = *producer;
   write_function(fused.attributes, "activation", function);
   fused.outputs = node.outputs;

@@ -70,10 +70,7 @@ class Widening {
   TensorId widened(TensorId narrow) {
     const auto [place, added] = wide_.try_emplace(narrow);
     if (!added) return place->second;
-    const TensorId wide = place->second = graph_.cast(narrow, DType::f32);
-    if (graph_[wide].is_constant() && graph_[narrow].type == DType::f16)
-      graph_[wide].compact = narrow;
-    return wide;
+    return place->second = graph_.cast(narrow, DType::f32);
   }
 
   Rewriter& graph_;

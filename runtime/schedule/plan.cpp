@@ -147,7 +147,7 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
   step.kernel_name += node.attributes.word("members", "");
   step.scratch_bytes = step.kernel().scratch_bytes(step.call);
   step.multiply_adds = step.op->multiply_adds(step.call);
-  step.flushes_denormals = context.may_flush_denormals && step.multiply_adds > 0;
+  step.flushes_denormals = flushes_denormals(*step.op, step.call);
   steps_.push_back(std::move(step));
   return {steps_.back().scratch_bytes, candidate ? candidate->in_place : def.in_place};
 }

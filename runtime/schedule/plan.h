@@ -20,7 +20,6 @@ struct PlanContext {
   const ThreadPool& pool;
   const RunControl& control;
   Storage* storage = nullptr;
-  bool may_flush_denormals = true;
 };
 
 class Plan;
@@ -43,6 +42,12 @@ class SessionOperator : public Operator {
 struct OutsideArena {
   std::vector<size_t> inputs, outputs;
 };
+
+// Denormals can make a multiply-add a hundred times slower, and mean nothing in a long sum. So
+// steps that sum products of floats flush them to zero, and all others keep them.
+inline bool flushes_denormals(const Operator& op, const Call& call) {
+  return call.has_input(0) && is_float(call.in().type) && op.multiply_adds(call) > 0;
+}
 
 struct Step {
   const Node* node = nullptr;

@@ -38,6 +38,7 @@ std::unique_ptr<Stage> Stage::create(const Graph& graph, const Node& node,
   }
   stage->op_ = def.create(node);
   stage->op_->infer(stage->call_);
+  stage->flushes_ = flushes_denormals(*stage->op_, stage->call_);
 
   std::vector<Blob> weights;
   Choice choice = choose_kernel({graph, node, *stage->op_, stage->call_, context.options,

@@ -21,6 +21,7 @@ class Stage {
   size_t row_bytes() const { return output().bytes() / output().shape.product(0, 2); }
   size_t weight_bytes() const { return weight_bytes_; }
   double multiply_adds() const { return op_->multiply_adds(call_); }
+  bool flushes() const { return flushes_; }
 
   // Whether a run reads that input.
   bool reads(size_t input) const;
@@ -40,6 +41,7 @@ class Stage {
   const Candidate* candidate_ = nullptr;
   InputSet unread_ = 0;
   size_t weight_bytes_ = 0;
+  bool flushes_ = false;  // denormals
 };
 
 }  // namespace skiff

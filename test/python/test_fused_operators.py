@@ -133,7 +133,7 @@ def test_group_query_attention(skiff, past, new, attributes):
     assert_near(g.run(skiff), g.peer())
 
 
-def test_options_that_are_supported_only_at_their_default(skiff):
+def test_options_that_change_nothing(skiff):
     def graph(**attributes):
         g = Graph()
         operands = [g.input(1, 3, 64), g.input(1, 3, 32), g.input(1, 3, 32), None, None]
@@ -144,4 +144,8 @@ def test_options_that_are_supported_only_at_their_default(skiff):
 
     g = graph(causal=1, qk_output=0, sliding_window_cache=0, k_quant_type="NONE")
     assert_near(g.run(skiff), g.peer())
-    assert "qk_output 1" in skiff.refusal("inspect", save(skiff, graph(qk_output=1).model()))
+    g = graph(qk_output=1)
+    g.nodes[0].output.append("scores")
+    assert_near(g.run(skiff), graph().peer())
+    g.outputs.append("scores")
+    assert "does not compute" in skiff.refusal("inspect", save(skiff, g.model()))

@@ -96,6 +96,22 @@ def test_multi_head_attention(skiff, queries, keys, unidirectional, form):
     assert_near(g.run(skiff), g.peer(), ALL_PADDING)
 
 
+def test_an_empty_batch_with_a_mask(skiff):
+    g = Graph()
+    operands = [*(g.input(0, 3, 8) for _ in range(3)), None, g.feed(np.zeros((0, 3), np.int32))]
+    g.output("MultiHeadAttention", *operands, num_heads=2, **MICROSOFT)
+    assert_near(g.run(skiff), g.peer())
+
+
+def test_keys_beyond_a_length_are_not_read(skiff):
+    g = Graph()
+    q, k, v = (g.input(2, 9, 8) for _ in range(3))
+    g.output("MultiHeadAttention", q, k, v, None, g.feed(int32(4, 9)), num_heads=2, **MICROSOFT)
+    expected = g.peer()
+    g.feeds[v][0, 4:] = np.nan
+    assert_near(g.run(skiff), expected)
+
+
 def test_multi_head_attention_gives_its_scores(skiff):
     g = Graph()
     operands = [

@@ -82,6 +82,8 @@ def test_a_dead_channel_has_a_scale_of_0(skiff, kernels):
     g.outputs.append(
         rounded(g.feed(g.values(4, 3) * ints(0, 1, 1)[None].astype("f")), scales, zeros)
     )
+    g.output("DequantizeLinear", g.feed(np.int8([[1], [2]])), floats(0), axis=1)
+    g.output("DequantizeLinear", np.int8([1, 2]), np.float32(0))
     x = rounded(g.input(1, 4, 6, 6), np.float32(1 / 64), np.int8(3))
     for shape, groups in [((4, 4, 3, 3), 1), ((4, 1, 3, 3), 4)]:
         steps = g.random.integers(-60, 60, shape, np.int8)
@@ -101,12 +103,23 @@ def test_a_denormal_guards_against_zero(skiff, kernels, threads):
     g.output("Div", x, g.op("Add", x, tiny))
     for guard in ("Add", "Max", "Clip"):
         g.output("Log", g.op(guard, x, tiny))
-        # XNNPACK's products always flush.
-        if kernels != "xnnpack":
-            g.output("Log", g.op(guard, g.op("MatMul", x, np.abs(g.values(512, 8))), tiny))
+        g.output("Log", g.op(guard, g.op("MatMul", x, np.abs(g.values(512, 8))), tiny))
+    image = g.feed(np.zeros((1, 8, 96, 96), np.float32))
+    folded = g.op("Mul", np.float32(1e-20), np.full((8, 1, 1), 1e-20, np.float32))
+    y = g.op("Log", g.op("Add", g.op("Conv", image, g.values(8, 8, 3, 3)), folded))
+    g.output("Conv", y, g.values(4, 8, 3, 3))
     expected = g.peer()
     assert all(np.isfinite(y).all() for y in expected)
     assert_near(g.run(skiff, "--kernels", kernels, "--threads", threads), expected)
+
+
+def test_a_denormal_guard_within_a_stream(skiff):
+    g = Graph()
+    y = g.op("Conv", g.feed(np.zeros((1, 3, 96, 96), np.float32)), g.values(32, 3, 3, 3))
+    g.output("Conv", g.op("Log", g.op("Add", y, np.float32(1e-40))), g.values(2, 32, 1, 1))
+    flags = "--memory-budget", "512KiB"
+    assert "stream(" in skiff("inspect", save(skiff, g.model()), *flags).stdout
+    assert_near(g.run(skiff, *flags), g.peer())
 
 
 def test_denormals_pass_between_products(skiff):

@@ -47,7 +47,7 @@ def test_rounding_never_reaches_the_upper_bound(skiff):
     g.output("RandomUniformLike", g.input(COUNT, dtype=np.float16))
     (y,) = g.run(skiff, *SEED)
     assert y.dtype == np.float16
-    assert y.min() >= 0
+    assert y.min() > 0
     assert y.max() == np.nextafter(np.float16(1), np.float16(0))
 
 

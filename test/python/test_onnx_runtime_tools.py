@@ -103,8 +103,31 @@ def test_four_bits_in_constant_nodes(skiff):
     g.output("DequantizeLinear", constant(-8, 7, 3), np.float32(0.5), constant(1))
     x = g.op("QuantizeLinear", g.feed(np.float32([-9, 1, 9])), np.float32(0.5), constant(1))
     g.output("Cast", x, to=TensorProto.FLOAT)
-    g.output("Cast", constant(-8, 7, 3), to=TensorProto.FLOAT)
+    moved = g.op("Transpose", g.op("Reshape", g.op("Identity", constant(-8, 7, 3)), ints(3, 1)))
+    g.output("CastLike", g.op("Squeeze", moved), np.float32(0))
     assert_near(g.run(skiff), list(np.float32([[-4.5, 3, 1], [-8, 3, 7], [-8, 7, 3]])))
+    g.output("Neg", moved)
+    assert "4 bits" in skiff.refusal("inspect", save(skiff, g.model()))
+
+
+def test_a_missing_table_is_refused(skiff):
+    g = Graph()
+    g.output("GatherBlockQuantized", None, g.feed(ints(1)), g.values(10, 2), **MICROSOFT)
+    assert "input 0 is missing" in skiff.refusal("inspect", save(skiff, g.model()))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_four_bit_weights_stay_small(skiff, dtype):
+    g = Graph()
+    operands = [
+        g.input(2, 256, dtype=dtype),
+        random_bytes(g, 256, 8, 16),
+        g.values(256, 8, dtype=dtype),
+    ]
+    operands += [None, np.arange(256, dtype=np.int32) // 32]
+    g.output("MatMulNBits", *operands, K=256, N=256, bits=4, block_size=32, **MICROSOFT)
+    assert_near(g.run(skiff), g.peer(), 1e-5 if dtype == np.float32 else 2e-3)
+    assert skiff.json("inspect", save(skiff, g.model()))["weight_bytes"] < 256 * 256
 
 
 @pytest.mark.parametrize("depth", [64, 56])

@@ -268,3 +268,15 @@ def test_operator(skiff, tmp_path, op, operands, options, fields, out, data):
     )
     model = writer.save(tmp_path)
     assert_same(skiff.run(model, writer.fed), litert(model, writer.fed))
+
+
+def test_operators_that_nothing_reads_need_not_be_supported(skiff):
+    w = Writer()
+    value = np.float32([-1, 2])
+    x = w.input(value)
+    w.op("RELU", [x], [w.output()])
+    unread = w.tensor(np.uint8)
+    w.op("BITCAST", [x], [unread])
+    w.op("CAST", [unread], [w.tensor(np.int32)])
+    path = w.save(skiff.folder)
+    assert_same(skiff.run(path, [value]), litert(path, [value]))

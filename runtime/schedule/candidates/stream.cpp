@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "platform/float_mode.h"
 #include "platform/interruption.h"
 #include "runtime/schedule/stage.h"
 
@@ -193,6 +194,7 @@ class StreamKernel final : public Kernel {
         if (!reads_in_one_piece(link, input)) continue;
         last = std::min(last, (first / inputs[input].capacity + 1) * inputs[input].capacity);
       }
+      const FloatMode mode(link.stage->flushes());
       kernel.run_rows({inputs, output, first, last, scratch});
     }
   }
