@@ -1,5 +1,6 @@
 #include "converter/ledger.h"
 
+#include "platform/limit.h"
 #include "runtime/ops/registry.h"
 
 namespace skiff {
@@ -13,8 +14,8 @@ constexpr uint64_t kBudgetPerByte = 128;
 Ledger::Ledger(size_t file_bytes, const Limits& limits)
     : limits_(limits), budget_(kLeastBudget + kBudgetPerByte * file_bytes) {
   if (file_bytes > static_cast<uint64_t>(limits.file_bytes)) {
-    fail(Status::limit_exceeded, "the file has ", file_bytes, " bytes, above the limit of ",
-         limits.file_bytes);
+    fail_at_limit("max_file_bytes", "the file has ", file_bytes, " bytes, above the limit of ",
+                  limits.file_bytes);
   }
 }
 
@@ -27,15 +28,15 @@ void Ledger::spend(uint64_t count, uint64_t bytes_each) {
 
 void Ledger::count_node(int64_t& count) const {
   if (++count > limits_.nodes) {
-    fail(Status::limit_exceeded, "the model has more than ", limits_.nodes, " nodes");
+    fail_at_limit("max_nodes", "the model has more than ", limits_.nodes, " nodes");
   }
 }
 
 size_t Ledger::dense_bytes(DType type, const Shape& shape) const {
   const size_t bytes = checked_bytes(type, shape);
   if (bytes > static_cast<uint64_t>(limits_.tensor_bytes)) {
-    fail(Status::limit_exceeded, type, " ", shape, " is above the limit of ", limits_.tensor_bytes,
-         " bytes");
+    fail_at_limit("max_tensor_bytes", type, " ", shape, " is above the limit of ",
+                  limits_.tensor_bytes, " bytes");
   }
   return bytes;
 }

@@ -14,6 +14,7 @@
 #include <cstring>
 
 #include "platform/error.h"
+#include "platform/limit.h"
 
 namespace skiff {
 namespace {
@@ -38,14 +39,17 @@ class Descriptor {
 
 size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
-Blob read_pipe(int descriptor, const std::string& path, int64_t most) {
+Blob read_pipe(int descriptor, const std::string& path, std::optional<int64_t> option) {
+  const int64_t most = option.value_or(INT32_MAX);
   std::string bytes;
   char chunk[4096];
   while (const ssize_t count = read(descriptor, chunk, sizeof chunk)) {
     if (count < 0 && errno != EINTR) fail_on("read", path, errno);
     if (count > 0) bytes.append(chunk, static_cast<size_t>(count));
-    if (static_cast<int64_t>(bytes.size()) > most)
-      fail(Status::limit_exceeded, Quoted{path}, " is above the limit of ", most, " bytes");
+    if (static_cast<int64_t>(bytes.size()) > most) {
+      fail(Status::limit_exceeded, Quoted{path}, " is above the limit of ", most, " bytes",
+           option ? text(SetBy{"max_file_bytes"}) : "");
+    }
   }
   return Blob::copy_of(bytes.data(), bytes.size());
 }
@@ -121,7 +125,7 @@ struct Mapping {
 
 }  // namespace
 
-Blob map_file(const std::string& path, Guarded guarded, int64_t most_piped) {
+Blob map_file(const std::string& path, Guarded guarded, std::optional<int64_t> most_piped) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status {};
   if (file.number() < 0 || fstat(file.number(), &status) != 0) fail_on("open", path, errno);

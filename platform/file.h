@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -13,9 +14,10 @@ namespace skiff {
 // therefore copied if it is small, and else stays open for check_mapping().
 enum class Guarded : bool { no, yes };
 
-// A pipe is read to its end instead of being mapped, unless it is longer than `most_piped`.
+// A pipe is read to its end instead of being mapped, unless it is longer than `most_piped`: for a
+// model the option max_file_bytes, and else 2 GiB.
 Blob map_file(const std::string& path, Guarded guarded = Guarded::no,
-              int64_t most_piped = INT32_MAX);
+              std::optional<int64_t> most_piped = {});
 
 // Maps `length` bytes at `offset`, or the rest of the file if `length` is 0. The descriptor may be
 // closed afterwards.

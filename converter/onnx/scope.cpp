@@ -1,5 +1,7 @@
 #include "converter/onnx/scope.h"
 
+#include "platform/limit.h"
+
 namespace skiff::onnx {
 namespace {
 
@@ -8,8 +10,8 @@ constexpr size_t kCopiedBytes = 256;
 
 int64_t deeper(int64_t depth, const Limits& limits) {
   if (depth >= limits.nesting_depth) {
-    fail(Status::limit_exceeded, "graphs and functions nest deeper than the limit of ",
-         limits.nesting_depth);
+    fail_at_limit("max_nesting_depth", "graphs and functions nest deeper than the limit of ",
+                  limits.nesting_depth);
   }
   return depth + 1;
 }

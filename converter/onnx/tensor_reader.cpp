@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "platform/limit.h"
+
 namespace skiff::onnx {
 namespace {
 
@@ -90,9 +92,10 @@ TensorReader::TensorReader(Blob file, std::string path, Ledger& ledger)
 // Any number of tensors may name the same external bytes, and each counts.
 void TensorReader::count_beyond_file(size_t bytes) {
   if (bytes > bytes_left_) {
-    fail(Status::limit_exceeded,
-         "with its external data and its sparse tensors in full, the model is above the limit of ",
-         ledger_.limits().file_bytes, " bytes");
+    fail_at_limit(
+        "max_file_bytes",
+        "with its external data and its sparse tensors in full, the model is above the limit of ",
+        ledger_.limits().file_bytes, " bytes");
   }
   bytes_left_ -= bytes;
 }

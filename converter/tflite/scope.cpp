@@ -2,6 +2,7 @@
 
 #include "converter/tflite/handlers.h"
 #include "converter/tflite/variables.h"
+#include "platform/limit.h"
 
 namespace skiff::tflite {
 namespace {
@@ -73,8 +74,8 @@ Scope::Scope(File& file, GraphBuilder& builder, int64_t subgraph, const Scope* o
       variables_(outer != nullptr && &outer->builder_ == &builder ? outer->variables_
                                                                   : std::make_shared<Variables>()) {
   if (depth_ > file.limits().nesting_depth) {
-    fail(Status::limit_exceeded, "subgraphs nest deeper than the limit of ",
-         file.limits().nesting_depth);
+    fail_at_limit("max_nesting_depth", "subgraphs nest deeper than the limit of ",
+                  file.limits().nesting_depth);
   }
   file.spend(sizeof(Tensor));
   file.spend(tensors_.size(), sizeof(tensors_[0]));

@@ -8,6 +8,7 @@
 #include <set>
 #include <utility>
 
+#include "platform/limit.h"
 #include "runtime/api/state.h"
 
 namespace skiff {
@@ -104,8 +105,8 @@ class Reader {
     for (int64_t index = 0; index < stored; ++index) {
       const int64_t key = number();
       const int64_t size = number();
-      expect(keys_.contains(key) && size > 0 && size <= limits_.tensor_bytes &&
-             static_cast<uint64_t>(size) <= rest_.size());
+      expect(keys_.contains(key) && size > 0 && static_cast<uint64_t>(size) <= rest_.size());
+      check_size(size);
       const std::byte* data = bytes(static_cast<size_t>(size));
       if (pass == Pass::check) continue;
       Storage::Slot& slot = state.storage->reserve(key, static_cast<size_t>(size));
@@ -119,6 +120,11 @@ class Reader {
  private:
   static void expect(bool condition) {
     require_argument(condition, "this is not a saved state of this model, or it is damaged");
+  }
+  void check_size(int64_t size) const {
+    require_argument(size <= limits_.tensor_bytes, "the saved state has a tensor of ", size,
+                     " bytes, above the limit of ", limits_.tensor_bytes,
+                     SetBy{"max_tensor_bytes"});
   }
   const std::byte* bytes(size_t count) {
     expect(count <= rest_.size());
@@ -136,7 +142,7 @@ class Reader {
       extents.push_back(number());
       expect(extents.back() >= 0 && extents.back() <= kMaxExtent);
     }
-    expect(static_cast<int64_t>(tie.bytes_of(extents)) <= limits_.tensor_bytes);
+    check_size(static_cast<int64_t>(tie.bytes_of(extents)));
     tie.check_fits(extents);
     return extents;
   }

@@ -7,6 +7,7 @@
 #include "platform/cpu.h"
 #include "platform/float_mode.h"
 #include "platform/interruption.h"
+#include "platform/limit.h"
 #include "runtime/passes/specialize.h"
 
 namespace skiff {
@@ -98,16 +99,16 @@ void Session::check_input(size_t index, DType type, const Shape& shape) const {
   const std::optional<Shape>& largest = inputs_[index].largest;
   if (largest && !std::equal(shape.begin(), shape.end(), largest->begin(), largest->end(),
                              std::less_equal())) {
-    fail(Status::limit_exceeded, "input ", Quoted{declared.name}, " is ", shape,
-         ", beyond its declared largest shape ", *largest);
+    fail_at_limit("max_shape", "input ", Quoted{declared.name}, " is ", shape,
+                  ", beyond its declared largest shape ", *largest);
   }
   if (static_cast<int64_t>(checked_bytes(type, shape)) > options_.limits.tensor_bytes) {
-    fail(Status::limit_exceeded, "input ", Quoted{declared.name}, " ", shape,
-         " is above the limit of ", options_.limits.tensor_bytes, " bytes");
+    fail_at_limit("max_tensor_bytes", "input ", Quoted{declared.name}, " ", shape,
+                  " is above the limit of ", options_.limits.tensor_bytes, " bytes");
   }
   if (shape.rank() > options_.limits.rank) {
-    fail(Status::limit_exceeded, "input ", Quoted{declared.name}, " ", shape,
-         " is above the limit of rank ", options_.limits.rank);
+    fail_at_limit("max_rank", "input ", Quoted{declared.name}, " ", shape,
+                  " is above the limit of rank ", options_.limits.rank);
   }
 }
 

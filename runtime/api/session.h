@@ -8,7 +8,7 @@
 #include "runtime/api/model.h"
 #include "runtime/api/state.h"
 #include "runtime/control/growth.h"
-#include "runtime/schedule/plan.h"
+#include "runtime/schedule/budget.h"
 
 namespace skiff {
 
@@ -115,7 +115,7 @@ class Session {
   void start_at_largest_shapes();
   void check_state_bytes(double bytes) const;
   void move_inputs_out_of_arena();
-  std::unique_ptr<Plan> plan_within_arena(FunctionRef<std::unique_ptr<Plan>(uint64_t budget)> plan);
+  std::unique_ptr<Plan> plan_within_arena(FunctionRef<std::unique_ptr<Plan>(Budget budget)> plan);
   void place_in_arena(Plan& plan);
 
   // In session_planning.cpp.

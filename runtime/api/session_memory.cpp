@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "platform/limit.h"
 #include "runtime/api/session.h"
 
 namespace skiff {
@@ -28,8 +29,8 @@ void Session::start_at_largest_shapes() {
 
 void Session::check_state_bytes(double bytes) const {
   if (bytes <= static_cast<double>(options_.limits.arena_bytes)) return;
-  fail(Status::limit_exceeded, "the model's state is above the limit of ",
-       options_.limits.arena_bytes, " bytes that max_arena_bytes sets");
+  fail_at_limit("max_arena_bytes", "the model's state is above the limit of ",
+                options_.limits.arena_bytes, " bytes");
 }
 
 void Session::move_inputs_out_of_arena() {
@@ -44,16 +45,18 @@ void Session::move_inputs_out_of_arena() {
 }
 
 std::unique_ptr<Plan> Session::plan_within_arena(
-    FunctionRef<std::unique_ptr<Plan>(uint64_t budget)> plan) {
-  uint64_t budget = options_.memory_budget.value_or(model_->module().memory_budget);
+    FunctionRef<std::unique_ptr<Plan>(Budget budget)> plan) {
+  Budget budget{options_.memory_budget.value_or(model_->module().memory_budget), "memory_budget"};
   // The budget may come from the file, so it cannot lift the caller's limit.
   const auto limit = static_cast<uint64_t>(options_.limits.arena_bytes);
-  budget = budget == 0 ? limit : std::min(budget, limit);
-  if (!lent_arena_.empty()) return plan(std::min<uint64_t>(budget, lent_arena_.size()));
+  if (budget.bytes == 0 || budget.bytes > limit) budget = {limit, "max_arena_bytes"};
+  if (!lent_arena_.empty()) {
+    return plan(lent_arena_.size() < budget.bytes ? Budget{lent_arena_.size(), nullptr} : budget);
+  }
   // A smaller shape can choose kernels with more scratch, or need more after all.
   if (arena_is_for_largest_ && own_arena_.size() != 0) {
     try {
-      return plan(std::min<uint64_t>(budget, own_arena_.size()));
+      return plan({std::min<uint64_t>(budget.bytes, own_arena_.size()), budget.option});
     } catch (const Error& error) {
       if (error.status() != Status::limit_exceeded) throw;
     }

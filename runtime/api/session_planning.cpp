@@ -4,7 +4,6 @@
 #include "runtime/api/session.h"
 #include "runtime/control/growth.h"
 #include "runtime/passes/optimize.h"
-#include "runtime/schedule/budget.h"
 
 namespace skiff {
 namespace {
@@ -210,7 +209,7 @@ std::unique_ptr<Plan> Session::plan_for_inputs() {
   }
   const PlanContext context{options_, model_->policy(), model_->weights(),
                             pool_,    control_,         state_.storage.get()};
-  std::unique_ptr<Plan> plan = plan_within_arena([&](uint64_t budget) {
+  std::unique_ptr<Plan> plan = plan_within_arena([&](Budget budget) {
     return plan_within(budget, graph, context, [&](Graph chosen) {
       return std::make_unique<Plan>(std::move(chosen), context, outside);
     });

@@ -4,6 +4,8 @@
 #include <charconv>
 #include <cstring>
 
+#include "platform/limit.h"
+
 namespace skiff {
 namespace {
 
@@ -152,8 +154,9 @@ void Tie::check_fits(const Shape& extents) const {
   }
   if (largest && !std::equal(extents.begin(), extents.end(), largest->begin(), largest->end(),
                              std::less_equal<>())) {
-    fail(Status::limit_exceeded, "the cache ", Quoted{declared.name}, " is full: it would become ",
-         extents, " and has room for ", *largest, "; reset the state, or declare a larger shape");
+    fail_at_limit("max_shape", "the cache ", Quoted{declared.name}, " is full: it would become ",
+                  extents, " and has room for ", *largest,
+                  "; reset the state, or declare a larger shape");
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "platform/limit.h"
 #include "runtime/graph/mask_rules.h"
 #include "runtime/ops/conditional.h"
 #include "runtime/ops/effects.h"
@@ -127,8 +128,8 @@ std::vector<TensorId> inline_body(Rewriter& graph, const Node& owner, const Grap
                                   std::span<const TensorId> arguments, TensorId predicate) {
   const int64_t limit = graph.options().limits.nodes;
   if (static_cast<int64_t>(graph.graph().tensors.size() / 8) > limit) {
-    fail(Status::limit_exceeded, "with its bodies written out, the graph is above the limit of ",
-         limit, " nodes");
+    fail_at_limit("max_nodes", "with its bodies written out, the graph is above the limit of ",
+                  limit, " nodes");
   }
   return Inliner(graph, body, arguments, predicate).write(owner);
 }

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <utility>
 
+#include "platform/limit.h"
 #include "runtime/control/bodies.h"
 #include "runtime/passes/optimize.h"
 #include "runtime/passes/specialize.h"
@@ -55,7 +56,7 @@ class RepeatedWork {
     nodes_ += nodes;
     graph.spent().body_nodes += nodes;
     if (nodes_ > limit / 8 || graph.spent().body_nodes > limit) {
-      fail(Status::limit_exceeded, "its nested loops expand to too many nodes");
+      fail_at_limit("max_nodes", "its nested loops expand to too many nodes");
     }
   }
 

@@ -1,6 +1,7 @@
 // RunLoop: a Loop with a specialized body, whose plan has the step's scratch as its arena.
 #include <cstring>
 
+#include "platform/limit.h"
 #include "runtime/control/bodies.h"
 #include "runtime/schedule/plan.h"
 
@@ -54,8 +55,8 @@ class LoopRunner final : public SessionOperator {
     int64_t trips = 0;
     for (; goes_on && trips < count; ++trips) {
       if (outermost->iterations_++ >= call.control->loop_iterations) {
-        fail(Status::limit_exceeded, "the loop is still running at the limit of ",
-             call.control->loop_iterations, " iterations");
+        fail_at_limit("max_loop_iterations", "the loop is still running at the limit of ",
+                      call.control->loop_iterations, " iterations");
       }
       *input(0).as<int64_t>() = trips;
       plan_->run();
@@ -106,7 +107,7 @@ class LoopRunner final : public SessionOperator {
 
   void emit(TensorView& stack, int64_t trip, const TensorView& row) const {
     if (trip >= rows_) {
-      fail(Status::limit_exceeded, "its outputs have room for ", rows_, " iterations");
+      fail_at_limit("max_tensor_bytes", "its outputs have room for ", rows_, " iterations");
     }
     if (trip == 0) stack.shape = stacked(rows_, row.shape);
     if (stack.shape != stacked(rows_, row.shape)) {

@@ -1,5 +1,6 @@
 #include "runtime/format/container.h"
 
+#include "platform/limit.h"
 #include "runtime/format/foreign_files.h"
 
 namespace skiff {
@@ -91,7 +92,7 @@ void refuse_other_formats(const Blob& file) {
 Container::Container(Blob file, const Limits& limits) : file_(std::move(file)), limits_(limits) {
   const int64_t longest = std::min<int64_t>(limits.file_bytes, FLATBUFFERS_MAX_BUFFER_SIZE - 1);
   if (file_.size > static_cast<uint64_t>(longest)) {
-    fail(Status::limit_exceeded, "the file has ", file_.size, " bytes; the limit is ", longest);
+    fail_at_limit("max_file_bytes", "the file has ", file_.size, " bytes; the limit is ", longest);
   }
   constexpr size_t kShortest = 12;
   require(file_.size != 0, "the file is empty");
@@ -139,7 +140,7 @@ void Container::charge(size_t bytes) {
 void Container::count_nodes(int64_t change) {
   nodes_ += change;
   if (nodes_ > limits_.nodes) {
-    fail(Status::limit_exceeded, "the file has more nodes than the limit of ", limits_.nodes);
+    fail_at_limit("max_nodes", "the file has more nodes than the limit of ", limits_.nodes);
   }
 }
 
@@ -147,8 +148,8 @@ void Container::count_tensors(int64_t more) {
   constexpr int64_t kForEachNode = 4, kAlwaysAllowed = 1024;
   tensors_ += more;
   if ((tensors_ - kAlwaysAllowed) / kForEachNode > limits_.nodes) {
-    fail(Status::limit_exceeded, "the file has more tensors than suit the limit of ", limits_.nodes,
-         " nodes");
+    fail_at_limit("max_nodes", "the file has more tensors than suit the limit of ", limits_.nodes,
+                  " nodes");
   }
 }
 

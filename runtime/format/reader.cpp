@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "platform/limit.h"
 #include "runtime/format/container.h"
 #include "runtime/format/control_tables.h"
 #include "runtime/format/stored_tensor.h"
@@ -202,8 +203,8 @@ class Reader {
     require(!used_[index], "subgraph ", index, " is used as a body twice");
     used_[index] = true;
     if (depth > file_.limits().nesting_depth) {
-      fail(Status::limit_exceeded, "graphs nest deeper than the limit of ",
-           file_.limits().nesting_depth);
+      fail_at_limit("max_nesting_depth", "graphs nest deeper than the limit of ",
+                    file_.limits().nesting_depth);
     }
     return std::make_shared<Graph>(read_graph(subgraph(index), depth));
   }

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "platform/limit.h"
 #include "runtime/graph/builder.h"
 #include "runtime/graph/structure.h"
 
@@ -69,7 +70,8 @@ class MaskWalk {
   void define_mask(TensorId predicate, TensorId parent) {
     const int depth = parent == kAbsent ? 1 : facts(parent).depth + 1;
     if (depth > limits_.nesting_depth) {
-      fail(Status::limit_exceeded, "masks nest deeper than the limit of ", limits_.nesting_depth);
+      fail_at_limit("max_nesting_depth", "masks nest deeper than the limit of ",
+                    limits_.nesting_depth);
     }
     facts(predicate) = {predicate, parent, depth};
   }

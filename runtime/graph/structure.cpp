@@ -3,6 +3,8 @@
 #include <cmath>
 #include <queue>
 
+#include "platform/limit.h"
+
 namespace skiff {
 namespace {
 
@@ -41,7 +43,7 @@ void check_quantization(const Tensor& tensor) {
 
 void check_tensor(const Tensor& tensor, const Limits& limits) {
   if (tensor.shape.rank() > limits.rank) {
-    fail(Status::limit_exceeded, "its rank is above the limit of ", limits.rank);
+    fail_at_limit("max_rank", "its rank is above the limit of ", limits.rank);
   }
   for (const int64_t extent : tensor.shape) {
     require(extent >= kUnknownExtent, "shape ", tensor.shape, " has a negative extent");
@@ -147,8 +149,8 @@ std::string describe_tensor(const Graph& graph, TensorId id) {
 
 void check_and_sort(Graph& graph, const Limits& limits) {
   if (static_cast<int64_t>(graph.nodes.size()) > limits.nodes) {
-    fail(Status::limit_exceeded, "the graph has ", graph.nodes.size(), " nodes; the limit is ",
-         limits.nodes);
+    fail_at_limit("max_nodes", "the graph has ", graph.nodes.size(), " nodes; the limit is ",
+                  limits.nodes);
   }
   for (TensorId id = 0; static_cast<size_t>(id) < graph.tensors.size(); ++id) {
     try {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "platform/fork.h"
+#include "platform/limit.h"
 #include "runtime/graph/mask_rules.h"
 #include "runtime/graph/structure.h"
 #include "runtime/ops/usage.h"
@@ -38,7 +39,8 @@ void check_operands(const std::vector<TensorId>& operands, Arity arity, const ch
 
 void check_nested(Graph& graph, const Limits& limits, int depth) {
   if (depth > limits.nesting_depth) {
-    fail(Status::limit_exceeded, "graphs nest deeper than the limit of ", limits.nesting_depth);
+    fail_at_limit("max_nesting_depth", "graphs nest deeper than the limit of ",
+                  limits.nesting_depth);
   }
   check_and_sort(graph, limits);
   for (Node& node : graph.nodes) {

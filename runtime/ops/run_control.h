@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "platform/clock.h"
-#include "platform/error.h"
+#include "platform/limit.h"
 
 namespace skiff {
 
@@ -26,7 +26,7 @@ class RunControl {
   void check() const {
     check_cancel();
     if (deadline_ != 0 && monotonic_seconds() > deadline_) {
-      fail(Status::cancelled, "the run passed its deadline");
+      fail(Status::cancelled, "the run passed its deadline", SetBy{"deadline_ms"});
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "platform/limit.h"
 #include "runtime/graph/structure.h"
 #include "runtime/ops/owned_call.h"
 #include "runtime/passes/quantized_tensors.h"
@@ -118,8 +119,9 @@ struct RecipeMeter {
     constexpr double kMostRuns = 8;
     spent->recipe_work += work;
     if (spent->recipe_work > kMostRuns * static_cast<double>(limit)) {
-      fail(Status::limit_exceeded, "computing its constants again and again is above the limit of ",
-           limit, " on folding");
+      fail_at_limit("max_fold_work",
+                    "computing its constants again and again is above the limit of ", limit,
+                    " on folding");
     }
   }
 
@@ -161,10 +163,13 @@ double record_shapes(Graph& graph, const Node& node, const Evaluation& evaluatio
     output.has_shape = true;
     output.dynamic = dynamic;
     output.extent_names.clear();
-    if (static_cast<int64_t>(output.bytes()) > limits.tensor_bytes ||
-        output.shape.rank() > limits.rank) {
-      fail(Status::limit_exceeded, "its output ", output.type, " ", output.shape,
-           " is above the limit of ", limits.tensor_bytes, " bytes or of rank ", limits.rank);
+    if (static_cast<int64_t>(output.bytes()) > limits.tensor_bytes) {
+      fail_at_limit("max_tensor_bytes", "its output ", output.type, " ", output.shape,
+                    " is above the limit of ", limits.tensor_bytes, " bytes");
+    }
+    if (output.shape.rank() > limits.rank) {
+      fail_at_limit("max_rank", "its output ", output.shape, " is above the limit of rank ",
+                    limits.rank);
     }
     total += static_cast<double>(output.bytes());
   }
@@ -174,7 +179,10 @@ double record_shapes(Graph& graph, const Node& node, const Evaluation& evaluatio
 }  // namespace
 
 bool Spent::afford(double work, const Limits& limits) {
-  if (fold_work + work > static_cast<double>(limits.fold_work)) return false;
+  if (fold_work + work > static_cast<double>(limits.fold_work)) {
+    left_unfolded = true;
+    return false;
+  }
   fold_work += work;
   return true;
 }
@@ -192,7 +200,10 @@ bool infer_and_fold(Graph& graph, const Node& node, const OpDef& def, const Limi
     const Constant& value = known_value(graph[node.inputs[index]]);
     if (!value) {
       fail(Status::unsupported, "its shape depends on ", describe_tensor(graph, node.inputs[index]),
-           ", which has no bound before the run");
+           ", which has no bound before the run",
+           spent->left_unfolded ? text(", and folding has reached the limit of ", limits.fold_work,
+                                       SetBy{"max_fold_work"})
+                                : "");
     }
     evaluation.give(index, value.load());
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "platform/cpu.h"
+#include "platform/limit.h"
 #include "runtime/schedule/choice.h"
 #include "runtime/schedule/streaming.h"
 
@@ -74,13 +75,15 @@ class BudgetSearch {
     }
   }
 
-  std::unique_ptr<Plan> result() {
+  std::unique_ptr<Plan> result(const char* option) {
     if (fits()) return std::move(smallest_);
     const std::vector<Node>& nodes = smallest_->graph().nodes;
     const auto peak = static_cast<size_t>(smallest_->memory().peak.node);
     fail(Status::limit_exceeded, "the model needs ", smallest_->memory().arena_bytes,
          " bytes of arena and the budget is ", budget_, "; the peak is at ",
-         Quoted{peak < nodes.size() ? nodes[peak].name : "the end"});
+         Quoted{peak < nodes.size() ? nodes[peak].name : "the end"},
+         option != nullptr ? text(SetBy{option})
+                           : "; the arena that skiff_session_set_arena lends sets this limit");
   }
 
  private:
@@ -92,16 +95,16 @@ class BudgetSearch {
 
 }  // namespace
 
-std::unique_ptr<Plan> plan_within(uint64_t budget, const Graph& graph, const PlanContext& context,
+std::unique_ptr<Plan> plan_within(Budget budget, const Graph& graph, const PlanContext& context,
                                   PlanMaker make_plan) {
-  BudgetSearch search(budget, context, make_plan);
+  BudgetSearch search(budget.bytes, context, make_plan);
   if (!context.options.optimize || context.options.kernels == "reference") {
     search.consider(make_plan(graph));
   } else {
     search.search_chains(graph);
   }
   context.weights.save();
-  return search.result();
+  return search.result(budget.option);
 }
 
 }  // namespace skiff

@@ -6,9 +6,14 @@ namespace skiff {
 
 using PlanMaker = FunctionRef<std::unique_ptr<Plan>(Graph)>;
 
-// The fastest plan whose arena has at most `budget` bytes. Where there is none, fails with the
-// smallest budget that can be met.
-std::unique_ptr<Plan> plan_within(uint64_t budget, const Graph& graph, const PlanContext& context,
+struct Budget {
+  uint64_t bytes;
+  const char* option;  // that sets it; null for the size of an arena that the caller lends
+};
+
+// The fastest plan whose arena is within the budget. Where there is none, fails with the smallest
+// budget that can be met.
+std::unique_ptr<Plan> plan_within(Budget budget, const Graph& graph, const PlanContext& context,
                                   PlanMaker make_plan);
 
 }  // namespace skiff

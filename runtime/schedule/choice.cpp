@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "platform/limit.h"
 #include "runtime/schedule/tuning.h"
 
 namespace skiff {
@@ -90,8 +91,8 @@ Choice choose_kernel(const KernelRequest& request) {
   if ((request.policy.flags & kWorkspaceIsAdvice) != 0) return create(leanest, request);
   // The reference kernel is the naive one, which OPTIMIZED rules out.
   if (request.policy.has(Policy::optimized)) {
-    fail(Status::limit_exceeded, "its fast kernels need ", least_scratch,
-         " bytes of workspace, and the limit is ", request.policy.workspace_limit);
+    fail_at_limit("workspace_limit", "its fast kernels need ", least_scratch,
+                  " bytes of workspace, and the limit is ", request.policy.workspace_limit);
   }
   return {};
 }

@@ -6,6 +6,7 @@
 #include "platform/cpu.h"
 #include "platform/float_mode.h"
 #include "platform/interruption.h"
+#include "platform/limit.h"
 #include "runtime/ops/effects.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/rewriter.h"
@@ -66,8 +67,9 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
     needs.push_back(at_node(node, [&] { return add_step(node, context, over_read); }));
     xnnpack_bytes_ = static_cast<size_t>(xnnpack::allocated_bytes() - xnnpack_before);
     if (xnnpack_bytes_ > static_cast<uint64_t>(context.options.limits.weight_bytes)) {
-      fail(Status::limit_exceeded, "XNNPACK's tables are above the limit of ",
-           context.options.limits.weight_bytes, " bytes at ", describe(node.name, node.op));
+      fail_at_limit("max_weight_bytes", "XNNPACK's tables are above the limit of ",
+                    context.options.limits.weight_bytes, " bytes at ",
+                    describe(node.name, node.op));
     }
   }
   memory_ = plan_memory(graph_, needs, context.options.reuse_memory);

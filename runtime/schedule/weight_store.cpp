@@ -8,6 +8,7 @@
 #include "platform/error.h"
 #include "platform/file.h"
 #include "platform/fork.h"
+#include "platform/limit.h"
 
 namespace skiff {
 
@@ -53,8 +54,8 @@ Blob WeightStore::get(const Key& key, bool transient, FunctionRef<Blob()> make) 
   const auto fits = [&] { return size <= limits_.weight_bytes - bytes_; };
   if (entries_.size() >= next_cleaning_ || !fits()) forget_expired();
   if (!fits()) {
-    fail(Status::limit_exceeded, "the packed weights are above the limit of ", limits_.weight_bytes,
-         " bytes");
+    fail_at_limit("max_weight_bytes", "the packed weights are above the limit of ",
+                  limits_.weight_bytes, " bytes");
   }
   bytes_ += size;
   Entry& entry = entries_[key] = {bytes, bytes.owner, size};
