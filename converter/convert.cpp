@@ -5,6 +5,7 @@
 #include "converter/open_model.h"
 #include "converter/probe.h"
 #include "platform/file.h"
+#include "runtime/api/blame.h"
 #include "runtime/format/writer.h"
 
 namespace skiff {
@@ -31,6 +32,19 @@ void fix_shape(Graph& graph, const std::string& name, const Shape& shape) {
     return;
   }
   fail(Status::invalid_argument, "the model has no input ", Quoted{name}, "; it has ", known);
+}
+
+// Once shapes are fixed in a model, one that does not fit looks like the model's own fault. So they
+// are tried again on the model that leaves them open.
+void check_shapes_fit(const std::shared_ptr<const Model>& open, const Graph& fixed,
+                      Options options) {
+  options.largest_shapes.clear();
+  Session session(open, std::move(options));
+  for (size_t index = 0; index < session.input_count(); ++index) {
+    const Tensor& input = fixed[fixed.inputs[index]];
+    if (is_fixed(input)) session.set_input_shape(index, input.shape);
+  }
+  prepare_with_guesses(session);
 }
 
 void record_outputs(const Session& session, bool exact, Graph& graph) {
@@ -61,28 +75,9 @@ void record_offsets(const Plan& plan, Graph& graph) {
   }
 }
 
-}  // namespace
-
-void finish_module(Module& module, const Options& options, const NamedShapes& shapes) {
-  if (options.memory_budget) module.memory_budget = *options.memory_budget;
-  if (options.policy_flags) module.policy.flags = *options.policy_flags;
-  if (options.workspace_limit) module.policy.workspace_limit = *options.workspace_limit;
-
-  store_state(module, options);
-
-  // The same source gives the same bytes, so nothing is timed and the threads do not count.
-  Options trial = options;
-  trial.policy_flags = (module.policy.flags | Policy::heuristic) & ~uint32_t{Policy::profile};
-  trial.cache_directory.clear();
-  trial.threads = 1;
-
-  // The first model checks the graphs, before anything here relies on them.
-  auto model = std::make_shared<const Model>(module, trial);
-  const auto chosen =
-      static_cast<size_t>(&model->entry(options.entry) - model->module().entries.data());
-  for (const auto& [name, shape] : shapes) fix_shape(module.entries[chosen], name, shape);
-  if (!shapes.empty()) model = std::make_shared<const Model>(module, trial);
-
+// Prepares each entry, and notes in the module what that shows.
+void record_plans(const std::shared_ptr<const Model>& model, const Options& trial, size_t chosen,
+                  Module& module) {
   for (size_t index = 0; index < module.entries.size(); ++index) {
     Graph& graph = module.entries[index];
     // An entry that no name leads to cannot be run either.
@@ -99,6 +94,35 @@ void finish_module(Module& module, const Options& options, const NamedShapes& sh
     if (!prepare_with_guesses(session)) continue;
     record_outputs(session, exact, graph);
     if (exact) record_offsets(*session.plan(), graph);
+  }
+}
+
+}  // namespace
+
+void finish_module(Module& module, const Options& options, const NamedShapes& shapes) {
+  if (options.memory_budget) module.memory_budget = *options.memory_budget;
+  if (options.policy_flags) module.policy.flags = *options.policy_flags;
+  if (options.workspace_limit) module.policy.workspace_limit = *options.workspace_limit;
+
+  store_state(module, options);
+
+  // The same source gives the same bytes, so nothing is timed and the threads do not count.
+  Options trial = options;
+  trial.policy_flags = (module.policy.flags | Policy::heuristic) & ~uint32_t{Policy::profile};
+  trial.cache_directory.clear();
+  trial.threads = 1;
+
+  // The first model checks the graphs, before anything here relies on them.
+  const auto model = std::make_shared<const Model>(module, trial);
+  const auto chosen =
+      static_cast<size_t>(&model->entry(options.entry) - model->module().entries.data());
+  for (const auto& [name, shape] : shapes) fix_shape(module.entries[chosen], name, shape);
+  if (shapes.empty()) return record_plans(model, trial, chosen, module);
+  try {
+    record_plans(std::make_shared<const Model>(module, trial), trial, chosen, module);
+  } catch (const Error& error) {
+    if (breaks_rule(error)) check_shapes_fit(model, module.entries[chosen], trial);
+    throw;
   }
 }
 

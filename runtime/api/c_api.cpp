@@ -10,6 +10,7 @@
 #include <stdexcept>
 
 #include "platform/cpu.h"
+#include "runtime/api/blame.h"
 
 namespace skiff::c_api {
 namespace {
@@ -22,8 +23,10 @@ struct Busy : std::exception {};
 
 // Not a string, so that running out of memory can be reported too.
 thread_local char last_error[2048];
+thread_local bool last_was_mismatch = false;
 
-skiff_status report(Status status, const char* message) {
+skiff_status report(Status status, const char* message, bool is_mismatch = false) {
+  last_was_mismatch = is_mismatch;
   size_t length = std::min(std::strlen(message), sizeof last_error - 1);
   while (length > 0 && (message[length] & 0xc0) == 0x80) --length;  // cut between characters
   std::memcpy(last_error, message, length);
@@ -37,6 +40,8 @@ skiff_status guard(FunctionRef<void()> action) noexcept {
   try {
     action();
     return SKIFF_OK;
+  } catch (const InputMismatch& error) {
+    return report(error.status(), error.what(), true);
   } catch (const Error& error) {
     return report(error.status(), error.what());
   } catch (const Busy&) {
@@ -52,6 +57,8 @@ skiff_status guard(FunctionRef<void()> action) noexcept {
     return report(Status::internal, "an unknown exception");
   }
 }
+
+bool last_error_is_mismatch() { return last_was_mismatch; }
 
 Turn::Turn(std::atomic<bool>* flag) : flag_(flag) {
   if (flag != nullptr && flag->exchange(true, std::memory_order_acquire)) throw Busy();

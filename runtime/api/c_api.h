@@ -45,7 +45,10 @@ namespace skiff::c_api {
 // Runs `action`, and turns what it throws into a status and this thread's message.
 skiff_status guard(FunctionRef<void()> action) noexcept;
 
-// The same for a call that needs the session to itself.
+// Whether this thread's latest failure was an InputMismatch, which has no status of its own.
+bool last_error_is_mismatch();
+
+// guard() for a call that needs the session to itself.
 skiff_status with_session(skiff_session* handle, FunctionRef<void(Session&)> action) noexcept;
 
 // Fails with `busy` unless the flag was free, and holds it while it lives.

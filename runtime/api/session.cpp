@@ -211,7 +211,13 @@ void Session::replan() {
   // Folding must not depend on how the caller treats denormals.
   const FloatMode mode(false);
   discard_plan();
-  std::unique_ptr<Plan> plan = make_plan();
+  std::unique_ptr<Plan> plan;
+  try {
+    plan = make_plan();
+  } catch (const Error& error) {
+    blame_inputs_for_plan(error);
+    throw;
+  }
   place_in_arena(*plan);
   plan_ = std::move(plan);
   for (size_t index = 0; index < outputs_.size(); ++index) {
@@ -321,7 +327,12 @@ void Session::run(const Plan::Observer& after_step) {
   const auto check_control = [this] { control_.check(); };
   const Interruptible::Check check(check_control);
   const Interruptible interruptible(&check);
-  plan_->run(after_step);
+  try {
+    plan_->run(after_step);
+  } catch (const Error& error) {
+    blame_inputs_for_run(error);
+    throw;
+  }
   deliver_outputs();
   has_results_ = true;
 }

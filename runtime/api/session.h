@@ -126,6 +126,11 @@ class Session {
   Graph specialize_with_state();
   bool make_room_to_grow(Graph& graph, std::vector<Cache>& caches, GrowingAxes& reshapes);
 
+  // In session_errors.cpp. Each throws in place of `error` where the inputs are its cause.
+  void blame_inputs_for_plan(const Error& error) const;
+  void blame_inputs_for_run(const Error& error) const;
+  [[noreturn]] void fail_on_inputs(const std::vector<size_t>& blamed, const Error& error) const;
+
   std::shared_ptr<const Model> model_;
   Options options_;
   const Graph& plain_;

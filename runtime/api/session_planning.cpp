@@ -1,6 +1,7 @@
 // From a session's inputs and state to a plan.
 #include <algorithm>
 
+#include "runtime/api/blame.h"
 #include "runtime/api/session.h"
 #include "runtime/control/growth.h"
 #include "runtime/passes/optimize.h"
@@ -13,8 +14,7 @@ constexpr int64_t kLeastRoom = 256;
 
 // Whether other shapes or values could succeed where these have failed.
 bool follows_from_inputs(const Error& error) {
-  return error.status() == Status::invalid_model || error.status() == Status::unsupported ||
-         error.status() == Status::run_failed;
+  return breaks_rule(error) || error.status() == Status::unsupported;
 }
 
 // What steps keep outside the arena.

@@ -33,9 +33,9 @@ extern "C" {
 
 typedef enum skiff_status SKIFF_ENUM_BASE {
   SKIFF_OK = 0,
-  SKIFF_INVALID_ARGUMENT = 1, /* also a call out of order */
-  SKIFF_INVALID_MODEL = 2,
-  SKIFF_UNSUPPORTED = 3, /* the model may be right, but Skiff cannot compute it */
+  SKIFF_INVALID_ARGUMENT = 1, /* also a call out of order, and inputs that do not fit */
+  SKIFF_INVALID_MODEL = 2,    /* it is wrong whatever its inputs */
+  SKIFF_UNSUPPORTED = 3,      /* the model may be right, but Skiff cannot compute it */
   SKIFF_IO_ERROR = 4,
   SKIFF_OUT_OF_MEMORY = 5,
   SKIFF_LIMIT_EXCEEDED = 6, /* a limit or the memory budget */

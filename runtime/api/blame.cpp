@@ -1,0 +1,164 @@
+// The model is blamed only on evidence. It is specialized again for other input shapes, which shows
+// the axes of the failing node's operands that follow the inputs. Then the node alone is tried with
+// likely extents on those axes. If it takes none, no input could have satisfied it.
+#include "runtime/api/blame.h"
+
+#include <algorithm>
+
+#include "runtime/api/state.h"
+#include "runtime/ops/registry.h"
+#include "runtime/passes/rewriter.h"
+
+namespace skiff {
+namespace {
+
+// Large enough to outlast a network's strides, and within the positions of most transformers.
+constexpr int64_t kProbeExtent = 256;
+// Longer than most windows, and a multiple of most group counts and block sizes.
+constexpr int64_t kRoomyExtent = 5760;
+constexpr size_t kMostTries = 4096;
+
+// One bit for each input. Beyond 64 they share bits, which only blames more of them.
+using InputBits = uint64_t;
+InputBits bit_of(size_t input) { return InputBits{1} << input % 64; }
+
+// A specialization, up to the first node that fails.
+struct Attempt {
+  Attempt(const Graph& plain, std::span<const InputFacts> inputs, const Options& options) {
+    try {
+      graph = ready_to_specialize(plain, inputs, options);
+      std::vector<InputBits> sources_of(graph.tensors.size());
+      for (size_t index = 0; index < inputs.size(); ++index) {
+        if (inputs[index].value || !is_fixed(plain[plain.inputs[index]])) {
+          sources_of[graph.inputs[index]] = bit_of(index);
+        }
+      }
+      Rewriter rewriter(graph, options);
+      const auto add = [&](const Node& next) {
+        node = next;
+        for (const TensorId id : node.inputs) sources |= id == kAbsent ? 0 : sources_of[id];
+        rewriter.add(next);
+        sources_of.resize(graph.tensors.size(), sources);
+        for (const TensorId id : node.outputs) {
+          if (id != kAbsent) sources_of[id] = sources;
+        }
+        sources = 0;
+        ++nodes_passed;
+        return true;
+      };
+      rewriter.sweep(add, Rewriter::Scope::all_nodes);
+    } catch (const Error& error) {
+      if (error.status() == Status::cancelled) throw;
+      if (breaks_rule(error)) message = error.what();
+    }
+  }
+
+  Graph graph;
+  size_t nodes_passed = 0;
+  Node node;
+  InputBits sources = 0;  // the open inputs that the failing node depends on
+  std::string message;    // empty unless a rule was broken
+};
+
+// The inputs with every open extent doubled, or else as one large sample.
+std::vector<InputFacts> other_shapes(const Graph& plain, std::span<const InputFacts> inputs,
+                                     bool doubled) {
+  std::vector<InputFacts> others(inputs.begin(), inputs.end());
+  for (size_t index = 0; index < others.size(); ++index) {
+    const Tensor& declared = plain[plain.inputs[index]];
+    Shape& shape = others[index].shape;
+    for (int axis = 0; axis < declared.shape.rank() && !others[index].value; ++axis) {
+      if (declared.shape[axis] != kUnknownExtent) continue;
+      const int64_t large = axis == 0 && shape.rank() > 1 ? 1 : kProbeExtent;
+      shape[axis] = doubled ? std::max<int64_t>(2 * shape[axis], 2) : large;
+    }
+  }
+  return others;
+}
+
+// Whether the node fails whatever is at `open_extents`, which point into its operands' shapes.
+bool fails_for_all(Attempt& failed, const std::vector<int64_t*>& open_extents, Options options) {
+  std::vector<int64_t> choices{1, kRoomyExtent};
+  for (const TensorId id : failed.node.inputs) {
+    if (id == kAbsent) continue;
+    for (const int64_t& extent : failed.graph[id].shape) {
+      const bool is_open = std::count(open_extents.begin(), open_extents.end(), &extent) != 0;
+      if (!is_open && std::count(choices.begin(), choices.end(), extent) == 0) {
+        choices.push_back(extent);
+      }
+    }
+  }
+  size_t tries = 1;
+  for (size_t axis = 0; axis < open_extents.size(); ++axis) {
+    tries *= choices.size();
+    if (tries > kMostTries) return false;
+  }
+  options.limits.tensor_bytes = INT64_MAX;
+  Rewriter rewriter(failed.graph, options);
+  while (tries-- > 0) {
+    size_t digits = tries;
+    for (int64_t* extent : open_extents) {
+      *extent = choices[digits % choices.size()];
+      digits /= choices.size();
+    }
+    try {
+      rewriter.add(failed.node);
+      return false;
+    } catch (const Error& error) {
+      if (!breaks_rule(error)) return false;
+    }
+  }
+  return true;
+}
+
+bool is_fault_of_model(Attempt& failed, const Graph& plain, std::span<const InputFacts> inputs,
+                       const Options& options) {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    // There is no telling which other values or ranks would be worth a try.
+    const bool cannot_vary = inputs[index].value || !plain[plain.inputs[index]].has_shape;
+    if (cannot_vary && (failed.sources & bit_of(index)) != 0) return false;
+  }
+  const Node& node = failed.node;
+  std::vector<int64_t*> open_extents;
+  bool same_message = true;
+  for (const bool doubled : {false, true}) {
+    const Attempt other(plain, other_shapes(plain, inputs, doubled), options);
+    if (other.message.empty() || other.nodes_passed != failed.nodes_passed) return false;
+    same_message = same_message && other.message == failed.message;
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      if (node.inputs[index] == kAbsent) continue;
+      Tensor& first = failed.graph[node.inputs[index]];
+      const Tensor& second = other.graph[other.node.inputs[index]];
+      if (first.dynamic || first.shape.rank() != second.shape.rank()) return false;
+      if (first.value && !(second.value && first.value.key() == second.value.key())) return false;
+      for (int axis = 0; axis < first.shape.rank(); ++axis) {
+        int64_t* extent = &first.shape[axis];
+        if (*extent != second.shape[axis] &&
+            std::count(open_extents.begin(), open_extents.end(), extent) == 0) {
+          open_extents.push_back(extent);
+        }
+      }
+    }
+  }
+  // The choices of extents suit operands that must agree with each other. They miss what a body,
+  // an attribute or an operand's value asks for.
+  const bool has_body = node.op == "If" || node.op == "Loop" || node.op == "Scan";
+  const bool compares_operands = node.inputs.size() > 1 && op_def(node.op).shape_values == 0;
+  return !has_body && (same_message || compares_operands) &&
+         fails_for_all(failed, open_extents, options);
+}
+
+}  // namespace
+
+std::vector<size_t> inputs_to_blame(const Graph& plain, std::span<const InputFacts> inputs,
+                                    const Options& options) {
+  Attempt failed(plain, inputs, options);
+  std::vector<size_t> blamed;
+  if (failed.sources == 0 || is_fault_of_model(failed, plain, inputs, options)) return blamed;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if ((failed.sources & bit_of(index)) != 0) blamed.push_back(index);
+  }
+  return blamed;
+}
+
+}  // namespace skiff
