@@ -30,6 +30,10 @@ class Session {
   const Tensor& declared_output(size_t index) const { return plain_[plain_.outputs[index]]; }
   // Null while it is not known.
   const Shape* input_shape(size_t index) const;
+  // From the option max_shape or the file. A session starts at this shape.
+  const std::optional<Shape>& largest_input_shape(size_t index) const {
+    return inputs_[index].largest;
+  }
   // Whether prepare() needs the input's values.
   bool decides_shapes(size_t index) const { return inputs_[index].decides_shapes; }
 

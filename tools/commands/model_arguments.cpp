@@ -250,7 +250,9 @@ std::vector<std::optional<OwnedTensor>> InputArguments::read(const Session& sess
       print_note(Quoted{file.path()}, " is given at its own ", file.unchecked_sample_rate(),
                  " Hz; the model does not state its sample rate");
     }
-    require_argument(!chosen || tensors[index]->shape == input.shape, "input ", Quoted{input.name},
+    // A largest shape is only a bound, which the session checks.
+    const bool binding = chosen && session.largest_input_shape(index) != input.shape;
+    require_argument(!binding || tensors[index]->shape == input.shape, "input ", Quoted{input.name},
                      " is ", tensors[index]->shape, ", but --shape says ", input.shape);
   }
   return tensors;
