@@ -9,7 +9,7 @@ file(GLOB notice "${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE")
 skiff_add_notice(nanobind "${notice}")
 skiff_add_header_notice(robin-map "${nanobind_ROOT}/../ext/robin_map/include/tsl/robin_map.h")
 
-nanobind_add_module(_skiff NB_STATIC NB_SUPPRESS_WARNINGS module.cpp)
+nanobind_add_module(_skiff NB_STATIC NB_SUPPRESS_WARNINGS module.cpp onnx_header.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_skiff PRIVATE skiff_commands)
 # Other packages in the process bring their own XNNPACK and cpuinfo.
@@ -22,7 +22,8 @@ else()
   # With python/ of the build folder on its path, Python finds the package.
   set(package "${PROJECT_BINARY_DIR}/python/skiff")
   set_target_properties(_skiff PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
-  file(GLOB files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/skiff" skiff/*.py*)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/skiff"
+       skiff/*.py skiff/*.pyi)
   foreach(name IN LISTS files)
     configure_file("skiff/${name}" "${package}/${name}" COPYONLY)
   endforeach()

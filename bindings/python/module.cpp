@@ -8,10 +8,14 @@
 #include <nanobind/stl/vector.h>
 
 #include <chrono>
+#include <filesystem>
 #include <thread>
 
+#include "bindings/python/onnx_header.h"
 #include "converter/convert.h"
 #include "converter/open_model.h"
+#include "platform/file.h"
+#include "runtime/api/blame.h"
 #include "runtime/api/c_api.h"
 #include "runtime/api/lookup.h"
 #include "runtime/api/named_options.h"
@@ -25,6 +29,8 @@ namespace {
 using Strings = std::vector<std::string>;
 using InputArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Inputs = std::vector<std::optional<InputArray>>;
+using OutputArray = nb::ndarray<nb::c_contig, nb::device::cpu>;
+using Destinations = std::vector<std::optional<OutputArray>>;
 
 // At its end, Python before 3.14 unwinds a daemon thread that asks for the GIL, which through a
 // destructor aborts the process. Such a thread sleeps here instead, as later versions have it.
@@ -48,7 +54,9 @@ class GilReleased {
 using WithoutGil = nb::call_guard<GilReleased>;
 
 void check(skiff_status status) {
-  if (status != SKIFF_OK) throw Error(static_cast<Status>(status), skiff_last_error());
+  if (status == SKIFF_OK) return;
+  if (c_api::last_error_is_mismatch()) throw InputMismatch(skiff_last_error());
+  throw Error(static_cast<Status>(status), skiff_last_error());
 }
 
 // A name from a model may be any bytes.
@@ -61,31 +69,54 @@ void raise_error(const std::exception_ptr& thrown, void*) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const char* status = skiff_status_name(static_cast<skiff_status>(error.status()));
-    const nb::object type = nb::module_::import_("skiff._errors").attr("BY_STATUS")[status];
+    const nb::module_ errors = nb::module_::import_("skiff._errors");
+    nb::object type = errors.attr("BY_STATUS")[status];
+    if (dynamic_cast<const InputMismatch*>(&error) != nullptr) type = errors.attr("InputMismatch");
     PyErr_SetObject(type.ptr(), lenient_str(error.what()).ptr());
   }
 }
 
-skiff_model load_file(const nb::bytes& path, const OptionValues& settings) {
+struct PythonModel : skiff_model {
+  OnnxHeader header;
+};
+
+PythonModel load_file(const nb::bytes& path, const OptionValues& settings) {
   const char* name = path.c_str();
   const GilReleased unlocked;
-  return {open_model(name, model_options(settings))};
+  PythonModel loaded{{open_model(name, model_options(settings))}, {}};
+  // A pipe cannot be read twice.
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(name, ignored))
+    loaded.header = read_onnx_header(map_file(name));
+  return loaded;
 }
 
-skiff_model load_bytes(const InputArray& bytes, const OptionValues& settings) {
+// `folder` has an ONNX model's external data and ends in a slash, or is empty.
+PythonModel load_bytes(const InputArray& bytes, const nb::bytes& folder,
+                       const OptionValues& settings) {
+  const char* folder_name = folder.c_str();
   const GilReleased unlocked;
   const Options options = model_options(settings);
   const Blob copy = Blob::copy_of(bytes.data(), bytes.nbytes());
-  return {std::make_shared<Model>(import_model(copy, "", options.limits), options)};
+  const auto model =
+      std::make_shared<Model>(import_model(copy, folder_name, options.limits), options);
+  return {{model}, read_onnx_header(copy)};
 }
 
-nb::list entries_of(const skiff_model& model) {
+nb::tuple header_of(const PythonModel& model) {
+  const OnnxHeader& header = model.header;
+  return nb::make_tuple(lenient_str(header.producer_name), lenient_str(header.domain),
+                        lenient_str(header.description), lenient_str(header.graph_description),
+                        header.version);
+}
+
+nb::list entries_of(const PythonModel& model) {
   nb::list names;
   for (const Graph& entry : model.model->module().entries) names.append(lenient_str(entry.name));
   return names;
 }
 
-nb::dict metadata_of(const skiff_model& model) {
+nb::dict metadata_of(const PythonModel& model) {
   nb::dict metadata;
   for (const auto& [key, value] : model.model->module().metadata) {
     metadata[lenient_str(key)] = lenient_str(value);
@@ -124,7 +155,7 @@ nb::dlpack::dtype array_type(DType type) {
 
 class PythonSession {
  public:
-  PythonSession(const skiff_model& model, const OptionValues& settings)
+  PythonSession(const PythonModel& model, const OptionValues& settings)
       : handle_(model.model, session_options(*model.model, settings)) {}
 
   // Meant to be called before the first run, while any plan is one for fixed shapes.
@@ -155,9 +186,12 @@ class PythonSession {
   size_t output_index(const std::string& name) const { return find_output(handle_.session, name); }
 
   // The arrays have the inputs' types, and state may lack one. Results are written straight into
-  // new arrays. The buffers stay bound after they are gone, so every run first binds all anew.
-  nb::list run(const Inputs& inputs, const std::vector<size_t>& wanted) {
+  // new arrays, or into those of `destinations`, by output, that are sure to suit them. The buffers
+  // stay bound after they are gone, so every run first binds all anew.
+  nb::list run(const Inputs& inputs, const std::vector<size_t>& wanted, Destinations destinations) {
     std::vector<Buffer> results(handle_.outputs.size());
+    destinations.resize(results.size());
+    std::vector<bool> in_place(results.size());
     {
       const GilReleased unlocked;
       bind_inputs(inputs);
@@ -167,20 +201,26 @@ class PythonSession {
       }
       check(skiff_session_prepare(&handle_));
       for (const size_t index : wanted) {
-        results.at(index) = Buffer(handle_.session.output_layout(index).bytes());
-      }
-      for (const size_t index : wanted) {
-        const Buffer& storage = results[index];
-        check(skiff_session_bind_output(&handle_, index, storage.data(), storage.size()));
+        const std::optional<OutputArray>& destination = destinations.at(index);
+        const size_t bytes = handle_.session.output_layout(index).bytes();
+        in_place[index] = destination && suits(*destination, index);
+        if (!in_place[index]) results[index] = Buffer(bytes);
+        void* data = in_place[index] ? destination->data() : results[index].data();
+        check(skiff_session_bind_output(&handle_, index, data, bytes));
       }
       check(skiff_session_run(&handle_));
     }
     nb::list arrays;
     for (const size_t index : wanted) {
       const Session& session = handle_.session;
-      arrays.append(session.was_produced(index)
-                        ? to_array(session.output_layout(index), results[index])
-                        : nb::none());
+      std::optional<OutputArray>& destination = destinations[index];
+      if (!session.was_produced(index)) {
+        arrays.append(nb::none());
+      } else if (destination && in_place[index]) {
+        arrays.append(destination->cast());
+      } else {
+        arrays.append(to_array(session.output_layout(index), results[index]));
+      }
     }
     return arrays;
   }
@@ -248,6 +288,14 @@ class PythonSession {
     }
   }
 
+  bool suits(const OutputArray& array, size_t index) const {
+    const Graph& planned = handle_.session.plan()->graph();
+    const Tensor& output = planned[planned.outputs[index]];
+    return !output.dynamic && array.dtype() == array_type(output.type) &&
+           std::equal(output.shape.begin(), output.shape.end(), array.shape_ptr(),
+                      array.shape_ptr() + array.ndim());
+  }
+
   static nb::object to_array(const TensorView& view, const Buffer& storage) {
     const nb::capsule owner(new Buffer(storage),
                             [](void* buffer) noexcept { delete static_cast<Buffer*>(buffer); });
@@ -285,11 +333,12 @@ NB_MODULE(_skiff, module) {
   // A daemon thread may well hold a session when the interpreter ends.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(&raise_error);
-  nb::class_<skiff_model>(module, "Model")
+  nb::class_<PythonModel>(module, "Model")
       .def("entries", &entries_of)
+      .def("header", &header_of)
       .def("metadata", &metadata_of);
   nb::class_<PythonSession>(module, "Session")
-      .def(nb::init<const skiff_model&, const OptionValues&>(), WithoutGil())
+      .def(nb::init<const PythonModel&, const OptionValues&>(), WithoutGil())
       .def("interface", &PythonSession::interface)
       .def("entry", &PythonSession::entry)
       .def("find_input", &PythonSession::input_index)

@@ -84,7 +84,7 @@ def test_session_options_take_effect(package, demo):
     with pytest.raises(package.InvalidArgument, match="runs on the CPU"):
         steps(providers=[("CUDAExecutionProvider", {})])
     with pytest.raises(AttributeError):
-        options.enable_profiling = True
+        options.enable_profile = True
 
 
 def test_paths_are_any_bytes_but_nul(package, demo, tmp_path):

@@ -13,6 +13,13 @@ class InvalidModel(Error):
     """The file is damaged or is no model."""
 
 
+class InputMismatch(InvalidArgument, InvalidModel):
+    """The model cannot take these input shapes, or these values of an input that decides a shape.
+
+    It is an InvalidModel only for the sake of programs that catch it as one.
+    """
+
+
 class Unsupported(Error):
     """The model may be right, but Skiff cannot compute it."""
 
@@ -35,6 +42,14 @@ class RunFailed(Error):
 
 class Cancelled(Error):
     """The run was cancelled or passed its deadline."""
+
+
+class WrongCall(InvalidArgument, RuntimeError):
+    """A wrong use of ONNX Runtime's interface, for which that raises a RuntimeError."""
+
+
+class NeverRaised(Error):
+    """Stands for those of ONNX Runtime's exceptions that have no cause in Skiff."""
 
 
 BY_STATUS: dict[str, type[Error]] = {

@@ -1,27 +1,30 @@
 """Models and sessions, in the manner of onnxruntime.InferenceSession."""
 
+import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _skiff
-from ._errors import InvalidArgument
+from ._errors import Error, InvalidArgument
 from ._fork import fork_safe_lock
-from ._onnxruntime import (
-    CPU,
-    ModelMetadata,
-    Providers,
-    SessionOptions,
-    check_providers,
-    own_options,
-)
+from ._io_binding import IOBinding
+from ._onnxruntime import CPU, ModelMetadata, Providers, check_providers, session_defaults
 from ._options import FilePath, Option, path_bytes, settings
+from ._profile import Profile
+from ._run_options import RunOptions
+from ._session_options import EXTERNAL_DATA_FOLDER, SessionOptions, as_session_options
+from ._values import ElementType, OrtValue, tensor_type
 
 Source = FilePath | bytes | bytearray | memoryview
+Feed = Mapping[str, ArrayLike | OrtValue]
+_UNWATCHED = nullcontext()
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,7 @@ class TensorInfo:
     @property
     def type(self) -> str:
         """As ONNX Runtime writes it, such as "tensor(float)"."""
-        names = {"float32": "float", "float64": "double"}
-        return f"tensor({names.get(self.element_type, self.element_type)})"
+        return tensor_type(self.element_type)
 
 
 class Step(NamedTuple):
@@ -61,8 +63,15 @@ class Model:
     """A .ms, .onnx or .tflite model, from a file or from bytes. Its sessions share its weights."""
 
     def __init__(self, source: Source, **options: Option) -> None:
+        self._load(source, "", options)
+
+    def _load(self, source: Source, folder: str, options: Mapping[str, Option]) -> None:
+        """`folder` has the external data of an ONNX model that comes as bytes."""
         if isinstance(source, bytes | bytearray | memoryview):
-            self._native = _skiff.load_bytes(np.frombuffer(source, np.uint8), settings(options))
+            data = np.frombuffer(source, np.uint8)
+            self._native = _skiff.load_bytes(
+                data, path_bytes(os.path.join(folder, "")), settings(options)
+            )
         else:
             self._native = _skiff.load_file(path_bytes(source), settings(options))
 
@@ -80,7 +89,8 @@ class InferenceSession:
 
     Options are keywords: threads=2, memory_budget="2MiB", max_shape={"x": (1, 512)}.
     With `share_state`, a session of the same Model, the two use one set of the model's variables
-    and take turns.
+    and take turns. `disabled_optimizers`, `enable_fallback` and `read_config_from_model` only tune
+    ONNX Runtime, and have no effect.
     """
 
     def __init__(
@@ -91,16 +101,34 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         share_state: "InferenceSession | None" = None,
+        disabled_optimizers: Iterable[str] | None = None,
+        enable_fallback: int = 1,
+        read_config_from_model: int = 0,
         **options: Option,
     ) -> None:
         check_providers(providers)
-        options = own_options(sess_options) | options
+        given = as_session_options(sess_options)
+        options = session_defaults | given._own_options() | options
+        given._check_not_cancelled()
         source = path_or_bytes
-        self.model = source if isinstance(source, Model) else Model(source, **options)
+        if isinstance(source, Model):
+            self.model = source
+        else:
+            self.model = Model.__new__(Model)
+            self.model._load(source, given._entries.get(EXTERNAL_DATA_FOLDER, ""), options)
+        given._check_not_cancelled()
         self._native = _skiff.Session(self.model._native, settings(options))
+        self._sess_options = sess_options or given
+        # Packages read these private attributes of ONNX Runtime's session.
+        self._providers = [CPU]
+        self._provider_options: dict[str, dict[str, str]] = {CPU: {}}
+        self._model_path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        self._profile = Profile(given.profile_file_prefix) if given.enable_profiling else None
+        self._profile_start_ns = self._profile.start_ns if self._profile else 0
         inputs, outputs = self._native.interface()
-        self._inputs = [TensorInfo(*facts) for facts in inputs]
-        self._outputs = [TensorInfo(*facts) for facts in outputs]
+        self._inputs = [_with_extents(TensorInfo(*facts), given._extents) for facts in inputs]
+        self._outputs = [_with_extents(TensorInfo(*facts), given._extents) for facts in outputs]
+        self._has_overrides = bool(given._extents)
         self._input_indices = {info.name: index for index, info in enumerate(self._inputs)}
         self._output_indices = {info.name: index for index, info in enumerate(self._outputs)}
         self._is_state = [self._native.is_state(index) for index in range(len(inputs))]
@@ -115,17 +143,16 @@ class InferenceSession:
     def get_outputs(self) -> list[TensorInfo]:
         return list(self._outputs)
 
-    def get_providers(self) -> list[str]:
-        return [CPU]
-
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(self._native.entry(), self.model.metadata)
+        return ModelMetadata(
+            self._native.entry(), self.model.metadata, *self.model._native.header()
+        )
 
     def run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, ArrayLike],
-        run_options: None = None,
+        input_feed: Feed,
+        run_options: RunOptions | None = None,
     ) -> list[NDArray[Any]]:
         """Returns the named outputs, or all for None, as new arrays; None for one not produced.
 
@@ -133,22 +160,43 @@ class InferenceSession:
         Python numbers are converted. An input that is state is fed only to replace the state.
         A TFLite signature's names serve as well as the tensors' own.
         """
+        return self._run(output_names, input_feed, run_options, {})
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        run_options: RunOptions | None,
+        buffers: Mapping[str, NDArray[Any]],
+    ) -> list[Any]:
+        """An output goes into its buffer where that is known beforehand to suit it."""
         if isinstance(output_names, str):
             raise InvalidArgument(f"output_names is a list, such as [{output_names!r}], or None")
-        if run_options is not None:
-            raise InvalidArgument("there are no run options; see cancel() and deadline_ms")
+        if not (run_options is None or isinstance(run_options, RunOptions)):
+            raise InvalidArgument("run_options is Skiff's RunOptions, or None")
         arrays = self._input_arrays(input_feed)
         names = () if output_names is None else output_names
-        wanted = [_find(name, self._output_indices, self._native.find_output) for name in names]
-        wanted = wanted or list(range(len(self._outputs)))
-        with self._lock:
-            results = self._native.run(arrays, wanted)
+        wanted = [self._output_index(name) for name in names] or list(range(len(self._outputs)))
+        destinations: list[NDArray[Any] | None] = [None] * len(self._outputs)
+        for name, buffer in buffers.items():
+            destinations[self._output_index(name)] = _as_native(buffer, buffer.dtype.name)
+        with self._lock, run_options._watching(self._native.cancel) if run_options else _UNWATCHED:
+            start_ns = time.time_ns() if self._profile else 0
+            results = self._native.run(arrays, wanted, destinations)
+            if self._profile:
+                self._profile.add_run(start_ns, self._native.steps())
         for position, index in enumerate(wanted):
             if self._outputs[index].element_type == "bfloat16" and results[position] is not None:
                 results[position] = results[position].view("bfloat16")
         return results
 
-    def _input_arrays(self, feed: Mapping[str, ArrayLike]) -> list[NDArray[Any] | None]:
+    def _input_index(self, name: str) -> int:
+        return _find(name, self._input_indices, self._native.find_input)
+
+    def _output_index(self, name: str) -> int:
+        return _find(name, self._output_indices, self._native.find_output)
+
+    def _input_arrays(self, feed: Feed) -> list[NDArray[Any] | None]:
         if not isinstance(feed, Mapping):
             raise InvalidArgument(
                 f"an input feed is a dict with the keys {list(self._input_indices)}, "
@@ -156,13 +204,15 @@ class InferenceSession:
             )
         arrays: list[NDArray[Any] | None] = [None] * len(self._inputs)
         for name, value in feed.items():
-            index = _find(name, self._input_indices, self._native.find_input)
+            index = self._input_index(name)
             if arrays[index] is not None:
                 raise InvalidArgument(f"input {self._inputs[index].name!r} is fed under two names")
             arrays[index] = _input_array(self._inputs[index], value)
         for info, array, is_state in zip(self._inputs, arrays, self._is_state, strict=True):
             if array is None and not is_state:
                 raise InvalidArgument(f"input {info.name!r} is missing")
+            if array is not None and self._has_overrides:
+                _check_extents(info, array)
         return arrays
 
     def reset_state(self) -> None:
@@ -204,6 +254,108 @@ class InferenceSession:
         with self._lock:
             return self._native.report()
 
+    # The rest is for programs that were written for ONNX Runtime.
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        iobinding._run(self, run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return [
+            OrtValue(array)
+            for array in self._run(output_names, input_dict_ort_values, run_options, {})
+        ]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        callback: Callable[[list[NDArray[Any]], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on a new thread, which calls callback(results, user_data, an error's text or "")."""
+        # A wrong feed is raised here, and the caller may then change its dict.
+        self._input_arrays(input_feed)
+        feed = dict(input_feed)
+
+        def work() -> None:
+            try:
+                results, message = self._run(output_names, feed, run_options, {}), ""
+            except (Error, MemoryError) as error:
+                results, message = [], str(error)
+            callback(results, user_data, message)
+
+        threading.Thread(target=work).start()
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: ElementType,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type)
+
+    def end_profiling(self) -> str:
+        """Writes the trace that enable_profiling asked for, and returns its path, or else ""."""
+        with self._lock:
+            path = self._profile.write() if self._profile else ""
+            self._profile = None
+        return path
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profile_start_ns
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_overridable_initializers(self) -> list[TensorInfo]:
+        """There are none: every initializer is a constant, also one that is listed as an input."""
+        return []
+
+    def get_providers(self) -> list[str]:
+        return self._providers
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return self._provider_options
+
+    def set_providers(
+        self,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        check_providers(providers)
+
+    def disable_fallback(self) -> None:
+        """Has no effect: there is one provider."""
+
+    enable_fallback = disable_fallback
+
+
+def _with_extents(info: TensorInfo, extents: Mapping[str, int]) -> TensorInfo:
+    if info.shape is None:
+        return info
+    return replace(info, shape=[extents.get(n, n) if isinstance(n, str) else n for n in info.shape])
+
+
+def _check_extents(info: TensorInfo, array: NDArray[Any]) -> None:
+    pairs = zip(info.shape or (), array.shape, strict=False)
+    if any(isinstance(declared, int) and declared != given for declared, given in pairs):
+        raise InvalidArgument(
+            f"input {info.name!r} is {list(array.shape)}, but the session takes {info.shape}"
+        )
+
 
 def _find(name: str, indices: Mapping[str, int], find_alias: Callable[[str], int]) -> int:
     if not isinstance(name, str):
@@ -211,8 +363,10 @@ def _find(name: str, indices: Mapping[str, int], find_alias: Callable[[str], int
     return indices[name] if name in indices else find_alias(name)
 
 
-def _input_array(info: TensorInfo, value: ArrayLike) -> NDArray[Any]:
+def _input_array(info: TensorInfo, value: ArrayLike | OrtValue) -> NDArray[Any]:
     dtype = info.dtype
+    if isinstance(value, OrtValue):
+        value = value.numpy()
     try:
         array = np.asarray(value)
         if not hasattr(value, "dtype"):
@@ -227,5 +381,8 @@ def _input_array(info: TensorInfo, value: ArrayLike) -> NDArray[Any]:
             f"input {info.name!r} is {array.dtype}, but the model takes {dtype}; "
             f"convert it with .astype(numpy.{dtype})"
         )
-    array = np.asarray(array, dtype, order="C")
-    return array.view(np.uint16) if info.element_type == "bfloat16" else array
+    return _as_native(np.asarray(array, dtype, order="C"), info.element_type)
+
+
+def _as_native(array: NDArray[Any], element_type: str) -> NDArray[Any]:
+    return array.view(np.uint16) if element_type == "bfloat16" else array
