@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
 namespace skiff {
 
@@ -14,8 +15,14 @@ struct Labels {
   int64_t count() const { return names.rbegin()->first + 1; }
 };
 
+// Text can be a table or a list whose names hold commas. The number of classes has to tell.
+struct LabelFile {
+  std::vector<Labels> readings;  // the likeliest first
+  std::string fault;             // why it is no table, for when no reading fits
+};
+
 // UTF-8 text with a name on each line, perhaps behind its number; CSV; or JSON.
-Labels read_labels(const std::string& path);
+LabelFile read_labels(const std::string& path);
 
 // Whether the name is what a table has above its names, such as "label".
 bool is_heading(const std::string& name);

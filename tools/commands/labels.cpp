@@ -62,9 +62,7 @@ void print_row(const std::vector<double>& scores, const Labels& labels, int64_t 
   print_table(rows, "lrrr");
 }
 
-}  // namespace
-
-void print_top_classes(const Session& session, const Labels& labels, int64_t count) {
+bool print_if_fitting(const Session& session, const Labels& labels, int64_t count) {
   constexpr int64_t kMostRows = 16;
   constexpr int64_t kImageNetClasses = 1000;
   for (size_t index = 0; index < session.output_count(); ++index) {
@@ -82,12 +80,23 @@ void print_top_classes(const Session& session, const Labels& labels, int64_t cou
       print_row(row_of(output, session.declared_output(index).quantization, row), labels, shift,
                 count);
     }
-    return;
+    return true;
   }
+  return false;
+}
+
+}  // namespace
+
+void print_top_classes(const Session& session, const LabelFile& file, int64_t count) {
+  for (const Labels& labels : file.readings) {
+    if (print_if_fitting(session, labels, count)) return;
+  }
+  const Labels& labels = file.readings.front();
   fail(Status::invalid_argument, "there are ", labels.count(), " labels, from ",
        Quoted{labels.names.begin()->second}, " to ", Quoted{labels.names.rbegin()->second},
        ", but no output has that many classes",
-       session.output_count() > 0 ? text("; the first is ", session.output(0).shape) : "");
+       session.output_count() > 0 ? text("; the first is ", session.output(0).shape) : "",
+       file.fault.empty() ? "" : ". As a table, ", file.fault);
 }
 
 }  // namespace skiff

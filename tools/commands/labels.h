@@ -8,6 +8,6 @@ namespace skiff {
 
 // Prints the best `count` classes of the first output that has a score for each label. A list may
 // have or lack a leading background class. Fails where no output fits.
-void print_top_classes(const Session& session, const Labels& labels, int64_t count);
+void print_top_classes(const Session& session, const LabelFile& file, int64_t count);
 
 }  // namespace skiff

@@ -48,7 +48,7 @@ class RunCommand : public Subcommand {
   }
 
   void run() override {
-    const Labels labels = labels_.empty() ? Labels() : read_labels(labels_);
+    const LabelFile labels = labels_.empty() ? LabelFile() : read_labels(labels_);
     Session session(model_.open(), model_.options);
     model_.apply_shapes(session);
     const std::vector<bool> given = inputs_.apply(session);
