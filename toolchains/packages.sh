@@ -14,6 +14,13 @@ has_package_lists() {
   [ -n "$(apt-get indextargets 'Label: Debian')" ]
 }
 
+has_pinned_sources() {
+  local library
+  for library in sources/xnnpack file-libraries/{zlib,miniaudio,jpeg-xl}; do
+    compgen -G "$cache/$library-*" > /dev/null || return 1
+  done
+}
+
 # Lets the compiler, CMake and the shell find what unpack_packages has left.
 use_unpacked() {
   [ -d "$unpacked/usr" ] || return 0
@@ -82,7 +89,7 @@ install_packages() {
     is_installed "$package" || missing+=("$package")
   done
   # The pinned libraries come from the mirror that apt's lists name.
-  if [ ${#missing[@]} -eq 0 ] && { has_package_lists || compgen -G "$cache/sources/*" > /dev/null; }; then
+  if [ ${#missing[@]} -eq 0 ] && { has_package_lists || has_pinned_sources; }; then
     return
   fi
   echo "Installing: ${missing[*]:-package lists}"
