@@ -154,7 +154,8 @@ OwnedTensor read_image_input(const Blob& bytes, const Tensor& input, const Image
         const int64_t at = start + y * strides[frame.row_axis] + x * strides[frame.row_axis + 1];
         const int level = picture.level(left + x, top + y, source);
         require_argument(level <= highest, "the level ", level,
-                         " does not fit int16; give a scale");
+                         " does not fit int16; give --scale 1 for values from 0 to 255, or --scale "
+                         "128 for up to 32640");
         std::memcpy(tensor.address(at), elements.address(level), element_size(input.type));
       }
     }

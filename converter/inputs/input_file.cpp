@@ -47,6 +47,14 @@ OwnedTensor read_raw(const Blob& bytes, const Tensor& input) {
   return tensor;
 }
 
+// Whether the size is exactly that of an input with no open extent but its batch.
+bool fills(const Blob& bytes, const Tensor& input) {
+  Shape shape = input.shape;
+  if (!shape.empty() && shape[0] == kUnknownExtent) shape[0] = 1;
+  return input.has_shape && std::count(shape.begin(), shape.end(), kUnknownExtent) == 0 &&
+         bytes.size == checked_bytes(input.type, shape);
+}
+
 constexpr char kInputFormats[] =
     "an input is a .npy or .npz file, a JPEG, PNG or BMP picture, a WAV recording, or raw elements "
     "named .bin";
@@ -121,6 +129,14 @@ std::optional<size_t> InputFile::array_for(const Session& session, size_t index)
   return input_named(session, name) ? std::nullopt : position_of(name);
 }
 
+std::vector<std::string> InputFile::spare_arrays(const Session& session) const {
+  std::vector<std::string> spare = arrays_;
+  for (size_t index = 0; index < session.input_count() && !spare.empty(); ++index) {
+    if (const auto position = array_for(session, index)) std::erase(spare, arrays_[*position]);
+  }
+  return spare;
+}
+
 std::string InputFile::listed_arrays() const {
   constexpr size_t kMostListed = 12;
   std::string list;
@@ -140,7 +156,8 @@ OwnedTensor InputFile::read(const Session& session, size_t index, const Tensor& 
     if (!is_named_raw() && is_wav(bytes_)) return read_recording(session, input, options.audio);
     const ForeignFile foreign = identify_foreign_file(bytes_);
     const bool may_be_raw =
-        is_named_raw() ? !foreign.is_failed_download() : extension_.empty() && !foreign.is_certain;
+        (is_named_raw() || (extension_.empty() && (!foreign.is_certain || fills(bytes_, input)))) &&
+        !foreign.is_failed_download();
     if (may_be_raw) return read_raw_or_name(bytes_, input, foreign);
     require_argument(!foreign, "it is ", foreign.name, "; ", remedy_as_input(foreign));
     fail(Status::invalid_argument,

@@ -27,6 +27,8 @@ class InputFile {
   const std::vector<std::string>& arrays() const { return arrays_; }
   // Which of them is the input's: by its name, or by position where NumPy named them arr_0, arr_1.
   std::optional<size_t> array_for(const Session& session, size_t index) const;
+  // The names of those that are no input's.
+  std::vector<std::string> spare_arrays(const Session& session) const;
   // For a message: the first few, quoted.
   std::string listed_arrays() const;
 

@@ -51,6 +51,19 @@ bool is_plain(const ma_dr_wav& wav) {
   }
 }
 
+// A writer fills in the sizes when it closes the file.
+bool is_unfinished(const ma_dr_wav& wav, const Blob& bytes) {
+  if (wav.dataChunkDataSize != 0 || wav.dataChunkDataPos >= bytes.size) return false;
+  // Another chunk, with a name in ASCII and a size that fits, may follow one that is truly empty.
+  const std::string_view rest = std::string_view(bytes.as<char>(), bytes.size)
+                                    .substr(static_cast<size_t>(wav.dataChunkDataPos));
+  uint32_t size = 0;
+  if (rest.size() < 8) return true;
+  std::memcpy(&size, rest.data() + 4, sizeof size);
+  return size > rest.size() - 8 ||
+         std::any_of(rest.begin(), rest.begin() + 4, [](char c) { return c < ' ' || c > '~'; });
+}
+
 // Returns how many frames there were.
 uint64_t read_frames(ma_dr_wav& wav, uint64_t frames, float* samples) {
   const uint64_t count = ma_dr_wav_read_pcm_frames_f32(&wav, frames, samples);
@@ -80,6 +93,13 @@ Recording decode_wav(const Blob& bytes) {
   const std::unique_ptr<ma_dr_wav, ma_result (*)(ma_dr_wav*)> closer(&wav, &ma_dr_wav_uninit);
   require_argument(is_plain(wav), "the recording has ", wav.bitsPerSample,
                    "-bit samples of encoding ", wav.translatedFormatTag, "; convert it to PCM");
+  const int frame_bytes = (wav.bitsPerSample + 7) / 8 * wav.channels;
+  require_argument(wav.fmt.blockAlign == frame_bytes, "the recording's header gives ",
+                   wav.fmt.blockAlign, " bytes to a frame, but ", wav.channels, " channel(s) of ",
+                   wav.bitsPerSample, " bits take ", frame_bytes, "; convert it to plain PCM");
+  require_argument(!is_unfinished(wav, bytes),
+                   "the recording's header was never finished, and counts no samples; close the "
+                   "file that is being written, or convert it again");
   // A header's claim takes no memory, since each sample has a byte at least.
   const uint64_t frames = std::min<uint64_t>(wav.totalPCMFrameCount, bytes.size / wav.channels);
   if (frames * wav.channels > kMostSamples) {

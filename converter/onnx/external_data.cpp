@@ -85,12 +85,14 @@ Blob ExternalData::read(const Pairs& entries, size_t bytes) {
 const Blob& ExternalData::open(std::string_view location) {
   require(!model_path_.empty(), "its external data ", Quoted{location},
           " cannot be found, since the model was not read from a file");
-  const auto require_inside = [&](bool inside) {
-    require(inside, "its external data ", Quoted{location}, " lies outside the model's folder");
+  const auto require_inside = [&](bool inside, const char* remedy) {
+    require(inside, "its external data ", Quoted{location}, " lies outside the model's folder; ",
+            remedy);
   };
   // The spelling is judged first, so that a model cannot learn which files exist elsewhere.
   require_inside(!location.starts_with('/') && location.find('\0') == std::string_view::npos &&
-                 text("/", location, "/").find("/../") == std::string::npos);
+                     text("/", location, "/").find("/../") == std::string::npos,
+                 "save the model again with its data beside it");
   const fs::path folder = real_folder_of(model_path_);
   const fs::path named = folder / location;
   const std::string path = real_path(named).string();
@@ -98,9 +100,13 @@ const Blob& ExternalData::open(std::string_view location) {
   std::error_code error;
   if (folder.empty() || !fs::is_regular_file(path, error)) {
     fail(Status::io_error, "its external data ", Quoted{location},
-         " is no file in the model's folder");
+         " is no file in the model's folder; ",
+         folder.filename() == "blobs" || folder.parent_path().filename() == "blobs"
+             ? "give the model's path under snapshots/, not that of its blob"
+             : "download or copy it there");
   }
-  require_inside(path.starts_with((folder / "").string()) || is_linked_alike(named, model_path_));
+  require_inside(path.starts_with((folder / "").string()) || is_linked_alike(named, model_path_),
+                 "copy the file that the link leads to beside the model, in the link's place");
   const Blob file = map_file(path);
   // Even where it is long enough, since its text would pass for weights.
   const ForeignFile foreign = identify_foreign_file(file);

@@ -36,11 +36,13 @@ std::vector<std::string> files_below(const fs::path& folder) {
 // The samples of one input. Keeps the last file, which may hold the next sample too.
 class InputFiles {
  public:
-  InputFiles(const fs::path& folder, const Session& session, size_t index, InputOptions options)
+  InputFiles(const fs::path& folder, const Session& session, size_t index, InputOptions options,
+             bool shares_files)
       : session_(session),
         index_(index),
         input_(session.declared_input(index)),
         options_(std::move(options)),
+        shares_files_(shares_files),
         paths_(files_below(folder)) {
     for (size_t file = 0; file < paths_.size(); ++file) {
       const Shape& shape = open(file).shape;
@@ -94,9 +96,26 @@ class InputFiles {
            (shape.rank() == input_.shape.rank() && has_batch());
   }
 
+  // numpy.savez(file, *samples) names them arr_0, arr_1, as it would one sample's inputs.
+  void require_no_spare_samples(const InputFile& source) const {
+    if (source.arrays().size() == 1) return;
+    std::vector<std::string> spare = source.spare_arrays(session_);
+    if (!shares_files_) {
+      spare = source.arrays();
+      if (const auto own = source.array_for(session_, index_))
+        std::erase(spare, source.arrays()[*own]);
+    }
+    for (const std::string& name : spare) {
+      require_argument(!name.starts_with("arr_"), "array ", Quoted{name}, " of ", source.path(),
+                       " feeds no input; join each input's samples in one array with numpy.stack, "
+                       "or save a file for each sample");
+    }
+  }
+
   const OwnedTensor& open(size_t file) {
     if (open_file_ == file) return content_;
     InputFile source(paths_[file]);
+    require_no_spare_samples(source);
     content_ = source.read(session_, index_, input_, options_);
     if (const int64_t rate = source.unchecked_sample_rate()) {
       require_argument(sample_rate_ == 0 || rate == sample_rate_, paths_[file], " has ", rate,
@@ -117,6 +136,7 @@ class InputFiles {
   size_t index_;
   Tensor input_;
   InputOptions options_;
+  bool shares_files_;  // with the other inputs
   int64_t sample_rate_ = 0;
   std::vector<std::string> paths_;
   std::vector<Place> places_;
@@ -162,7 +182,8 @@ std::vector<Sample> samples_in_folder(const std::string& folder, const Session& 
   require_argument(session.input_count() != 0, "the model has no input to calibrate");
   const auto inputs = std::make_shared<std::vector<InputFiles>>();
   for (size_t index = 0; index < session.input_count(); ++index) {
-    inputs->emplace_back(folder_of_input(folder, session, index), session, index, options);
+    const fs::path own = folder_of_input(folder, session, index);
+    inputs->emplace_back(own, session, index, options, own == folder);
     require_argument(inputs->back().size() == inputs->front().size(), "input ",
                      Quoted{session.declared_input(index).name}, " has ", inputs->back().size(),
                      " samples, but the first has ", inputs->front().size());

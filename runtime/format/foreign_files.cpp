@@ -52,11 +52,12 @@ constexpr char kRows[] =
     "\xff\xfb|S an MP3 recording\n"
     "\xff\xf3|S an MP3 recording\n"
     "%PDF|X a PDF document\n"
-    "<!DOCTYPE|H an HTML page\n"
     "<!doctype|H an HTML page\n"
     "<!--~<html|H an HTML page\n"
+    "<?xml~<html|H an HTML page\n"
     "<html|H an HTML page\n"
-    "<HTML|H an HTML page\n"
+    "<head>|H an HTML page\n"
+    "<body|H an HTML page\n"
     "<?xml|X an XML file\n"
     "{~\":|X a JSON file\n";
 
@@ -72,14 +73,17 @@ bool matches(std::string_view bytes, std::string_view pattern) {
 
 ForeignFile identify_foreign_file(const Blob& bytes) {
   const std::string_view start(bytes.as<char>(), std::min<size_t>(bytes.size, 512));
-  // Text may begin with a byte-order mark and blank lines.
-  const std::string_view trimmed =
-      start.substr(std::min(start.size(), start.find_first_not_of("\xef\xbb\xbf \t\r\n")));
+  // Text may begin with a byte-order mark and blank lines, and HTML's tags have either case.
+  std::string trimmed(
+      start.substr(std::min(start.size(), start.find_first_not_of("\xef\xbb\xbf \t\r\n"))));
+  for (char& letter : trimmed) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
   for (std::string_view rows(kRows, sizeof kRows - 1); !rows.empty();) {
     const size_t bar = rows.find('|'), end = rows.find('\n');
     const std::string_view pattern = rows.substr(0, bar);
     const bool is_text = pattern[0] == '<' || pattern[0] == '{';
-    if (matches(is_text ? trimmed : start, pattern)) {
+    if (matches(is_text ? std::string_view(trimmed) : start, pattern)) {
       return {static_cast<ForeignFile::Kind>(rows[bar + 1]), rows.substr(bar + 3, end - bar - 3),
               pattern.size() > 2 && pattern[0] != '{'};
     }

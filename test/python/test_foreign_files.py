@@ -63,6 +63,9 @@ FILES = [
     (b"\n\n\n\n" + PAGE.lower(), "HTML page", "raw file", "raw file"),
     (b"\xef\xbb\xbf<html><head></head></html>", "HTML page", "raw file", "raw file"),
     (b"<!-- sign in -->\r\n<html></html>", "HTML page", "raw file", "raw file"),
+    (b"<!Doctype html>", "HTML page", "raw file", "raw file"),
+    (b"\n<HEAD><title>Moved</title></HEAD>", "HTML page", "raw file", "raw file"),
+    (b'<?xml version="1.0"?>\n' + PAGE, "HTML page", "raw file", "raw file"),
     (b'<?xml version="1.0"?><net name="m"/>', "XML", NO_MODEL, NO_INPUT),
     (b'{\n  "model_type": "bert"\n}', "JSON", NO_MODEL, NO_INPUT),
     (b"GGUF" + struct.pack("<IQQ", 3, 0, 0), "GGUF", EXPORT, NO_INPUT),
@@ -227,3 +230,12 @@ def test_only_a_linked_model_and_a_marked_store_open_the_cache(skiff):
     model = cached_model(skiff.folder / "other", shared=["bb02"])
     (skiff.folder / "other" / "blobs" / ".huggingface-shared-blobs").unlink()
     assert "outside the model's folder" in skiff.refusal("inspect", model)
+
+
+def test_data_that_is_out_of_reach_is_refused_with_the_way_out(skiff):
+    model = cached_model(skiff.folder / "hub")
+    assert "under snapshots/" in skiff.refusal("inspect", model.resolve())
+    copy = put(model.with_name("copy.onnx"), model.read_bytes())
+    assert "copy the file that the link leads to" in skiff.refusal("inspect", copy)
+    model.with_name("model.onnx_data").unlink()
+    assert "download or copy it there" in skiff.refusal("inspect", model)

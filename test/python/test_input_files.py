@@ -101,6 +101,14 @@ def test_raw_bytes_fill_the_shape(skiff):
     assert "give the shape" in refusal(skiff, "x.bin", bytes(24), ["n", "m"])
 
 
+@pytest.mark.parametrize("start", [b"ID3?", b"\x1f\x8b\x08?", b"II*\0", b"OggS"])
+def test_raw_elements_of_the_right_size_may_begin_like_a_format(skiff, start):
+    values = np.frombuffer(start + bytes(12), np.float32)
+    for shape in ([1, 4], ["n", 4]):
+        np.testing.assert_array_equal(as_read(skiff, "x", values.tobytes(), shape), [values])
+    assert "it is a" in refusal(skiff, "x", values.tobytes(), [1, 5])
+
+
 @pytest.mark.parametrize("kind, levels", [("png", 0.001), ("bmp", 0.001), ("jpeg", 4)])
 def test_pictures_decode_as_in_pillow(skiff, kind, levels):
     content = encoded(kind=kind, quality=95, subsampling=0)
@@ -199,6 +207,23 @@ def test_pictures_are_turned_upright_as_in_pillow(skiff, orientation):
         np.testing.assert_allclose(result, expected, atol=levels)
 
 
+@pytest.mark.parametrize("order, start", [("<", b"II*\0"), (">", b"MM\0*")])
+def test_an_irregular_orientation_is_read_as_in_pillow(skiff, order, start):
+    as_long = b"Exif\0\0" + start + struct.pack(order + "IHHHIII", 8, 1, 0x0112, 4, 1, 6, 0)
+    jpeg = {"kind": "jpeg", "quality": 95, "subsampling": 0}
+    regular = encoded(exif=exif(6, order), **jpeg)
+    at = regular.index(b"\xff\xe1")
+    for content in (
+        encoded(exif=as_long),
+        encoded(exif=as_long, **jpeg),
+        regular[:at] + b"\0\xda\1" + regular[at:],
+    ):
+        expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(content))), int)
+        assert expected.shape[0] == 90
+        result = as_read(skiff, "x.jpg", content, ["h", "w", 3], dtype="u1")
+        np.testing.assert_allclose(result, expected, atol=4)
+
+
 def test_a_picture_is_turned_before_it_is_cropped(skiff):
     stored = encoded(np.rot90(PIXELS), exif=exif(6))
     turned, plain = (
@@ -253,7 +278,10 @@ def test_16_bits_last_through_turning_and_scaling(skiff):
 def test_16_bit_levels_do_not_wrap_in_int16(skiff):
     (skiff.folder / "x.png").write_bytes(png_of_16_bits(RGB))
     model = identity(skiff, RGB.shape, "i2")
-    assert "does not fit int16" in skiff.refusal("run", model, "-i", skiff.folder / "x.png")
+    assert "int16; give --scale 1 " in skiff.refusal("run", model, "-i", skiff.folder / "x.png")
+    for scale in (1, 128):
+        (result,) = skiff.run(model, [], "-i", skiff.folder / "x.png", "--scale", scale)
+        np.testing.assert_array_equal(result, np.rint(RGB / 257 * scale))
 
 
 def bmp_of_size(width, height):
@@ -313,8 +341,15 @@ def classify(skiff, labels, status=0):
         "2 cat\n0 ant\n1 bär, brown\n",
         "sep=;\nAnimals\nid;name\n0.0;ant\n1.0;bär, brown\n2.0;cat\n",
         'legs,Class name\n6,ant\n4,"bär, brown"\n4,cat\n',
+        ',class_id,name\n0,2,cat\n1,0,ant\n2,1,"bär, brown"\n',
+        'id,label,species\n1,2,cat\n2,0,ant\n3,1,"bär, brown"\n',
+        ',id,name\n0,1,ant\n1,4,"bär, brown"\n2,9,cat\n',
+        'label,species\n2,cat\n0,ant\n1,"bär, brown"\n',
+        'id,name\nn01,ant\nn02,"bär, brown"\nn03,cat\n',
+        'name,r,g,b\nant,1,0,0\n"bär, brown",0,1,0\ncat,2,2,9\n',
+        'name,grey\nant,0\n"bär, brown",70\ncat,99\n',
     ],
-    ids=range(23),
+    ids=range(30),
 )
 def test_labels_as_people_save_them(skiff, labels):
     rows = classify(skiff, labels).stdout.splitlines()[1:4]
@@ -323,6 +358,36 @@ def test_labels_as_people_save_them(skiff, labels):
         ["cat", "2", "0.2000"],
         ["ant", "0", "0.1000"],
     ]
+
+
+@pytest.mark.parametrize(
+    "labels, names",
+    [
+        *(
+            ("\n".join(names), names)
+            for names in (
+                ["a", ",", "b"],
+                ["a,", '""', '"'],
+                ['"a",', ",,", '"b" "c"'],
+                ["label, tag", "b", "c"],
+                ["label, tag", "b, c", "d, e"],
+                ["sky,0,0,255", "road,1,9,9", "car,70,0,0"],
+                ["sky,1,0,0", "road,0,1,0", "car,2,0,1"],
+                ["sky,0", "road,70", "car,99"],
+            )
+        ),
+        ("background\na\n,\nb", ["a", ",", "b"]),
+        ('0,"\n1,,\n2,a,b', ['"', ",", "a,b"]),
+        ('0,""\n1,,\n2,a,b', ['""', ",", "a,b"]),
+        ("id,name\n0,a\n1,\n2,c", ["a", "", "c"]),
+        ("id,name\n0,a\n1,b\n2,", ["a", "b", ""]),
+        ("id,species,category\n0,a,x\n1,b,x\n2,c,y", ["a, x", "b, x", "c, y"]),
+    ],
+    ids=range(14),
+)
+def test_each_class_keeps_its_name(skiff, labels, names):
+    rows = classify(skiff, labels).stdout.splitlines()[1:4]
+    assert [" ".join(row.split()[:-2]) for row in rows] == [names[1], names[2], names[0]]
 
 
 @pytest.mark.parametrize(
@@ -341,9 +406,17 @@ def test_a_label_may_hold_a_quote(skiff, labels):
         ("ant\nbee\ncat\n".encode("utf-16"), "UTF-8"),
         ("[1, 2, 3]", "JSON list of names"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git lfs pull"),
-        ("id,name\n1,bee\n0,ant\n1,cat\n", '4 labels, from "id,name" to "1,cat"'),
+        ("id,name\n1,bee\n0,ant\n1,cat\n", 'under "id" repeat'),
+        ("id,name\n0,ant\n1,bee\n", "there are 2 labels"),
+        ("id,name\n0,ant\n1,bee\n\nTotal,2\n", 'line 5 has no class number under "id"'),
+        ("label,species\n2,cat\n0,ant\n4,eel\n", '5 labels, from "ant" to "eel"'),
+        ("label,species\n2,cat\n3,ant\n4,eel\n", "count from 0 or 1"),
+        (",class_id,name\n0,1,ant\n1,1,bee\n2,0,cat\n", 'under "class_id" repeat'),
+        ("0,2,cat\n1,0,ant\n2,1,bee\n", "columns 1 and 2"),
+        ('0,"a\r\nb"\r\n1,c\r\n2,d\r\n', "line 1 leaves a quote open"),
+        ('id,name\n0,a\n1,"b\nc"\n2,d\n', "line 3 leaves a quote open"),
     ],
-    ids=range(7),
+    ids=range(15),
 )
 def test_labels_that_would_mislead_are_refused(skiff, labels, words):
     assert words in classify(skiff, labels, status=1).stderr

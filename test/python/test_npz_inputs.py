@@ -61,6 +61,31 @@ def test_arrays_feed_inputs_by_name(skiff, model, write):
     assert_feeds(skiff, model, f"{SECOND}={only}", skiff.folder / "a.npz")
 
 
+def test_files_of_one_unnamed_array_go_in_order(skiff, model):
+    second = put(skiff, "b.npz", npz(B))
+    assert_feeds(skiff, model, put(skiff, "a.npz", npz(A)), second)
+    assert_feeds(skiff, model, put(skiff, "a.npy", npy(A)), second)
+
+
+def test_an_array_named_for_another_input_is_noted(skiff, model):
+    a, b = put(skiff, "a.npz", npz(a=A)), put(skiff, "b.npz", npz(a=B))
+    assert_feeds(skiff, model, a, f"{SECOND}={b}")
+    assert "named for another input" in skiff("run", model, "-i", a, "-i", f"{SECOND}={b}").stderr
+    put(skiff, "b.npz", npz(B))
+    assert skiff("run", model, "-i", f"a={a}", "-i", f"{SECOND}={b}").stderr == ""
+
+
+def test_no_calibration_sample_is_passed_over(skiff, model):
+    command = ["quantize", model, "-o", skiff.folder / "q.ms", "--calibration"]
+    assert skiff.json(*command, put(skiff, "one.npz", npz(A, B)))["samples"] == 1
+    message = skiff.refusal(*command, put(skiff, "two.npz", npz(A, B, A, B)))
+    assert '"arr_2"' in message and "numpy.stack" in message
+    (skiff.folder / "own").mkdir()
+    for index in "01":
+        put(skiff, f"own/{index}/x.npz", npz(A, B))
+    assert '"arr_1"' in skiff.refusal(*command, skiff.folder / "own")
+
+
 def test_every_command_takes_them(skiff, model):
     good = put(skiff, "good.npz", npz(**{"a": A, SECOND: B}))
     bad = put(skiff, "bad.npz", npz(**{"a": A, SECOND: B[:, :5]}))

@@ -125,8 +125,11 @@ def test_the_shape_places_time_and_channels(skiff, content, shape, flags, expect
         (wav(bytes(100), 1, tag=0x55), ["n"], [], "convert it to PCM"),
         (wav(bytes(600), 1, 4, tag=0x11), ["n"], [], "convert it to PCM"),
         (wav(bytes(510), 255), ["n"], [], "gives 255 channel(s)"),
+        (MONO[:32] + struct.pack("<HH", 4, 24) + MONO[36:], ["n"], [], "4 bytes to a frame"),
+        (MONO[:36] + b"data" + bytes(4) + LEVELS.tobytes(), ["n"], [], "never finished"),
+        (chunk(b"RIFF", MONO[8:36] + chunk(b"data", b"")) + bytes(99), ["n"], [], "never finished"),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_what_is_ambiguous_or_damaged_is_refused(skiff, content, shape, flags, words):
     assert words in refusal(skiff, "x.wav", content, shape, *flags)

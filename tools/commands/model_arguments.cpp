@@ -116,21 +116,28 @@ void give(Files& files, const Session& session, size_t index, std::shared_ptr<In
   files[index] = std::move(file);
 }
 
-// Returns the names of the arrays that feed no input.
-std::vector<std::string> give_arrays(Files& files, const Session& session,
-                                     const std::shared_ptr<InputFile>& archive) {
-  std::vector<bool> used(archive->arrays().size());
+void give_arrays(Files& files, const Session& session, const std::shared_ptr<InputFile>& archive) {
   for (size_t index = 0; index < files.size(); ++index) {
-    if (const std::optional<size_t> position = archive->array_for(session, index)) {
-      give(files, session, index, archive);
-      used[*position] = true;
-    }
+    if (archive->array_for(session, index)) give(files, session, index, archive);
   }
-  std::vector<std::string> spare;
-  for (size_t position = 0; position < used.size(); ++position) {
-    if (!used[position]) spare.push_back(archive->arrays()[position]);
+}
+
+// A .npz file of one unnamed array is as a .npy file.
+bool names_its_inputs(const InputFile& file, const Session& session) {
+  if (file.arrays() != std::vector<std::string>{"arr_0"}) return !file.arrays().empty();
+  for (size_t index = 0; index < session.input_count(); ++index) {
+    if (session.declared_input(index).name == "arr_0") return true;
   }
-  return spare;
+  return false;
+}
+
+void note_other_name(const InputFile& file, const Session& session, size_t index) {
+  if (file.arrays().size() == 1 && names_its_inputs(file, session) &&
+      !file.array_for(session, index) && file.spare_arrays(session).empty()) {
+    print_note("array ", file.listed_arrays(), " of ", Quoted{file.path()},
+               " is named for another input, but is given to ",
+               Quoted{session.declared_input(index).name});
+  }
 }
 
 // The state is passed over, unless there is a file for every input.
@@ -159,10 +166,13 @@ Files files_by_input(const Session& session, const std::vector<std::string>& arg
       const std::string& name = session.declared_input(*index).name;
       const size_t equals = argument.find('=', argument.starts_with(name + '=') ? name.size() : 0);
       give(files, session, *index, std::make_shared<InputFile>(argument.substr(equals + 1)));
-    } else if (auto file = std::make_shared<InputFile>(argument); file->arrays().empty()) {
+      note_other_name(*files[*index], session, *index);
+    } else if (auto file = std::make_shared<InputFile>(argument);
+               !names_its_inputs(*file, session)) {
       unnamed.push_back(std::move(file));
     } else {
-      for (const std::string& name : give_arrays(files, session, file)) {
+      give_arrays(files, session, file);
+      for (const std::string& name : file->spare_arrays(session)) {
         spare_arrays.push_back(text("array ", Quoted{name}, " of ", Quoted{argument}));
       }
     }
