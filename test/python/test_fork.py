@@ -9,7 +9,7 @@ from conftest import SANITIZER, call
 from onnx_graphs import Graph
 
 PROGRAM = """
-import multiprocessing, signal, sys, threading, numpy, skiff
+import faulthandler, multiprocessing, os, signal, sys, threading, numpy, skiff
 
 feed = {"x0": numpy.load("x.npy"), "x1": numpy.load("x.npy")}
 expected = feed["x0"] @ feed["x1"]
@@ -42,6 +42,20 @@ while len(codes) < 10 and not any(codes):
     process.join()
     codes.append(process.exitcode)
 over.set()
+
+# A signal handler runs as soon as the library returns, within the session's lock.
+def fork_in_handler(*_):
+    if (pid := os.fork()) == 0:
+        os._exit(0)
+    codes.append(os.waitpid(pid, 0)[1])
+
+faulthandler.dump_traceback_later(60, exit=True)
+signal.signal(signal.SIGALRM, fork_in_handler)
+while len(codes) < 15:
+    count = len(codes)
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+    while len(codes) == count:
+        session.run(None, feed)
 check(session)
 print(codes)
 """
@@ -58,4 +72,4 @@ def test_a_session_runs_in_a_forked_child(build, tmp_path, other_threads):
     np.save(tmp_path / "x.npy", np.random.default_rng(0).integers(-4, 5, (256, 256)).astype("f4"))
     environment = os.environ | {"PYTHONPATH": str(build / "python")}
     result = call(sys.executable, "-c", PROGRAM, str(other_threads), cwd=tmp_path, env=environment)
-    assert result.stdout.strip() == str([0] * 10), result.stderr
+    assert result.stdout.strip() == str([0] * 15), result.stderr

@@ -1,30 +1,35 @@
 """Locks that are free in a forked child, where the thread that held one would never release it."""
 
+from __future__ import annotations
+
 import os
 import threading
 import weakref
 
-_locks: "weakref.WeakSet[threading.Lock]" = weakref.WeakSet()
-_adding = threading.Lock()
+_locks: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
+_adding = threading.RLock()
 
 
 class _Held(threading.local):
     def __init__(self) -> None:
-        self.locks: list[threading.Lock] = []
+        self.locks: list[threading.RLock] = []
 
 
 _held = _Held()
 
 
-def fork_safe_lock() -> threading.Lock:
-    """A lock that os.fork() waits for. A thread may hold only one of these at a time."""
-    lock = threading.Lock()
+def fork_safe_lock() -> threading.RLock:
+    """A lock that os.fork() waits for. A thread may hold only one of these at a time.
+
+    It is reentrant, since a signal handler may fork while its own thread holds it.
+    """
+    lock = threading.RLock()
     with _adding:
         _locks.add(lock)
     return lock
 
 
-def _acquire(lock: threading.Lock) -> None:
+def _acquire(lock: threading.RLock) -> None:
     lock.acquire()
     _held.locks.append(lock)
 
