@@ -132,7 +132,7 @@ class InferenceSession:
         self._input_indices = {info.name: index for index, info in enumerate(self._inputs)}
         self._output_indices = {info.name: index for index, info in enumerate(self._outputs)}
         self._is_state = [self._native.is_state(index) for index in range(len(inputs))]
-        self._lock: threading.Lock = fork_safe_lock() if share_state is None else share_state._lock
+        self._lock: threading.RLock = fork_safe_lock() if share_state is None else share_state._lock
         if share_state is not None:
             with self._lock:
                 self._native.share_state(share_state._native)
