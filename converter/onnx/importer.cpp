@@ -138,7 +138,7 @@ void import_nodes(Scope& scope, const std::vector<Message>& messages,
   std::vector<Message> others;
   for (const Message message : live_nodes(messages, std::move(outputs), scope.ledger())) {
     NodeProto node = parse_node(message);
-    // As an initializer it is widened, and remembers its bits.
+    // A Constant of 2 or 4 bits is treated as an initializer, so that it is widened to 8 bits.
     if (const std::optional<Message> tensor = packed_constant(node)) {
       scope.declare_initializer(node.outputs[0], *tensor, false);
       continue;

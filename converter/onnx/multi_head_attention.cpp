@@ -53,7 +53,7 @@ TensorId padding_bias(GraphBuilder& graph, const Operands& in, double filter_val
 }
 
 // How many keys of each sequence have to be read, given a bias of [B, 1, 1, Sk] that hides the
-// others. Where it hides all, they all count again.
+// others. A sequence that is all padding reads every key.
 TensorId keys_to_read(GraphBuilder& graph, TensorId bias) {
   const TensorId keys = extent_of(graph, bias, 3);
   const TensorId is_kept = graph.binary("equal", bias, graph.scalar_like(0, bias));

@@ -12,8 +12,12 @@
 namespace skiff {
 namespace {
 
-// Large enough to outlast a network's strides, and within the positions of most transformers.
-constexpr int64_t kProbeExtent = 256;
+// The extents of the probes, after one that doubles them. The first stays above 1 after an image
+// network's downsampling and is within the positions of most transformers. The second is for audio.
+constexpr int64_t kDoubled = 0;
+constexpr int64_t kProbeExtents[] = {kDoubled, 256, 1 << 16};
+// A probe needs only arithmetic on shapes to be folded.
+constexpr int64_t kProbeFoldWork = 1 << 22;
 // Longer than most windows, and a multiple of most group counts and block sizes.
 constexpr int64_t kRoomyExtent = 5760;
 constexpr size_t kMostTries = 4096;
@@ -62,29 +66,33 @@ struct Attempt {
 
 // The inputs with every open extent doubled, or else as one large sample.
 std::vector<InputFacts> other_shapes(const Graph& plain, std::span<const InputFacts> inputs,
-                                     bool doubled) {
+                                     int64_t extent) {
   std::vector<InputFacts> others(inputs.begin(), inputs.end());
   for (size_t index = 0; index < others.size(); ++index) {
     const Tensor& declared = plain[plain.inputs[index]];
     Shape& shape = others[index].shape;
     for (int axis = 0; axis < declared.shape.rank() && !others[index].value; ++axis) {
       if (declared.shape[axis] != kUnknownExtent) continue;
-      const int64_t large = axis == 0 && shape.rank() > 1 ? 1 : kProbeExtent;
-      shape[axis] = doubled ? std::max<int64_t>(2 * shape[axis], 2) : large;
+      const int64_t large = axis == 0 && shape.rank() > 1 ? 1 : extent;
+      shape[axis] = extent == kDoubled ? std::max<int64_t>(2 * shape[axis], 2) : large;
     }
   }
   return others;
 }
 
 // Whether the node fails whatever is at `open_extents`, which point into its operands' shapes.
-bool fails_for_all(Attempt& failed, const std::vector<int64_t*>& open_extents, Options options) {
+bool fails_for_all(Attempt& failed, const std::vector<int64_t*>& open_extents,
+                   const Options& options) {
   std::vector<int64_t> choices{1, kRoomyExtent};
+  const int64_t groups =
+      std::clamp<int64_t>(failed.node.attributes.integer("groups", 1), 1, kMaxExtent);
   for (const TensorId id : failed.node.inputs) {
     if (id == kAbsent) continue;
     for (const int64_t& extent : failed.graph[id].shape) {
       const bool is_open = std::count(open_extents.begin(), open_extents.end(), &extent) != 0;
-      if (!is_open && std::count(choices.begin(), choices.end(), extent) == 0) {
-        choices.push_back(extent);
+      for (const int64_t choice : {extent, std::min(extent * groups, kMaxExtent)}) {
+        if (!is_open && std::count(choices.begin(), choices.end(), choice) == 0)
+          choices.push_back(choice);
       }
     }
   }
@@ -93,7 +101,6 @@ bool fails_for_all(Attempt& failed, const std::vector<int64_t*>& open_extents, O
     tries *= choices.size();
     if (tries > kMostTries) return false;
   }
-  options.limits.tensor_bytes = INT64_MAX;
   Rewriter rewriter(failed.graph, options);
   while (tries-- > 0) {
     size_t digits = tries;
@@ -112,7 +119,9 @@ bool fails_for_all(Attempt& failed, const std::vector<int64_t*>& open_extents, O
 }
 
 bool is_fault_of_model(Attempt& failed, const Graph& plain, std::span<const InputFacts> inputs,
-                       const Options& options) {
+                       Options options) {
+  options.limits.tensor_bytes = INT64_MAX;
+  options.limits.fold_work = std::min(options.limits.fold_work, kProbeFoldWork);
   for (size_t index = 0; index < inputs.size(); ++index) {
     // There is no telling which other values or ranks would be worth a try.
     const bool cannot_vary = inputs[index].value || !plain[plain.inputs[index]].has_shape;
@@ -121,8 +130,8 @@ bool is_fault_of_model(Attempt& failed, const Graph& plain, std::span<const Inpu
   const Node& node = failed.node;
   std::vector<int64_t*> open_extents;
   bool same_message = true;
-  for (const bool doubled : {false, true}) {
-    const Attempt other(plain, other_shapes(plain, inputs, doubled), options);
+  for (const int64_t probe : kProbeExtents) {
+    const Attempt other(plain, other_shapes(plain, inputs, probe), options);
     if (other.message.empty() || other.nodes_passed != failed.nodes_passed) return false;
     same_message = same_message && other.message == failed.message;
     for (size_t index = 0; index < node.inputs.size(); ++index) {
@@ -131,6 +140,8 @@ bool is_fault_of_model(Attempt& failed, const Graph& plain, std::span<const Inpu
       const Tensor& second = other.graph[other.node.inputs[index]];
       if (first.dynamic || first.shape.rank() != second.shape.rank()) return false;
       if (first.value && !(second.value && first.value.key() == second.value.key())) return false;
+      // A known value must keep its shape, or folding would read beyond its bytes.
+      if ((first.value || first.value_at_capacity) && first.shape != second.shape) return false;
       for (int axis = 0; axis < first.shape.rank(); ++axis) {
         int64_t* extent = &first.shape[axis];
         if (*extent != second.shape[axis] &&
@@ -154,7 +165,9 @@ std::vector<size_t> inputs_to_blame(const Graph& plain, std::span<const InputFac
                                     const Options& options) {
   Attempt failed(plain, inputs, options);
   std::vector<size_t> blamed;
-  if (failed.sources == 0 || is_fault_of_model(failed, plain, inputs, options)) return blamed;
+  if (failed.message.empty() || failed.sources == 0 ||
+      is_fault_of_model(failed, plain, inputs, options))
+    return blamed;
   for (size_t index = 0; index < inputs.size(); ++index) {
     if ((failed.sources & bit_of(index)) != 0) blamed.push_back(index);
   }

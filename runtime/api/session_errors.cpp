@@ -51,7 +51,7 @@ void Session::blame_inputs_for_plan(const Error& error) const {
     facts[index].shape = input.least;
     if (input.decides_shapes) facts[index].value = Constant(input.planned_value);
   }
-  const std::vector<size_t> blamed = inputs_to_blame(plain_, facts, options_);
+  const std::vector<size_t> blamed = inputs_to_blame(graph_to_plan(), facts, options_);
   if (!blamed.empty()) fail_on_inputs(blamed, error);
 }
 

@@ -38,14 +38,19 @@ bool is_finite_constant(const Tensor& tensor) {
   return true;
 }
 
-// A guard such as x + 1e-40 would be flushed to zero within a product, so it stays a step.
 bool is_denormal(double value) {
   return value != 0 && std::abs(value) < std::numeric_limits<float>::min();
 }
 
-bool is_denormal_guard(const Tensor& addend) {
-  return addend.is_constant() && addend.shape.elements() != 0 &&
-         is_denormal(LoadedConstant(addend).real(0));
+// A guard such as x + 1e-40 would be flushed to zero within a product, so it stays a step.
+bool is_denormal_guard(Rewriter& graph, TensorId addend) {
+  if (!graph[addend].is_constant() || !graph.afford(static_cast<double>(graph[addend].bytes())))
+    return false;
+  const LoadedConstant values(graph[addend]);
+  for (int64_t index = 0, count = values.elements(); index < count; ++index) {
+    if (is_denormal(values.real(index))) return true;
+  }
+  return false;
 }
 
 // The weights with each output channel multiplied by its factor, or kAbsent.
@@ -67,6 +72,8 @@ TensorId scaled_weights(Rewriter& graph, const Node& linear, TensorId factors) {
 
 // Folds `linear kind other` into a copy of the linear node.
 bool fold_operand(Rewriter& graph, Node& linear, BinaryKind kind, TensorId other) {
+  const bool adds = kind == BinaryKind::add || kind == BinaryKind::sub;
+  if (adds && is_denormal_guard(graph, other)) return false;
   const Shape& shape = graph[linear.output()].shape;
   linear.inputs.resize(4, kAbsent);
   TensorId& bias = linear.inputs[kBiasInput];
@@ -81,8 +88,7 @@ bool fold_operand(Rewriter& graph, Node& linear, BinaryKind kind, TensorId other
   }
   const TensorId old_bias =
       bias == kAbsent ? kAbsent : graph.cast(graph.reshape(bias, {-1}), graph[vector].type);
-  if (kind == BinaryKind::add || kind == BinaryKind::sub) {
-    if (is_denormal_guard(graph[other])) return false;
+  if (adds) {
     if (kind == BinaryKind::sub) vector = graph.unary("neg", vector);
     bias = bias == kAbsent ? vector : graph.binary("add", old_bias, vector);
     return true;

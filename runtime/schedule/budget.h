@@ -8,7 +8,7 @@ using PlanMaker = FunctionRef<std::unique_ptr<Plan>(Graph)>;
 
 struct Budget {
   uint64_t bytes;
-  const char* option;  // that sets it; null for the size of an arena that the caller lends
+  const char* option;  // that sets `bytes`; null where that is the size of a lent arena
 };
 
 // The fastest plan whose arena is within the budget. Where there is none, fails with the smallest

@@ -43,6 +43,22 @@ def short_for_a_dilation(g):
     return opened(g, 2), {"x0": zeros(1, 1, 600)}, 'input "x0" [1,1,100]', "Conv"
 
 
+def short_audio(g):
+    x = g.op("Conv", g.input(1, 1, 200), g.values(4, 1, 1024), strides=[512], pads=[512, 512])
+    g.output("Conv", x, g.values(4, 4, 3))
+    return opened(g, 0, 2), {"x0": zeros(1, 1, 4000)}, 'input "x0" [1,1,200]', "Conv"
+
+
+def short_for_a_slice(g):
+    g.output("Add", g.op("Slice", g.input(1, 3), ints(1000), ints(1007), ints(1)), g.values(1, 7))
+    return opened(g, 1), {"x0": zeros(1, 2000)}, 'input "x0" [1,3]', "Binary"
+
+
+def wrong_channels_for_groups(g):
+    g.output("Conv", g.input(1, 4, 8, 8), g.values(8, 3, 3, 3), group=2)
+    return opened(g, 0, 1, 2, 3), {"x0": zeros(1, 6, 8, 8)}, 'input "x0" [1,4,8,8]', "Conv"
+
+
 def inputs_that_disagree(g):
     g.output("Add", g.op("Relu", g.input(2, 3)), g.input(5, 3))
     g.output("Neg", g.input(4, 3))
@@ -108,6 +124,9 @@ def within_a_loop(g):
         picture_of_another_size,
         wrong_channels,
         short_for_a_dilation,
+        short_audio,
+        short_for_a_slice,
+        wrong_channels_for_groups,
         inputs_that_disagree,
         unlike_a_constant,
         does_not_divide,
@@ -230,3 +249,12 @@ def test_c_callers_see_an_invalid_argument(build, package, skiff):
     for function in (library.skiff_session_prepare, library.skiff_session_run):
         assert function(session.handle) == 1  # SKIFF_INVALID_ARGUMENT
         assert library.skiff_last_error().startswith(b'the model cannot take input "x0" [10]: node')
+
+
+def test_probes_keep_the_shape_of_a_constant(package):
+    g = Graph()
+    shape = g.op("Concat", g.op("Shape", g.input(2)), ints(-1), axis=0)
+    g.output("GatherND", g.op("Reshape", g.values(2**16), shape), np.array([[5000, 5000]]))
+    session = package.InferenceSession(opened(g, 0).SerializeToString())
+    with pytest.raises(package.Error, match="5000"):
+        session.run(None, g.feeds)

@@ -104,6 +104,12 @@ def test_a_denormal_guards_against_zero(skiff, kernels, threads):
     for guard in ("Add", "Max", "Clip"):
         g.output("Log", g.op(guard, x, tiny))
         g.output("Log", g.op(guard, g.op("MatMul", x, np.abs(g.values(512, 8))), tiny))
+    for weights, guard in [
+        ((512,), tiny),
+        ((512, 2), floats(1, tiny)),
+        ((512, 2), np.full((600, 2), tiny)),
+    ]:
+        g.output("Log", g.op("Add", g.op("MatMul", x, np.abs(g.values(*weights))), guard))
     image = g.feed(np.zeros((1, 8, 96, 96), np.float32))
     folded = g.op("Mul", np.float32(1e-20), np.full((8, 1, 1), 1e-20, np.float32))
     y = g.op("Log", g.op("Add", g.op("Conv", image, g.values(8, 8, 3, 3)), folded))

@@ -1,6 +1,7 @@
 """Skiff's package in the place of ONNX Runtime's. A test that takes `ort` runs on both."""
 
 import copy
+import dataclasses
 import json
 import os
 import queue
@@ -419,3 +420,10 @@ def test_set_seed_makes_sessions_draw_alike(package, monkeypatch):
     monkeypatch.setitem(package._onnxruntime.session_defaults, "seed", None)
     package.set_seed(5)
     assert draw() == draw(seed=5) != draw(seed=6)
+
+
+def test_options_can_be_copied_through_their_fields(package):
+    options = package.SessionOptions(intra_op_num_threads=-1)
+    copy = package.SessionOptions(**dataclasses.asdict(options))
+    assert copy == options
+    assert_near(package.InferenceSession(SIGNS, copy).run(["negated"], {"x": X}), [-X])

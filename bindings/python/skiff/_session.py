@@ -325,7 +325,7 @@ class InferenceSession:
         return []
 
     def get_providers(self) -> list[str]:
-        return self._providers
+        return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return self._provider_options

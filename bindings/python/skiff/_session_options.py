@@ -1,7 +1,7 @@
 """ONNX Runtime's SessionOptions, and what they mean to Skiff."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import NoReturn
 
@@ -51,39 +51,16 @@ class ConfigEntries(dict[str, str]):
         raise WrongCall(f"the options have no entry {key!r}")
 
 
-@dataclass(slots=True)
-class SessionOptions:
-    """Skiff's own options are keywords of InferenceSession, which go before these.
+class _SetByMethods:
+    """The part of SessionOptions that is no field, so that dataclasses.asdict leaves it out."""
 
-    An attribute without a description only tunes ONNX Runtime, and has no effect.
-    """
+    __slots__ = ("_entries", "_extents", "_has_providers", "_load_cancelled")
 
-    intra_op_num_threads: int = 0
-    """The option `threads`; 0 leaves it as it is."""
-    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
-    """ORT_DISABLE_ALL is optimize=False."""
-    inter_op_num_threads: int = 0
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
-    enable_cpu_mem_arena: bool = True
-    enable_mem_pattern: bool = True
-    enable_mem_reuse: bool = True
-    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
-    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
-    use_deterministic_compute: bool = False
-    use_per_session_threads: bool = True
-    enable_profiling: bool = False
-    """Times the steps of each run, for InferenceSession.end_profiling."""
-    profile_file_prefix: str = "onnxruntime_profile_"
-    """The start of the path that end_profiling writes to."""
-    optimized_model_filepath: FilePath = ""
-    """A session is refused unless this is empty."""
-
-    _entries: ConfigEntries = field(default_factory=ConfigEntries, init=False, repr=False)
-    _extents: dict[str, int] = field(default_factory=dict, init=False, repr=False)
-    _has_providers: bool = field(default=False, init=False, repr=False)
-    _load_cancelled: bool = field(default=False, init=False, repr=False)
+    def __post_init__(self) -> None:
+        self._entries = ConfigEntries()
+        self._extents: dict[str, int] = {}
+        self._has_providers = False
+        self._load_cancelled = False
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
         if key in _REFUSED_SWITCHES and value == "1":
@@ -111,6 +88,36 @@ class SessionOptions:
         """Creating a session then raises Cancelled, before the model is loaded or after."""
         self._load_cancelled = cancelled
 
+
+@dataclass(slots=True)
+class SessionOptions(_SetByMethods):
+    """Skiff's own options are keywords of InferenceSession, which go before these.
+
+    An attribute without a description only tunes ONNX Runtime, and has no effect.
+    """
+
+    intra_op_num_threads: int = 0
+    """The option `threads`; 0 or less leaves it as it is."""
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    """ORT_DISABLE_ALL is optimize=False."""
+    inter_op_num_threads: int = 0
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+    enable_profiling: bool = False
+    """Times the steps of each run, for InferenceSession.end_profiling."""
+    profile_file_prefix: str = "onnxruntime_profile_"
+    """The start of the path that end_profiling writes to."""
+    optimized_model_filepath: FilePath = ""
+    """A session is refused unless this is empty."""
+
     def register_custom_ops_library(self, path: FilePath, /) -> NoReturn:
         raise Unsupported(f"Skiff cannot load ONNX Runtime's custom operators from {path!r}")
 
@@ -131,7 +138,7 @@ class SessionOptions:
             )
         unoptimized = int(self.graph_optimization_level) == GraphOptimizationLevel.ORT_DISABLE_ALL
         return {
-            "threads": self.intra_op_num_threads or None,
+            "threads": max(self.intra_op_num_threads, 0) or None,
             "optimize": False if unoptimized else None,
             "time_steps": self.enable_profiling or None,
         }
