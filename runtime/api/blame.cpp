@@ -21,6 +21,17 @@ constexpr int64_t kProbeFoldWork = 1 << 22;
 // Longer than most windows, and a multiple of most group counts and block sizes.
 constexpr int64_t kRoomyExtent = 5760;
 constexpr size_t kMostTries = 4096;
+// In elements or bytes. A probe's tensors are never allocated, but their sizes must not overflow.
+constexpr int64_t kMostProbed = int64_t{1} << 52;
+
+bool can_probe(const Shape& shape) {
+  double elements = 1;
+  for (const int64_t extent : shape) {
+    if (extent > kMaxExtent) return false;
+    elements *= static_cast<double>(std::max<int64_t>(extent, 1));
+  }
+  return elements <= static_cast<double>(kMostProbed);
+}
 
 // One bit for each input. Beyond 64 they share bits, which only blames more of them.
 using InputBits = uint64_t;
@@ -108,6 +119,9 @@ bool fails_for_all(Attempt& failed, const std::vector<int64_t*>& open_extents,
       *extent = choices[digits % choices.size()];
       digits /= choices.size();
     }
+    for (const TensorId id : failed.node.inputs) {
+      if (id != kAbsent && !can_probe(failed.graph[id].shape)) return false;
+    }
     try {
       rewriter.add(failed.node);
       return false;
@@ -120,7 +134,7 @@ bool fails_for_all(Attempt& failed, const std::vector<int64_t*>& open_extents,
 
 bool is_fault_of_model(Attempt& failed, const Graph& plain, std::span<const InputFacts> inputs,
                        Options options) {
-  options.limits.tensor_bytes = INT64_MAX;
+  options.limits.tensor_bytes = kMostProbed;
   options.limits.fold_work = std::min(options.limits.fold_work, kProbeFoldWork);
   for (size_t index = 0; index < inputs.size(); ++index) {
     // There is no telling which other values or ranks would be worth a try.
@@ -131,7 +145,10 @@ bool is_fault_of_model(Attempt& failed, const Graph& plain, std::span<const Inpu
   std::vector<int64_t*> open_extents;
   bool same_message = true;
   for (const int64_t probe : kProbeExtents) {
-    const Attempt other(plain, other_shapes(plain, inputs, probe), options);
+    const std::vector<InputFacts> shapes = other_shapes(plain, inputs, probe);
+    const auto is_too_large = [](const InputFacts& input) { return !can_probe(input.shape); };
+    if (std::any_of(shapes.begin(), shapes.end(), is_too_large)) return false;
+    const Attempt other(plain, shapes, options);
     if (other.message.empty() || other.nodes_passed != failed.nodes_passed) return false;
     same_message = same_message && other.message == failed.message;
     for (size_t index = 0; index < node.inputs.size(); ++index) {

@@ -258,3 +258,11 @@ def test_probes_keep_the_shape_of_a_constant(package):
     session = package.InferenceSession(opened(g, 0).SerializeToString())
     with pytest.raises(package.Error, match="5000"):
         session.run(None, g.feeds)
+
+
+def test_probes_of_many_open_axes_do_not_overflow(package):
+    g = Graph()
+    g.output("Reshape", g.input(1, 2, 2, 2, 2, 2), ints(7))
+    session = package.InferenceSession(opened(g, *range(6)).SerializeToString())
+    with pytest.raises(package.InputMismatch, match='input "x0"'):
+        session.run(None, g.feeds)
