@@ -423,7 +423,7 @@ def test_set_seed_makes_sessions_draw_alike(package, monkeypatch):
 
 
 def test_options_can_be_copied_through_their_fields(package):
-    options = package.SessionOptions(intra_op_num_threads=-1)
+    options = package.SessionOptions(intra_op_num_threads=2)
     copy = package.SessionOptions(**dataclasses.asdict(options))
     assert copy == options
     assert_near(package.InferenceSession(SIGNS, copy).run(["negated"], {"x": X}), [-X])

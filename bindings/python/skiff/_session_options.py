@@ -97,7 +97,7 @@ class SessionOptions(_SetByMethods):
     """
 
     intra_op_num_threads: int = 0
-    """The option `threads`; 0 or less leaves it as it is."""
+    """The option `threads`; 0 leaves it as it is."""
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     """ORT_DISABLE_ALL is optimize=False."""
     inter_op_num_threads: int = 0
@@ -138,7 +138,7 @@ class SessionOptions(_SetByMethods):
             )
         unoptimized = int(self.graph_optimization_level) == GraphOptimizationLevel.ORT_DISABLE_ALL
         return {
-            "threads": max(self.intra_op_num_threads, 0) or None,
+            "threads": self.intra_op_num_threads or None,
             "optimize": False if unoptimized else None,
             "time_steps": self.enable_profiling or None,
         }
