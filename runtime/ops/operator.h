@@ -44,7 +44,10 @@ class Kernel {
   Kernel& operator=(const Kernel&) = delete;
   virtual ~Kernel() = default;
 
-  // Sees the extents, not yet the data: once in prepare, and before each run of a dynamic step.
+  // Whether it can follow its operator to these extents. Types, ranks and constants never change.
+  virtual bool takes(const Call& /*call*/) const { return true; }
+  // Sees the extents, not yet the data: before the first run, and again whenever they change.
+  // It allocates nothing while they are within the largest that it has seen.
   virtual void reshape(const Call& /*call*/) {}
   virtual size_t scratch_bytes(const Call& /*call*/) const { return 0; }
   // Never allocates. Is not called where every output is empty. May throw on bad data.
