@@ -52,8 +52,8 @@ void record_outputs(const Session& session, bool exact, Graph& graph) {
   for (size_t index = 0; index < graph.outputs.size(); ++index) {
     Tensor& output = graph[graph.outputs[index]];
     const Tensor& planned = plan.graph()[plan.graph().outputs[index]];
-    output.type = session.output_layout(index).type;
-    if (!exact || planned.dynamic) continue;
+    if (!plan.symbols().failure) output.type = planned.type;
+    if (!exact || planned.is_dynamic() || plan.symbols().failure) continue;
     output.shape = planned.shape;
     output.has_shape = true;
     output.extent_names.clear();
@@ -93,7 +93,7 @@ void record_plans(const std::shared_ptr<const Model>& model, const Options& tria
     for (const TensorId id : graph.inputs) exact = exact && is_fixed(graph[id]);
     if (!prepare_with_guesses(session)) continue;
     record_outputs(session, exact, graph);
-    if (exact) record_offsets(*session.plan(), graph);
+    if (exact && session.plan()->symbols().empty()) record_offsets(*session.plan(), graph);
   }
 }
 

@@ -8,6 +8,8 @@
 namespace skiff {
 namespace {
 
+constexpr int64_t kMostGuessedValues = 4096;
+
 struct Guess {
   int64_t batch;
   int64_t other;
@@ -51,14 +53,12 @@ bool prepare_with_guesses(Session& session, const std::vector<bool>& has_value) 
         const Shape shape = open[index] ? guess_shape(session.declared_input(index), guess, by_name)
                                         : *session.input_shape(index);
         session.set_input_shape(index, shape);
-        if (!session.decides_shapes(index)) continue;
-        guessing = true;
-        set_input_to_ones(session, index);
+        // Which values decide shapes shows only in the attempt.
+        if (shape.elements() <= kMostGuessedValues) set_input_to_ones(session, index);
       }
       session.prepare();
       return true;
     } catch (const Error& error) {
-      // The attempt may have shown that a further input's value is needed.
       for (size_t index = 0; index < open.size(); ++index) {
         const bool given = index < has_value.size() && has_value[index];
         guessing =

@@ -33,7 +33,10 @@ Shape Shape::slice(int first, int last) const {
 
 int64_t Shape::product(int first, int last) const {
   int64_t result = 1;
-  for (int axis = first; axis < last; ++axis) result *= values_[axis];
+  for (int axis = first; axis < last; ++axis) {
+    if (values_[axis] < 0) return -1;
+    result *= values_[axis];
+  }
   return result;
 }
 
@@ -55,7 +58,7 @@ void append_text(std::string& out, const Shape& shape) {
   out += '[';
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (axis > 0) out += ',';
-    append_number(out, shape[axis]);
+    is_symbolic(shape[axis]) ? out.push_back('?') : append_number(out, shape[axis]);
   }
   out += ']';
 }

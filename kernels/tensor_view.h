@@ -14,6 +14,11 @@ inline constexpr int kMaxRank = 12;
 // With extents below 2^31, the product of any two fits in int64_t.
 inline constexpr int64_t kMaxExtent = INT32_MAX;
 
+// While a model compiles, an extent may be the handle of an expression (runtime/graph/symbols.h).
+// Kernels never see one.
+inline constexpr int64_t kFirstHandle = INT64_MIN / 4 * 3;
+constexpr bool is_symbolic(int64_t extent) { return extent >> 32 == kFirstHandle >> 32; }
+
 // Up to kMaxRank integers without an allocation: extents, and also strides, axes and positions.
 class Shape {
  public:
@@ -39,7 +44,8 @@ class Shape {
   // Axes [first, last).
   Shape slice(int first, int last) const;
 
-  // Unchecked products: every tensor's shape has passed checked_bytes().
+  // Unchecked products: every tensor's shape has passed checked_bytes(). They are -1 where an
+  // extent is not a known number.
   int64_t elements() const { return product(0, rank_); }
   int64_t product(int first, int last) const;
   Shape strides() const;

@@ -174,7 +174,7 @@ class PythonSession {
       const Tensor& output = session.declared_output(index);
       const TensorView planned =
           fixed ? session.output_layout(index) : TensorView{nullptr, output.type};
-      const bool known = fixed && !output.has_shape;
+      const bool known = fixed && !output.has_shape && !session.plan()->symbols().failure;
       outputs.append(describe_tensor(output, planned.type, known ? &planned.shape : nullptr));
     }
     return nb::make_tuple(inputs, outputs);
@@ -202,6 +202,7 @@ class PythonSession {
       check(skiff_session_prepare(&handle_));
       for (const size_t index : wanted) {
         const std::optional<OutputArray>& destination = destinations.at(index);
+        if (!handle_.session.has_exact_layout(index)) continue;
         const size_t bytes = handle_.session.output_layout(index).bytes();
         in_place[index] = destination && suits(*destination, index);
         if (!in_place[index]) results[index] = Buffer(bytes);
@@ -209,6 +210,11 @@ class PythonSession {
         check(skiff_session_bind_output(&handle_, index, data, bytes));
       }
       check(skiff_session_run(&handle_));
+      for (const size_t index : wanted) {
+        if (in_place[index] || results[index].data() != nullptr || !handle_.session.was_produced(index)) continue;
+        results[index] = Buffer(handle_.session.output_layout(index).bytes());
+        check(skiff_session_copy_output(&handle_, index, results[index].data(), results[index].size()));
+      }
     }
     nb::list arrays;
     for (const size_t index : wanted) {
@@ -242,6 +248,12 @@ class PythonSession {
     const skiff_memory_info* info = nullptr;
     check(skiff_session_memory_info(&handle_, &info));
     return {info->arena_bytes, info->weight_bytes};
+  }
+
+  std::pair<uint64_t, double> plans() {
+    const skiff_plan_info* info = nullptr;
+    check(skiff_session_plan_info(&handle_, &info));
+    return {info->compiles, info->bind_seconds};
   }
 
   bool is_state(size_t index) const {
@@ -289,9 +301,8 @@ class PythonSession {
   }
 
   bool suits(const OutputArray& array, size_t index) const {
-    const Graph& planned = handle_.session.plan()->graph();
-    const Tensor& output = planned[planned.outputs[index]];
-    return !output.dynamic && array.dtype() == array_type(output.type) &&
+    const TensorView output = handle_.session.output_layout(index);
+    return array.dtype() == array_type(output.type) &&
            std::equal(output.shape.begin(), output.shape.end(), array.shape_ptr(),
                       array.shape_ptr() + array.ndim());
   }
@@ -346,6 +357,7 @@ NB_MODULE(_skiff, module) {
       .def("run", &PythonSession::run)
       .def("steps", &PythonSession::steps)
       .def("memory", &PythonSession::memory)
+      .def("plans", &PythonSession::plans)
       .def("is_state", &PythonSession::is_state)
       .def("reset_state", &PythonSession::reset_state)
       .def("save_state", &PythonSession::save_state)

@@ -50,19 +50,18 @@ void require_float_model(const Graph& graph) {
   require_argument(!quantized, "the model is already quantized; start from its float original");
 }
 
-// A session checks the sample, and finds out which of its values decide shapes.
-std::vector<InputFacts> facts_of(const Sample& sample, const std::shared_ptr<const Model>& model,
-                                 const Options& options) {
+// A session checks the sample.
+Graph specialize_for(const Graph& graph, const Sample& sample,
+                     const std::shared_ptr<const Model>& model, const Options& options) {
   Session session(model, options);
   sample.feed(session);
-  std::vector<InputFacts> facts(session.input_count());
   const std::vector<OwnedTensor> tensors = sample.load();
-  for (size_t index = 0; index < facts.size(); ++index) {
-    facts[index].shape = *session.input_shape(index);
-    if (!session.decides_shapes(index)) continue;
-    facts[index].value = Constant(Blob::copy_of(tensors.at(index).data, tensors.at(index).bytes()));
+  Example example;
+  for (size_t index = 0; index < session.input_count(); ++index) {
+    example.inputs.push_back(
+        {*session.input_shape(index), index < tensors.size() ? tensors[index].data : nullptr});
   }
-  return facts;
+  return specialize(graph, example, options);
 }
 
 }  // namespace
@@ -182,7 +181,7 @@ Quantizer::Quantizer(const Module& module, Options options, QuantizeOptions how,
   // Nothing checks a dead node, so its facts would be whatever the file states.
   Graph live = entry;
   drop_unused(live, options_.limits);
-  Graph facts = specialize(live, facts_of(samples[0], source, plainly), plainly);
+  Graph facts = specialize_for(live, samples[0], source, plainly);
   model_ = fold_layers(std::move(live), std::move(facts));
 
   const std::vector<bool> kept_in_float = nodes_named(model_.graph, how_.keep_float);

@@ -41,14 +41,17 @@ InputBits bit_of(size_t input) { return InputBits{1} << input % 64; }
 struct Attempt {
   Attempt(const Graph& plain, std::span<const InputFacts> inputs, const Options& options) {
     try {
-      graph = ready_to_specialize(plain, inputs, options);
+      Example example{{inputs.begin(), inputs.end()}};
+      example.plans_each_branch = std::any_of(plain.inputs.begin(), plain.inputs.end(),
+                                              [&](TensorId id) { return !is_fixed(plain[id]); });
+      graph = ready_to_specialize(plain, example, options);
       std::vector<InputBits> sources_of(graph.tensors.size());
       for (size_t index = 0; index < inputs.size(); ++index) {
-        if (inputs[index].value || !is_fixed(plain[plain.inputs[index]])) {
+        if (inputs[index].data != nullptr || !is_fixed(plain[plain.inputs[index]])) {
           sources_of[graph.inputs[index]] = bit_of(index);
         }
       }
-      Rewriter rewriter(graph, options);
+      Rewriter rewriter(graph, options, &example);
       const auto add = [&](const Node& next) {
         node = next;
         for (const TensorId id : node.inputs) sources |= id == kAbsent ? 0 : sources_of[id];
@@ -61,7 +64,7 @@ struct Attempt {
         ++nodes_passed;
         return true;
       };
-      rewriter.sweep(add, Rewriter::Scope::all_nodes);
+      rewriter.sweep(add);
     } catch (const Error& error) {
       if (error.status() == Status::cancelled) throw;
       if (breaks_rule(error)) message = error.what();
@@ -82,7 +85,7 @@ std::vector<InputFacts> other_shapes(const Graph& plain, std::span<const InputFa
   for (size_t index = 0; index < others.size(); ++index) {
     const Tensor& declared = plain[plain.inputs[index]];
     Shape& shape = others[index].shape;
-    for (int axis = 0; axis < declared.shape.rank() && !others[index].value; ++axis) {
+    for (int axis = 0; axis < declared.shape.rank() && others[index].data == nullptr; ++axis) {
       if (declared.shape[axis] != kUnknownExtent) continue;
       const int64_t large = axis == 0 && shape.rank() > 1 ? 1 : extent;
       shape[axis] = extent == kDoubled ? std::max<int64_t>(2 * shape[axis], 2) : large;
@@ -138,7 +141,7 @@ bool is_fault_of_model(Attempt& failed, const Graph& plain, std::span<const Inpu
   options.limits.fold_work = std::min(options.limits.fold_work, kProbeFoldWork);
   for (size_t index = 0; index < inputs.size(); ++index) {
     // There is no telling which other values or ranks would be worth a try.
-    const bool cannot_vary = inputs[index].value || !plain[plain.inputs[index]].has_shape;
+    const bool cannot_vary = inputs[index].data != nullptr || !plain[plain.inputs[index]].has_shape;
     if (cannot_vary && (failed.sources & bit_of(index)) != 0) return false;
   }
   const Node& node = failed.node;
@@ -155,10 +158,10 @@ bool is_fault_of_model(Attempt& failed, const Graph& plain, std::span<const Inpu
       if (node.inputs[index] == kAbsent) continue;
       Tensor& first = failed.graph[node.inputs[index]];
       const Tensor& second = other.graph[other.node.inputs[index]];
-      if (first.dynamic || first.shape.rank() != second.shape.rank()) return false;
+      if (first.is_dynamic() || first.shape.rank() != second.shape.rank()) return false;
       if (first.value && !(second.value && first.value.key() == second.value.key())) return false;
       // A known value must keep its shape, or folding would read beyond its bytes.
-      if ((first.value || first.value_at_capacity) && first.shape != second.shape) return false;
+      if (first.has_value() && first.shape != second.shape) return false;
       for (int axis = 0; axis < first.shape.rank(); ++axis) {
         int64_t* extent = &first.shape[axis];
         if (*extent != second.shape[axis] &&

@@ -37,6 +37,7 @@ struct skiff_session {
   std::vector<double> step_seconds;
   skiff_step_info step{};
   skiff_memory_info memory{};
+  skiff_plan_info plans{};
   std::string report;
 };
 

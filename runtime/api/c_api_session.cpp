@@ -73,9 +73,17 @@ skiff_status skiff_session_memory_info(skiff_session* session, const skiff_memor
   return with_session(session, [&](Session& self) {
     const skiff_memory_info*& found = result(info, "info");
     const Plan& plan = plan_of(self);
-    session->memory = {plan.memory().arena_bytes, plan.weight_bytes(), self.other_bytes(),
+    session->memory = {plan.memory().arena_bytes, self.weight_bytes(), self.other_bytes(),
                        self.own_arena_bytes()};
     found = &session->memory;
+  });
+}
+
+skiff_status skiff_session_plan_info(skiff_session* session, const skiff_plan_info** info) {
+  return with_session(session, [&](Session& self) {
+    const skiff_plan_info*& found = result(info, "info");
+    session->plans = {static_cast<uint64_t>(self.compiles()), self.bind_seconds()};
+    found = &session->plans;
   });
 }
 

@@ -25,7 +25,7 @@ const skiff_tensor_info* describe_tensor(const Tensor& declared, DType type, con
               shape != nullptr || declared.has_shape ? out.shape.rank() : -1,
               out.shape.begin(),
               out.dim_names,
-              shape != nullptr ? checked_bytes(type, *shape) : 0,
+              shape != nullptr && shape->elements() >= 0 ? checked_bytes(type, *shape) : 0,
               quantization.scales.size(),
               quantization.scales.data(),
               quantization.zero_points.data(),
@@ -106,6 +106,7 @@ skiff_status skiff_session_output_info(skiff_session* session, size_t index,
       found = describe_tensor(declared, declared.type, nullptr, session->outputs[index]);
       return;
     }
+    self.find_output_extents();
     const TensorView view = self.output_layout(index);
     found = describe_tensor(declared, view.type, &view.shape, session->outputs[index]);
   });

@@ -118,6 +118,13 @@ void add_largest_shape(Options& options, Text value) {
   options.largest_shapes[name] = shape;
 }
 
+void add_largest_extent(Options& options, Text value) {
+  const size_t equals = value.rfind('=');
+  require_argument(equals != Text::npos && equals != 0, Quoted{value}, " is not of the form NAME=100");
+  options.largest_extents[std::string(value.substr(0, equals))] =
+      parse_count(value.substr(equals + 1), 0, kMaxExtent);
+}
+
 void add_state(Options& options, Text value) {
   Text input = value;
   const Text output = take_word(input, "=");
@@ -145,6 +152,9 @@ constexpr NamedOption kOptions[] = {
     {"entry", "NAME", "The graph to run, in a model with several",
      [](Options& o, Text v) { o.entry = v; }},
     {"max_shape", "NAME=SHAPE", "The largest shape of an input", &add_largest_shape},
+    {"max_extent", "NAME=N", "The largest extent that a run may count for a tensor", &add_largest_extent},
+    {"prepared_only", "on|off", "A run fails where it would have to compile or allocate",
+     [](Options& o, Text v) { o.prepared_only = parse_switch(v); }},
     {"state", "OUT=IN", "Feeds an output to an input of the next run", &add_state},
     {"deadline_ms", "N", "Cancels a run that takes longer",
      [](Options& o, Text v) { o.deadline_ms = parse_count(v); }},
@@ -217,7 +227,7 @@ void set_option(Options& options, std::string_view name, std::string_view value)
 void add_value(OptionValues& values, std::string_view name, std::string_view value) {
   Options trial;
   set_option(trial, name, value);
-  const bool is_for_one_tensor = name == "max_shape" || name == "state";
+  const bool is_for_one_tensor = name == "max_shape" || name == "max_extent" || name == "state";
   const auto tensor_of = [](Text setting) { return setting.substr(0, setting.rfind('=')); };
   values.emplace_back(name, value);
   const auto replaced = std::find_if(values.begin(), values.end() - 1, [&](const auto& earlier) {

@@ -33,6 +33,25 @@ bool overlap(const void* a, size_t a_size, const void* b, size_t b_size) {
   return first <= second ? second - first < a_size : first - second < b_size;
 }
 
+bool has_name(const Graph& graph, std::string_view name) {
+  const auto is_named = [&](const auto& each) { return each.name == name; };
+  const auto holds_name = [&](const Node& node) {
+    return is_named(node) || std::any_of(node.attributes.begin(), node.attributes.end(), [&](const Attribute& each) {
+      return each.graph && has_name(*each.graph, name);
+    });
+  };
+  return std::any_of(graph.tensors.begin(), graph.tensors.end(), is_named) ||
+         std::any_of(graph.nodes.begin(), graph.nodes.end(), holds_name);
+}
+
+void check_bounded_names(const Graph& graph, const Options& options) {
+  for (const auto& entry : options.largest_extents) {
+    require_argument(entry.first.starts_with("count ") || has_name(graph, entry.first),
+                     "a largest extent is declared for ", Quoted{entry.first},
+                     ", which the model does not have; `skiff inspect` names its stages");
+  }
+}
+
 void copy_bytes(void* to, const void* from, size_t size) {
   if (size != 0) std::memmove(to, from, size);
 }
@@ -56,23 +75,21 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
   control_.loop_iterations = options_.limits.loop_iterations;
   control_.seed = options_.seed;
   model_->check_file();
-  const std::vector<bool> deciding = inputs_that_decide_shapes(plain_);
+  check_bounded_names(plain_, options_);
+  views_.resize(inputs_.size() + state_.ties.size());
   start_at_largest_shapes();
   bool ready = true;
   for (size_t index = 0; index < inputs_.size(); ++index) {
     if (is_fixed(declared_input(index))) set_input_shape(index, declared_input(index).shape);
-    inputs_[index].decides_shapes = deciding[index];
-    ready = ready && (is_state(index) || (inputs_[index].has_shape && !deciding[index]));
+    ready = ready && (is_state(index) || inputs_[index].has_shape);
   }
   if (!ready) return;
   try {
     prepare();
   } catch (const Error&) {
     // It has turned out to need the value of an input, which comes later.
-    for (size_t index = 0; index < inputs_.size(); ++index) {
-      if (decides_shapes(index) && !deciding[index]) return;
-    }
-    throw;
+    const auto decides = [](const Input& input) { return input.decides_shapes; };
+    if (std::none_of(inputs_.begin(), inputs_.end(), decides)) throw;
   }
 }
 
@@ -116,28 +133,39 @@ void Session::set_input_shape(size_t index, const Shape& shape) {
   Input& input = inputs_[index];
   if (input_shape(index) != nullptr && *input_shape(index) == shape) return;
   check_input(index, declared_input(index).type, shape);
-  input.in_arena = has_results_ = false;
-  if (!plan_fits_shape(index, shape)) discard_plan();
+  input.in_arena = input.is_staged = is_prepared_ = false;
+  move_inputs_out_of_arena();
   if (input.tie != nullptr) return input.tie->start_as(shape);
   input.shape = shape;
   input.has_shape = true;
   input.bound = nullptr;
-  input.staged = {};
+}
+
+// With null, only makes room.
+void Session::stage_input(size_t index, const void* data) {
+  Input& input = inputs_[index];
+  const size_t bytes = input_bytes(index);
+  if (input.staged.data() == nullptr || input.staged.size() < bytes) {
+    control_.check_unplanned("allocate a copy of an input");
+    input.staged = Buffer(input.largest ? checked_bytes(declared_input(index).type, *input.largest) : bytes);
+  }
+  if (data != nullptr) copy_bytes(input.staged.data(), data, bytes);
 }
 
 void Session::set_input(size_t index, const TensorView& value) {
   check_input(index, value.type, value.shape);
   set_input_shape(index, value.shape);
   Input& input = inputs_[index];
+  has_found_extents_ = false;
   if (input.tie != nullptr) {
     has_results_ = false;
     input.tie->assign(value);
-  } else if (plan_ && !input.decides_shapes && lent_arena_.empty()) {
-    copy_bytes(plan_->slot(plain_.inputs[index]), value.data, value.bytes());
+  } else if (plan() != nullptr && plan()->symbols().empty() && lent_arena_.empty()) {
+    copy_bytes(plan()->slot(plain_.inputs[index]), value.data, value.bytes());
     input.in_arena = true;
   } else {
-    if (input.staged.data() == nullptr) input.staged = Buffer(value.bytes());
-    copy_bytes(input.staged.data(), value.data, value.bytes());
+    stage_input(index, value.data);
+    input.is_staged = true;
   }
   input.bound = nullptr;
 }
@@ -148,8 +176,7 @@ void Session::bind_input(size_t index, const TensorView& value) {
   set_input_shape(index, value.shape);
   Input& input = inputs_[index];
   input.bound = value.data;
-  input.staged = {};
-  input.in_arena = false;
+  input.in_arena = input.is_staged = has_found_extents_ = false;
 }
 
 void Session::bind_output(size_t index, void* data, size_t capacity) {
@@ -162,116 +189,95 @@ const void* Session::input_data(size_t index) const {
   const Input& input = inputs_[index];
   if (input.tie != nullptr) return input.tie->current.data();
   if (input.bound != nullptr) return input.bound;
-  if (input.in_arena) return plan_->slot(plain_.inputs[index]);
-  require_argument(input.staged.data() != nullptr || (input.has_shape && input_bytes(index) == 0),
-                   "input ", Quoted{declared_input(index).name}, " has not been set");
-  return input.staged.data();
+  if (input.in_arena) return plans_.current()->slot(plain_.inputs[index]);
+  return input.is_staged ? input.staged.data() : nullptr;
 }
 
-bool Session::plan_fits_shape(size_t index, const Shape& shape) const {
-  const Input& input = inputs_[index];
-  if (!plan_ || shape.rank() != input.most.rank()) return false;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (shape[axis] < input.least[axis] || shape[axis] > input.most[axis]) return false;
-  }
-  return true;
-}
-
-bool Session::plan_fits_inputs() const {
-  if (draws_are_used_) return false;
+void Session::describe_inputs() {
   for (size_t index = 0; index < inputs_.size(); ++index) {
-    const Tie* tie = inputs_[index].tie;
-    if (tie != nullptr && !(tie->has_shape && tie->laid_out && plan_fits_shape(index, tie->shape)))
-      return false;
-    const Blob& planned = inputs_[index].planned_value;
-    if (planned.size != 0 && std::memcmp(input_data(index), planned.data, planned.size) != 0) {
-      return false;
-    }
+    const Tensor& declared = declared_input(index);
+    require_argument(input_shape(index) != nullptr, "input ", Quoted{declared.name},
+                     " needs a shape: the model leaves it open");
+    views_[index] = {const_cast<void*>(input_data(index)), declared.type, *input_shape(index)};
   }
-  return true;
+  TensorView* room = views_.data() + inputs_.size();
+  for (const Tie& tie : state_.ties) {
+    (room++)->shape = {tie.pitch};
+    if (tie.pitch != 0) views_[tie.input].data = nullptr;
+  }
 }
 
-void Session::discard_plan() {
+void Session::with_request(FunctionRef<void(const PlanCache::Request&)> action) {
+  size_t bytes = 0;
+  for (size_t index = 0; index < inputs_.size(); ++index)
+    bytes = std::max(bytes, is_state(index) ? 0 : views_[index].bytes());
+  const auto compile_plan = [this](bool with_symbols, const KnownCounts& counts) {
+    return compile(with_symbols, counts);
+  };
+  action({views_, budget().bytes, bytes, compile_plan});
+}
+
+void Session::bind() {
+  guess_state_shapes();
+  describe_inputs();
+  const auto is_laid_out = [](const Tie& tie) { return tie.laid_out; };
+  if (plan() != nullptr && plan()->is_bound_to(views_) &&
+      std::all_of(state_.ties.begin(), state_.ties.end(), is_laid_out)) {
+    return;
+  }
+  const double start = monotonic_seconds();
+  const int64_t compiled = compiles();
+  is_prepared_ = false;
   move_inputs_out_of_arena();
-  plan_.reset();
+  describe_inputs();
+  with_request([this](const PlanCache::Request& request) { plans_.bind(request); });
+  place_in_arena();
+  if (compiles() == compiled) bind_seconds_ += monotonic_seconds() - start;
 }
 
 void Session::prepare() {
-  if (plan_ && plan_fits_inputs()) return;
+  has_found_extents_ = false;
   control_.begin(0);
   model_->check_file();
-  replan();
-}
-
-// The deadline does not end this, or a run that has to prepare might never get further.
-void Session::replan() {
-  const auto check_cancel = [this] { control_.check_cancel(); };
-  const Interruptible::Check check(check_cancel);
-  const Interruptible interruptible(&check);
-  // Folding must not depend on how the caller treats denormals.
-  const FloatMode mode(false);
-  discard_plan();
-  std::unique_ptr<Plan> plan;
-  try {
-    plan = make_plan();
-  } catch (const Error& error) {
-    blame_inputs_for_plan(error);
-    throw;
-  }
-  place_in_arena(*plan);
-  plan_ = std::move(plan);
-  for (size_t index = 0; index < outputs_.size(); ++index) {
-    outputs_[index].keeper = nullptr;
-    for (const Step& step : plan_->steps()) {
-      if (step.session_op != nullptr && step.session_op->kept_output() != nullptr &&
-          step.node->output() == plan_->graph().outputs[index]) {
-        outputs_[index].keeper = step.session_op;
-      }
-    }
-  }
-  check_cancel();
+  bind();
 }
 
 // A caller's buffer is used where it lies if the kernels can, and else copied.
 void Session::connect_inputs() {
+  Plan& plan = *plans_.current();
   for (size_t index = 0; index < inputs_.size(); ++index) {
-    if (inputs_[index].decides_shapes) continue;
-    const TensorId id = plan_->graph().inputs[index];
-    const Tie* tie = inputs_[index].tie;
-    if (tie != nullptr && tie->store != kAbsent) {
-      plan_->view(id).shape[0] = tie->shape[tie->axis];
-      plan_->redirect(tie->store, tie->current.data());
-      continue;
-    }
-    if (plan_->graph()[id].dynamic) plan_->view(id).shape = *input_shape(index);
-    if (tie != nullptr) {
-      plan_->redirect(id, tie->current.data());
+    const TensorId id = plan.graph().inputs[index];
+    Input& input = inputs_[index];
+    if (input.tie != nullptr) {
+      plan.redirect(input.tie->store != kAbsent ? input.tie->store : id, input.tie->current.data());
       continue;
     }
     void* data = const_cast<void*>(input_data(index));
-    if (!inputs_[index].in_arena && (data == nullptr || plan_->needs_slack(id) ||
-                                     !is_aligned(data, element_size(plain_[id].type)))) {
-      copy_bytes(plan_->slot(id), data, input_bytes(index));
-      data = plan_->slot(id);
+    require_argument(data != nullptr || input_bytes(index) == 0, "input ",
+                     Quoted{declared_input(index).name}, " has not been set");
+    if (data == nullptr) {
+      data = plan.slot(id);
+    } else if (input.bound != nullptr &&
+               (plan.needs_slack(id) || !is_aligned(data, element_size(plain_[id].type)))) {
+      const bool has_slot = plan.symbols().empty();
+      has_slot ? copy_bytes(plan.slot(id), data, input_bytes(index)) : stage_input(index, data);
+      data = has_slot ? plan.slot(id) : input.staged.data();
     }
-    plan_->redirect(id, data);
+    plan.redirect(id, data);
   }
 }
 
-void Session::connect_outputs() {
+void Session::connect_outputs(bool delivers) {
+  Plan& plan = *plans_.current();
   for (size_t index = 0; index < outputs_.size(); ++index) {
-    const TensorId id = plan_->graph().outputs[index];
+    const TensorId id = plan.graph().outputs[index];
     const Output& output = outputs_[index];
-    const bool in_place = output.tie != nullptr && output.tie->store != kAbsent;
-    bool direct = output.bound != nullptr;
+    const bool is_final = plan.has_final_size(id) && !plan.symbols().failure;
+    bool direct = delivers && output.bound != nullptr && output.tie == nullptr && is_final;
     if (direct) {
-      const Tensor& planned = plan_->graph()[in_place ? output.tie->store : id];
-      require_argument(
-          output.capacity >= planned.bytes() || (output.tie && plan_->graph()[id].dynamic),
-          "output ", Quoted{declared_output(index).name}, " needs ", planned.bytes(),
-          " bytes, but its buffer has ", output.capacity);
-      direct = is_aligned(output.bound, element_size(planned.type)) && !plan_->needs_slack(id) &&
-               !plan_->is_conditional(index) && output.tie == nullptr;
+      check_capacity(index, plan.view(id).bytes());
+      direct = is_aligned(output.bound, element_size(plan.view(id).type)) &&
+               !plan.needs_slack(id) && !plan.is_conditional(index);
     }
     for (size_t input = 0; direct && input < inputs_.size(); ++input) {
       direct = !overlap(output.bound, output.capacity, inputs_[input].bound, input_bytes(input));
@@ -281,69 +287,144 @@ void Session::connect_outputs() {
           !overlap(output.bound, output.capacity, outputs_[other].bound, outputs_[other].capacity),
           "the buffers of outputs ", other, " and ", index, " overlap");
     }
-    void* own = output.tie != nullptr && !in_place ? output.tie->next.data() : plan_->slot(id);
-    plan_->redirect(id, direct ? output.bound : own);
+    const bool has_next = output.tie != nullptr && output.tie->store == kAbsent && is_final;
+    plan.redirect(id, direct ? output.bound : (has_next ? output.tie->next.data() : plan.slot(id)));
   }
+}
+
+void Session::check_capacity(size_t index, size_t bytes) const {
+  const Output& output = outputs_[index];
+  require_argument(output.bound == nullptr || output.capacity >= bytes, "output ",
+                   Quoted{declared_output(index).name}, " needs ", bytes,
+                   " bytes, but its buffer has ", output.capacity);
+}
+
+Shape Session::next_shape(const Tie& tie) const {
+  const Plan& plan = *plans_.current();
+  if (tie.store == kAbsent) return plan.view(plan.graph().outputs[tie.output]).shape;
+  Shape shape = tie.shape;
+  shape[tie.axis] = plan.symbols().value(tie.length);
+  return shape;
 }
 
 // Nothing changes until all that can fail has been checked.
 void Session::deliver_outputs() {
-  const auto result_of = [&](size_t index) -> const TensorView& {
-    return plan_->view(plan_->graph().outputs[index]);
-  };
-  for (const Tie& tie : state_.ties) {
-    if (!plan_->was_produced(tie.output)) continue;
-    const Shape shape = tie.shape_after(result_of(tie.output));
-    tie.check_fits(shape);
-    const Output& output = outputs_[tie.output];
-    require_argument(output.bound == nullptr || output.capacity >= tie.bytes_of(shape), "output ",
-                     Quoted{declared_output(tie.output).name}, " has grown to ", shape,
+  const Plan& plan = *plans_.current();
+  for (size_t index = 0; index < outputs_.size(); ++index) {
+    const Output& output = outputs_[index];
+    const TensorId id = plan.graph().outputs[index];
+    if (!plan.was_produced(index) || (output.tie == nullptr && output.bound == nullptr)) continue;
+    if (output.tie == nullptr) {
+      check_capacity(index, plan.view(id).bytes());
+      continue;
+    }
+    const Shape shape = next_shape(*output.tie);
+    output.tie->check_fits(shape);
+    require_argument(output.bound == nullptr || output.capacity >= output.tie->bytes_of(shape),
+                     "output ", Quoted{declared_output(index).name}, " has grown to ", shape,
                      ", beyond the ", output.capacity, " bytes of its buffer");
+    if (!plan.has_final_size(id)) output.tie->reserve(shape);
   }
   state_.storage->commit();
   for (size_t index = 0; index < outputs_.size(); ++index) {
-    if (!plan_->was_produced(index)) continue;
+    if (!plan.was_produced(index)) continue;
     const Output& output = outputs_[index];
-    const TensorView& result = result_of(index);
-    if (output.tie != nullptr) output.tie->advance(result);
-    if (output.bound == nullptr || output.bound == result.data) continue;
-    if (output.tie != nullptr) {
-      output.tie->copy_to(output.bound);
-    } else {
+    const TensorId id = plan.graph().outputs[index];
+    const TensorView& result = plan.view(id);
+    if (Tie* const tie = output.tie) {
+      if (!plan.has_final_size(id)) {
+        tie->assign(result);
+      } else {
+        tie->shape = next_shape(*tie);
+        if (tie->store == kAbsent) std::swap(tie->current, tie->next);
+      }
+      if (output.bound != nullptr) tie->copy_to(output.bound);
+    } else if (output.bound != nullptr && output.bound != result.data) {
       copy_bytes(output.bound, result.data, result.bytes());
     }
   }
 }
 
-void Session::run(const Plan::Observer& after_step) {
-  has_results_ = false;
+void Session::execute(const Plan::Observer& after_step, bool delivers) {
+  forget_results();
   control_.begin(options_.deadline_ms);
   model_->check_file();
-  if (!plan_ || !plan_fits_inputs()) replan();
-  connect_inputs();
-  connect_outputs();
-  draws_are_used_ = drawn_.has_value();
-  state_.storage->begin_run();
+  const RunControl::InRun in_run(control_, options_.prepared_only);
+  bind();
   const auto check_control = [this] { control_.check(); };
   const Interruptible::Check check(check_control);
   const Interruptible interruptible(&check);
+  const auto enlarge = [this](size_t bytes) { return enlarge_arena(bytes, true); };
+  const auto attempt = [&](bool is_new_plan) {
+    if (is_new_plan) place_in_arena();
+    connect_inputs();
+    connect_outputs(delivers);
+    state_.storage->begin_run();
+    try {
+      plans_.current()->run({budget().bytes, enlarge}, after_step);
+    } catch (const Mispredicted&) {
+      is_prepared_ = false;
+      move_inputs_out_of_arena();
+      describe_inputs();
+      throw;
+    }
+  };
   try {
-    plan_->run(after_step);
+    with_request([&](const PlanCache::Request& request) { plans_.run(request, attempt); });
   } catch (const Error& error) {
+    // A run that fails leaves the session prepared.
+    try {
+      bind();
+    } catch (const Error&) {
+      is_prepared_ = false;
+    }
     blame_inputs_for_run(error);
     throw;
   }
+}
+
+void Session::run(const Plan::Observer& after_step) {
+  execute(after_step, true);
   deliver_outputs();
   has_results_ = true;
 }
 
+void Session::find_output_extents() {
+  bool is_needed = false;
+  for (size_t index = 0; index < outputs_.size(); ++index)
+    is_needed = is_needed || output_layout(index).elements() < 0;
+  for (size_t index = 0; index < inputs_.size(); ++index)
+    is_needed = is_needed && (input_data(index) != nullptr || input_bytes(index) == 0);
+  if (!is_needed || has_results_) return;
+  const uint64_t draws = control_.draws();
+  execute({}, false);
+  control_.rewind(draws);
+  for (size_t index = 0; index < outputs_.size(); ++index)
+    outputs_[index].found = plan()->view(plan()->graph().outputs[index]).shape;
+  has_found_extents_ = true;
+}
+
+bool Session::has_exact_layout(size_t index) const {
+  return outputs_[index].tie == nullptr && !plan()->symbols().failure &&
+         plan()->has_final_size(plan()->graph().outputs[index]);
+}
+
 TensorView Session::output_layout(size_t index) const {
-  const Tie* tie = outputs_[index].tie;
-  TensorId id = plan_->graph().outputs[index];
-  if (tie != nullptr && was_produced(index)) return {nullptr, tie->declared.type, tie->shape};
-  if (tie != nullptr && tie->store != kAbsent) id = tie->store;
-  const Tensor& planned = plan_->graph()[id];
-  return {nullptr, planned.type, was_produced(index) ? plan_->view(id).shape : planned.shape};
+  const Plan& plan = *plans_.current();
+  const Output& output = outputs_[index];
+  const TensorId id = plan.graph().outputs[index];
+  const Tie* tie = output.tie;
+  if (was_produced(index))
+    return {nullptr, plan.view(id).type, tie != nullptr ? tie->shape : plan.view(id).shape};
+  if (tie != nullptr && tie->store != kAbsent) return {nullptr, tie->declared.type, plan.view(tie->store).shape};
+  Shape shape = plan.planned_output(index);
+  if (plan.symbols().failure) {
+    const Tensor& declared = declared_output(index);
+    shape = declared.has_shape ? declared.shape : Shape{kUnknownExtent};
+  }
+  if (has_found_extents_ && shape.elements() < 0) shape = output.found;
+  if (tie != nullptr && tie->room != 0) shape[tie->growing_axis] = tie->room;
+  return {nullptr, plan.view(id).type, shape};
 }
 
 TensorView Session::output(size_t index) const {
@@ -355,7 +436,7 @@ TensorView Session::output(size_t index) const {
   } else if (output.keeper != nullptr) {
     view.data = output.keeper->kept_output();
   } else {
-    view.data = plan_->view(plan_->graph().outputs[index]).data;
+    view.data = plans_.current()->view(plans_.current()->graph().outputs[index]).data;
   }
   return view;
 }
@@ -372,8 +453,10 @@ void Session::restore_state(std::span<const std::byte> saved) {
 
 void Session::share_storage(const Session& other) {
   require_argument(model_ == other.model_, "sessions of different models cannot share state");
-  const bool was_prepared = plan_ != nullptr;
-  discard_plan();
+  const bool was_prepared = plan() != nullptr;
+  move_inputs_out_of_arena();
+  is_prepared_ = false;
+  plans_.clear();
   const std::shared_ptr<Storage> own = std::exchange(state_.storage, other.state_.storage);
   try {
     if (was_prepared) prepare();

@@ -7,8 +7,9 @@
 
 #include "runtime/api/model.h"
 #include "runtime/api/state.h"
-#include "runtime/control/growth.h"
+#include "runtime/passes/specialize.h"
 #include "runtime/schedule/budget.h"
+#include "runtime/schedule/plan_cache.h"
 
 namespace skiff {
 
@@ -34,7 +35,7 @@ class Session {
   const std::optional<Shape>& largest_input_shape(size_t index) const {
     return inputs_[index].largest;
   }
-  // Whether prepare() needs the input's values.
+  // Whether prepare() has been found to need the input's values.
   bool decides_shapes(size_t index) const { return inputs_[index].decides_shapes; }
 
   // Whether an output feeds the input, so that the caller need not. Setting or binding such an
@@ -50,7 +51,7 @@ class Session {
   // Writes to the caller's buffer in every run from now on; null ends that.
   void bind_output(size_t index, void* data, size_t capacity);
 
-  // Does nothing if the plan still fits the inputs.
+  // Binds a plan to the inputs, and compiles one if it has none that fits.
   void prepare();
   void run(const Plan::Observer& after_step = {});
   // Ends either of the two. The one call that another thread may make meanwhile.
@@ -63,18 +64,29 @@ class Session {
   size_t own_arena_bytes() const { return own_arena_.size(); }
   // What a prepared session holds beside the arena and the weights.
   size_t other_bytes() const;
+  // Of all its plans.
+  size_t weight_bytes() const;
+
+  int64_t compiles() const { return control_.compiles; }
+  // Spent in following new shapes without compiling, but for the stages within a run.
+  double bind_seconds() const { return bind_seconds_; }
 
   // Null unless prepared.
-  const Plan* plan() const { return plan_.get(); }
+  const Plan* plan() const { return is_prepared_ ? plans_.current() : nullptr; }
   int threads() const { return pool_.threads(); }
   // Needs a plan. Has data only after a run that succeeded, and until the next call that changes
   // the session.
   TensorView output(size_t index) const;
-  // The same without the data, which for a cache that grows in place would be a copy.
+  // The same without the data, which for a cache that grows in place would be a copy. Before a
+  // run, an extent that depends on data is at its largest, or kUnknownExtent if it has no largest.
   TensorView output_layout(size_t index) const;
+  // Whether a run will give the output that very shape.
+  bool has_exact_layout(size_t index) const;
+  // Finds the extents that have no largest, by a run that changes nothing, if the inputs are set.
+  void find_output_extents();
   bool has_results() const { return has_results_; }
   // After a run that succeeded: false where the output's mask was off.
-  bool was_produced(size_t index) const { return has_results_ && plan_->was_produced(index); }
+  bool was_produced(size_t index) const { return has_results_ && plans_.current()->was_produced(index); }
 
   // The state is the tied inputs and the stored values. A run that fails leaves it as it was.
   void reset_state();
@@ -90,10 +102,9 @@ class Session {
     bool has_shape = false;
     bool decides_shapes = false;
     const void* bound = nullptr;
-    Buffer staged;                 // a copy that waits for its slot, or that decides shapes
-    bool in_arena = false;         // its slot holds a copy
-    Blob planned_value;            // where it decides shapes: what the plan was made for
-    Shape least, most;             // the plan fits these shapes and those between
+    Buffer staged;          // for a copy that has no slot in the arena, or none yet
+    bool is_staged = false;
+    bool in_arena = false;  // its slot holds a copy
     std::optional<Shape> largest;  // declared; a state's is with its tie
     Tie* tie = nullptr;            // which then holds its shape and its data
   };
@@ -102,33 +113,43 @@ class Session {
     size_t capacity = 0;
     Tie* tie = nullptr;
     const SessionOperator* keeper = nullptr;  // where a step keeps it outside the arena
+    Shape found;                              // by find_output_extents()
   };
 
   void check_input(size_t index, DType type, const Shape& shape) const;
   size_t input_bytes(size_t index) const;
-  const void* input_data(size_t index) const;
-  bool plan_fits_shape(size_t index, const Shape& shape) const;
-  bool plan_fits_inputs() const;
-  void discard_plan();
-  void replan();
+  const void* input_data(size_t index) const;  // null while it is not set
+  void forget_results() { has_results_ = has_found_extents_ = false; }
+  void stage_input(size_t index, const void* data);
+  void describe_inputs();
+  void bind();
+  void with_request(FunctionRef<void(const PlanCache::Request&)> action);
+  void execute(const Plan::Observer& after_step, bool delivers);
   void connect_inputs();
-  void connect_outputs();
+  void connect_outputs(bool delivers);
+  void check_capacity(size_t index, size_t bytes) const;
+  Shape next_shape(const Tie& tie) const;
   void deliver_outputs();
 
   // In session_memory.cpp.
   void start_at_largest_shapes();
   void check_state_bytes(double bytes) const;
   void move_inputs_out_of_arena();
+  Budget budget() const;
   std::unique_ptr<Plan> plan_within_arena(FunctionRef<std::unique_ptr<Plan>(Budget budget)> plan);
-  void place_in_arena(Plan& plan);
+  std::span<std::byte> enlarge_arena(size_t bytes, bool keeps_bytes);
+  void place_in_arena();
+  void lay_out_state();
 
   // In session_planning.cpp.
-  std::unique_ptr<Plan> make_plan();
-  std::unique_ptr<Plan> plan_for_inputs();
-  const Graph& graph_to_plan() const { return drawn_ ? *drawn_ : plain_; }
-  std::vector<InputFacts> input_facts();
-  Graph specialize_with_state();
-  bool make_room_to_grow(Graph& graph, std::vector<Cache>& caches, GrowingAxes& reshapes);
+  void guess_state_shapes();
+  Example example_for(bool with_symbols, const KnownCounts& counts);
+  Graph specialize_for(Example& example);
+  Graph specialize_with_state(bool with_symbols, const KnownCounts& counts);
+  std::vector<Cache> find_caches(const Graph& graph);
+  void reserve_for_growth(Plan& plan);
+  std::unique_ptr<Plan> make_plan(bool with_symbols, const KnownCounts& counts);
+  std::unique_ptr<Plan> compile(bool with_symbols, const KnownCounts& counts);
 
   // In session_errors.cpp. Each throws in place of `error` where the inputs are its cause.
   void blame_inputs_for_plan(const Error& error) const;
@@ -146,12 +167,13 @@ class Session {
   Buffer own_arena_;
   std::span<std::byte> lent_arena_;
   bool arena_is_for_largest_ = false;
-  std::unique_ptr<Plan> plan_;
+  PlanCache plans_{control_};
+  // The inputs, and then for each tie an empty tensor whose extent is the room of its cache.
+  std::vector<TensorView> views_;
+  bool is_prepared_ = false;
   bool has_results_ = false;
-  // Where random numbers decide a shape, they are drawn into this copy of the entry. Its plan is
-  // good for one run.
-  std::optional<Graph> drawn_;
-  bool draws_are_used_ = false;
+  bool has_found_extents_ = false;
+  double bind_seconds_ = 0;
 };
 
 }  // namespace skiff

@@ -32,9 +32,10 @@ void Session::fail_on_inputs(const std::vector<size_t>& blamed, const Error& err
     const char* separator = count + 1 == blamed.size() ? " and " : ", ";
     named += text(count == 0 ? "" : separator, Quoted{declared.name}, " ", shape);
     if (input.largest == shape) named += " (its max_shape)";
-    if (input.planned_value.size == 0) continue;
-    named +=
-        describe_values({const_cast<std::byte*>(input.planned_value.data), declared.type, shape});
+    const TensorView& view = views_[blamed[count]];
+    if (!input.decides_shapes || view.data == nullptr || view.elements() == 0) continue;
+    const Blob aligned = Blob::copy_of(view.data, view.bytes());
+    named += describe_values({const_cast<std::byte*>(aligned.data), view.type, view.shape});
   }
   if (blamed.size() > kMostNamedInputs)
     named += text(" and ", blamed.size() - kMostNamedInputs, " more");
@@ -45,13 +46,10 @@ void Session::fail_on_inputs(const std::vector<size_t>& blamed, const Error& err
 
 void Session::blame_inputs_for_plan(const Error& error) const {
   if (!breaks_rule(error)) return;
-  std::vector<InputFacts> facts(inputs_.size());
-  for (size_t index = 0; index < inputs_.size(); ++index) {
-    const Input& input = inputs_[index];
-    facts[index].shape = input.least;
-    if (input.decides_shapes) facts[index].value = Constant(input.planned_value);
-  }
-  const std::vector<size_t> blamed = inputs_to_blame(graph_to_plan(), facts, options_);
+  std::vector<InputFacts> facts;
+  for (size_t index = 0; index < inputs_.size(); ++index)
+    facts.push_back({views_[index].shape, decides_shapes(index) ? views_[index].data : nullptr});
+  const std::vector<size_t> blamed = inputs_to_blame(plain_, facts, options_);
   if (!blamed.empty()) fail_on_inputs(blamed, error);
 }
 

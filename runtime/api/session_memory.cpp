@@ -34,48 +34,107 @@ void Session::check_state_bytes(double bytes) const {
 }
 
 void Session::move_inputs_out_of_arena() {
-  has_results_ = false;
+  forget_results();
   for (size_t index = 0; index < inputs_.size(); ++index) {
     Input& input = inputs_[index];
     if (!input.in_arena) continue;
-    input.staged = Buffer(input_bytes(index));
-    std::memcpy(input.staged.data(), input_data(index), input.staged.size());
+    stage_input(index, input_data(index));
+    input.is_staged = true;
     input.in_arena = false;
   }
 }
 
-std::unique_ptr<Plan> Session::plan_within_arena(
-    FunctionRef<std::unique_ptr<Plan>(Budget budget)> plan) {
+Budget Session::budget() const {
   Budget budget{options_.memory_budget.value_or(model_->module().memory_budget), "memory_budget"};
   // The budget may come from the file, so it cannot lift the caller's limit.
   const auto limit = static_cast<uint64_t>(options_.limits.arena_bytes);
   if (budget.bytes == 0 || budget.bytes > limit) budget = {limit, "max_arena_bytes"};
-  if (!lent_arena_.empty()) {
-    return plan(lent_arena_.size() < budget.bytes ? Budget{lent_arena_.size(), nullptr} : budget);
-  }
+  if (!lent_arena_.empty() && lent_arena_.size() < budget.bytes) return {lent_arena_.size(), nullptr};
+  return budget;
+}
+
+std::unique_ptr<Plan> Session::plan_within_arena(
+    FunctionRef<std::unique_ptr<Plan>(Budget budget)> plan) {
   // A smaller shape can choose kernels with more scratch, or need more after all.
   if (arena_is_for_largest_ && own_arena_.size() != 0) {
     try {
-      return plan({std::min<uint64_t>(budget.bytes, own_arena_.size()), budget.option});
+      return plan({std::min<uint64_t>(budget().bytes, own_arena_.size()), budget().option});
     } catch (const Error& error) {
       if (error.status() != Status::limit_exceeded) throw;
     }
   }
-  return plan(budget);
+  return plan(budget());
 }
 
-void Session::place_in_arena(Plan& plan) {
-  if (!lent_arena_.empty()) return plan.place(lent_arena_.data());
+std::span<std::byte> Session::enlarge_arena(size_t bytes, bool keeps_bytes) {
+  if (bytes > budget().bytes) throw Mispredicted(Error(Status::limit_exceeded, over_budget(bytes, budget())));
+  control_.check_unplanned("enlarge its arena");
+  // What has grown once will grow again, and pages that stay untouched cost nothing.
+  if (own_arena_.size() != 0 && bytes > own_arena_.size() && !plans_.current()->symbols().empty())
+    bytes = static_cast<size_t>(std::min<uint64_t>({budget().bytes, bytes + uint64_t{bytes} / 4, SIZE_MAX}));
+  if (!keeps_bytes) own_arena_ = {};
+  const Buffer larger(bytes);
+  if (own_arena_.size() != 0) std::memcpy(larger.data(), own_arena_.data(), own_arena_.size());
+  own_arena_ = larger;
+  return {larger.data(), larger.size()};
+}
 
+void Session::lay_out_state() {
+  const Plan& plan = *plans_.current();
+  const auto cache_of = [&](const Tie& tie) {
+    const auto is_its = [&](const Cache& cache) { return cache.input == tie.input; };
+    const auto found = std::find_if(plan.caches().begin(), plan.caches().end(), is_its);
+    return found != plan.caches().end() && found->store != kAbsent ? &*found : nullptr;
+  };
+  bool has_grown = false;
+  for (Tie& tie : state_.ties) {
+    const Cache* const cache = cache_of(tie);
+    const TensorId result = plan.graph().outputs[tie.output];
+    Shape room = cache != nullptr ? plan.view(cache->store).shape : plan.planned_output(tie.output);
+    if (cache != nullptr) {
+      Shape after = room;
+      after[cache->axis] = plan.symbols().value(cache->length);
+      tie.check_fits(after);
+    } else if (plan.has_final_size(result) && !plan.symbols().failure) {
+      if (!plan.is_conditional(tie.output)) tie.check_fits(room);
+    } else if (room.elements() < 0 || plan.symbols().failure) {
+      room = tie.shape;
+    }
+    const int axis = cache == nullptr && room.rank() == tie.shape.rank() && !plan.caches().empty() ? tie.growing_axis : -1;
+    if (axis >= 0 && axis < room.rank()) {
+      if (room[axis] > tie.room) tie.room = tie.largest ? (*tie.largest)[axis] : std::max(2 * room[axis], kLeastCacheRoom);
+      room[axis] = std::max(room[axis], tie.room);
+    } else {
+      tie.room = 0;
+    }
+
+    const size_t bytes = std::max(tie.bytes_of(room), tie.bytes_of(tie.shape));
+    const bool needs_next = cache == nullptr && (tie.next.data() == nullptr || tie.next.size() < bytes);
+    const int64_t pitch = cache != nullptr ? room[cache->axis] : 0;
+    if (needs_next || bytes > tie.current.size() || (pitch != tie.pitch && tie.shape.elements() != 0)) {
+      control_.check_unplanned("enlarge its state");
+      check_state_bytes(static_cast<double>(bytes));
+      has_grown = true;
+    }
+    tie.lay_out(cache != nullptr ? cache->axis : 0, pitch, bytes);
+    tie.store = cache != nullptr ? cache->store : kAbsent;
+    tie.length = cache != nullptr ? cache->length : 0;
+    if (needs_next) tie.next = Buffer(bytes);
+    if (cache != nullptr) tie.next = {};
+  }
+  if (has_grown) check_state_bytes(static_cast<double>(state_.held_bytes()));
+}
+
+// Gives the plan that has just been bound all the memory that it needs.
+void Session::place_in_arena() {
+  Plan& plan = *plans_.current();
   const size_t need = plan.memory().arena_bytes;
   const uint32_t shift = std::min(model_->module().shift_factor, 24U);
-  const bool too_large =
-      shift != 0 && !arena_is_for_largest_ && own_arena_.size() >= uint64_t{need} << shift;
-  if (need > own_arena_.size() || too_large) {
-    own_arena_ = {};
-    own_arena_ = Buffer(need);
-  }
-  plan.place(own_arena_.data());
+  const bool too_large = shift != 0 && !arena_is_for_largest_ && !options_.prepared_only &&
+                         own_arena_.size() >= uint64_t{need} << shift;
+  if (lent_arena_.empty() && (need > own_arena_.size() || too_large)) enlarge_arena(need, false);
+  plan.place(lent_arena_.empty() ? std::span(own_arena_.data(), own_arena_.size()) : lent_arena_);
+  lay_out_state();
 
   bool has_largest = false;
   bool is_at_largest = true;
@@ -85,12 +144,25 @@ void Session::place_in_arena(Plan& plan) {
     is_at_largest =
         is_at_largest && (input.largest ? input.shape == *input.largest
                                         : is_state(index) || is_fixed(declared_input(index)));
-    if (input.decides_shapes || input.staged.data() == nullptr) continue;
-    std::memcpy(plan.slot(plain_.inputs[index]), input.staged.data(), input.staged.size());
-    input.staged = {};
-    input.in_arena = true;
+    if (is_state(index)) continue;
+    if (!plan.symbols().empty()) {
+      if (input.bound == nullptr || plan.needs_slack(plain_.inputs[index])) stage_input(index, nullptr);
+    } else if (input.is_staged && lent_arena_.empty()) {
+      std::memcpy(plan.slot(plain_.inputs[index]), input.staged.data(), input_bytes(index));
+      input.staged = {};
+      input.is_staged = false;
+      input.in_arena = true;
+    }
   }
-  arena_is_for_largest_ = arena_is_for_largest_ || (has_largest && is_at_largest);
+  arena_is_for_largest_ = arena_is_for_largest_ || (has_largest && is_at_largest && lent_arena_.empty());
+  for (Output& output : outputs_) output.keeper = nullptr;
+  for (const Step& step : plan.steps()) {
+    if (step.session_op == nullptr || step.session_op->kept_output() == nullptr) continue;
+    for (size_t index = 0; index < outputs_.size(); ++index) {
+      if (step.node->output() == plan.graph().outputs[index]) outputs_[index].keeper = step.session_op;
+    }
+  }
+  is_prepared_ = true;
 }
 
 void Session::use_arena(void* data, size_t bytes) {
@@ -101,12 +173,7 @@ void Session::use_arena(void* data, size_t bytes) {
   const std::span<std::byte> lent(static_cast<std::byte*>(data), data != nullptr ? bytes : 0);
   const std::span<std::byte> before = std::exchange(lent_arena_, lent);
   try {
-    if (plan_ && (lent.empty() || plan_->memory().arena_bytes <= bytes)) {
-      place_in_arena(*plan_);
-    } else if (plan_) {
-      discard_plan();
-      prepare();
-    }
+    if (std::exchange(is_prepared_, false)) prepare();
   } catch (...) {
     lent_arena_ = before;
     throw;
@@ -117,11 +184,16 @@ void Session::use_arena(void* data, size_t bytes) {
 }
 
 size_t Session::other_bytes() const {
-  size_t total = sizeof(Session) + plan_->held_bytes() + state_.held_bytes();
-  for (const Input& input : inputs_) {
-    total += sizeof input + input.staged.size() + input.planned_value.size;
-  }
+  size_t total = sizeof(Session) + state_.held_bytes();
+  plans_.for_each([&](const Plan& plan) { total += plan.held_bytes(); });
+  for (const Input& input : inputs_) total += sizeof input + input.staged.size();
   return total;
+}
+
+size_t Session::weight_bytes() const {
+  std::vector<Blob> weights;
+  plans_.for_each([&](const Plan& plan) { plan.collect_weights(weights); });
+  return distinct_bytes(weights);
 }
 
 }  // namespace skiff

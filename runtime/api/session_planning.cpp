@@ -1,16 +1,16 @@
 // From a session's inputs and state to a plan.
 #include <algorithm>
+#include <bit>
 
 #include "runtime/api/blame.h"
 #include "runtime/api/session.h"
-#include "runtime/control/growth.h"
 #include "runtime/passes/optimize.h"
+#include "platform/float_mode.h"
+#include "platform/interruption.h"
+#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
-
-// A cache without a declared length starts with room for this many, and doubles when that is used.
-constexpr int64_t kLeastRoom = 256;
 
 // Whether other shapes or values could succeed where these have failed.
 bool follows_from_inputs(const Error& error) {
@@ -30,183 +30,238 @@ double kept_bytes(const Plan& plan) {
   return total;
 }
 
-// A state's shape with its open extents filled in: from the input that names the same extent, or
-// else as the batch. `unnamed` receives the last axis of the second kind.
-Shape suggested_shape(const Session& session, const Tensor& state, int& unnamed) {
-  require_argument(state.has_shape, "the state ", Quoted{state.name},
-                   " needs a shape: the model leaves it open");
-  std::map<std::string_view, int64_t> named;
-  std::optional<int64_t> batch;
+std::string_view name_of_axis(const Tensor& tensor, int axis) {
+  return axis < std::ssize(tensor.extent_names) ? std::string_view(tensor.extent_names[axis]) : "";
+}
+
+// What an input that is no state has on an axis of this name; -1 if none has it.
+int64_t extent_named(const Session& session, std::string_view name) {
+  for (size_t index = 0; index < session.input_count() && !name.empty(); ++index) {
+    const Shape* shape = session.input_shape(index);
+    if (session.is_state(index) || shape == nullptr) continue;
+    for (int axis = 0; axis < shape->rank(); ++axis) {
+      if (name_of_axis(session.declared_input(index), axis) == name) return (*shape)[axis];
+    }
+  }
+  return -1;
+}
+
+int64_t batch_of(const Session& session) {
   for (size_t index = 0; index < session.input_count(); ++index) {
     const Tensor& input = session.declared_input(index);
     const Shape* shape = session.input_shape(index);
     if (session.is_state(index) || shape == nullptr || input.shape.empty()) continue;
-    if (!batch) batch = input.shape[0] == kUnknownExtent ? (*shape)[0] : 1;
-    for (size_t axis = 0; axis < input.extent_names.size(); ++axis) {
-      named.emplace(input.extent_names[axis], (*shape)[static_cast<int>(axis)]);
-    }
+    return input.shape[0] == kUnknownExtent ? (*shape)[0] : 1;
   }
-  named.erase("");
+  return 1;
+}
+
+// A state's shape with its open extents filled in: from the input that names the same extent, or
+// else as the batch. Of the second kind, one may grow: that whose name its output does not keep, or
+// else the last. An axis that keeps its name beside one that does not has its declared extent.
+Shape suggested_shape(const Session& session, Tie& tie) {
+  const Tensor& state = tie.declared;
+  require_argument(state.has_shape, "the state ", Quoted{state.name},
+                   " needs a shape: the model leaves it open");
+  const Tensor& output = session.declared_output(tie.output);
   Shape shape = state.shape;
+  uint32_t unnamed = 0, renamed = 0;
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis] != kUnknownExtent) continue;
-    const auto same =
-        state.extent_names.empty() ? named.end() : named.find(state.extent_names[axis]);
-    shape[axis] = same != named.end() ? same->second : batch.value_or(1);
-    if (same == named.end()) unnamed = axis;
+    const std::string_view name = name_of_axis(state, axis), later = name_of_axis(output, axis);
+    shape[axis] = extent_named(session, name);
+    if (shape[axis] >= 0) continue;
+    shape[axis] = batch_of(session);
+    unnamed |= uint32_t{1} << axis;
+    if (!name.empty() && !later.empty() && name != later) renamed |= uint32_t{1} << axis;
+  }
+  tie.open_axis = static_cast<int>(std::bit_width(renamed != 0 ? renamed : unnamed)) - 1;
+  for (int axis = 1; renamed != 0 && axis < shape.rank(); ++axis) {
+    if (((unnamed & ~renamed) >> axis & 1) == 0) continue;
+    if (tie.largest) shape[axis] = (*tie.largest)[axis];
+    if (axis < output.shape.rank() && output.shape[axis] >= 0) shape[axis] = output.shape[axis];
   }
   return shape;
 }
 
-}  // namespace
-
-std::vector<InputFacts> Session::input_facts() {
-  std::vector<InputFacts> facts(inputs_.size());
-  for (size_t index = 0; index < inputs_.size(); ++index) {
-    Input& input = inputs_[index];
-    require_argument(input_shape(index) != nullptr, "input ", Quoted{declared_input(index).name},
-                     " needs a shape: the model leaves it open");
-    facts[index].shape = input.least = input.most = *input_shape(index);
-    if (!input.decides_shapes) continue;
-    if (input.tie != nullptr) input.tie->lay_out(0, 0, 0);
-    input.planned_value = Blob::copy_of(input_data(index), input_bytes(index));
-    facts[index].value = Constant(input.planned_value);
-  }
-  return facts;
+void start_as_guessed(Tie& tie, const Shape& guess) {
+  Shape shape = guess;
+  if (tie.open_axis >= 0 && tie.starts_empty.value_or(true)) shape[tie.open_axis] = 0;
+  tie.start_as(shape);
+  tie.guessed = guess;
 }
 
-// A state that the caller has given no shape starts empty if it then grows, and else as zeros.
-Graph Session::specialize_with_state() {
-  struct Guess {
-    Tie* tie;
-    Shape shape;
-    int open_axis;
-  };
-  std::vector<Guess> guesses;
+bool is_on_trial(const Tie& tie) { return tie.guessed && tie.open_axis >= 0 && !tie.starts_empty; }
+
+}  // namespace
+
+void Session::guess_state_shapes() {
   double bytes = 0;
   for (Tie& tie : state_.ties) {
     if (tie.has_shape && !tie.guessed) continue;
-    int open_axis = -1;
-    const Shape shape = suggested_shape(*this, tie.declared, open_axis);
-    bytes += static_cast<double>(tie.bytes_of(shape));
-    if (!tie.has_shape || *tie.guessed != shape) guesses.push_back({&tie, shape, open_axis});
+    Shape guess = suggested_shape(*this, tie);
+    // An input may share the name of the axis that grows, and then grows itself.
+    if (tie.has_shape && tie.growing_axis >= 0) guess[tie.growing_axis] = (*tie.guessed)[tie.growing_axis];
+    if (tie.has_shape && *tie.guessed == guess) continue;
+    check_state_bytes(bytes += static_cast<double>(tie.bytes_of(guess)));
+    check_input(tie.input, tie.declared.type, guess);
+    start_as_guessed(tie, guess);
   }
-  check_state_bytes(bytes);
-  const auto start = [&](const Guess& guess, bool empty) {
-    Shape shape = guess.shape;
-    if (empty && guess.open_axis >= 0) shape[guess.open_axis] = 0;
-    check_input(guess.tie->input, guess.tie->declared.type, shape);
-    guess.tie->start_as(shape);
-    guess.tie->guessed = guess.shape;
-  };
-  const auto is_open = [](const Guess& guess) { return guess.open_axis >= 0; };
-  if (std::none_of(guesses.begin(), guesses.end(), is_open)) {
-    for (const Guess& guess : guesses) start(guess, true);
-    return specialize(graph_to_plan(), input_facts(), options_);
-  }
-  try {
-    for (const Guess& guess : guesses) start(guess, true);
-    try {
-      Graph graph = specialize(graph_to_plan(), input_facts(), options_);
-      std::erase_if(guesses, [&](const Guess& guess) {
-        return !is_open(guess) || graph[graph.outputs[guess.tie->output]].shape.elements() != 0;
-      });
-      if (guesses.empty()) return graph;
-    } catch (const Error& error) {
-      if (!follows_from_inputs(error)) throw;
+}
+
+// An extent of 0 or 1 stays fixed unless it has a bound: such plans are simpler, and a batch of one
+// or a single token is common.
+Example Session::example_for(bool with_symbols, const KnownCounts& counts) {
+  describe_inputs();
+  Example example{.open_values = with_symbols, .counts = &counts};
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    const Tensor& declared = declared_input(index);
+    const Input& input = inputs_[index];
+    const Shape& shape = views_[index].shape;
+    InputFacts& facts = example.inputs.emplace_back(InputFacts{shape, views_[index].data});
+    example.plans_each_branch = example.plans_each_branch || !is_fixed(declared);
+    for (int axis = 0; with_symbols && axis < shape.rank(); ++axis) {
+      if (declared.has_shape && declared.shape[axis] != kUnknownExtent) continue;
+      const int64_t largest = input.largest && state_.ties.empty() ? (*input.largest)[axis] : shape[axis];
+      const bool grows = input.tie != nullptr && input.tie->growing_axis == axis &&
+                         (shape[axis] != 0 || !input.tie->takes_prompt);
+      if (largest > 1 || grows) facts.open_axes |= uint32_t{1} << axis;
     }
-    for (const Guess& guess : guesses) start(guess, false);
-    return specialize(graph_to_plan(), input_facts(), options_);
-  } catch (...) {
-    for (const Guess& guess : guesses) guess.tie->has_shape = false;
+  }
+  return example;
+}
+
+Graph Session::specialize_for(Example& example) {
+  const auto note_reads = [&] {
+    for (size_t index = 0; index < inputs_.size(); ++index)
+      inputs_[index].decides_shapes = inputs_[index].decides_shapes || example.inputs[index].was_read;
+  };
+  try {
+    Graph graph = specialize(plain_, example, options_);
+    note_reads();
+    return graph;
+  } catch (const Error&) {
+    note_reads();
     throw;
   }
 }
 
-// Replaces the graph by one that serves until the caches are full, where the model allows that.
-bool Session::make_room_to_grow(Graph& graph, std::vector<Cache>& caches, GrowingAxes& reshapes) {
-  int64_t room = kMaxExtent;
-  int64_t before = 0;
-  int64_t after = 0;
-  for (const Cache& cache : caches) {
-    const Tie& tie = *inputs_[cache.input].tie;
-    before = tie.shape[cache.axis];
-    after = graph[graph.outputs[cache.output]].shape[cache.axis];
-    room = std::min(room,
-                    tie.largest ? (*tie.largest)[cache.axis] - after : std::max(after, kLeastRoom));
+// A state that the caller has given no shape starts empty if it then grows, and else as zeros.
+Graph Session::specialize_with_state(bool with_symbols, const KnownCounts& counts) {
+  const auto specialize_now = [&] {
+    Example example = example_for(with_symbols, counts);
+    return specialize_for(example);
+  };
+  std::vector<Tie*> tried;
+  for (Tie& tie : state_.ties) {
+    if (is_on_trial(tie)) tried.push_back(&tie);
   }
-  // A prompt comes once, and is faster with fixed shapes.
-  if (caches.empty() || room == 0 || (before == 0 && after > 1)) return false;
-
-  std::vector<InputFacts> facts = input_facts();
-  for (const Cache& cache : caches) {
-    facts[cache.input].shape[cache.axis] += room;
-    facts[cache.input].dynamic = true;
-  }
-  // An input that is as long as the cache, such as an attention mask, will grow with it.
-  for (size_t index = 0; before != 0 && index < inputs_.size(); ++index) {
-    const Tensor& declared = declared_input(index);
-    Shape& shape = facts[index].shape;
-    for (int axis = shape.rank() == 1 ? 0 : 1; axis < shape.rank(); ++axis) {
-      const bool open = !declared.has_shape || declared.shape[axis] == kUnknownExtent;
-      if (!open || shape[axis] != after || is_state(index) || decides_shapes(index)) continue;
-      shape[axis] += room;
-      facts[index].dynamic = true;
-    }
-  }
+  if (tried.empty()) return specialize_now();
   try {
-    graph = specialize_growing(graph_to_plan(), graph, facts, options_, reshapes);
-  } catch (const Error& error) {
-    if (!follows_from_inputs(error)) throw;
-    return false;
+    std::optional<Graph> graph;
+    try {
+      graph = specialize_now();
+    } catch (const Error& error) {
+      if (!follows_from_inputs(error)) throw;
+    }
+    bool all_grow = true;
+    for (Tie* tie : tried) {
+      tie->starts_empty = graph && (graph->symbols->failure || (*graph)[graph->outputs[tie->output]].bytes() != 0);
+      if (*tie->starts_empty) continue;
+      all_grow = false;
+      start_as_guessed(*tie, Shape(*tie->guessed));
+    }
+    return all_grow ? std::move(*graph) : specialize_now();
+  } catch (...) {
+    for (Tie* tie : tried) {
+      tie->has_shape = false;
+      tie->starts_empty.reset();
+    }
+    throw;
   }
-  for (size_t index = 0; index < inputs_.size(); ++index) inputs_[index].most = facts[index].shape;
-  return true;
 }
 
-std::unique_ptr<Plan> Session::plan_for_inputs() {
-  Graph graph = specialize_with_state();
+// Notes along which axis each state grows. A prompt comes once, and is left out.
+std::vector<Cache> Session::find_caches(const Graph& graph) {
   std::vector<Cache> caches;
   for (Tie& tie : state_.ties) {
-    const Tensor& result = graph[graph.outputs[tie.output]];
+    if (graph.symbols->failure) break;
+    const TensorView result = example_of(graph, graph.outputs[tie.output]);
     require_argument(result.type == tie.declared.type, "output ",
                      Quoted{declared_output(tie.output).name}, " is ", result.type,
                      ", and cannot feed input ", Quoted{tie.declared.name}, ", which is ",
                      tie.declared.type);
-    if (result.dynamic) continue;
+    const Shape& shape = graph[graph.outputs[tie.output]].shape;
+    const auto is_counted = [&](Extent x) { return graph.symbols->stage_of(x) > 0; };
+    if (std::any_of(shape.begin(), shape.end(), is_counted)) continue;
     tie.check_fits(result.shape);
-    const int axis = growing_axis(tie.shape, result.shape);
-    tie.growing_axis = axis;
+    const int axis = tie.growing_axis = growing_axis(tie.shape, result.shape);
     if (axis < 0) continue;
     if (tie.initial.rank() == tie.shape.rank()) tie.initial[axis] = 0;
-    if (!decides_shapes(tie.input)) caches.push_back({tie.input, tie.output, axis});
+    tie.takes_prompt = tie.shape[axis] == 0 && result.shape[axis] > 1;
+    if (!tie.takes_prompt && !decides_shapes(tie.input)) caches.push_back({tie.input, tie.output, axis});
   }
-  GrowingAxes reshapes;
-  const bool grows = make_room_to_grow(graph, caches, reshapes);
-  if (options_.optimize) optimize(graph, options_);
-  if (grows) append_in_place(graph, caches, reshapes, options_);
+  return caches;
+}
 
-  for (Tie& tie : state_.ties) tie.store = kAbsent;
-  for (const Cache& cache : caches) {
-    if (cache.store == kAbsent) continue;
-    Tie& tie = *inputs_[cache.input].tie;
-    tie.lay_out(cache.axis, graph[cache.store].shape[cache.axis], graph[cache.store].bytes());
-    tie.store = cache.store;
-    tie.next = {};
+// The arena is made for caches that are full. An input that is as long as they are, such as an
+// attention mask, will grow with them.
+void Session::reserve_for_growth(Plan& plan) {
+  if (plan.caches().empty() || !plan.bind(views_, budget().bytes)) return;
+  int64_t more = kMaxExtent, length = 0;
+  for (const Cache& cache : plan.caches()) {
+    const Tie& tie = *inputs_[cache.input].tie;
+    length = cache.store != kAbsent ? plan.symbols().value(cache.length)
+                                    : plan.planned_output(cache.output)[cache.axis];
+    more = std::min(more, tie.largest ? (*tie.largest)[cache.axis] - length : std::max(length, kLeastCacheRoom - length));
   }
-  OutsideArena outside;
-  for (size_t index = inputs_.size(); index < graph.inputs.size(); ++index) {
-    outside.inputs.push_back(index);
+  std::vector<TensorView> full = views_;
+  for (const Cache& cache : plan.caches()) full[cache.input].shape[cache.axis] += more;
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    const Shape& planned = plan.graph()[plan.graph().inputs[index]].shape;
+    Shape& shape = full[index].shape;
+    for (int axis = shape.rank() == 1 ? 0 : 1; axis < shape.rank() && !is_state(index); ++axis) {
+      if (is_symbolic(planned[axis]) && shape[axis] == length) shape[axis] += more;
+    }
   }
-  for (Tie& tie : state_.ties) {
-    if (tie.store != kAbsent) continue;
-    const size_t bytes =
-        std::max(graph[graph.inputs[tie.input]].bytes(), graph[graph.outputs[tie.output]].bytes());
-    tie.lay_out(0, 0, bytes);
-    if (tie.next.data() == nullptr || tie.next.size() < bytes) tie.next = Buffer(bytes);
-    outside.inputs.push_back(tie.input);
-    outside.outputs.push_back(tie.output);
+  plan.reserve(full, budget().bytes);
+}
+
+std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& counts) {
+  Graph graph = specialize_with_state(with_symbols, counts);
+  OutsideArena outside{.caches = find_caches(graph)};
+  std::vector<Cache>& caches = outside.caches;
+  const auto has_open_length = [&](const Cache& cache) {
+    return is_symbolic(graph[graph.inputs[cache.input]].shape[cache.axis]);
+  };
+  if (!std::all_of(caches.begin(), caches.end(), has_open_length)) {
+    try {
+      Example example = example_for(true, counts);
+      Graph growing = specialize_for(example);
+      if (!growing.symbols->failure) graph = std::move(growing);
+    } catch (const Error& error) {
+      if (!follows_from_inputs(error)) throw;
+    }
   }
+  for (Cache& cache : caches) {
+    const Tie& tie = *inputs_[cache.input].tie;
+    const auto room_input = inputs_.size() + static_cast<size_t>(&tie - state_.ties.data());
+    cache.is_bounded = tie.largest.has_value();
+    cache.room = tie.largest ? (*tie.largest)[cache.axis] : graph.symbols->input_axis(room_input, 0, tie.pitch, "");
+  }
+
+  if (!caches.empty()) append_in_place(graph, caches, options_);
+  if (options_.optimize) optimize(graph, options_);
+  if (!caches.empty()) {
+    append_in_place(graph, caches, options_);
+    read_in_place(graph, options_);
+  }
+
+  // With symbols, blocks move between one shape and the next, and inputs have to outlast that.
+  for (size_t index = 0; index < graph.inputs.size(); ++index) {
+    if (!graph.symbols->empty() || index >= inputs_.size() || is_state(index)) outside.inputs.push_back(index);
+  }
+  for (const Tie& tie : state_.ties) outside.outputs.push_back(tie.output);
   const PlanContext context{options_, model_->policy(), model_->weights(),
                             pool_,    control_,         state_.storage.get()};
   std::unique_ptr<Plan> plan = plan_within_arena([&](Budget budget) {
@@ -215,25 +270,33 @@ std::unique_ptr<Plan> Session::plan_for_inputs() {
     });
   });
   check_state_bytes(static_cast<double>(state_.held_bytes()) + kept_bytes(*plan));
+  reserve_for_growth(*plan);
   return plan;
 }
 
-// What cannot be planned for every value of a flag may still be planned for each.
-std::unique_ptr<Plan> Session::make_plan() {
-  drawn_ = with_deciding_draws(plain_, control_);
-  draws_are_used_ = false;
-  try {
-    return plan_for_inputs();
-  } catch (const Error& error) {
-    if (!follows_from_inputs(error)) throw;
-    const std::vector<bool> deciding = inputs_that_decide_shapes(plain_, Deciding::with_settings);
-    bool more = false;
-    for (size_t index = 0; index < inputs_.size(); ++index) {
-      if (deciding[index] && !std::exchange(inputs_[index].decides_shapes, true)) more = true;
+// The deadline does not end this, or a run that has to compile might never get further.
+std::unique_ptr<Plan> Session::compile(bool with_symbols, const KnownCounts& counts) {
+  const auto check_cancel = [this] { control_.check_cancel(); };
+  const Interruptible::Check check(check_cancel);
+  const Interruptible interruptible(&check);
+  // Folding must not depend on how the caller treats denormals.
+  const FloatMode mode(false);
+  const auto is_bounded = [](const Input& input) { return input.largest.has_value(); };
+  with_symbols = with_symbols || options_.starts_with_symbols || std::any_of(inputs_.begin(), inputs_.end(), is_bounded);
+  std::unique_ptr<Plan> plan;
+  // Without symbols an error shows every extent, and a selective build needs fewer operators.
+  for (; !plan; with_symbols = false) {
+    try {
+      plan = make_plan(with_symbols, counts);
+    } catch (const Error& error) {
+      if (getenv("SKIFF_DEBUG")) fprintf(stderr, "COMPILE(%d): %s\n", with_symbols, error.what());
+      if (with_symbols && follows_from_inputs(error)) continue;
+      if (counts.empty()) blame_inputs_for_plan(error);
+      throw;
     }
-    if (!more) throw;
   }
-  return plan_for_inputs();
+  check_cancel();
+  return plan;
 }
 
 }  // namespace skiff

@@ -130,21 +130,18 @@ void* Tie::in_one_piece() {
 }
 
 void Tie::lay_out(int new_axis, int64_t new_pitch, size_t bytes) {
-  laid_out = true;
-  if (new_pitch == pitch && (pitch == 0 || new_axis == axis) && bytes <= current.size()) return;
-  const Buffer dense(bytes_of(shape));
+  if (new_pitch == pitch && (pitch == 0 || new_axis == axis) && bytes <= current.size()) {
+    laid_out = true;
+    return;
+  }
+  const bool is_empty = shape.elements() == 0;
+  const Buffer dense = is_empty ? Buffer() : Buffer(bytes_of(shape));
   copy_to(dense.data());
-  current = Buffer(std::max(bytes, dense.size()));
+  if (bytes > current.size() || current.data() == nullptr) current = Buffer(std::max(bytes, dense.size()));
   axis = new_axis;
   pitch = new_pitch;
   copy_rows(dense.data(), false);
-}
-
-Shape Tie::shape_after(const TensorView& result) const {
-  if (store == kAbsent) return result.shape;
-  Shape longer = shape;
-  longer[axis] = result.elements();
-  return longer;
+  laid_out = true;
 }
 
 void Tie::check_fits(const Shape& extents) const {
@@ -158,11 +155,6 @@ void Tie::check_fits(const Shape& extents) const {
                   extents, " and has room for ", *largest,
                   "; reset the state, or declare a larger shape");
   }
-}
-
-void Tie::advance(const TensorView& result) {
-  shape = shape_after(result);
-  if (store == kAbsent) std::swap(current, next);
 }
 
 State::State(const Module& module, const Graph& entry, const Options& options) {

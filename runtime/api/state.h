@@ -25,12 +25,18 @@ struct Tie {
   Shape initial;                 // what a reset goes back to
   int growing_axis = -1;         // as the last plan has found it; a reset empties it
   std::optional<Shape> guessed;  // where the caller gave no shape: what the other inputs suggested
+  // Whether a guess leaves its open axis empty; not known until a plan has shown if it then grows.
+  std::optional<bool> starts_empty;
+  int open_axis = -1;  // of the guess
+  bool takes_prompt = false;  // it was last seen empty, and growing by more than one
+  int64_t room = 0;    // along the growing axis, for which the buffers are made
   Buffer current, next;
   bool laid_out = false;  // the buffers are as the session's plan needs them
   Buffer dense_copy;      // made only when the caller asks for a cache's elements
 
   // For a cache that grows in place, `current` has `pitch` positions along `axis`, not shape[axis].
   TensorId store = kAbsent;
+  Extent length = 0;  // after a run
   int axis = 0;
   int64_t pitch = 0;
 
@@ -46,10 +52,8 @@ struct Tie {
   // Moves the elements to a buffer of at least `bytes`. A pitch of 0 is dense.
   void lay_out(int new_axis, int64_t new_pitch, size_t bytes);
 
-  Shape shape_after(const TensorView& result) const;
   // Fails where the input cannot take the shape, or it is beyond the largest.
   void check_fits(const Shape& extents) const;
-  void advance(const TensorView& result);
 
  private:
   bool has_room(const Shape& extents) const;

@@ -49,7 +49,7 @@ class Inliner {
 
   // Whether the mask has to reach the node through its first input.
   bool needs_mask(const Node& node, bool is_masked) const {
-    if (node.input(0) == kAbsent || !graph_[node.input(0)].is_constant()) return false;
+    if (node.input(0) == kAbsent || !graph_[node.input(0)].has_value()) return false;
     // With a constant there, these would write out their body as if it had no mask.
     if (node.op == "If" || node.op == "Loop") return has_effect(node);
     return !is_masked && (node.op == "CondExecPred" || has_effect(node));
@@ -60,7 +60,7 @@ class Inliner {
     bool is_masked = false;
     for (TensorId& id : node.inputs) {
       const TensorId inner = std::exchange(id, outer(id));
-      if (predicate_ == kAbsent || id == kAbsent || graph_[id].is_constant()) continue;
+      if (predicate_ == kAbsent || id == kAbsent || graph_[id].has_value()) continue;
       if (masked_.insert(inner).second) id = outer_[inner] = masked(graph_, id, predicate_);
       is_masked = true;
     }
@@ -106,9 +106,10 @@ constexpr OpDef kOps[] = {
     {.name = "RunLoop",
      .inputs = {2, kAnyNumber},
      .outputs = {0, kAnyNumber},
-     .attributes = "body carried rows",
+     .attributes = "body plain carried shapes room",
      .never_fold = true,
      .internal = true,
+     .extents = loop_extents,
      .create = make_loop_runner},
 };
 
@@ -134,7 +135,9 @@ std::vector<TensorId> inline_body(Rewriter& graph, const Node& owner, const Grap
   return Inliner(graph, body, arguments, predicate).write(owner);
 }
 
-void require_single(const Tensor& tensor, const char* role) {
+void require_single(Rewriter& graph, TensorId id, const char* role) {
+  Tensor& tensor = graph[id];
+  for (Extent& extent : tensor.shape) extent = graph.symbols().fix(extent);
   require(tensor.shape.elements() == 1, "its ", role, " has shape ", tensor.shape,
           ", but must be a single value");
 }

@@ -24,12 +24,13 @@ std::vector<TensorId> inline_body(Rewriter& graph, const Node& owner, const Grap
                                   TensorId predicate = kAbsent);
 
 // Fails unless the tensor has one element.
-void require_single(const Tensor& tensor, const char* role);
+void require_single(Rewriter& graph, TensorId id, const char* role);
 
 // The rows of control_ops().
 bool lower_if(GraphBuilder& builder, const Node& node);
 bool lower_loop(GraphBuilder& builder, const Node& node);
 bool lower_scan(GraphBuilder& builder, const Node& node);
+void loop_extents(const ExtentCall& call);
 std::unique_ptr<Operator> make_loop_runner(const Node& node);
 
 }  // namespace skiff

@@ -1,6 +1,7 @@
 // If(condition, arguments...): the chosen body alone where prepare knows the condition, and else
 // both under masks.
 #include "runtime/control/bodies.h"
+#include "runtime/passes/specialize.h"
 
 namespace skiff {
 
@@ -10,7 +11,13 @@ bool lower_if(GraphBuilder& builder, const Node& node) {
   const Graph* bodies[] = {&body_of(node, "else_branch", arguments.size(), node.outputs.size()),
                            &body_of(node, "then_branch", arguments.size(), node.outputs.size())};
   TensorId condition = node.input(0);
-  require_single(graph[condition], "condition");
+  require_single(graph, condition, "condition");
+  // Branches on shapes and flags are usually meant for different shapes, as in a merged decoder.
+  const Example* example = graph.specialized_for();
+  if (graph[condition].has_value() ||
+      (example != nullptr && example->plans_each_branch && graph.follows_from_inputs(condition))) {
+    condition = graph.as_constant(graph.cast(condition, DType::boolean));
+  }
   if (const std::optional<double> value = graph.scalar_value(condition)) {
     const std::vector<TensorId> results =
         inline_body(graph, node, *bodies[*value != 0 ? 1 : 0], arguments);

@@ -3,7 +3,7 @@
 // (condition, carried..., emitted...).
 //
 // A loop becomes one RunLoop step with a specialized body. Where shapes follow the iteration and
-// prepare can count the trips, it is unrolled instead, which keeps every shape fixed.
+// prepare can count the trips, it is unrolled instead, so that no iteration has shapes to bind.
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -12,6 +12,7 @@
 #include "runtime/control/bodies.h"
 #include "runtime/passes/optimize.h"
 #include "runtime/passes/specialize.h"
+#include "runtime/passes/symbolic_shapes.h"
 
 namespace skiff {
 namespace {
@@ -20,6 +21,7 @@ constexpr size_t kMostUnrolledTensors = 1 << 16;
 constexpr int kMostRounds = 4;
 // Of Limits::tensor_bytes, what a tensor gets whose length only a run can tell.
 constexpr int64_t kOpenShare = 128;
+constexpr uint64_t kBudgetShare = 32;  // the same of a memory budget
 
 // About what it takes to copy a graph and to look through it, in tensors.
 size_t bulk_of(const Graph& graph) {
@@ -54,8 +56,8 @@ class RepeatedWork {
     const auto nodes = static_cast<int64_t>(std::max(body.nodes.size() + 1, bulk_of(body) / 8));
     const int64_t limit = graph.options().limits.nodes;
     nodes_ += nodes;
-    graph.spent().body_nodes += nodes;
-    if (nodes_ > limit / 8 || graph.spent().body_nodes > limit) {
+    graph.spent()->body_nodes += nodes;
+    if (nodes_ > limit / 8 || graph.spent()->body_nodes > limit) {
       fail_at_limit("max_nodes", "its nested loops expand to too many nodes");
     }
   }
@@ -65,62 +67,48 @@ class RepeatedWork {
   static inline thread_local int64_t nodes_ = 0;
 };
 
-const Constant& value_or_bound(const Tensor& tensor) {
-  return tensor.is_constant() ? tensor.value : tensor.value_at_capacity;
-}
-
 class LoopLowering {
  public:
-  LoopLowering(Rewriter& graph, const Node& node, size_t carried)
+  LoopLowering(Rewriter& graph, Node node, size_t carried)
       : graph_(graph),
-        node_(node),
+        node_(std::move(node)),
         limits_(graph.options().limits),
         carried_(carried),
-        body_(body_of(node, "body", node.inputs.size(), node.outputs.size() + 1)) {
-    const Tensor& count = graph[node.input(0)];
-    require_single(count, "trip count");
-    require(is_integer(count.type), "its trip count is ", count.type, ", not an integer");
-    require_single(graph[node.input(1)], "condition");
-    if (value_or_bound(count)) {
-      count_ = std::max<int64_t>(0, LoadedConstant(count, value_or_bound(count).load()).integer(0));
+        body_(body_of(node_, "body", node_.inputs.size(), node_.outputs.size() + 1)),
+        varying_(node_.inputs.size()) {
+    TensorId& count = node_.inputs[0];
+    require_single(graph, count, "trip count");
+    require(is_integer(graph[count].type), "its trip count is ", graph[count].type,
+            ", not an integer");
+    require_single(graph, node_.input(1), "condition");
+    // It is the length of the stacked outputs.
+    if (emits() && graph.follows_from_inputs(count)) count = graph.with_value(count);
+    if (graph[count].has_value()) {
+      count_ = graph.symbols().maximum(elements_of(graph.graph(), count)[0], 0);
+      most_trips_ = graph.symbols().example(count_);
     }
-    for (size_t index = 0; index < carried; ++index) {
-      const Tensor& initial = graph[node.inputs[kFirstCarried + index]];
-      values_.push_back({initial.shape, initial.dynamic});
-    }
+    for (size_t index = 0; index < carried; ++index)
+      room_.push_back(graph.example(node_.inputs[kFirstCarried + index]));
   }
 
   void lower() {
-    if (prefers_unrolling() && unroll()) return;
-    Graph body = specialized();
-    const bool steady = !widen(body);
-    const bool counted = graph_[node_.input(0)].is_constant() &&
-                         count_ <= limits_.loop_iterations &&
-                         graph_.scalar_value(node_.input(1)).value_or(0) != 0 && never_stops(body);
-    const bool emits = node_.outputs.size() > carried_;
-    if ((!steady || (emits && !counted)) && unroll()) return;
-    for (int round = 1; !steady; ++round) {
-      require_supported(round < kMostRounds, "the shapes that it carries do not settle");
-      body = specialized();
-      if (!widen(body)) break;
+    const auto is_constant = [&](TensorId id) { return graph_[id].is_constant(); };
+    if (std::all_of(node_.inputs.begin(), node_.inputs.end(), is_constant) && unroll()) return;
+    const Graph plain = with_operands();
+    Graph body = specialized(plain);
+    const bool steady = !body.symbols->failure && !widen(body);
+    if ((!steady || reads_varying_ || (emits() && !is_counted(body))) && unroll()) return;
+    for (int round = 1; !steady && !body.symbols->failure && round < kMostRounds; ++round) {
+      body = specialized(plain);
+      if (!body.symbols->failure && !widen(body)) break;
     }
-    add_runner(std::move(body), counted);
+    if (body.symbols->failure) throw Error(*body.symbols->failure);
+    add_runner(plain, std::move(body));
   }
 
  private:
-  struct Carried {
-    Shape capacity;
-    bool dynamic = false;
-    bool grown = false;
-  };
-
-  bool prefers_unrolling() const {
-    const auto is_constant = [&](TensorId id) { return graph_[id].is_constant(); };
-    if (std::all_of(node_.inputs.begin(), node_.inputs.end(), is_constant)) return true;
-    const std::vector<bool> deciding = inputs_that_decide_shapes(body_);
-    const auto end = deciding.begin() + static_cast<ptrdiff_t>(kFirstCarried + carried_);
-    return std::find(deciding.begin(), end, true) != end;
-  }
+  bool emits() const { return node_.outputs.size() > carried_; }
+  bool is_carried(size_t input) const { return input >= kFirstCarried && input < kFirstCarried + carried_; }
 
   // What an attempt leaves behind has no reader, and disappears.
   bool unroll() {
@@ -130,7 +118,7 @@ class LoopLowering {
     std::vector<TensorId> arguments = node_.inputs;
     std::vector<std::vector<TensorId>> emitted(node_.outputs.size() - carried_);
     int64_t trips = 0;
-    for (; trips < count_; ++trips) {
+    for (; trips < most_trips_; ++trips) {
       const std::optional<double> goes_on = graph_.scalar_value(arguments[1]);
       if (goes_on == 0.0) break;
       const size_t tensors = graph_.graph().tensors.size();
@@ -156,112 +144,174 @@ class LoopLowering {
   }
 
   // The condition and captured constants become constants of the body, and stay among its inputs.
-  Graph specialized() const {
-    RepeatedWork::charge(graph_, body_);
+  Graph with_operands() const {
     Graph body = body_;
-    const int64_t last = count_ <= limits_.loop_iterations ? std::max<int64_t>(count_ - 1, 0) : 0;
     for (size_t index = 0; index < body.inputs.size(); ++index) {
       Tensor& input = body[body.inputs[index]];
-      const Tensor declared = input;
-      input = index < kFirstCarried ? Tensor() : graph_[node_.inputs[index]];
-      input.name = declared.name;
-      input.quantization = declared.quantization;
-      input.has_shape = true;
-      input.compact = input.compact_scale = input.compact_zero_point = input.origin = kAbsent;
+      const Tensor& given = graph_[node_.inputs[index]];
+      input = {input.name, given.type, {}, false, {}, input.quantization};
       if (index == 0) {
         input.type = DType::i64;
-        input.value_at_capacity = Constant(Blob::copy_of(&last, sizeof(last))).transient();
       } else if (index == 1) {
         const uint8_t yes = 1;
         input.type = DType::boolean;
         input.value = Constant(Blob::copy_of(&yes, 1));
-      } else if (index < kFirstCarried + carried_) {
-        const Carried& value = values_[index - kFirstCarried];
-        const bool may_be_shape = is_integer(input.type) && value.capacity == input.shape &&
-                                  input.shape.elements() <= kMaxRank;
-        input.value_at_capacity = may_be_shape ? value_or_bound(input) : Constant();
-        input.value = {};
-        input.shape = value.capacity;
-        input.dynamic = value.dynamic;
+      } else if (!is_carried(index)) {
+        input.value = given.value;
+        input.shape = given.is_constant() ? given.shape : Shape();
       }
     }
-    return specialize(body, {}, graph_.options());
+    return body;
   }
 
-  static bool never_stops(const Graph& body) {
+  Graph specialized(const Graph& plain) {
+    RepeatedWork::charge(graph_, body_);
+    static constexpr int64_t kFirstIteration = 0;
+    Example example{.inputs = {{{}, &kFirstIteration}, {}}, .open_values = true, .is_body = true};
+    std::vector<Blob> values;
+    for (size_t index = kFirstCarried; index < node_.inputs.size(); ++index) {
+      const TensorId id = node_.inputs[index];
+      const Tensor& given = graph_[id];
+      InputFacts& facts = example.inputs.emplace_back(InputFacts{graph_.example(id), nullptr, varying_[index]});
+      for (int axis = 0; axis < given.shape.rank(); ++axis)
+        facts.open_axes |= is_symbolic(given.shape[axis]) ? uint32_t{1} << axis : 0;
+      if (given.has_value() && given.shape.elements() <= kMostExpressions)
+        facts.data = values.emplace_back(example_value(graph_.graph(), id)).data;
+    }
+    Graph body = specialize(plain, example, graph_.options());
+    for (size_t index = 0; index < kFirstCarried + carried_; ++index)
+      reads_varying_ = reads_varying_ || example.inputs[index].was_read;
+    return body;
+  }
+
+  bool is_counted(const Graph& body) const {
     const Tensor& condition = body[body.outputs[0]];
-    require_single(condition, "body's condition");
-    return condition.is_constant() && LoadedConstant(condition).real(0) != 0;
+    require(example_of(body, body.outputs[0]).elements() == 1, "its body's condition has shape ",
+            condition.shape, ", but must be a single value");
+    return graph_[node_.input(0)].has_value() && most_trips_ <= limits_.loop_iterations &&
+           graph_.scalar_value(node_.input(1)).value_or(0) != 0 && condition.is_constant() &&
+           LoadedConstant(condition).real(0) != 0;
   }
 
-  // How many iterations a tensor has room for, that grows by `bytes` in each.
+  // How many iterations a tensor gets room for at first, that grows by `bytes` in each.
   int64_t affordable_trips(size_t bytes) const {
-    const int64_t share =
-        limits_.tensor_bytes / (count_ <= limits_.loop_iterations ? 2 : kOpenShare);
+    int64_t share = limits_.tensor_bytes / (most_trips_ <= limits_.loop_iterations ? 2 : kOpenShare);
+    if (const uint64_t budget = graph_.options().memory_budget.value_or(0); budget != 0)
+      share = std::min(share, static_cast<int64_t>(budget / kBudgetShare));
     const int64_t room =
         std::max<int64_t>(1, share / std::max<int64_t>(1, static_cast<int64_t>(bytes)));
-    return std::min({count_, limits_.loop_iterations, room});
+    return std::min({most_trips_, limits_.loop_iterations, room});
   }
 
-  // Makes room for what the body gives back. Returns whether it has to be specialized again.
+  // Opens the axes on which the body gives back other extents than it takes. Returns whether it has
+  // to be specialized again.
   bool widen(const Graph& body) {
     bool changed = false;
     for (size_t index = 0; index < carried_; ++index) {
-      Carried& value = values_[index];
       const Tensor& before = body[body.inputs[kFirstCarried + index]];
       const Tensor& after = body[body.outputs[1 + index]];
       require(after.type == before.type, "its body turns carried value ", index, " from ",
               before.type, " into ", after.type);
-      const bool differs = after.shape != before.shape;
-      if (value.grown || (!differs && (value.dynamic || !after.dynamic))) continue;
-      changed = value.dynamic = true;
-      value.grown = differs;
-      if (after.shape.rank() != before.shape.rank()) {
-        if (after.bytes() >= before.bytes()) value.capacity = after.shape;
-        continue;
+      uint32_t& varying = varying_[kFirstCarried + index];
+      const uint32_t known = varying;
+      const bool same_rank = after.shape.rank() == before.shape.rank();
+      for (int axis = 0; axis < before.shape.rank(); ++axis) {
+        if (!same_rank || after.shape[axis] != before.shape[axis]) varying |= uint32_t{1} << axis;
       }
-      const int64_t trips =
-          affordable_trips(after.bytes() - std::min(after.bytes(), before.bytes()));
-      for (int axis = 0; axis < after.shape.rank(); ++axis) {
-        const int64_t growth = std::max<int64_t>(0, after.shape[axis] - before.shape[axis]);
-        value.capacity[axis] = checked_add(value.capacity[axis], checked_multiply(growth, trips));
+      if (!same_rank) varying |= kRankVaries;
+      if (varying == known) continue;
+      changed = true;
+
+      const Shape first = body.symbols->example(before.shape);
+      Shape& room = room_[index] = body.symbols->example(after.shape);
+      if (!same_rank) continue;
+      const int64_t trips = affordable_trips(after.bytes() - std::min(after.bytes(), before.bytes()));
+      for (int axis = 0; axis < room.rank(); ++axis) {
+        const int64_t growth = std::max<int64_t>(0, room[axis] - first[axis]);
+        room[axis] = checked_add(first[axis], checked_multiply(growth, trips));
       }
-      checked_bytes(after.type, value.capacity);
+      checked_bytes(after.type, room);
     }
     return changed;
   }
 
-  void add_runner(Graph body, bool counted) {
-    std::vector<bool> dynamic;
-    size_t row_bytes = 0;
-    for (size_t index = 0; index < node_.outputs.size(); ++index) {
-      const Tensor& result = body[body.outputs[1 + index]];
-      dynamic.push_back(index < carried_ ? values_[index].dynamic : !counted || result.dynamic);
-      if (index >= carried_) row_bytes = std::max(row_bytes, result.bytes());
+  // An extent of the body as one of the graph around it, if it is the same in every iteration.
+  Extent outside(const Graph& body, Extent extent) const {
+    for (size_t index = kFirstCarried; is_symbolic(extent) && index < body.inputs.size(); ++index) {
+      const Shape& shape = body[body.inputs[index]].shape;
+      for (int axis = 0; axis < shape.rank(); ++axis) {
+        if (shape[axis] == extent && (varying_[index] >> axis & 1) == 0)
+          return graph_[node_.inputs[index]].shape[axis];
+      }
     }
-    never_stops(body);
-    if (graph_.options().optimize) optimize(body, graph_.options());
-    // The body holds the captured constants itself.
-    std::vector<TensorId> inputs = node_.inputs;
-    for (size_t index = kFirstCarried + carried_; index < inputs.size(); ++index) {
-      if (graph_[inputs[index]].is_constant()) inputs[index] = inputs[1];
-    }
-    graph_.op_into(node_.outputs, "RunLoop", std::move(inputs),
-                   {{"body", std::make_shared<const Graph>(std::move(body))},
-                    {"carried", carried_},
-                    {"rows", counted ? count_ : affordable_trips(row_bytes)}});
-    for (size_t index = 0; index < dynamic.size(); ++index) {
-      graph_[node_.outputs[index]].dynamic = dynamic[index];
-    }
+    return is_symbolic(extent) ? kUnknownExtent : extent;
   }
 
+  void add_runner(const Graph& plain, Graph body) {
+    const bool counted = is_counted(body);
+    size_t row_bytes = 0;
+    for (const TensorId id : std::span(body.outputs).subspan(1 + carried_))
+      row_bytes = std::max(row_bytes, body[id].bytes());
+
+    std::vector<Extent> shapes, rooms;
+    for (size_t index = 0; index < node_.outputs.size(); ++index) {
+      Shape shape, room;
+      if (index < carried_) {
+        const uint32_t varying = varying_[kFirstCarried + index];
+        room = room_[index];
+        shape = (varying & kRankVaries) != 0 ? Shape::filled(room.rank(), kUnknownExtent)
+                                             : graph_[node_.inputs[kFirstCarried + index]].shape;
+        for (int axis = 0; axis < shape.rank(); ++axis) {
+          if ((varying >> axis & 1) != 0) shape[axis] = kUnknownExtent;
+        }
+      } else {
+        shape = {counted ? count_ : kUnknownExtent};
+        room = {affordable_trips(row_bytes)};
+        for (const Extent extent : body[body.outputs[1 + index]].shape) {
+          shape.push_back(outside(body, extent));
+          room.push_back(body.symbols->example(extent));
+        }
+      }
+      append_shape(shapes, shape);
+      append_shape(rooms, room);
+    }
+
+    Node runner = node_;
+    runner.op = "RunLoop";
+    const auto varies = [](uint32_t axes) { return axes != 0; };
+    if (!body.symbols->empty() || std::any_of(varying_.begin(), varying_.end(), varies))
+      runner.begins_stage = kNewStage;
+    // The body holds the captured constants itself.
+    for (size_t index = kFirstCarried + carried_; index < runner.inputs.size(); ++index) {
+      if (graph_[runner.inputs[index]].is_constant()) runner.inputs[index] = runner.inputs[1];
+    }
+    if (graph_.options().optimize) optimize(body, graph_.options());
+    runner.attributes = {{"body", std::make_shared<const Graph>(std::move(body))},
+                         {"carried", carried_},
+                         {"shapes", shapes},
+                         {"room", rooms}};
+    if (runner.begins_stage != 0) runner.attributes.set({"plain", std::make_shared<const Graph>(plain)});
+    graph_.add(std::move(runner));
+  }
+
+  // As loop_extents() reads them: the rank, then the extents.
+  static void append_shape(std::vector<Extent>& list, const Shape& shape) {
+    list.push_back(shape.rank());
+    list.insert(list.end(), shape.begin(), shape.end());
+  }
+
+  static constexpr uint32_t kRankVaries = uint32_t{1} << kMaxRank;
+
   Rewriter& graph_;
-  const Node& node_;
+  Node node_;
   const Limits& limits_;
   size_t carried_;
   const Graph& body_;
-  int64_t count_ = INT64_MAX;  // the most trips there can be
-  std::vector<Carried> values_;
+  Extent count_ = kUnknownExtent;
+  int64_t most_trips_ = INT64_MAX;  // for the example
+  std::vector<uint32_t> varying_;   // by input: the axes that iterations change
+  std::vector<Shape> room_;         // by carried value
+  bool reads_varying_ = false;      // a shape depends on the iteration or on a carried value
   bool tried_unrolling_ = false;
 };
 

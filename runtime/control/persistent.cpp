@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/schedule/plan.h"
+#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -73,7 +74,10 @@ class LoadStored final : public SessionOperator {
 };
 
 bool require_fixed_shape(GraphBuilder& graph, const Node& node) {
-  require(!graph[node.input(0)].dynamic, "its input's shape must be known before the run");
+  for (Extent& extent : graph[node.input(0)].shape) {
+    require(graph.symbols().stage_of(extent) <= 0, "its input's shape must be known before the run");
+    extent = graph.symbols().fix(extent);
+  }
   return false;
 }
 

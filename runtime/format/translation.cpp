@@ -185,7 +185,7 @@ void Translation::infer(const Node& node) {
   for (size_t index = 0; index < node.outputs.size(); ++index) {
     if (node.outputs[index] == kAbsent) continue;
     const Tensor& output = alone[copy.outputs[index]];
-    if (!output.dynamic) inferred_[node.outputs[index]] = {output.type, output.shape};
+    if (!output.is_dynamic()) inferred_[node.outputs[index]] = {output.type, output.shape};
   }
 }
 

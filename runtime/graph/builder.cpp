@@ -1,4 +1,6 @@
 #include "runtime/graph/builder.h"
+#include <algorithm>
+#include <cstring>
 
 namespace skiff {
 
@@ -58,11 +60,29 @@ TensorId GraphBuilder::constant(DType type, const Shape& shape, const void* elem
   return constant(type, shape, Constant(Blob::copy_of(elements, checked_bytes(type, shape))));
 }
 
-TensorId GraphBuilder::integers(std::span<const int64_t> values) {
-  return constant(DType::i64, {static_cast<int64_t>(values.size())}, values.data());
+TensorId GraphBuilder::expressions(DType type, const Shape& shape,
+                                   std::span<const Extent> elements) {
+  std::vector<Extent> simplest(elements.begin(), elements.end());
+  if (graph_.symbols) {
+    for (Extent& element : simplest) element = symbols().simplest(element);
+  }
+  if (graph_.symbols && std::any_of(simplest.begin(), simplest.end(), is_symbolic)) {
+    const TensorId id = constant(type, shape, Constant());
+    graph_[id].elements = std::move(simplest);
+    return id;
+  }
+  const size_t size = element_size(type);
+  const Buffer bytes(checked_bytes(type, shape));
+  for (size_t index = 0; index < simplest.size(); ++index)
+    std::memcpy(bytes.data() + index * size, &simplest[index], size);
+  return constant(type, shape, Constant(bytes));
 }
 
-TensorId GraphBuilder::integer(int64_t value) { return constant(DType::i64, {}, &value); }
+TensorId GraphBuilder::integers(std::span<const int64_t> values) {
+  return expressions(DType::i64, {static_cast<int64_t>(values.size())}, values);
+}
+
+TensorId GraphBuilder::integer(int64_t value) { return expressions(DType::i64, {}, {&value, 1}); }
 
 TensorId GraphBuilder::scalar(double value, DType type) {
   const Buffer element(element_size(type));

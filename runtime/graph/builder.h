@@ -17,6 +17,7 @@ class GraphBuilder {
   virtual ~GraphBuilder() = default;
 
   Graph& graph() { return graph_; }
+  Symbols& symbols() { return *graph_.symbols; }  // not for a plain graph
   Tensor& operator[](TensorId id) { return graph_[id]; }
 
   // The nodes made from here on stand for a node of this name, and errors speak of it.
@@ -38,6 +39,9 @@ class GraphBuilder {
   TensorId input(std::string_view name, DType type, const Shape& shape);
   TensorId constant(DType type, const Shape& shape, Constant value);
   TensorId constant(DType type, const Shape& shape, const void* elements);
+  // A constant, unless some of the elements are expressions.
+  TensorId expressions(DType type, const Shape& shape, std::span<const Extent> elements);
+  // Once a graph has symbols, these take expressions too.
   TensorId integers(std::span<const int64_t> values);  // int64 [n]
   TensorId integers(const Shape& values) { return integers({values.begin(), values.end()}); }
   TensorId integer(int64_t value);  // int64 []

@@ -14,6 +14,7 @@
 #include "runtime/graph/attributes.h"
 #include "runtime/graph/constant.h"
 #include "runtime/graph/options.h"
+#include "runtime/graph/symbols.h"
 
 namespace skiff {
 
@@ -46,10 +47,11 @@ struct Tensor {
 
   // The rest is set by specialize() and the passes.
 
-  // The shape is a capacity, and each run finds the extents within it.
-  bool dynamic = false;
-  // For a value that follows from dynamic extents: what it is with all of them at capacity.
-  Constant value_at_capacity;
+  // It then has its shape, which may hold expressions over the graph's symbols.
+  bool is_inferred = false;
+  size_t example_bytes = 0;  // where it does
+  // For a short tensor whose values follow from the symbols. No node produces it.
+  std::vector<Extent> elements;
   // For a float constant: the float16 or quantized constant of which it is the exact expansion.
   TensorId compact = kAbsent;
   // The parameters of a quantized one have its rank, and each covers an equal box of its elements.
@@ -60,8 +62,14 @@ struct Tensor {
   Shape origin_order;
 
   bool is_constant() const { return static_cast<bool>(value); }
-  size_t bytes() const { return checked_bytes(type, shape); }
+  // Whether its elements are known before any step reads them.
+  bool has_value() const { return is_constant() || !elements.empty(); }
+  bool is_dynamic() const;
+  size_t bytes() const { return is_dynamic() ? example_bytes : checked_bytes(type, shape); }
 };
+
+// For Node::begins_stage, until a Rewriter has given it a number.
+inline constexpr int kNewStage = -1;
 
 struct Node {
   std::string name;
@@ -70,6 +78,7 @@ struct Node {
   std::vector<TensorId> outputs;
   Attributes attributes;
   std::optional<Policy> policy;
+  int begins_stage = 0;  // where it computes symbols, or has its outputs' shapes checked
 
   TensorId input(size_t index) const { return index < inputs.size() ? inputs[index] : kAbsent; }
   TensorId output(size_t index = 0) const {
@@ -85,6 +94,7 @@ struct Graph {
   std::vector<TensorId> inputs;
   std::vector<TensorId> outputs;
   uint64_t recorded_arena_bytes = 0;
+  std::shared_ptr<Symbols> symbols;  // null in a plain graph
 
   Tensor& operator[](TensorId id) { return tensors[static_cast<size_t>(id)]; }
   const Tensor& operator[](TensorId id) const { return tensors[static_cast<size_t>(id)]; }
@@ -106,6 +116,9 @@ struct LoadedConstant : TensorView {
   LoadedConstant(const Tensor& tensor, Blob value);
   Blob storage;
 };
+
+// A tensor's type and example shape, without data.
+TensorView example_of(const Graph& graph, TensorId id);
 
 // `node "name" (Op)`
 std::string describe(std::string_view name, std::string_view op);

@@ -48,6 +48,8 @@ struct Options {
   int threads = 1;                              // 0: one for each fast core
   std::optional<uint64_t> memory_budget;        // overrules the file's; 0 means none
   std::map<std::string, Shape> largest_shapes;  // by input name
+  std::map<std::string, int64_t> largest_extents;  // by the name of a tensor that a run counts
+  bool prepared_only = false;                      // a run may neither compile nor allocate
   std::map<std::string, std::string> state;     // output name -> the input that it feeds
   int64_t deadline_ms = 0;                      // for each run; 0 means none
   std::optional<uint64_t> seed;                 // of random operators; none: from the system
@@ -57,6 +59,7 @@ struct Options {
   bool reuse_memory = true;
   std::string kernels;  // preferred: "reference", "xnnpack", "skiff" or a candidate's name
   bool time_steps = false;
+  bool starts_with_symbols = false;  // as if the shapes had changed already
 };
 
 }  // namespace skiff

@@ -133,11 +133,21 @@ SKIFF_API skiff_status skiff_session_create(const skiff_model* model, const skif
 /* Fails only with SKIFF_BUSY, and then destroys nothing. */
 SKIFF_API skiff_status skiff_session_destroy(skiff_session* session);
 
-/* Chooses kernels and plans the arena for the current input shapes. Optional: a run prepares when
- * it has to, and that is the only time that it allocates. */
+/* Binds a plan to the current input shapes, and compiles one if none fits. Optional: a run prepares
+ * when it has to. Beyond that, a run allocates only for extents that depend on data and that are
+ * too large to plan for; the options "max_extent" and "prepared_only" rule that out. */
 SKIFF_API skiff_status skiff_session_prepare(skiff_session* session);
 
 SKIFF_API skiff_status skiff_session_run(skiff_session* session);
+
+/* What changing shapes have cost the session so far. Later releases may add fields at the end. */
+typedef struct skiff_plan_info {
+  uint64_t compiles;   /* plans that it has compiled, the first included */
+  double bind_seconds; /* spent in fitting a plan that it had to new input shapes */
+} skiff_plan_info;
+
+/* The info lives as long as the session, and is brought up to date when it is asked for again. */
+SKIFF_API skiff_status skiff_session_plan_info(skiff_session* session, const skiff_plan_info** info);
 
 /* Ends the run or prepare in progress, if any, with SKIFF_CANCELLED. Any thread may call it. */
 SKIFF_API skiff_status skiff_session_cancel(skiff_session* session);
@@ -169,7 +179,8 @@ SKIFF_API skiff_status skiff_session_find_output(const skiff_session* session, c
                                                  size_t* index);
 
 /* The info lives as long as the session, and is brought up to date when it is asked for again.
- * An output whose extents depend on data shows its capacity before a run, and its extents after. */
+ * An output whose extents depend on data shows its capacity before a run, and its extents after.
+ * Where it has no capacity, asking before a run takes as long as one, and needs the inputs set. */
 SKIFF_API skiff_status skiff_session_input_info(skiff_session* session, size_t index,
                                                 const skiff_tensor_info** info);
 SKIFF_API skiff_status skiff_session_output_info(skiff_session* session, size_t index,

@@ -13,7 +13,7 @@ std::vector<TensorId> view_roots(const Graph& graph) {
   std::vector<TensorId> roots(graph.tensors.size());
   for (size_t id = 0; id < roots.size(); ++id) roots[id] = static_cast<TensorId>(id);
   for (const Node& node : graph.nodes) {
-    if (op_def(node.op).view && !graph[node.input(0)].is_constant()) {
+    if (op_def(node.op).view && !graph[node.input(0)].has_value()) {
       roots[node.output()] = roots[node.input(0)];
     }
   }
@@ -41,7 +41,7 @@ class Planner {
     for (const TensorId id : graph.outputs) last_read_[roots_[id]] = end_;
     for (const TensorId id : graph.inputs) {
       last_read_[id] = end_;
-      if (!graph[id].is_constant()) plan_.tensors[id].block = new_block(graph[id].bytes(), 0, end_);
+      if (!graph[id].has_value()) plan_.tensors[id].block = new_block(graph[id].bytes(), 0, end_);
     }
   }
 
@@ -65,7 +65,7 @@ class Planner {
       block.size = std::max(block.size, graph_[id].bytes());
     }
     const size_t scratch = needs.scratch_bytes;
-    plan_.scratch.push_back(scratch != 0 ? new_block(scratch, index, index) : kNoBlock);
+    plan_.scratch.push_back(scratch != 0 || needs.may_grow ? new_block(scratch, index, index) : kNoBlock);
   }
 
   MemoryPlan finish() {
@@ -87,7 +87,7 @@ class Planner {
   TensorId overwritable_input(int index, InputSet allowed) const {
     const Node& node = graph_.nodes[index];
     const Tensor& output = graph_[node.output()];
-    for (size_t input = 0; input < node.inputs.size() && !output.dynamic; ++input) {
+    for (size_t input = 0; input < node.inputs.size() && node.begins_stage == 0; ++input) {
       const TensorId id = node.inputs[input];
       if (id == kAbsent || !contains(allowed, input)) continue;
       const int block = plan_.tensors[id].block;
@@ -95,8 +95,10 @@ class Planner {
       const auto reads = std::count_if(node.inputs.begin(), node.inputs.end(), [&](TensorId other) {
         return other != kAbsent && plan_.tensors[other].block == block;
       });
+      const Tensor& given = graph_[id];
       if (reads == 1 && plan_.blocks[block].size == output.bytes() &&
-          graph_[id].shape.elements() == output.shape.elements()) {
+          element_size(given.type) == element_size(output.type) &&
+          graph_.symbols->elements(given.shape) == graph_.symbols->elements(output.shape)) {
         return id;
       }
     }
@@ -136,12 +138,13 @@ void isolate_outputs(Graph& graph) {
   std::vector<bool> taken(roots.size());
   for (const TensorId id : graph.inputs) taken[id] = true;
   for (TensorId& id : graph.outputs) {
-    if (!taken[roots[id]] && !graph[id].is_constant()) {
+    if (!taken[roots[id]] && !graph[id].has_value()) {
       taken[roots[id]] = true;
       continue;
     }
     Tensor copy = graph[id];
     copy.value = {};
+    copy.elements = {};
     const auto copy_id = static_cast<TensorId>(graph.tensors.size());
     graph.nodes.push_back({copy.name, "Copy", {id}, {copy_id}, {}, {}});
     graph.tensors.push_back(std::move(copy));

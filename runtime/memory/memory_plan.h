@@ -13,6 +13,7 @@ namespace skiff {
 struct NodeNeeds {
   size_t scratch_bytes = 0;
   InputSet in_place = 0;
+  bool may_grow = false;  // the scratch, with other extents
 };
 
 inline constexpr int kNoBlock = -1;

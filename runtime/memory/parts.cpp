@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "runtime/passes/patterns.h"
+#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -49,6 +50,14 @@ class PartPlacer {
         profile_(std::bit_ceil(graph.nodes.size() + 1)) {
     for (const Block& block : plan.blocks) profile_.add(block, 1);
     allowed_ = profile_.peak();
+    // These change their size.
+    for (const Node& node : graph.nodes) {
+      for (const TensorId id : node.outputs) {
+        if (id != kAbsent && (node.begins_stage != 0 || graph[id].is_dynamic()) &&
+            plan.tensors[id].block != kNoBlock)
+          is_pinned_[plan.tensors[id].block] = true;
+      }
+    }
     // A caller's buffer can take the place of these.
     for (const auto* ids : {&graph.inputs, &graph.outputs}) {
       for (const TensorId id : *ids) {
@@ -166,7 +175,7 @@ class PartPlacer {
 std::optional<size_t> contiguous_slice_offset(const Graph& graph, const Node& node) {
   if (node.op != "Slice" || has_dynamic_operand(graph, node)) return {};
   const Tensor& whole = graph[node.input(0)];
-  if (whole.is_constant() || graph[node.output()].bytes() == 0) return {};
+  if (whole.has_value() || graph[node.output()].bytes() == 0) return {};
   const SliceBox box = slice_box_of(graph, node);
   // After the first axis with more than one position, all must be whole.
   bool is_inside = false;

@@ -1,4 +1,5 @@
 #include "runtime/ops/attention.h"
+#include "runtime/ops/extents.h"
 
 #include <algorithm>
 #include <cmath>
@@ -13,7 +14,8 @@ constexpr char kLayoutWords[] = "BHSD BSHD";
 
 // The past, then the new keys or values, as BHSD.
 TensorId present(GraphBuilder& graph, const Node& node, TensorId past, TensorId fresh) {
-  const Attention::Heads heads = Attention(node).heads_of(graph[fresh].shape, Layout::k);
+  const Attention::Heads heads =
+      Attention(node).heads_of(example_of(graph.graph(), fresh).shape, Layout::k);
   if (graph[fresh].shape.rank() == 3) {
     const TensorId split = graph.integers(Shape{0, 0, heads.extents[1], heads.extents[3]});
     fresh = graph.op("Reshape", {fresh, split}, {{"zero_copies", true}});
@@ -33,10 +35,12 @@ bool lower_past(GraphBuilder& graph, const Node& node) {
   core.inputs[Layout::v] = present(graph, node, past_value, node.input(Layout::v));
   core.attributes.set({"kv_layout", "BHSD"});
   if (past_key != kAbsent && node.attributes.word("causal", "") == "after_past") {
-    require_supported(!graph[node.input(Layout::k)].dynamic,
-                      "the number of new keys must be known before the run");
-    core.attributes.set(
-        {"new_keys", graph[core.input(Layout::k)].shape[2] - graph[past_key].shape[2]});
+    Symbols& symbols = graph.symbols();
+    const Extent fresh =
+        symbols.subtract(graph[core.input(Layout::k)].shape[2], graph[past_key].shape[2]);
+    const Shape& q = graph[node.input(Layout::q)].shape;
+    const int axis = Attention(node).heads_of(symbols.example(q), Layout::q).order[2] == 2 ? 2 : 1;
+    core.attributes.set({"new_keys", symbols.assume_equal(fresh, q[axis]) ? -1 : symbols.fix(fresh)});
   }
   for (const size_t index : {Layout::k, Layout::v}) {
     if (node.output(index) == kAbsent) continue;
@@ -91,6 +95,7 @@ constexpr OpDef kOps[] = {
          "grid sizes shape q k v bias y bias_column bias_fills scale softcap causal new_keys "
          "window undefined_rows",
      .internal = true,
+     .extents = [](const ExtentCall& call) { call.out() = call.node.attributes.shape("shape"); },
      .create = make<Attention>},
 };
 
@@ -118,22 +123,26 @@ Attention::Attention(const Node& node)
   if (attributes.has("scale")) scale_ = attributes.real("scale", 1);
   head_.softcap = attributes.real("softcap", 0);
   head_.undefined_rows = attributes.choice<UndefinedRows>("undefined_rows", kUndefinedRowsWords);
-  if (strided_) read_strides(attributes);
+  if (!strided_) return;
+  head_.bias_fills = attributes.flag("bias_fills");
+  strides_ = std::make_unique<Strides>(Strides{attributes.shape("sizes"), attributes.shape("shape"),
+                                               attributes.shape("grid"),
+                                               attributes.integer("bias_column", 0)});
+  for (size_t operand = 0; operand < Layout::operands; ++operand)
+    strides_->numbers[operand] = attributes.shape(Layout::kNames[operand]);
 }
 
-void Attention::read_strides(const Attributes& attributes) {
-  const Shape sizes = attributes.shape("sizes");
+void Attention::read_strides(const Symbols& symbols) {
+  const Shape sizes = symbols.value(strides_->sizes);
   head_.queries = sizes[0];
   head_.keys = sizes[1];
   head_.depth = sizes[2];
   head_.value_depth = sizes[3];
-  head_.bias_column = attributes.integer("bias_column", 0);
-  head_.bias_fills = attributes.flag("bias_fills");
-  strided_shape_ = attributes.shape("shape");
-  layout_.heads = attributes.shape("grid");
+  head_.bias_column = symbols.value(strides_->bias_column);
+  layout_.heads = symbols.value(strides_->grid);
   int64_t* const rows[] = {&head_.q_row, &head_.k_row, &head_.v_row, &head_.bias_row, &head_.y_row};
   for (size_t operand = 0; operand < Layout::operands; ++operand) {
-    const Shape numbers = attributes.shape(Layout::kNames[operand]);
+    const Shape numbers = symbols.value(strides_->numbers[operand]);
     layout_.first[operand] = numbers[0];
     *rows[operand] = numbers[1];
     layout_.head_strides[operand] = numbers.slice(2, numbers.rank());
@@ -219,7 +228,8 @@ void Attention::infer(const Call& call) {
   require_same_type(call.in(), call.in(1));
   require_same_type(call.in(), call.in(2));
   if (strided_) {
-    call.set_output(0, call.in().type, strided_shape_);
+    read_strides(*call.symbols);
+    call.set_output(0, call.in().type, call.symbols->value(strides_->shape));
   } else {
     infer_layout(call);
   }

@@ -75,7 +75,14 @@ class Attention final : public Operator {
  private:
   enum class Causal { none, top_left, bottom_right, after_past, last_key };
 
-  void read_strides(const Attributes& attributes);
+  // A StridedAttention's attributes, which may hold expressions.
+  struct Strides {
+    Shape sizes, shape, grid;
+    Extent bias_column;
+    std::array<Shape, AttentionLayout::operands> numbers = {};
+  };
+
+  void read_strides(const Symbols& symbols);
   void infer_layout(const Call& call);
   void infer_mask(const TensorView& mask, const Shape& scores);
 
@@ -84,7 +91,7 @@ class Attention final : public Operator {
   std::optional<double> scale_;
   Causal causal_;
   ScoreStage stage_;
-  Shape strided_shape_;
+  std::unique_ptr<Strides> strides_;
   int64_t unmasked_keys_ = kMaxExtent;
   AttentionLayout layout_;
   AttentionHead head_;

@@ -18,11 +18,6 @@ class BatchNormLowering {
 
   void write() {
     require_float({nullptr, data_.type});
-    if (data_.dynamic) {
-      // The parameters are aligned for the planned rank. With another, this step fails the run.
-      const TensorId extents = graph_.op("Shape", {node_.input(kData)});
-      graph_.op_n("AssertEqual", {extents, extents}, 0);
-    }
     TensorId x = graph_.cast(node_.input(kData), type_);
     TensorId mean = kAbsent;
     TensorId variance = kAbsent;
@@ -45,7 +40,7 @@ class BatchNormLowering {
     TensorId offset = node_.input(kBias) != kAbsent ? parameter(kBias) : number(0);
     if (!training) offset = graph_.binary("sub", offset, graph_.binary("mul", mean, factor));
     const TensorId y = graph_.binary("add", graph_.binary("mul", x, factor), offset);
-    require(graph_[y].shape == data_.shape, "its parameters do not fit shape ", data_.shape);
+    require(graph_.symbols().assume_equal(graph_[y].shape, data_.shape), "its parameters do not fit shape ", data_.shape);
     graph_.assign(node_.output(), graph_.cast(y, data_.type));
   }
 

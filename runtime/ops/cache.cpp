@@ -19,7 +19,8 @@ void copy_positions(const TensorView& from, const TensorView& to, int axis, int6
   }
 }
 
-// CacheAppend(store, ruler, new) -> the longer ruler. It writes to the store, behind what counts.
+// CacheAppend(store, length, new) -> the store, and an empty tensor that stands for the new state.
+// It writes to the store, behind what counts.
 class CacheAppend final : public Operator {
  public:
   explicit CacheAppend(const Node& node)
@@ -28,33 +29,33 @@ class CacheAppend final : public Operator {
   void infer(const Call& call) override {
     Shape shape = call.in(2).shape;
     require(shape.rank() == call.in().rank(), "it cannot append ", shape, " to ", call.in().shape);
-    const int64_t length = call.in(1).elements() + shape[axis_];
+    const int64_t length = call.in(1).integer(0) + shape[axis_];
     shape[axis_] = call.in().shape[axis_];
     require(shape == call.in().shape && length <= shape[axis_], "the cache ", call.in().shape,
             " has no room for ", call.in(2).shape);
-    call.set_output(0, DType::u8, {length});
+    call.set_output(0, call.in().type, shape);
+    call.set_output(1, call.in().type, {0});
   }
   void run(const Call& call) override {
-    copy_positions(call.in(2), call.in(), axis_, call.in(1).elements(), call.in(2).shape[axis_]);
+    copy_positions(call.in(2), call.in(), axis_, call.in(1).integer(0), call.in(2).shape[axis_]);
   }
 
  private:
   int axis_;
 };
 
-// CacheRead(store, ruler) -> what counts. As CacheView, that is already in one piece.
+// CacheRead(store, length) -> what counts. As CacheView, that is already in one piece.
 class CacheRead final : public Operator {
  public:
   explicit CacheRead(const Node& node) : axis_(static_cast<int>(node.attributes.integer("axis"))) {}
 
   void infer(const Call& call) override {
     Shape shape = call.in().shape;
-    shape[axis_] = call.in(1).elements();
+    shape[axis_] = call.in(1).integer(0);
     call.set_output(0, call.in().type, shape);
   }
   void run(const Call& call) override {
-    if (call.out().data == call.in().data) return;
-    copy_positions(call.in(), call.out(), axis_, 0, call.in(1).elements());
+    copy_positions(call.in(), call.out(), axis_, 0, call.in(1).integer(0));
   }
 
  private:
@@ -64,19 +65,25 @@ class CacheRead final : public Operator {
 constexpr OpDef kOps[] = {
     {.name = "CacheAppend",
      .inputs = {3, 3},
+     .outputs = {2, 2},
      .attributes = "axis",
+     .shape_values = input_set(1),
+     .view = true,
      .never_fold = true,
+     .has_effect = true,
      .internal = true,
      .create = make<CacheAppend>},
     {.name = "CacheRead",
      .inputs = {2, 2},
      .attributes = "axis",
+     .shape_values = input_set(1),
      .never_fold = true,
      .internal = true,
      .create = make<CacheRead>},
     {.name = "CacheView",
      .inputs = {2, 2},
      .attributes = "axis",
+     .shape_values = input_set(1),
      .view = true,
      .never_fold = true,
      .internal = true,
@@ -84,11 +91,10 @@ constexpr OpDef kOps[] = {
     {.name = "CacheMatMul",
      .inputs = {3, 3},
      .attributes = "transpose_b grows_in_rows group scale",
+     .shape_values = input_set(2),
      .never_fold = true,
      .internal = true,
      .create = make<CacheMatMul>},
-    // Its output is marked as fixed, so the plan checks the shape in each run.
-    {.name = "Settle", .view = true, .never_fold = true, .internal = true, .create = make_copy},
 };
 
 }  // namespace
@@ -105,8 +111,8 @@ CacheMatMul::CacheMatMul(const Node& node)
 void CacheMatMul::infer(const Call& call) {
   const Shape& store = call.in(1).shape;
   const int batch = store.rank() - 2;
-  const int64_t rows = grows_in_rows_ ? call.in(2).elements() : store[batch];
-  const int64_t columns = grows_in_rows_ ? store.back() : call.in(2).elements();
+  const int64_t rows = grows_in_rows_ ? call.in(2).integer(0) : store[batch];
+  const int64_t columns = grows_in_rows_ ? store.back() : call.in(2).integer(0);
   Shape shape = call.in().shape;
   require(shape.rank() >= 2 && shape.back() == (transpose_b_ ? columns : rows) &&
               shape.product(0, shape.rank() - 2) == store.product(0, batch) * group_,

@@ -1,5 +1,5 @@
-// The operators on a cache that grows in place. A store is the cache at its full length, of which
-// only as many positions count as its ruler has elements. See control/growth.h.
+// The operators on a cache that grows in place. A store is the cache with all its room, of which
+// only `length` positions count. See passes/caches.h.
 #pragma once
 
 #include "kernels/matrix_vector.h"
@@ -7,7 +7,7 @@
 
 namespace skiff {
 
-// CacheMatMul(a, store, ruler): `scale` times a product with the matrices of a float32 store. Each
+// CacheMatMul(a, store, length): `scale` times a product with the matrices of a float32 store. Each
 // of them serves `group` matrices of a.
 class CacheMatMul final : public Operator {
  public:

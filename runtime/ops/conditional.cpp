@@ -6,6 +6,7 @@
 
 #include "runtime/graph/mask_rules.h"
 #include "runtime/ops/operands.h"
+#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -95,7 +96,8 @@ class Fail final : public Operator {
  public:
   explicit Fail(const Node& node) : message_(node.attributes.word("message")) {}
   void infer(const Call& /*call*/) override {}
-  void run(const Call& /*call*/) override { fail(Status::run_failed, message_); }
+  // A plan for other extents may have this branch.
+  void run(const Call& /*call*/) override { throw Mispredicted(Error(Status::run_failed, message_)); }
 
  private:
   std::string message_;
@@ -132,31 +134,31 @@ class Merge final : public Operator {
         width_(node.outputs.size()),
         has_defaults_(node.attributes.flag("shapes")) {}
 
-  // The predicates have data only in a run; before that the shapes are capacities.
+  // Which branch is on is not known yet, so the shapes have room for any.
   void infer(const Call& call) override {
-    const bool running = call.in().data != nullptr;
-    const size_t first = running ? first_active(call) : 0;
     for (size_t output = 0; output < width_; ++output) {
-      const bool stand_in = first == branches_ && !has_defaults_;
-      const TensorView& chosen = value(call, stand_in ? 0 : first, output);
-      Shape shape = chosen.shape;
-      for (size_t branch = 0; branch < branches_ + (has_defaults_ ? 1 : 0); ++branch) {
+      const TensorView& first = value(call, 0, output);
+      Shape shape = first.shape;
+      for (size_t branch = 1; branch < branches_ + (has_defaults_ ? 1 : 0); ++branch) {
         const TensorView& other = value(call, branch, output);
-        require(other.type == chosen.type, "its branches give ", chosen.type, " and ", other.type);
-        if (!running) {
-          shape = covering(shape, other.shape);
-        } else if ((branch == branches_ || is_on(call.in(branch))) && other.shape != shape) {
-          fail(Status::run_failed, "it cannot add shape ", shape, " to ", other.shape);
-        }
+        require(other.type == first.type, "its branches give ", first.type, " and ", other.type);
+        shape = covering(shape, other.shape);
       }
-      call.set_output(output, chosen.type, shape);
+      call.set_output(output, first.type, shape);
     }
   }
 
   void run(const Call& call) override {
     const size_t first = first_active(call);
     for (size_t output = 0; output < width_; ++output) {
-      const TensorView& result = call.out(output);
+      TensorView& result = call.out(output);
+      result.shape = value(call, first == branches_ && !has_defaults_ ? 0 : first, output).shape;
+      for (size_t branch = first + 1; branch < branches_ + (has_defaults_ ? 1 : 0); ++branch) {
+        const Shape& other = value(call, branch, output).shape;
+        if ((branch == branches_ || is_on(call.in(branch))) && other != result.shape)
+          fail(Status::run_failed, "it cannot add shape ", result.shape, " to ", other);
+      }
+      if (result.elements() == 0) continue;
       if (first == branches_) {
         std::memset(result.data, 0, result.bytes());
         continue;
@@ -200,59 +202,84 @@ bool lower_mark(GraphBuilder& graph, const Node& node) {
   const auto infer = node.attributes.choice<StaticInfer>("static_infer", kStaticInferWords);
   for (size_t index = 0; index < node.outputs.size(); ++index) {
     TensorId x = node.inputs[index];
-    if (infer != StaticInfer::shape_value || !graph[x].is_constant()) {
+    if (infer != StaticInfer::shape_value || !graph[x].has_value())
       x = masked(graph, x, node.inputs.back());
-      if (infer == StaticInfer::none) graph[x].dynamic = true;
-    }
     graph.assign(node.outputs[index], x);
   }
   return true;
 }
 
-// Settles which outputs have one shape whatever the branch, and turns shapes into zeros.
+// An extent on which the branches differ is found in the run.
+void merge_extents(const ExtentCall& call) {
+  const auto branches = static_cast<size_t>(call.node.attributes.integer("branches"));
+  const size_t values = branches + (call.node.attributes.flag("shapes") ? 1 : 0);
+  const size_t width = call.outputs.size();
+  for (size_t output = 0; output < width; ++output) {
+    Shape& shape = call.outputs[output];
+    const Shape& first = call.in(branches + output);
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      // A symbol that only one branch has may be computed within it.
+      bool agree = first.rank() == shape.rank() &&
+                   (branches > 1 || call.symbols.stage_of(first[axis]) <= 0);
+      for (size_t branch = 1; agree && branch < values; ++branch) {
+        const Shape& other = call.in(branches + branch * width + output);
+        agree = other.rank() == shape.rank() && other[axis] == first[axis];
+      }
+      shape[axis] = agree ? first[axis] : kUnknownExtent;
+    }
+  }
+}
+
+// Turns the shapes of a sum that may have no terms into zeros.
 bool lower_merge(GraphBuilder& graph, const Node& node) {
   const auto mode = node.attributes.choice<MergeMode>("mode", kMergeWords);
   const auto branches = static_cast<size_t>(node.attributes.integer("branches"));
   const size_t width = node.outputs.size();
   const bool has_shapes = node.attributes.flag("shapes");
   const size_t values_end = branches * (width + 1);
+  Symbols& symbols = graph.symbols();
+  const auto is_planned = [&](TensorId id) {
+    const Shape& shape = graph[id].shape;
+    return std::all_of(shape.begin(), shape.end(), [&](Extent x) { return symbols.stage_of(x) <= 0; });
+  };
 
   std::vector<TensorId> defaults;
-  std::vector<bool> varies(width);
+  bool varies = false, ranks_differ = false;
   for (size_t output = 0; output < width; ++output) {
-    TensorId fixed = kAbsent;
+    TensorId planned = kAbsent;
     for (size_t index = branches + output; index < values_end; index += width) {
-      const Tensor& value = graph[node.inputs[index]];
-      if (!value.dynamic && fixed == kAbsent) fixed = node.inputs[index];
-      const bool differs = !value.dynamic && value.shape != graph[fixed].shape;
-      if (differs && mode == MergeMode::exact_one_same_shape) {
-        fail(Status::invalid_model, "its branches give shapes ", graph[fixed].shape, " and ",
-             value.shape);
+      const TensorId id = node.inputs[index];
+      if (is_planned(id) && planned == kAbsent) planned = id;
+      if (is_planned(id) && mode == MergeMode::exact_one_same_shape) {
+        require(symbols.assume_equal(graph[id].shape, graph[planned].shape),
+                "its branches give shapes ", graph[planned].shape, " and ", graph[id].shape);
       }
-      varies[output] = varies[output] || value.dynamic || differs;
+      varies = varies || !is_planned(id) || graph[id].shape != graph[planned].shape;
+      ranks_differ = ranks_differ ||
+                     graph[id].shape.rank() != graph[node.inputs[branches + output]].shape.rank();
     }
     if (mode != MergeMode::sum) continue;
-    require(has_shapes || fixed != kAbsent, "output ", output,
+    require(has_shapes || planned != kAbsent, "output ", output,
             " needs a shape, since no branch has a fixed one");
     const TensorId shape =
-        has_shapes ? node.inputs[values_end + output] : graph.integers(graph[fixed].shape);
+        has_shapes ? node.inputs[values_end + output] : graph.integers(graph[planned].shape);
     const DType type = graph[node.inputs[branches + output]].type;
     defaults.push_back(graph.op("Expand", {graph.scalar(0, type), shape}));
-    const Tensor& zeros = graph[defaults.back()];
-    varies[output] = varies[output] || zeros.dynamic || zeros.shape != graph[fixed].shape;
+    varies = varies || graph[defaults.back()].shape != graph[planned].shape;
   }
-  if (std::count(varies.begin(), varies.end(), true) == 0) defaults.clear();
+  if (!varies) defaults.clear();
 
   const auto values = node.inputs.begin() + static_cast<ptrdiff_t>(values_end);
-  std::vector<TensorId> inputs(node.inputs.begin(), values);
-  inputs.insert(inputs.end(), defaults.begin(), defaults.end());
-  inputs.insert(inputs.end(), values + static_cast<ptrdiff_t>(has_shapes ? width : 0),
-                node.inputs.end());
-  graph.op_into(node.outputs, "Merge", std::move(inputs),
-                Attributes(node.attributes).set({"shapes", !defaults.empty()}));
-  for (size_t output = 0; output < width; ++output) {
-    graph[node.outputs[output]].dynamic = varies[output];
-  }
+  Node merge = node;
+  merge.op = "Merge";
+  merge.inputs.resize(values_end);
+  merge.inputs.insert(merge.inputs.end(), defaults.begin(), defaults.end());
+  merge.inputs.insert(merge.inputs.end(), values + static_cast<ptrdiff_t>(has_shapes ? width : 0),
+                      node.inputs.end());
+  merge.attributes.set({"shapes", !defaults.empty()});
+  // A scalar has no extent that could stand for the difference.
+  if (ranks_differ || !defaults.empty()) merge.begins_stage = kNewStage;
+  graph.add(std::move(merge));
   return true;
 }
 
@@ -301,13 +328,15 @@ constexpr OpDef kOps[] = {
      .attributes = "mode branches shapes",
      .never_fold = true,
      .internal = true,
-     .create = make<Merge>},
+     .extents = merge_extents,
+.create = make<Merge>},
     {.name = "Masked",
      .inputs = {2, 2},
      .view = true,
      .never_fold = true,
      .internal = true,
-     .create = make_copy},
+     .extents = same_extents,
+.create = make_copy},
     {.name = "Fail",
      .outputs = {0, 0},
      .attributes = "message",
@@ -321,12 +350,7 @@ constexpr OpDef kOps[] = {
 std::span<const OpDef> conditional_ops() { return kOps; }
 
 TensorId masked(GraphBuilder& graph, TensorId x, TensorId predicate) {
-  const TensorId result = graph.op("Masked", {x, predicate});
-  const Tensor& source = graph[x];
-  const bool may_be_shape =
-      source.is_constant() && source.shape.elements() <= int64_t{2} * kMaxRank;
-  graph[result].value_at_capacity = may_be_shape ? source.value : source.value_at_capacity;
-  return result;
+  return graph.op("Masked", {x, predicate});
 }
 
 bool has_exclusive_outputs(const Graph& graph, const Node& test) {

@@ -42,6 +42,8 @@ class NonMaxSuppression final : public Operator {
     call.set_output(0, DType::i64, {scores[0] * scores[1] * most_, 3});
   }
 
+  int counted_axis(size_t /*output*/) const override { return 0; }
+
   size_t scratch_bytes(const Call& call) const override {
     return scratch_for(call.in().shape[1], call.in().shape[1]);
   }

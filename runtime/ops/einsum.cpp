@@ -76,9 +76,9 @@ void take_diagonals(GraphBuilder& graph, Term& term) {
     }
     order.append({static_cast<int64_t>(first), static_cast<int64_t>(second)});
     Shape shape = permuted(graph[term.id].shape, order);
-    const int64_t side = shape.back();
+    const int64_t side = graph.symbols().fix(shape.back());
     shape = shape.slice(0, shape.rank() - 1);
-    require(shape.back() == side, "a repeated label has extents ", shape.back(), " and ", side);
+    require(graph.symbols().fix(shape.back()) == side, "a repeated label has extents ", shape.back(), " and ", side);
     shape.back() = side * side;
     const TensorId flat = graph.reshape(graph.transpose(term.id, order), shape);
     term.id = graph.slice(flat, -1, 0, side * side, side + 1);
@@ -95,11 +95,12 @@ void sum_all_but(GraphBuilder& graph, Term& term, std::string_view kept) {
 // Drops the axes of extent 1 that broadcast against `other`.
 void drop_broadcast_axes(GraphBuilder& graph, Term& term, const Term& other) {
   for (const char label : filter(term.labels, other.labels, true)) {
-    const int64_t mine = extents_of(graph, term, {&label, 1})[0];
-    const int64_t theirs = extents_of(graph, other, {&label, 1})[0];
-    require(mine == theirs || mine == 1 || theirs == 1, "a label has extents ", mine, " and ",
-            theirs);
-    if (mine != 1 || theirs == 1) continue;
+    Symbols& symbols = graph.symbols();
+    const Extent mine = extents_of(graph, term, {&label, 1})[0];
+    const Extent theirs = extents_of(graph, other, {&label, 1})[0];
+    if (symbols.assume_equal(mine, theirs) || symbols.assume_equal(theirs, 1)) continue;
+    require(symbols.assume_equal(mine, 1), "a label has extents ", symbols.example(mine), " and ",
+            symbols.example(theirs));
     term.id = graph.squeeze(term.id, axes_of(term, {&label, 1}));
     term.labels.erase(term.labels.find(label), 1);
   }
@@ -117,8 +118,8 @@ Term contract(GraphBuilder& graph, Term a, Term b, const std::string& needed) {
   const std::string columns = filter(b.labels, shared, false);
   const auto matrices = [&](const Term& term, const std::string& down, const std::string& across) {
     Shape shape = extents_of(graph, term, batch);
-    shape.push_back(extents_of(graph, term, down).elements());
-    shape.push_back(extents_of(graph, term, across).elements());
+    shape.push_back(graph.symbols().elements(extents_of(graph, term, down)));
+    shape.push_back(graph.symbols().elements(extents_of(graph, term, across)));
     return graph.reshape(arranged(graph, term, batch + down + across), shape);
   };
   const TensorId left = matrices(a, rows, depth);
@@ -183,7 +184,7 @@ bool lower_einsum(GraphBuilder& graph, const Node& node) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Einsum", .inputs = {1, kAnyNumber}, .attributes = "equation", .lower = lower_einsum},
+    {.name = "Einsum", .inputs = {1, kAnyNumber}, .attributes = "equation", .lower = lower_einsum, .lowers_dynamic = true},
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "runtime/ops/elementwise.h"
+#include "runtime/ops/extents.h"
 
 #include <limits>
 
@@ -107,19 +108,19 @@ constexpr OpDef kOps[] = {
     {.name = "Unary",
      .attributes = "kind alpha beta",
      .in_place = input_set(0),
-     .create = make<Unary>},
+     .extents = same_extents, .create = make<Unary>},
     {.name = "Binary",
      .inputs = {2, 2},
      .attributes = "kind activation alpha beta",
      .in_place = input_set(0, 1),
-     .create = make<Binary>},
-    {.name = "Select", .inputs = {3, 3}, .in_place = input_set(1, 2), .create = make<Select>},
+     .extents = broadcast_extents, .create = make<Binary>},
+    {.name = "Select", .inputs = {3, 3}, .in_place = input_set(1, 2), .extents = broadcast_extents, .create = make<Select>},
     {.name = "Cast",
      .attributes = "to",
      .in_place = input_set(0),
      .lower = drop_idle_cast,
      .lowers_dynamic = true,
-     .create = make<Cast>},
+     .extents = same_extents, .create = make<Cast>},
     {.name = "CastLike",
      .inputs = {2, 2},
      .attributes = "fraction",

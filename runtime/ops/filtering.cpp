@@ -22,6 +22,8 @@ class NonZero final : public Operator {
     call.set_output(0, DType::i64, {extents_of(call).rank(), call.in().elements()});
   }
 
+  int counted_axis(size_t /*output*/) const override { return 1; }
+
   void run(const Call& call) override {
     const TensorView& x = call.in();
     const Shape extents = extents_of(call);
@@ -59,6 +61,11 @@ class SliceFilter : public Operator {
     // With no element to write, run() would never be asked for the count.
     require_supported(split_.length == 0 || x.elements() != 0, "its slices are empty");
   }
+  // Unique's output 2 has an element for each slice of the input.
+  int counted_axis(size_t output) const override {
+    return output == 0 ? axis_ : (output == 2 ? -1 : 0);
+  }
+
   Shape shape_with(int64_t count) const {
     Shape shape = shape_;
     shape[axis_] = count;

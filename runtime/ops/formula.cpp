@@ -1,6 +1,7 @@
 #include "runtime/ops/formula.h"
 
 #include "runtime/ops/elementwise.h"
+#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -12,7 +13,8 @@ constexpr OpDef kOps[] = {
      .inputs = {1, Formula::kMostInputs},
      .attributes = "terms",
      .internal = true,
-     .create = make<Formula>},
+     .extents = broadcast_extents,
+.create = make<Formula>},
 };
 
 Formula::Term unary_term(const UnaryFunction& function, int operand) {

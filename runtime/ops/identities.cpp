@@ -27,9 +27,7 @@ class BitCast final : public Operator {
 bool lower_dropout(GraphBuilder& graph, const Node& node) {
   const auto parameter = [&](size_t index, double fallback) {
     if (node.input(index) == kAbsent) return fallback;
-    const Tensor& tensor = graph[node.input(index)];
-    require_supported(tensor.is_constant(), "its ratio and mode must be known before the run");
-    return single_real(LoadedConstant(tensor), "ratio or mode");
+    return single_real(LoadedConstant(graph[node.input(index)]), "ratio or mode");
   };
   const TensorId x = node.input(0);
   const double ratio = parameter(2, 0) == 0 ? 0 : parameter(1, 0.5);
@@ -58,6 +56,7 @@ constexpr OpDef kOps[] = {
      .outputs = {1, 2},
      .attributes = "seed",
      .shape_values = input_set(1, 2),
+ .fixed_values = input_set(1, 2),
      .lower = lower_dropout,
      .lowers_dynamic = true},
 };

@@ -5,6 +5,7 @@
 #include <cstring>
 #include "kernels/reference/access.h"
 #include "runtime/ops/operands.h"
+#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -141,14 +142,74 @@ class Gather final : public Operator {
   int axis_ = 0;
 };
 
+void transpose_extents(const ExtentCall& call) {
+  call.out() = permuted(call.in(), transpose_order(call.node.attributes, call.in().rank()));
+}
+
+void slice_extents(const ExtentCall& call) {
+  call.out() = slice_box_of(call.graph, call.node).extents;
+}
+
+void expand_extents(const ExtentCall& call) {
+  const Shape wanted = call.values(1);
+  for (const Extent extent : wanted) call.symbols.assume_at_most(0, extent);
+  call.out() = broadcast(call.symbols, call.in(), wanted);
+}
+
+void concat_extents(const ExtentCall& call) {
+  Shape shape = call.in();
+  const int axis = resolve_axis(call.node.attributes.integer("axis", 0), shape.rank());
+  for (size_t index = 1; index < call.node.inputs.size(); ++index) {
+    Shape part = call.in(index);
+    part[axis] = shape[axis] = call.symbols.add(shape[axis], part[axis]);
+    call.symbols.assume_equal(shape, part);
+  }
+  call.out() = shape;
+}
+
+// Where a slice begins on one axis, and its extent.
+std::pair<Extent, Extent> slice_axis(Symbols& symbols, Extent length, Extent begin, Extent end,
+                                     int64_t step) {
+  const bool is_computed = is_symbolic(begin);
+  const int64_t shift = step < 0 ? 1 : 0;
+  const Extent last = symbols.subtract(length, shift);
+  for (Extent* position : {&begin, &end}) {
+    if (!is_symbolic(*position)) *position = std::clamp(*position, -kMaxExtent - 1, kMaxExtent);
+    if (symbols.assume_at_most(0, *position)) continue;
+    symbols.assume_at_most(*position, -1);
+    *position = symbols.add(*position, length);
+  }
+  if (end == kMaxExtent) end = last;
+  // A window of a fixed size that moves, or takes the last position, keeps its size in practice.
+  const Extent size = symbols.subtract(end, begin);
+  const auto is_inside = [&](Extent x) {
+    return symbols.example(x) >= -shift && symbols.example(x) <= symbols.example(last);
+  };
+  const bool keeps_size = (is_computed ? symbols.stage_of(size) <= 0 : size == 1) &&
+                          symbols.stage_of(length) <= 0 && is_inside(begin) && is_inside(end);
+  for (Extent* position : {&begin, &end}) {
+    if (keeps_size) {
+      symbols.assume_at_most(-shift, *position);
+      symbols.assume_at_most(*position, last);
+    } else {
+      *position = symbols.minimum(symbols.maximum(*position, -shift), last);
+    }
+  }
+  const Extent distance = step < 0 ? symbols.subtract(begin, end) : symbols.subtract(end, begin);
+  const int64_t stride = std::abs(step);
+  return {begin, symbols.divide(symbols.add(symbols.maximum(distance, 0), stride - 1), stride)};
+}
+
 constexpr OpDef kOps[] = {
-    {.name = "Transpose", .attributes = "order", .create = make<Transpose>},
+    {.name = "Transpose", .attributes = "order", .extents = transpose_extents, .create = make<Transpose>},
     {.name = "Slice",
      .inputs = {3, 5},
      .shape_values = input_set(1, 2, 3, 4),
+     .fixed_values = input_set(3, 4),
+     .extents = slice_extents,
      .create = make<Slice>},
-    {.name = "Expand", .inputs = {2, 2}, .shape_values = input_set(1), .create = make<Expand>},
-    {.name = "Concat", .inputs = {1, kAnyNumber}, .attributes = "axis", .create = make<Concat>},
+    {.name = "Expand", .inputs = {2, 2}, .shape_values = input_set(1), .extents = expand_extents, .create = make<Expand>},
+    {.name = "Concat", .inputs = {1, kAnyNumber}, .attributes = "axis", .extents = concat_extents, .create = make<Concat>},
     {.name = "Gather", .inputs = {2, 2}, .attributes = "axis batch_dims", .create = make<Gather>},
 };
 
@@ -173,6 +234,22 @@ Shape transpose_order(const Attributes& attributes, int rank) {
   resolve_axes(order, rank);
   for (int64_t& axis : order) axis = resolve_axis(axis, rank);
   return order;
+}
+
+SliceBox slice_box_of(const Graph& graph, const Node& slice) {
+  const auto list = [&](size_t input) { return integers_of(graph, slice.input(input)); };
+  const Shape& shape = graph[slice.input(0)].shape;
+  const Shape begins = list(1), ends = list(2), axes = list(3), steps = list(4);
+  SliceBox box{Shape::filled(shape.rank(), 0), shape, Shape::filled(shape.rank(), 1)};
+  for (int i = 0; i < begins.rank(); ++i) {
+    const int axis = resolve_axis(axes.empty() ? i : axes[i], shape.rank());
+    const int64_t step =
+        steps.empty() ? 1 : std::clamp(graph.symbols->example(steps[i]), -kMaxExtent, kMaxExtent);
+    std::tie(box.begin[axis], box.extents[axis]) =
+        slice_axis(*graph.symbols, shape[axis], begins[i], ends[i], step);
+    box.steps[axis] = box.extents[axis] == 0 || box.extents[axis] == 1 ? 1 : step;
+  }
+  return box;
 }
 
 SliceBox slice_box(const Shape& shape, const Shape& begins, const Shape& ends, const Shape& axes,

@@ -33,5 +33,7 @@ struct SliceBox {
 // negative positions count from the end and those out of range are clamped.
 SliceBox slice_box(const Shape& shape, const Shape& begins, const Shape& ends, const Shape& axes,
                    const Shape& steps);
+// The same for a node that has passed its shape rule, in expressions.
+SliceBox slice_box_of(const Graph& graph, const Node& slice);
 
 }  // namespace skiff

@@ -28,6 +28,10 @@ TensorId aligned_parameter(GraphBuilder& graph, const Node& node, TensorId id) {
 }
 
 bool lower_parameters(GraphBuilder& graph, const Node& node) {
+  if (Shape& shape = graph[node.input(0)].shape; node.attributes.has("channel_axis")) {
+    Extent& channels = shape[resolve_axis(node.attributes.integer("channel_axis"), shape.rank())];
+    channels = graph.symbols().fix(channels);
+  }
   std::vector<TensorId> inputs = node.inputs;
   for (const size_t index : {Normalize::kScale, Normalize::kBias}) {
     const TensorId id = node.input(index);

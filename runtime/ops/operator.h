@@ -22,6 +22,7 @@ struct Call {
   std::byte* scratch = nullptr;  // aligned, and undefined at the start of every run
   const ThreadPool* pool = nullptr;
   const RunControl* control = nullptr;  // null while constants are folded
+  const Symbols* symbols = nullptr;     // for the expressions in an internal operator's attributes
 
   bool has_input(size_t index) const { return index < inputs.size() && inputs[index] != nullptr; }
   bool has_output(size_t index) const {
@@ -59,10 +60,13 @@ class Kernel {
 class Operator : public Kernel {
  public:
   // Checks the inputs and sets each output's type and shape. Only the inputs in
-  // OpDef::shape_values have data. Never allocates, since a dynamic step calls it in every run.
+  // OpDef::shape_values have data. Never allocates, since it is called for every new shape.
   virtual void infer(const Call& call) = 0;
   // Multiply-adds, where they outnumber the elements.
   virtual double multiply_adds(const Call& /*call*/) const { return 0; }
+
+  // Where OpDef::data_dependent is set: the axis of an output that run() finds, or -1.
+  virtual int counted_axis(size_t /*output*/) const { return -1; }
 };
 
 inline constexpr size_t kAnyNumber = SIZE_MAX;
@@ -83,6 +87,8 @@ constexpr bool contains(InputSet set, size_t index) {
   return (set >> (index < 31 ? index : 31) & 1) != 0;
 }
 
+class ExtentCall;
+
 struct OpDef {
   std::string_view name;
   Arity inputs = {};
@@ -90,6 +96,7 @@ struct OpDef {
   std::string_view attributes = {};  // space-separated; any other is refused
 
   InputSet shape_values = 0;    // their values decide the outputs' shapes
+  InputSet fixed_values = 0;    // those among them that a plan is made for, such as axes
   InputSet metadata_only = 0;   // only their type and shape are read
   InputSet in_place = 0;        // output 0 may overwrite one of these, if its size is the same
   bool view = false;            // output 0 is the bytes of input 0
@@ -101,7 +108,10 @@ struct OpDef {
   // Writes the node as other nodes, giving a value to each of its outputs, or returns false to
   // keep it. Every tensor, new ones too, has its type and shape.
   bool (*lower)(GraphBuilder&, const Node&) = nullptr;
-  bool lowers_dynamic = false;  // lower() builds in no extent, so dynamic tensors are fine
+  bool lowers_dynamic = false;  // lower() takes expressions; otherwise guards fix them first
+
+  // The shape rule on expressions (ops/extents.h). Without one, infer() runs for each new shape.
+  void (*extents)(const ExtentCall&) = nullptr;
   std::unique_ptr<Operator> (*create)(const Node&) = nullptr;
 };
 

@@ -23,8 +23,9 @@ OwnedCall::OwnedCall(const Node& node, const ThreadPool& threads, const RunContr
 void OwnedCall::describe(const Graph& graph, const Node& node) {
   for (size_t index = 0; index < views.size(); ++index) {
     const TensorId id = operand_of(node, index);
-    if (id != kAbsent) views[index] = {nullptr, graph[id].type, graph[id].shape};
+    if (id != kAbsent) views[index] = example_of(graph, id);
   }
+  symbols = graph.symbols.get();
 }
 
 }  // namespace skiff

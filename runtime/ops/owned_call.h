@@ -13,7 +13,7 @@ class OwnedCall : public Call {
   OwnedCall(const OwnedCall&) = delete;
   OwnedCall& operator=(const OwnedCall&) = delete;
 
-  // Gives each view the type and shape of its tensor.
+  // Gives each view the type and the example shape of its tensor.
   void describe(const Graph& graph, const Node& node);
 
   std::vector<TensorView> views;  // inputs, then outputs; those of absent operands are unused

@@ -1,6 +1,5 @@
 // Operators that draw random numbers. Each draw takes the session's next key, so it is an effect:
 // it is never folded, and draws keep their order under any optimization.
-#include "runtime/ops/random.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,11 +9,10 @@
 #include "platform/interruption.h"
 #include "runtime/ops/operands.h"
 #include "runtime/ops/run_control.h"
+#include "runtime/ops/operator.h"
 
 namespace skiff {
 namespace {
-
-constexpr size_t kKey = 2;
 
 // The attribute "seed", an integer, takes the place of the session's.
 std::optional<uint64_t> own_seed(const Node& node) {
@@ -27,8 +25,7 @@ class Drawing : public Operator {
   explicit Drawing(const Node& node)
       : to_(node.attributes.type("to", DType::f32)), seed_(own_seed(node)) {}
   SplitMix64 generator(const Call& call) const {
-    return SplitMix64(call.has_input(kKey) ? *call.in(kKey).as<uint64_t>()
-                                           : call.control->next_key(seed_));
+    return SplitMix64(call.control->next_key(seed_));
   }
 
   DType to_;
@@ -143,25 +140,10 @@ constexpr OpDef kOps[] = {
      .never_fold = true,
      .has_effect = true,
      .create = make<Random>},
-    {.name = "KeyedRandom",
-     .inputs = {1, 3},
-     .attributes = "distribution offset scale to seed",
-     .shape_values = input_set(0),
-     .metadata_only = input_set(1),
-     .internal = true,
-     .create = make<Random>},
 };
 
 }  // namespace
 
 std::span<const OpDef> random_ops() { return kOps; }
-
-void fix_draw(Graph& graph, Node& node, const RunControl& control) {
-  const uint64_t key = control.next_key(own_seed(node));
-  const Constant value = Constant(Blob::copy_of(&key, sizeof key)).transient();
-  node.op = "KeyedRandom";
-  node.inputs.resize(kKey, kAbsent);
-  node.inputs.push_back(GraphBuilder(graph).constant(DType::u64, {}, value));
-}
 
 }  // namespace skiff

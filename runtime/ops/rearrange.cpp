@@ -4,6 +4,7 @@
 #include "kernels/padding.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/window.h"
+#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -122,67 +123,44 @@ bool lower_shuffle_layout(GraphBuilder& graph, const Node& node) {
 }
 
 // Without sizes the parts are equal, but for a smaller last one. One size may be -1.
-std::vector<int64_t> split_sizes(GraphBuilder& graph, const Node& node, int64_t length) {
+std::vector<Extent> split_sizes(GraphBuilder& graph, const Node& node, Extent length) {
+  Symbols& symbols = graph.symbols();
   const auto count = static_cast<int64_t>(node.outputs.size());
-  std::vector<int64_t> sizes(node.outputs.size(), (length + count - 1) / count);
+  std::vector<Extent> sizes(node.outputs.size(),
+                            symbols.divide(symbols.add(length, count - 1), count));
   sizes.back() = -1;
   if (node.input(1) != kAbsent && graph[node.input(1)].shape.elements() != 0) {
-    const LoadedConstant given(graph[node.input(1)]);
-    require(given.elements() == count, "it has ", given.elements(), " sizes for ", count,
-            " outputs");
-    for (int64_t i = 0; i < count; ++i) sizes[i] = given.integer(i);
+    const Tensor& given = graph[node.input(1)];
+    require(given.shape.elements() == count, "it has ", given.shape.elements(), " sizes for ",
+            count, " outputs");
+    require(is_integer(given.type), "its sizes are ", given.type, ", not integers");
+    sizes = elements_of(graph.graph(), node.input(1));
   }
-  const auto open = std::find(sizes.begin(), sizes.end(), -1);
-  int64_t rest = length;
+  const auto open = std::find_if(sizes.begin(), sizes.end(),
+                                 [&](Extent size) { return symbols.assume_equal(size, -1); });
+  Extent rest = length;
   for (auto size = sizes.begin(); size != sizes.end(); ++size) {
     if (size == open) continue;
-    require(*size >= 0 && *size <= rest, "its parts do not fit an axis of ", length);
-    rest -= *size;
+    require(symbols.assume_at_most(0, *size) && symbols.assume_at_most(*size, rest),
+            "its parts do not fit an axis of ", symbols.example(length));
+    rest = symbols.subtract(rest, *size);
   }
-  require(open != sizes.end() || rest == 0, "its parts leave ", rest, " of ", length, " over");
+  require(open != sizes.end() || symbols.assume_equal(rest, 0), "its parts leave ",
+          symbols.example(rest), " of ", symbols.example(length), " over");
   if (open != sizes.end()) *open = rest;
   return sizes;
-}
-
-// The same parts, from the extent that each run finds. Its rank may change too, so a negative axis
-// stays negative.
-void split_dynamic(GraphBuilder& graph, const Node& node) {
-  const int64_t axis = node.attributes.integer("axis", 0);
-  const TensorId x = node.input(0);
-  const auto count = static_cast<int64_t>(node.outputs.size());
-  const TensorId length =
-      graph.op("Shape", {x}, {{"start", axis}, {"end", axis == -1 ? kMaxRank : axis + 1}});
-  TensorId sizes = node.input(1);
-  if (sizes == kAbsent || graph[sizes].shape.elements() == 0) {
-    const TensorId rounded_up = graph.binary("add", length, graph.integer(count - 1));
-    sizes = graph.op("Expand", {graph.binary("div", rounded_up, graph.integer(count)),
-                                graph.integers(Shape{count})});
-  } else {
-    sizes = graph.cast(sizes, DType::i64);
-    const TensorId others =
-        graph.binary("add", graph.reduce("sum", sizes, {0}, true), graph.integer(1));
-    sizes = graph.op("Select", {graph.binary("less", sizes, graph.integer(0)),
-                                graph.binary("sub", length, others), sizes});
-  }
-  TensorId begin = graph.integers(Shape{0});
-  for (int64_t i = 0; i < count; ++i) {
-    const TensorId end = graph.binary("add", begin, graph.slice(sizes, 0, i, i + 1));
-    graph.op_into({node.outputs[i]}, "Slice", {x, begin, end, graph.integers(Shape{axis})});
-    begin = end;
-  }
 }
 
 bool lower_split(GraphBuilder& graph, const Node& node) {
   const TensorId x = node.input(0);
   const int axis = resolve_axis(node.attributes.integer("axis", 0), graph[x].shape.rank());
-  if (graph[x].dynamic || (node.input(1) != kAbsent && !graph[node.input(1)].is_constant())) {
-    split_dynamic(graph, node);
-    return true;
-  }
-  const std::vector<int64_t> sizes = split_sizes(graph, node, graph[x].shape[axis]);
-  int64_t begin = 0;
-  for (size_t i = 0; i < sizes.size(); begin += sizes[i++]) {
-    graph.assign(node.outputs[i], graph.slice(x, axis, begin, begin + sizes[i]));
+  const std::vector<Extent> sizes = split_sizes(graph, node, graph[x].shape[axis]);
+  Extent begin = 0;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const Extent end = graph.symbols().add(begin, sizes[i]);
+    const TensorId part = graph.slice(x, axis, std::exchange(begin, end), end);
+    graph.symbols().assume_equal(graph[part].shape[axis], sizes[i]);
+    graph.assign(node.outputs[i], part);
   }
   return true;
 }
@@ -192,6 +170,7 @@ constexpr OpDef kOps[] = {
      .inputs = {2, 4},
      .attributes = "mode",
      .shape_values = input_set(1, 3),
+ .fixed_values = input_set(3),
      .create = make<Pad>},
     {.name = "Tile", .inputs = {2, 2}, .shape_values = input_set(1), .create = make<Tile>},
     {.name = "Split",

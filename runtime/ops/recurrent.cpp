@@ -1,4 +1,5 @@
 #include "runtime/ops/recurrent.h"
+#include "runtime/ops/extents.h"
 
 #include <algorithm>
 
@@ -28,14 +29,14 @@ void read_functions(const Attributes& attributes, reference::Recurrence& g) {
 // Exporters often write lengths that leave nothing out.
 bool drop_full_lengths(GraphBuilder& graph, const Node& node) {
   const Tensor& x = graph[node.input(Recurrent::x)];
-  if (x.dynamic || x.shape.rank() != 3 || node.input(Recurrent::lengths) == kAbsent) return false;
-  const Tensor& lengths = graph[node.input(Recurrent::lengths)];
+  const TensorId given = node.input(Recurrent::lengths);
+  if (x.shape.rank() != 3 || given == kAbsent || !graph[given].has_value()) return false;
   const int time = node.attributes.flag("batch_first") ? 1 : 0;
-  if (!lengths.is_constant() || lengths.shape != Shape{x.shape[1 - time]}) return false;
-  const LoadedConstant values(lengths);
-  for (int64_t index = 0; index < values.elements(); ++index) {
-    if (values.integer(index) != x.shape[time] || x.shape[time] == 0) return false;
+  if (graph[given].shape != Shape{x.shape[1 - time]} || is_float(graph[given].type)) return false;
+  for (const Extent length : elements_of(graph.graph(), given)) {
+    if (length != x.shape[time]) return false;
   }
+  if (!graph.symbols().assume_at_most(1, x.shape[time])) return false;
   Node plain = node;
   plain.inputs[Recurrent::lengths] = kAbsent;
   graph.add(plain);
@@ -50,18 +51,21 @@ constexpr OpDef kOps[] = {
      .outputs = {0, 2},
      .attributes = SKIFF_RECURRENT_ATTRIBUTES,
      .lower = drop_full_lengths,
+     .lowers_dynamic = true,
      .create = make<Recurrent>},
     {.name = "GRU",
      .inputs = {3, 6},
      .outputs = {0, 2},
      .attributes = SKIFF_RECURRENT_ATTRIBUTES " linear_before_reset",
      .lower = drop_full_lengths,
+     .lowers_dynamic = true,
      .create = make<Recurrent>},
     {.name = "LSTM",
      .inputs = {3, 11},
      .outputs = {0, 3},
      .attributes = SKIFF_RECURRENT_ATTRIBUTES " input_forget cell_clip projection_clip",
      .lower = drop_full_lengths,
+     .lowers_dynamic = true,
      .create = make<Recurrent>},
 };
 

@@ -8,6 +8,7 @@ constexpr OpDef kOps[] = {
      .inputs = {1, 2},
      .attributes = "kind keep_dims from_axis empty_axes_keep",
      .shape_values = input_set(1),
+ .fixed_values = input_set(1),
      .create = make<Reduce>},
     {.name = "Softmax",
      .attributes = "axis flatten log",

@@ -189,6 +189,7 @@ constexpr OpDef kOps[] = {
      .inputs = {1, 3},
      .attributes = "inverse onesided",
      .shape_values = input_set(1, 2),
+ .fixed_values = input_set(2),
      .create = make<Dft>},
     {.name = "STFT",
      .inputs = {2, 4},

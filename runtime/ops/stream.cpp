@@ -12,7 +12,7 @@ class Stream final : public Operator {
         shape_(node.attributes.shape("shape")),
         multiply_adds_(node.attributes.real("multiply_adds", 0)) {}
 
-  void infer(const Call& call) override { call.set_output(0, type_, shape_); }
+  void infer(const Call& call) override { call.set_output(0, type_, call.symbols->value(shape_)); }
   void run(const Call&) override { fail(Status::internal, "a chain has no reference kernel"); }
   double multiply_adds(const Call&) const override { return multiply_adds_; }
 

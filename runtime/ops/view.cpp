@@ -4,6 +4,7 @@
 
 #include "runtime/ops/operands.h"
 #include "runtime/ops/operator.h"
+#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -99,16 +100,12 @@ class Flatten final : public View {
 // The extents of axes [start, end), as int64.
 class ShapeOf final : public Operator {
  public:
-  explicit ShapeOf(const Node& node)
-      : start_(node.attributes.integer("start", 0)),
-        end_(node.attributes.integer("end", kMaxRank)) {}
+  explicit ShapeOf(const Node& node) : attributes_(node.attributes) {
+    measured_extents(attributes_, {});  // checks them
+  }
 
   void infer(const Call& call) override {
-    const int rank = call.in().rank();
-    const auto clamp = [rank](int64_t axis) {
-      return static_cast<int>(std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank));
-    };
-    extents_ = call.in().shape.slice(clamp(start_), clamp(end_));
+    extents_ = measured_extents(attributes_, call.in().shape);
     call.set_output(0, DType::i64, {extents_.rank()});
   }
   void run(const Call& call) override {
@@ -116,10 +113,64 @@ class ShapeOf final : public Operator {
   }
 
  private:
-  int64_t start_;
-  int64_t end_;
+  Attributes attributes_;
   Shape extents_;
 };
+
+// Its input decides shapes. The plan reads it when the step is reached.
+class Measure final : public Operator {
+  void infer(const Call& /*call*/) override {}
+  void run(const Call& /*call*/) override {}
+};
+
+void reshape_extents(const ExtentCall& call) {
+  Symbols& symbols = call.symbols;
+  const Shape& from = call.in();
+  const bool zero_copies = call.node.attributes.flag("zero_copies");
+  Shape shape = call.values(1);
+  int open_axis = -1;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    Extent& extent = shape[axis];
+    const bool may_copy = zero_copies && axis < from.rank() && extent != from[axis];
+    if (!symbols.assume_at_most(may_copy ? 1 : 0, extent)) extent = symbols.fix(extent);
+    if (extent == 0 && may_copy) extent = from[axis];
+    if (extent == -1) shape[open_axis = axis] = 1;
+  }
+  const Extent total = symbols.elements(from);
+  if (open_axis >= 0) {
+    const Extent known = symbols.elements(shape);
+    symbols.assume_at_most(1, known);
+    shape[open_axis] = symbols.divide(total, known);
+  }
+  symbols.assume_equal(total, symbols.elements(shape));
+  call.out() = shape;
+}
+
+void squeeze_extents(const ExtentCall& call) {
+  const Shape& from = call.in();
+  const uint32_t axes = resolve_axes(call.values(1), from.rank());
+  call.out() = {};
+  for (int axis = 0; axis < from.rank(); ++axis) {
+    const bool may_go = axes == 0 || (axes >> axis & 1) != 0;
+    if (may_go && call.symbols.assume_equal(from[axis], 1)) continue;
+    if (may_go && !call.symbols.assume_at_most(2, from[axis])) call.symbols.fix(from[axis]);
+    call.out().push_back(from[axis]);
+  }
+}
+
+void unsqueeze_extents(const ExtentCall& call) {
+  const uint32_t axes = resolve_axes(call.values(1), call.out().rank());
+  for (int axis = 0, next = 0; axis < call.out().rank(); ++axis) {
+    if ((axes >> axis & 1) == 0) call.out()[axis] = call.in()[next++];
+  }
+}
+
+void flatten_extents(const ExtentCall& call) {
+  const Shape& from = call.in();
+  const int64_t given = call.node.attributes.integer("axis", 1);
+  const int axis = given == from.rank() ? from.rank() : resolve_axis(given, from.rank());
+  call.out() = {call.symbols.product(from, 0, axis), call.symbols.product(from, axis, from.rank())};
+}
 
 bool lower_identity(GraphBuilder& graph, const Node& node) {
   graph.assign(node.output(), node.input(0));
@@ -128,28 +179,31 @@ bool lower_identity(GraphBuilder& graph, const Node& node) {
 
 constexpr OpDef kOps[] = {
     {.name = "Identity", .lower = lower_identity, .lowers_dynamic = true},
-    {.name = "Copy", .never_fold = true, .internal = true, .create = make_copy},
+    {.name = "Copy", .never_fold = true, .internal = true, .extents = same_extents, .create = make_copy},
+    {.name = "Measure", .outputs = {0, 0}, .never_fold = true, .internal = true, .create = make<Measure>},
     {.name = "Reshape",
      .inputs = {2, 2},
      .attributes = "zero_copies",
      .shape_values = input_set(1),
      .view = true,
-     .create = make<Reshape>},
+ .extents = reshape_extents,    .create = make<Reshape>},
     {.name = "Squeeze",
      .inputs = {1, 2},
      .shape_values = input_set(1),
-     .view = true,
-     .create = make<Squeeze>},
+     .fixed_values = input_set(1),
+.view = true,
+ .extents = squeeze_extents,    .create = make<Squeeze>},
     {.name = "Unsqueeze",
      .inputs = {2, 2},
      .shape_values = input_set(1),
-     .view = true,
-     .create = make<Unsqueeze>},
-    {.name = "Flatten", .attributes = "axis", .view = true, .create = make<Flatten>},
+     .fixed_values = input_set(1),
+.view = true,
+ .extents = unsqueeze_extents,    .create = make<Unsqueeze>},
+    {.name = "Flatten", .attributes = "axis", .view = true, .extents = flatten_extents, .create = make<Flatten>},
     {.name = "Shape",
      .attributes = "start end",
      .metadata_only = input_set(0),
-     .create = make<ShapeOf>},
+     .extents = [](const ExtentCall&) {}, .create = make<ShapeOf>},
 };
 
 }  // namespace

@@ -64,7 +64,7 @@ Operand trace(Rewriter& graph, TensorId id, Layout::Operand role, Arrange arrang
   }
   for (; !starts.empty(); starts.pop_back()) {
     Operand& start = starts.back();
-    start.view = StridedView(graph[start.source].shape);
+    start.view = StridedView(graph.symbols(), graph[start.source].shape);
     for (size_t link = starts.size() - 1; link > 0 && start.view; --link) {
       if (chain[link - 1] != nullptr) start.view = start.view->through(graph, *chain[link - 1]);
     }
@@ -84,7 +84,7 @@ Operand trace_factor(Rewriter& graph, TensorId id, bool swap, const Shape& batch
   });
   if (found.view) return found;
   id = graph.transpose(id, order);
-  return {id, StridedView(graph[id].shape).broadcast_to(full)};
+  return {id, StridedView(graph.symbols(), graph[id].shape).broadcast_to(full)};
 }
 
 // Adds the layout to `attributes`, and writes the node.
@@ -101,7 +101,10 @@ bool write_strided(Rewriter& graph, const Node& node, const Operands& operands,
       return false;
     }
   }
-  if (!align_runs(heads) || heads[0].size() + 2 > kMaxRank) return false;
+  if (!align_runs(graph.symbols(), heads) || heads[0].size() + 2 > kMaxRank) return false;
+  // The products give zeros where they have no terms, which the kernel does not.
+  const Shape sizes = attributes.shape("sizes");
+  for (const Extent terms : {sizes[1], sizes[2]}) graph.symbols().assume_at_most(1, terms);
   for (size_t role = 0; role < Layout::operands; ++role) {
     const MaybeView& view = operands[role].view;
     Shape numbers{0, 0};
@@ -197,7 +200,7 @@ class BiasMaker {
 
 bool has_empty_operand(Rewriter& graph, const Node& node) {
   return std::any_of(node.inputs.begin(), node.inputs.end(),
-                     [&](TensorId id) { return id != kAbsent && graph[id].shape.elements() == 0; });
+                     [&](TensorId id) { return id != kAbsent && graph.is_empty(id); });
 }
 
 Attributes attributes_of(const AttentionPattern& pattern) {
@@ -211,9 +214,8 @@ bool fuse_products(Rewriter& graph, const Node& node, const AttentionPattern& pa
   const Node& product = *pattern.scores;
   const Shape& scores = graph[product.output()].shape;
   const Shape& result = graph[node.output()].shape;
-  if (has_dynamic_operand(graph.graph(), product) || has_empty_operand(graph, product) ||
-      has_empty_operand(graph, node) ||
-      batch_of(scores).elements() != batch_of(result).elements()) {
+  if (has_empty_operand(graph, product) || has_empty_operand(graph, node) ||
+      graph.symbols().elements(batch_of(scores)) != graph.symbols().elements(batch_of(result))) {
     return false;
   }
   Attributes attributes = attributes_of(pattern);
@@ -229,7 +231,7 @@ bool fuse_products(Rewriter& graph, const Node& node, const AttentionPattern& pa
                    batch_of(scores), Layout::k);
   operands[Layout::v] = trace_factor(graph, node.input(1), node.attributes.flag("transpose_b"),
                                      batch_of(result), Layout::v);
-  operands[Layout::y].view = StridedView(result);
+  operands[Layout::y].view = StridedView(graph.symbols(), result);
   const ScoreTerm bias = biases.combine(pattern.terms, attributes);
   if (bias.tensor != kAbsent) {
     operands[Layout::bias] =
@@ -241,37 +243,6 @@ bool fuse_products(Rewriter& graph, const Node& node, const AttentionPattern& pa
   return true;
 }
 
-// Where a length is known only in a run, the operands stay as they are.
-bool fuse_dynamic_products(Rewriter& graph, const Node& node, const AttentionPattern& pattern) {
-  const Node& product = *pattern.scores;
-  const Affine q = affine_chain(graph, product.input(0));
-  const Affine turned = affine_chain(graph, product.input(1));
-  const Node* transpose = graph.producer(turned.source, "Transpose");
-  const TensorId v = node.input(1);
-  const Shape& scores = graph[product.output()].shape;
-  const auto has_all_heads = [&](TensorId id) {
-    return batch_of(graph[id].shape) == batch_of(scores);
-  };
-  const bool is_simple =
-      pattern.terms.empty() ||
-      (pattern.terms.size() == 1 && !pattern.terms[0].masks_when && pattern.terms[0].factor == 1);
-  if (scores.rank() != 4 || transpose == nullptr || !is_simple || q.shift != 0 ||
-      turned.shift != 0 || !has_all_heads(q.source) || !has_all_heads(turned.source) ||
-      !has_all_heads(v) || graph[node.input(0)].shape != scores ||
-      product.attributes.flag("transpose_a") || product.attributes.flag("transpose_b") ||
-      node.attributes.flag("transpose_b")) {
-    return false;
-  }
-  const TensorId bias = pattern.terms.empty() ? kAbsent : pattern.terms[0].tensor;
-  if (bias != kAbsent && pattern.terms[0].scores != scores) return false;
-  const bool undone = transpose->attributes.shape("order") == swapping_last_two(4);
-  const TensorId k =
-      undone ? transpose->input(0) : graph.transpose(turned.source, swapping_last_two(4));
-  graph.op_into(node.outputs, "Attention", {q.source, k, v, bias},
-                attributes_of(pattern).set({"scale", pattern.scale * q.scale * turned.scale}));
-  return true;
-}
-
 // Lets an Attention node look through the nodes before it.
 bool trace_operands(Rewriter& graph, const Node& node) {
   if (node.input(Attention::kKeyLengths) != kAbsent ||
@@ -280,11 +251,23 @@ bool trace_operands(Rewriter& graph, const Node& node) {
   }
   const Attention op(node);
   const auto split = [&](size_t role) {
-    return op.heads_of(graph[role == Layout::y ? node.output() : node.input(role)].shape, role);
+    const TensorId id = role == Layout::y ? node.output() : node.input(role);
+    Attention::Heads heads = op.heads_of(graph.example(id), role);
+    // Only the batch and the length may be open.
+    const Shape& shape = graph[id].shape;
+    const int length_axis = static_cast<int>(heads.order[2]);
+    for (int axis = 1; axis < shape.rank(); ++axis) {
+      if (axis != length_axis) graph.symbols().fix(shape[axis]);
+    }
+    heads.extents[0] = shape[0];
+    heads.extents[2] = shape[length_axis];
+    return heads;
   };
   const Shape q = split(Layout::q).extents;
   const Shape v = split(Layout::v).extents;
   const Shape grid{q[0], v[1], q[1] / v[1]};
+  const Shape k = split(Layout::k).extents;
+  graph.symbols().assume_equal({k[0], v[0], k[2]}, {q[0], q[0], v[2]});
   const auto arranged = [&](const StridedView& view, size_t role) -> MaybeView {
     const Attention::Heads heads = split(role);
     const Shape& extents = heads.extents;
@@ -299,11 +282,12 @@ bool trace_operands(Rewriter& graph, const Node& node) {
     operands[role] = trace(graph, node.input(role), role,
                            [&](const StridedView& view) { return arranged(view, role); });
   }
-  operands[Layout::y].view = arranged(StridedView(graph[node.output()].shape), Layout::y);
+  operands[Layout::y].view = arranged(StridedView(graph.symbols(), graph[node.output()].shape), Layout::y);
   if (const TensorId mask = node.input(Attention::kMask); mask != kAbsent) {
     const Shape& shape = graph[mask].shape;
-    if (shape.empty() || shape.back() != v[2]) return false;
-    operands[Layout::bias] = {mask, StridedView(shape).broadcast_to({q[0], q[1], q[2], v[2]})};
+    if (shape.empty() || !graph.symbols().assume_equal(shape.back(), v[2])) return false;
+    broadcast(graph.symbols(), shape, {q[0], q[1], q[2], v[2]});
+    operands[Layout::bias] = {mask, StridedView(graph.symbols(), graph.symbols().simplest(shape)).broadcast_to({q[0], q[1], q[2], v[2]})};
   }
   Attributes attributes{{"sizes", {q[2], v[2], q[3], v[3]}}, {"scale", op.scale_for(q[3])}};
   for (const char* name : {"softcap", "causal", "new_keys", "window", "undefined_rows"}) {
@@ -312,7 +296,7 @@ bool trace_operands(Rewriter& graph, const Node& node) {
   return write_strided(graph, node, operands, attributes);
 }
 
-Operands operands_of(const Node& node) {
+Operands operands_of(Symbols& symbols, const Node& node) {
   const Shape grid = node.attributes.shape("grid");
   const Shape sizes = node.attributes.shape("sizes");
   const int64_t rows[] = {sizes[0], sizes[1], sizes[1], sizes[0], sizes[0]};
@@ -326,7 +310,7 @@ Operands operands_of(const Node& node) {
     const int64_t step = role == Layout::bias ? node.attributes.integer("bias_column") : 1;
     operands[role] = {
         node.input(role),
-        StridedView(numbers[0], {heads, {{rows[role], numbers[1]}}, {{columns[role], step}}})};
+        StridedView(symbols, numbers[0], {heads, {{rows[role], numbers[1]}}, {{columns[role], step}}})};
   }
   return operands;
 }
@@ -337,14 +321,14 @@ bool absorb_transpose(Rewriter& graph, const Node& node) {
   const Node* attention =
       graph.private_producer((reshape ? reshape : &node)->input(0), "StridedAttention");
   if (attention == nullptr) return false;
-  Operands operands = operands_of(*attention);
+  Operands operands = operands_of(graph.symbols(), *attention);
   MaybeView& y = operands[Layout::y].view;
   if (y->merged(0, y->rank()).size() > 1) return false;
   const Shape sizes = attention->attributes.shape("sizes");
-  y = StridedView(graph[node.input(0)].shape)
+  y = StridedView(graph.symbols(), graph[node.input(0)].shape)
           .through(graph, node)
           ->inverse()
-          .reshaped({attention->attributes.shape("grid").elements(), sizes[0], sizes[3]});
+          .reshaped({graph.symbols().elements(attention->attributes.shape("grid")), sizes[0], sizes[3]});
   return has_plain_rows(y, false) && write_strided(graph, node, operands, attention->attributes);
 }
 
@@ -355,15 +339,11 @@ void fuse_attention(Rewriter& graph) {
   graph.sweep(
       [&](const Node& node) {
         if (node.output() == kAbsent || graph[node.output()].type != DType::f32) return false;
-        const bool dynamic = has_dynamic_operand(graph.graph(), node);
-        if (node.op == "Transpose") return !dynamic && absorb_transpose(graph, node);
-        if (node.op == "Attention") return !dynamic && trace_operands(graph, node);
+        if (node.op == "Transpose") return absorb_transpose(graph, node);
+        if (node.op == "Attention") return trace_operands(graph, node);
         const std::optional<AttentionPattern> pattern = match_attention(graph, node);
-        if (!pattern) return false;
-        return dynamic ? fuse_dynamic_products(graph, node, *pattern)
-                       : fuse_products(graph, node, *pattern, biases);
-      },
-      Rewriter::Scope::all_nodes);
+        return pattern && fuse_products(graph, node, *pattern, biases);
+      });
 }
 
 }  // namespace skiff

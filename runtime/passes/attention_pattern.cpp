@@ -19,7 +19,7 @@ bool is_bare_product(Rewriter& graph, const Node& node) {
 // Looks through a reshape of the batch axes.
 TensorId before_regrouping(Rewriter& graph, TensorId id) {
   const Node* node = graph.private_producer(id, "Reshape");
-  if (node == nullptr || has_dynamic_operand(graph.graph(), *node)) return id;
+  if (node == nullptr) return id;
   const auto matrix = [&](TensorId of) {
     const Shape& shape = graph[of].shape;
     return shape.slice(std::max(shape.rank() - 2, 0), shape.rank());

@@ -46,7 +46,7 @@ bool follow(Rewriter& graph, const Node& node, ChannelMap& map) {
     }
   } else if (node.op == "Slice") {
     const SliceBox box = slice_box_of(graph.graph(), node);
-    if (box.steps != Shape::filled(4, 1)) return false;
+    if (box.steps != Shape::filled(4, 1) || is_symbolic(box.begin.back())) return false;
     fill(map, x, {0, box.begin.back(), channels, 0, 1});
   } else {
     const std::vector<int64_t> pads = constant_pads(graph, node, 0);
@@ -64,7 +64,15 @@ ChannelMap channel_map(Rewriter& graph, const Node& node) {
   const Shape& from = graph[node.input(0)].shape;
   const Shape& to = graph[node.output()].shape;
   if (to.rank() != 4 || from.rank() != 4 || from.slice(0, 3) != to.slice(0, 3) ||
-      from.elements() == 0 || to.product(1, 3) < kFewestPixels || to.back() > kMostMappedChannels) {
+      graph.is_empty(node.input(0)) || graph.example(node.output()).product(1, 3) < kFewestPixels ||
+      to.back() > kMostMappedChannels) {
+    return {};
+  }
+  const auto has_open_channels = [&](TensorId id) {
+    return id != kAbsent && !graph[id].shape.empty() && is_symbolic(graph[id].shape.back());
+  };
+  if (has_open_channels(node.output()) ||
+      std::any_of(node.inputs.begin(), node.inputs.end(), has_open_channels)) {
     return {};
   }
   ChannelMap map(static_cast<size_t>(to.back()));

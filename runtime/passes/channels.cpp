@@ -9,6 +9,7 @@
 #include "runtime/passes/channel_map.h"
 #include "runtime/passes/optimize.h"
 #include "runtime/passes/strided_view.h"
+#include "runtime/passes/patterns.h"
 
 namespace skiff {
 namespace {
@@ -30,13 +31,11 @@ bool is_pointwise_float(Rewriter& graph, const Node& node) {
   const TensorId bias = node.input(kBiasInput);
   const TensorId residual = node.input(kResidualInput);
   return is_dense_conv(graph, node) && node.op == "Conv" &&
-         graph[node.output()].type == DType::f32 && graph[node.output()].shape.elements() != 0 &&
+         graph[node.output()].type == DType::f32 && !graph.is_empty(node.output()) &&
          (bias == kAbsent || (graph[bias].is_constant() && graph[bias].type == DType::f32)) &&
          (residual == kAbsent || graph[residual].shape == graph[node.output()].shape) &&
          has_fast_kernel(read_activation(node.attributes).kind) &&
-         WindowAttributes(node.attributes)
-             .forward(graph[node.input(0)].shape, graph[node.input(1)].shape.slice(1, 3))
-             .is_pointwise();
+         !is_symbolic(graph[node.input(0)].shape.back()) && is_pointwise(graph, node);
 }
 
 // ConvOfChannels has only our float32 kernel, which is the rule's choice only on x86.
@@ -53,23 +52,24 @@ bool may_read_in_place(const Options& options) {
 bool gather_for_shuffle(Rewriter& graph, const Node& node) {
   const Node* swap = graph.private_producer(node.input(0), "Transpose");
   const Node* first = swap != nullptr ? graph.producer(swap->input(0), "Reshape") : nullptr;
-  if (first == nullptr || has_dynamic_operand(graph.graph(), *first)) return false;
+  if (first == nullptr) return false;
   const Shape& shape = graph[first->input(0)].shape;
   const Shape& digits = graph[swap->input(0)].shape;
-  if (shape.rank() != 4 || shape.elements() == 0) return false;
-  std::optional<StridedView> view = StridedView(digits).through(graph, *swap);
+  if (shape.rank() != 4 || graph.is_empty(first->input(0))) return false;
+  std::optional<StridedView> view = StridedView(graph.symbols(), digits).through(graph, *swap);
   if (view) view = view->reshaped(shape);
   const auto is_kept = [&](int axis) {
-    return view->stride(axis) == StridedView(shape).stride(axis);
+    return view->stride(axis) == StridedView(graph.symbols(), shape).stride(axis);
   };
   if (!view || !is_kept(0) || !is_kept(2) || is_kept(1) == is_kept(3)) return false;
   const int axis = is_kept(1) ? 3 : 1;
-  if (shape[axis] > kMostMappedChannels || !afford_map(graph, shape[axis])) return false;
+  if (is_symbolic(shape[axis]) || shape[axis] > kMostMappedChannels || !afford_map(graph, shape[axis])) return false;
   std::vector<int64_t> order{0};
   for (const StridedView::Run& digit : view->merged(axis, axis + 1)) {
+    const Extent step = graph.symbols().divide(digit.stride, graph.symbols().strides(shape)[axis]);
+    if (is_symbolic(step)) return false;
     for (const int64_t start : std::exchange(order, {})) {
-      for (int64_t i = 0; i < digit.extent; ++i)
-        order.push_back(start + i * digit.stride / shape.strides()[axis]);
+      for (int64_t i = 0; i < digit.extent; ++i) order.push_back(start + i * step);
     }
   }
   const TensorId shuffled =
@@ -89,12 +89,11 @@ void split_convolutions(Rewriter& graph) {
         if (id != kAbsent) unclaimed[id] = -1;
         continue;
       }
-      const bool is_slice = node.op == "Slice" && !has_dynamic_operand(graph.graph(), node);
-      const int64_t count = is_slice ? std::ssize(channel_map(graph, node)) : 0;
+      const int64_t count = node.op == "Slice" ? std::ssize(channel_map(graph, node)) : 0;
       unclaimed[id] = count != 0 && count % kVector == 0 ? unclaimed[id] - count : -1;
     }
     if (node.op == "Conv" && node.input(kResidualInput) == kAbsent &&
-        !has_dynamic_operand(graph.graph(), node) && is_pointwise_float(graph, node)) {
+        is_pointwise_float(graph, node)) {
       unclaimed[node.output()] = graph[node.output()].shape.back();
     }
   }

@@ -12,17 +12,20 @@ namespace {
 
 bool absorb_padding(Rewriter& graph, const Node& node) {
   const Node* pad = graph.producer(node.input(0), "Pad");
-  if (pad == nullptr || has_dynamic_operand(graph.graph(), *pad)) return false;
+  if (pad == nullptr || graph[node.input(1)].is_dynamic()) return false;
   const std::optional<double> zero =
       node.op == "Conv" ? 0.0 : graph.scalar_value(node.input(IntegerLinear::kZeroPoint));
   if (!zero) return false;
   const std::vector<int64_t> pads = constant_pads(graph, *pad, *zero);
-  const Shape& input = graph[node.input(0)].shape;
+  const Shape input = graph.example(node.input(0));
   const int rank = input.rank();
   if (pads.empty() || *std::min_element(pads.begin(), pads.end()) < 0 ||
       pads[0] + pads[rank] + pads[rank - 1] + pads.back() != 0) {
     return false;
   }
+  // Such pads follow from the input's extents.
+  if (graph[node.input(0)].is_dynamic() && node.attributes.word("pad_mode", "explicit") != "explicit")
+    return false;
   Window window = WindowAttributes(node.attributes)
                       .forward(input, graph[node.input(1)].shape.slice(1, rank - 1));
   Shape begins;
@@ -44,7 +47,7 @@ bool absorb_transpose(Rewriter& graph, const Node& node) {
   const Node* transpose = graph.private_producer(node.input(0), "Transpose");
   const Tensor& input = graph[node.input(0)];
   if (transpose == nullptr || input.type != DType::f32 || input.shape.rank() != 4 ||
-      input.shape.back() > 4 || node.attributes.integer("groups", 1) != 1 ||
+      graph.example(node.input(0)).back() > 4 || node.attributes.integer("groups", 1) != 1 ||
       transpose_order(transpose->attributes, 4) != Shape{0, 2, 3, 1}) {
     return false;
   }

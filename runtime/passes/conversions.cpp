@@ -91,7 +91,7 @@ bool gather_compact_rows(Rewriter& graph, const Node& node) {
 
 const Node* passable_producer(Rewriter& graph, TensorId id) {
   const Node* node = graph.private_producer(id);
-  if (node == nullptr || has_dynamic_operand(graph.graph(), *node) ||
+  if (node == nullptr ||
       selected_inputs(*node).empty() || (node->op == "Pad" && !pad_value(graph, *node))) {
     return nullptr;
   }
@@ -153,8 +153,7 @@ void move_conversions(Rewriter& graph) {
       [&](const Node& node) {
         return sink_dequantize(graph, node) ||
                (node.op == "Gather" && gather_compact_rows(graph, node));
-      },
-      Rewriter::Scope::all_nodes);
+      });
   graph.sweep([&](const Node& node) { return split_transposed_convolution(graph, node); });
   graph.sweep(
       [&](const Node& node) { return node.op == "Quantize" && hoist_quantize(graph, node); });

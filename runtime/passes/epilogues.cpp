@@ -23,7 +23,7 @@ const Node* open_producer(Rewriter& graph, TensorId id) {
 // A constant that varies along the last axis at most, as a vector of `channels`; else kAbsent.
 TensorId per_channel(Rewriter& graph, TensorId id, int64_t channels) {
   const Shape& shape = graph[id].shape;
-  if (!graph[id].is_constant() || shape.elements() != (shape.empty() ? 1 : shape.back())) {
+  if (!graph[id].is_constant() || is_symbolic(channels) || shape.elements() != (shape.empty() ? 1 : shape.back())) {
     return kAbsent;
   }
   return graph.op("Expand", {graph.reshape(id, {-1}), graph.integers(Shape{channels})});
@@ -84,7 +84,7 @@ bool fold_operand(Rewriter& graph, Node& linear, BinaryKind kind, TensorId other
   if (vector == kAbsent) {
     if (kind != BinaryKind::add || residual != kAbsent) return false;
     residual = other;
-    return graph[other].shape.elements() == shape.elements();
+    return graph.symbols().elements(graph[other].shape) == graph.symbols().elements(shape);
   }
   const TensorId old_bias =
       bias == kAbsent ? kAbsent : graph.cast(graph.reshape(bias, {-1}), graph[vector].type);

@@ -6,6 +6,9 @@
 #include "runtime/graph/structure.h"
 #include "runtime/ops/owned_call.h"
 #include "runtime/passes/quantized_tensors.h"
+#include "runtime/ops/extents.h"
+#include "runtime/passes/symbolic_shapes.h"
+#include "runtime/passes/rewriter.h"
 
 namespace skiff {
 namespace {
@@ -13,64 +16,11 @@ namespace {
 // Below this a result is computed at once: it is cheap, and shape rules will ask for it.
 constexpr double kEagerBytes = 1024;
 
-// One node with operands of its own, outside any plan.
-class Evaluation {
- public:
-  // `inputs` has the type and shape of each input, and type `unknown` for an absent one.
-  Evaluation(const Node& node, const OpDef& def, std::span<const TensorView> inputs)
-      : op_(def.create(node)), call_(node, pool_, nullptr) {
-    std::copy(inputs.begin(), inputs.end(), call_.views.begin());
-  }
-
-  void give(size_t input, Blob value) {
-    held_.push_back(aligned_for(std::move(value), element_size(call_.views[input].type)));
-    call_.views[input].data = const_cast<std::byte*>(held_.back().data);
-  }
-  void infer() { op_->infer(call_); }
-  double multiply_adds() const { return op_->multiply_adds(call_); }
-  size_t scratch_bytes() const { return op_->scratch_bytes(call_); }
-  const TensorView& output(size_t index) const { return call_.out(index); }
-
-  std::vector<Blob> run() {
-    std::vector<Blob> results;
-    size_t total = 0;
-    for (TensorView* view : call_.outputs) {
-      const Buffer buffer(view != nullptr ? view->bytes() : 0);
-      if (view != nullptr) view->data = buffer.data();
-      total += buffer.size();
-      results.push_back(buffer);
-    }
-    if (total != 0) op_->reshape(call_);
-    const size_t wanted = total != 0 ? scratch_bytes() : 0;
-    const Buffer scratch = wanted != 0 ? Buffer(wanted) : Buffer();
-    call_.scratch = scratch.data();
-    if (total != 0) op_->run(call_);
-    for (size_t index = 0; index < results.size(); ++index) {
-      if (call_.has_output(index)) results[index].size = output(index).bytes();
-    }
-    return results;
-  }
-
- private:
-  std::unique_ptr<Operator> op_;
-  std::vector<Blob> held_;
-  ThreadPool pool_;
-  OwnedCall call_;
-};
-
-const Constant& known_value(const Tensor& tensor) {
-  return tensor.is_constant() ? tensor.value : tensor.value_at_capacity;
-}
-
-bool reads_data(const Node& node, const OpDef& def, size_t input) {
-  return node.inputs[input] != kAbsent && !contains(def.metadata_only, input);
-}
-
 // What a node's inputs allow to be said of its outputs.
 struct Knowledge {
   bool constant = true;
-  bool known_at_capacity = true;
-  bool dynamic = false;
+  bool has_values = true;  // as constants or expressions
+  bool dynamic = false;    // its shape rule sees expressions
   bool transient = false;
 };
 
@@ -79,19 +29,18 @@ Knowledge knowledge_of(const Graph& graph, const Node& node, const OpDef& def) {
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     if (node.inputs[index] == kAbsent) continue;
     const Tensor& input = graph[node.inputs[index]];
+    known.dynamic = known.dynamic || input.is_dynamic() ||
+                    (contains(def.shape_values, index) && !input.is_constant());
     if (contains(def.metadata_only, index)) {
-      known.constant = known.constant && !input.dynamic;
+      known.constant = known.constant && !input.is_dynamic();
       known.transient = known.transient || !input.is_constant() || input.value.is_transient();
       continue;
     }
     known.constant = known.constant && input.is_constant();
-    known.known_at_capacity = known.known_at_capacity && known_value(input);
+    known.has_values = known.has_values && input.has_value();
     known.transient = known.transient || input.value.is_transient();
-    known.dynamic = known.dynamic || input.dynamic ||
-                    (contains(def.shape_values, index) && !input.is_constant());
   }
-  if (def.never_fold || def.has_effect) known.constant = known.known_at_capacity = false;
-  known.dynamic = known.dynamic || (def.data_dependent && !known.constant);
+  if (def.never_fold || def.has_effect) known.constant = known.has_values = false;
   return known;
 }
 
@@ -104,13 +53,13 @@ double work_of(const Graph& graph, const Node& node, const OpDef& def, const Eva
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     if (!reads_data(node, def, index)) continue;
     const Tensor& input = graph[node.inputs[index]];
-    const Constant& value = known_value(input);
+    const Constant& value = input.value;
     if (index >= moved ||
         (value.is_stored() && !is_aligned(value.load().data, element_size(input.type)))) {
       read += static_cast<double>(input.bytes());
     }
   }
-  return std::max(read, written) + evaluation.multiply_adds();
+  return std::max(read, written) + evaluation.op->multiply_adds(evaluation.call);
 }
 
 // Counts each run of a recipe. Real models run theirs once or twice.
@@ -151,29 +100,121 @@ Constant recipe_for(const Graph& graph, const Node& node, const OpDef& def,
   });
 }
 
-// Returns the outputs' bytes.
-double record_shapes(Graph& graph, const Node& node, const Evaluation& evaluation, bool dynamic,
-                     const Limits& limits) {
-  double total = 0;
+void record_shapes(Graph& graph, const Node& node, const Evaluation& evaluation,
+                   std::span<const Shape> shapes, const Limits& limits) {
   for (size_t index = 0; index < node.outputs.size(); ++index) {
     if (node.outputs[index] == kAbsent) continue;
     Tensor& output = graph[node.outputs[index]];
+    // What a pass writes has the shape of what it replaces, which its readers have relied on.
+    if (output.is_dynamic()) graph.symbols->assume_equal(output.shape, shapes[index]);
     output.type = evaluation.output(index).type;
-    output.shape = evaluation.output(index).shape;
-    output.has_shape = true;
-    output.dynamic = dynamic;
+    output.shape = shapes[index];
+    for (Extent& extent : output.shape) extent = graph.symbols->simplest(extent);
+    output.has_shape = output.is_inferred = true;
     output.extent_names.clear();
-    if (static_cast<int64_t>(output.bytes()) > limits.tensor_bytes) {
-      fail_at_limit("max_tensor_bytes", "its output ", output.type, " ", output.shape,
+    const Shape example = graph.symbols->example(output.shape);
+    output.example_bytes = checked_bytes(output.type, example);
+    if (static_cast<int64_t>(output.example_bytes) > limits.tensor_bytes) {
+      fail_at_limit("max_tensor_bytes", "its output ", output.type, " ", example,
                     " is above the limit of ", limits.tensor_bytes, " bytes");
     }
-    if (output.shape.rank() > limits.rank) {
-      fail_at_limit("max_rank", "its output ", output.shape, " is above the limit of rank ",
+    if (example.rank() > limits.rank) {
+      fail_at_limit("max_rank", "its output ", example, " is above the limit of rank ",
                     limits.rank);
     }
-    total += static_cast<double>(output.bytes());
   }
-  return total;
+}
+
+std::vector<Shape> shapes_of(const Evaluation& evaluation) {
+  std::vector<Shape> shapes;
+  for (const TensorView* output : evaluation.call.outputs)
+    shapes.push_back(output != nullptr ? output->shape : Shape());
+  return shapes;
+}
+
+bool fold_constants(Rewriter& graph, const Node& node, const OpDef& def, Evaluation& evaluation,
+                    bool transient) {
+  const Limits& limits = graph.options().limits;
+  double bytes = 0;
+  for (const TensorView* output : evaluation.call.outputs) {
+    const size_t own = output != nullptr ? checked_bytes(output->type, output->shape) : 0;
+    if (static_cast<int64_t>(own) > limits.tensor_bytes) return false;
+    bytes += static_cast<double>(own);
+  }
+  const double work = def.view ? 0 : work_of(graph.graph(), node, def, evaluation, bytes);
+  // What is left for the run has its scratch in the arena, and can be cancelled.
+  if (evaluation.op->scratch_bytes(evaluation.call) > static_cast<uint64_t>(limits.tensor_bytes) ||
+      !graph.afford(work)) {
+    return false;
+  }
+  record_shapes(graph.graph(), node, evaluation, shapes_of(evaluation), limits);
+  if (def.view) {
+    graph[node.output()].value = graph[node.input(0)].value;
+    return true;
+  }
+  if (bytes > kEagerBytes && node.outputs.size() == 1 && !def.data_dependent) {
+    graph[node.output()].value =
+        recipe_for(graph.graph(), node, def, example_inputs(graph.graph(), node),
+                   {graph.spent(), work, limits.fold_work})
+            .transient(transient);
+    return true;
+  }
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    if (reads_data(node, def, index) && !contains(def.shape_values, index))
+      evaluation.give(index, graph[node.inputs[index]].value.load());
+  }
+  const std::vector<Blob> results = evaluation.run();
+  for (size_t index = 0; index < results.size(); ++index) {
+    if (node.outputs[index] == kAbsent) continue;
+    Tensor& output = graph[node.outputs[index]];
+    output.shape = evaluation.output(index).shape;
+    output.value = Constant(results[index]).transient(transient);
+    // Or each reader would hash it.
+    if (bytes > kEagerBytes) output.value = output.value.named(output.value.key());
+  }
+  return true;
+}
+
+// Where the step finds some extents, they become the symbols of a new stage.
+void count_in_run(Rewriter& graph, Node& node, const OpDef& def, const Evaluation& evaluation,
+                  std::span<Shape> shapes) {
+  bool counts = node.begins_stage != 0;
+  for (size_t index = 0; index < shapes.size(); ++index) {
+    const int axis = def.data_dependent ? evaluation.op->counted_axis(index) : -1;
+    if (axis >= 0 && node.outputs[index] != kAbsent) shapes[index][axis] = kUnknownExtent;
+    counts = counts || std::count(shapes[index].begin(), shapes[index].end(), kUnknownExtent) != 0;
+  }
+  if (!counts) return;
+  if (node.begins_stage <= 0) {
+    std::vector<std::vector<Extent>> lists;
+    Counts examples;
+    for (const Shape& shape : shapes) lists.emplace_back(shape.begin(), shape.end());
+    for (const Shape& shape : shapes_of(evaluation)) examples.emplace_back(shape.begin(), shape.end());
+    graph.begin_stage(node, node.output() != kAbsent ? graph[node.output()] : Tensor(), lists,
+                      std::move(examples));
+  }
+  for (size_t index = 0; index < shapes.size(); ++index)
+    shapes[index] = Shape(graph.symbols().stage(node.begins_stage).extents[index]);
+}
+
+std::vector<Shape> symbolic_shapes(Rewriter& graph, Node& node, const OpDef& def,
+                                   const Evaluation& evaluation, bool dynamic) {
+  std::vector<Shape> shapes = shapes_of(evaluation);
+  const auto is_inferred = [&](TensorId id) { return id == kAbsent || graph[id].is_inferred; };
+  const auto by_trial = [&] { infer_by_trial(graph, node, def, shapes); };
+  if (def.extents != nullptr) {
+    if (dynamic || def.internal)
+      def.extents({graph.graph(), node, graph.symbols(), shapes, by_trial});
+  } else if (dynamic && !node.outputs.empty() &&
+             std::all_of(node.outputs.begin(), node.outputs.end(), is_inferred)) {
+    for (size_t index = 0; index < shapes.size(); ++index) {
+      if (node.outputs[index] != kAbsent) shapes[index] = graph[node.outputs[index]].shape;
+    }
+  } else if (dynamic) {
+    by_trial();
+  }
+  count_in_run(graph, node, def, evaluation, shapes);
+  return shapes;
 }
 
 }  // namespace
@@ -187,70 +228,33 @@ bool Spent::afford(double work, const Limits& limits) {
   return true;
 }
 
-bool infer_and_fold(Graph& graph, const Node& node, const OpDef& def, const Limits& limits,
-                    const std::shared_ptr<Spent>& spent) {
-  std::vector<TensorView> inputs(node.inputs.size());
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const TensorId id = node.inputs[index];
-    if (id != kAbsent) inputs[index] = {nullptr, graph[id].type, graph[id].shape};
-  }
-  Evaluation evaluation(node, def, inputs);
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    if (!reads_data(node, def, index) || !contains(def.shape_values, index)) continue;
-    const Constant& value = known_value(graph[node.inputs[index]]);
-    if (!value) {
-      fail(Status::unsupported, "its shape depends on ", describe_tensor(graph, node.inputs[index]),
-           ", which has no bound before the run",
-           spent->left_unfolded ? text(", and folding has reached the limit of ", limits.fold_work,
-                                       SetBy{"max_fold_work"})
-                                : "");
-    }
-    evaluation.give(index, value.load());
+bool infer_and_fold(Rewriter& graph, Node& node, const OpDef& def, bool must_fold) {
+  Evaluation evaluation(node, def, example_inputs(graph.graph(), node), &graph.symbols());
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    if (reads_data(node, def, index) && contains(def.shape_values, index))
+      evaluation.give(index, example_value(graph.graph(), node.inputs[index]));
   }
   evaluation.infer();
-  const Knowledge known = knowledge_of(graph, node, def);
-  const double bytes = record_shapes(graph, node, evaluation, known.dynamic, limits);
 
-  if (known.constant && def.view) {
-    graph[node.output()].value = graph[node.input(0)].value;
+  const Knowledge known = knowledge_of(graph.graph(), node, def);
+  if (known.constant && fold_constants(graph, node, def, evaluation, known.transient)) {
+    record_compact_form(graph, node);
     return true;
   }
-
-  const bool wanted = known.constant || (known.known_at_capacity && bytes <= kEagerBytes);
-  if (!wanted) return false;
-  const double work = work_of(graph, node, def, evaluation, bytes);
-  // What is left for the run has its scratch in the arena, and can be cancelled.
-  if (evaluation.scratch_bytes() > static_cast<uint64_t>(limits.tensor_bytes) ||
-      !spent->afford(work, limits)) {
+  record_shapes(graph.graph(), node, evaluation,
+                symbolic_shapes(graph, node, def, evaluation, known.dynamic),
+                graph.options().limits);
+  if (known.constant || !known.has_values || node.outputs.size() != 1 || def.data_dependent)
     return false;
-  }
-  if (bytes > kEagerBytes && node.outputs.size() == 1 && !def.data_dependent) {
-    graph[node.output()].value =
-        recipe_for(graph, node, def, inputs, {spent, work, limits.fold_work})
-            .transient(known.transient);
-    return true;
-  }
 
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    if (reads_data(node, def, index) && !contains(def.shape_values, index)) {
-      evaluation.give(index, known_value(graph[node.inputs[index]]).load());
-    }
-  }
-  const std::vector<Blob> results = evaluation.run();
-  for (size_t index = 0; index < results.size(); ++index) {
-    if (node.outputs[index] == kAbsent) continue;
-    Tensor& output = graph[node.outputs[index]];
-    Constant value = Constant(results[index]).transient(known.transient);
-    // Or each reader would hash it.
-    if (bytes > kEagerBytes) value = value.named(value.key());
-    if (known.constant) {
-      output.shape = evaluation.output(index).shape;
-      output.value = value;
-    } else if (!def.data_dependent) {
-      output.value_at_capacity = value;
-    }
-  }
-  return known.constant;
+  const Tensor& output = graph[node.output()];
+  const int64_t count = output.shape.elements();
+  if (count < 0 || count > kMostExpressions) return false;
+  std::vector<Extent> elements = count != 0 ? fold_expressions(graph, node, def) : std::vector<Extent>();
+  if (count != 0 && elements.empty() && must_fold) elements = fold_by_running(graph, node, def);
+  if (std::ssize(elements) != count) return false;
+  graph.assign(node.output(), graph.expressions(output.type, output.shape, elements));
+  return true;
 }
 
 }  // namespace skiff

@@ -16,9 +16,11 @@ struct Spent {
   int64_t body_nodes = 0;
 };
 
-// Sets the types and shapes of the node's outputs. Returns true if it could make them constants,
-// so that the node is no longer needed.
-bool infer_and_fold(Graph& graph, const Node& node, const OpDef& def, const Limits& limits,
-                    const std::shared_ptr<Spent>& spent);
+class Rewriter;
+
+// Sets the types and shapes of the node's outputs. Returns true if it could give them values, so
+// that the node is no longer needed. Arithmetic on expressions always can. With `must_fold`, so can
+// any operator on short tensors that have values.
+bool infer_and_fold(Rewriter& graph, Node& node, const OpDef& def, bool must_fold);
 
 }  // namespace skiff

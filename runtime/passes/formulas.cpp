@@ -13,16 +13,16 @@ using Term = Formula::Term;
 
 bool can_join(Rewriter& graph, const Node& node) {
   if (word_index("Unary Binary Formula", node.op) < 0) return false;
-  const auto is_fixed_float = [&](TensorId id) {
-    return graph[id].type == DType::f32 && !graph[id].dynamic && graph[id].shape.elements() != 0;
+  const auto is_float32 = [&](TensorId id) {
+    return graph[id].type == DType::f32 && graph[id].shape.elements() != 0;
   };
   const auto is_fast = [](const Term& term) {
     return term.is_unary() ? has_fast_kernel(term.function().kind)
                            : has_fast_kernel(static_cast<BinaryKind>(term.kind));
   };
   const std::vector<Term> terms = Formula::terms_of(node);
-  return is_fixed_float(node.output()) && graph[node.output()].shape.elements() > 1 &&
-         std::all_of(node.inputs.begin(), node.inputs.end(), is_fixed_float) &&
+  return is_float32(node.output()) && graph[node.output()].shape.elements() != 1 &&
+         std::all_of(node.inputs.begin(), node.inputs.end(), is_float32) &&
          std::all_of(terms.begin(), terms.end(), is_fast);
 }
 

@@ -81,7 +81,7 @@ class Widening {
 
 void widen_half_floats(Rewriter& graph) {
   Widening widening(graph);
-  graph.sweep([&](const Node& node) { return widening.rewrite(node); }, Rewriter::Scope::all_nodes);
+  graph.sweep([&](const Node& node) { return widening.rewrite(node); });
 }
 
 }  // namespace skiff

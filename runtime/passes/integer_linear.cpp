@@ -104,7 +104,7 @@ const Node* quantized_input(Rewriter& graph, const Node& node) {
   Shape rows = x.shape;
   rows.back() = 1;
   const bool per_row = node.op == "MatMul" && scale.shape == rows && source->input(2) != kAbsent;
-  return per_row || (scale.shape.elements() == 1 && !scale.dynamic) ? source : nullptr;
+  return per_row || scale.shape.elements() == 1 ? source : nullptr;
 }
 
 // Repeats each channel, which turns a depth multiplier into plain depthwise convolution.
@@ -112,7 +112,7 @@ TensorId repeated_channels(Rewriter& graph, TensorId x, int64_t times) {
   Shape shape = graph[x].shape;
   const TensorId repeated =
       graph.op("Expand", {graph.reshape(x, {-1, 1}), graph.integers(Shape{1, times})});
-  shape.back() *= times;
+  shape.back() = graph.symbols().multiply(shape.back(), times);
   return graph.reshape(repeated, shape);
 }
 
@@ -149,8 +149,9 @@ bool make_integer(Rewriter& graph, const Node& node) {
       channels_first ? weights.bytes : graph.transpose(weights.bytes, {1, 0});
   made.attributes.erase("transpose_a").erase("transpose_b").set({"type", DType::f32});
   if (is_conv) {
-    int64_t groups = graph[x].shape.back() / graph[weights.bytes].shape.back();
-    if (groups > 1 && groups == graph[x].shape.back() && groups < channels && !graph[x].dynamic) {
+    const int64_t given = graph.symbols().fix(graph[x].shape.back());
+    int64_t groups = given / graph[weights.bytes].shape.back();
+    if (groups > 1 && groups == given && groups < channels) {
       x = repeated_channels(graph, x, channels / groups);
       groups = channels;
     }
@@ -209,8 +210,7 @@ bool fold_addend(Rewriter& graph, Node& linear, TensorId addend, int64_t channel
     return true;
   }
   linear.inputs[Input::kResidual] = addend;
-  return graph[addend].shape == graph[linear.output()].shape && !graph[addend].dynamic &&
-         !graph[linear.output()].dynamic;
+  return graph[addend].shape == graph[linear.output()].shape;
 }
 
 bool fold_binary(Rewriter& graph, const Node& node) {
@@ -290,8 +290,14 @@ bool split_transposed_convolution(Rewriter& graph, const Node& node) {
   }
   const Weights weights = weights_of(graph, node.input(1), 3);
   if (!weights.only_zero_point) return false;
+  // Without those, the pads do not depend on the input's extents.
+  if (graph[node.input(0)].is_dynamic() &&
+      (given.has("output_extents") || given.word("pad_mode", "explicit") != "explicit")) {
+    return false;
+  }
+  Symbols& symbols = graph.symbols();
   const Window window = WindowAttributes(given).transposed(
-      x, graph[weights.bytes].shape.slice(1, 3), given.shape("output_padding"),
+      symbols.example(x), graph[weights.bytes].shape.slice(1, 3), given.shape("output_padding"),
       given.shape("output_extents"));
   Shape taps, pads, ends;
   for (const WindowAxis& axis : {window.height, window.width}) {
@@ -313,13 +319,14 @@ bool split_transposed_convolution(Rewriter& graph, const Node& node) {
   const Shape& phases = graph[result].shape;
   result =
       graph.transpose(graph.reshape(result, {-1, phases[2], rows, columns * y[3]}), {0, 2, 1, 3});
-  result = graph.reshape(result, {y[0], phases[1] * rows, phases[2] * columns, y[3]});
+  result = graph.reshape(result, {y[0], symbols.multiply(phases[1], rows), symbols.multiply(phases[2], columns), y[3]});
   if (graph[result].shape != y) {
     const Shape first{window.height.pad_begin, window.width.pad_begin};
     result = graph.op("Slice", {result, graph.integers(first),
-                                graph.integers(Shape{first[0] + y[1], first[1] + y[2]}),
+                                graph.integers(Shape{symbols.add(first[0], y[1]), symbols.add(first[1], y[2])}),
                                 graph.integers(Shape{1, 2})});
   }
+  symbols.assume_equal(graph[result].shape, y);
   graph.assign(node.output(), result);
   return true;
 }

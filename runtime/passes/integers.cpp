@@ -11,6 +11,8 @@
 #include "runtime/ops/elementwise.h"
 #include "runtime/passes/optimize.h"
 #include "runtime/passes/patterns.h"
+#include "runtime/passes/evaluation.h"
+#include "runtime/ops/registry.h"
 
 namespace skiff {
 namespace {
@@ -114,7 +116,7 @@ bool quantize_binary(Rewriter& graph, Node& node) {
   const Shape& shape = graph[node.output()].shape;
   for (TensorId& id : node.inputs) {
     const Shape& own = graph[id].shape;
-    if (graph[id].is_constant() && shape.rank() > 2 && shape.back() < 64 && own.elements() > 1 &&
+    if (graph[id].is_constant() && shape.rank() > 2 && shape.product(shape.rank() - 2, shape.rank()) >= 0 && shape.back() < 64 && own.elements() > 1 &&
         own.elements() == own.back() && shape[shape.rank() - 2] <= 4096) {
       id = graph.op("Expand", {id, graph.integers(shape.slice(shape.rank() - 2, shape.rank()))});
     }
@@ -140,17 +142,16 @@ bool is_bilinear(Rewriter& graph, const Node& node) {
       node.attributes.word("coordinate_transformation_mode", "") == "tf_crop_and_resize") {
     return false;
   }
-  std::deque<LoadedConstant> operands;
-  TensorView x{nullptr, DType::f32, graph[node.input(0)].shape}, y;
-  std::vector<TensorView*> inputs{&x};
+  Evaluation evaluation(node, op_def(node.op), example_inputs(graph.graph(), node));
   for (size_t index = 1; index < node.inputs.size(); ++index) {
-    const TensorId id = node.inputs[index];
-    inputs.push_back(id == kAbsent ? nullptr : &operands.emplace_back(graph[id]));
+    if (node.inputs[index] != kAbsent)
+      evaluation.give(index, example_value(graph.graph(), node.inputs[index]));
   }
-  TensorView* const outputs[] = {&y};
-  Resize resize(node);
-  resize.infer({inputs, outputs});
-  return resize.axes()[0].is_identity() && resize.axes()[3].is_identity();
+  evaluation.infer();
+  const Shape& from = graph[node.input(0)].shape;
+  const Shape& to = graph[node.output()].shape;
+  const std::span<const ResizeAxis> axes = static_cast<const Resize&>(*evaluation.op).axes();
+  return axes[0].is_identity() && axes[3].is_identity() && from[0] == to[0] && from[3] == to[3];
 }
 
 // Pool, Resize and Softmax.
@@ -173,7 +174,7 @@ bool quantize_mean(Rewriter& graph, const Node& node, const Bytes& result) {
   const Shape& shape = graph[x.id].shape;
   const uint32_t axes = reduced_axes_of(graph, node);
   const int first = std::countr_zero(axes), last = first + std::popcount(axes);
-  if (axes == 0 || axes >> last != 0 || shape.elements() == 0 ||
+  if (axes == 0 || axes >> last != 0 || graph.is_empty(x.id) || shape.product(first, last) < 0 ||
       shape.product(first, last) > kMostAveraged) {
     return false;
   }
@@ -182,7 +183,7 @@ bool quantize_mean(Rewriter& graph, const Node& node, const Bytes& result) {
       {"kind", "average"}, {"kernel", {1, count}}, {"data_layout", kChannelsLast}};
   x.scale.write(attributes, "a_");
   result.scale.write(attributes);
-  const TensorId lines = graph.reshape(x.id, {shape.product(0, first), 1, count, -1});
+  const TensorId lines = graph.reshape(x.id, {graph.symbols().product(shape, 0, first), 1, count, graph.symbols().product(shape, last, shape.rank())});
   graph.assign(result.id,
                graph.reshape(graph.op("IntegerPool", {lines}, attributes), graph[result.id].shape));
   return true;
@@ -197,7 +198,7 @@ bool fuse_quantize(Rewriter& graph, const Node& quantize) {
     if (!absorb(read_function(producer->attributes, "kind"), result.scale)) return false;
     producer = graph.private_producer(producer->input(0));
   }
-  if (producer == nullptr || has_dynamic_operand(graph.graph(), *producer)) return false;
+  if (producer == nullptr) return false;
   Node fused = *producer;
   const bool is_linear = fused.op == "IntegerConv" || fused.op == "IntegerMatMul";
   if (is_linear || fused.op == "Binary") {
@@ -251,8 +252,7 @@ void compute_in_integers(Rewriter& graph) {
   };
   if (std::none_of(tensors.begin(), tensors.end(), is_small)) return;
   move_conversions(graph);
-  graph.sweep([&](const Node& node) { return fuse_integer_linear(graph, node); },
-              Rewriter::Scope::all_nodes);
+  graph.sweep([&](const Node& node) { return fuse_integer_linear(graph, node); });
   graph.sweep(
       [&](const Node& node) { return node.op == "Quantize" && fuse_quantize(graph, node); });
   graph.sweep(

@@ -1,6 +1,7 @@
 #include "runtime/ops/convolution.h"
 #include "runtime/ops/reduction.h"
 #include "runtime/passes/optimize.h"
+#include "runtime/passes/patterns.h"
 
 namespace skiff {
 namespace {
@@ -8,17 +9,14 @@ namespace {
 bool is_affine_per_pixel(Rewriter& graph, const Node& conv) {
   const Shape& input = graph[conv.input(0)].shape;
   return input.rank() == 4 && !conv.attributes.has("activation") &&
-         conv.input(kResidualInput) == kAbsent && !has_dynamic_operand(graph.graph(), conv) &&
-         WindowAttributes(conv.attributes)
-             .forward(input, graph[conv.input(1)].shape.slice(1, 3))
-             .is_pointwise();
+         conv.input(kResidualInput) == kAbsent && is_pointwise(graph, conv);
 }
 
 bool average_first(Rewriter& graph, const Node& mean) {
   const Node* conv = graph.producer(mean.input(0), "Conv");
   const Tensor& averaged = graph[mean.input(0)];
   if (conv == nullptr || Reduce(mean).kind() != ReduceKind::mean || averaged.type != DType::f32 ||
-      !is_affine_per_pixel(graph, *conv) || averaged.shape.elements() == 0 ||
+      !is_affine_per_pixel(graph, *conv) || averaged.bytes() == 0 ||
       graph[mean.output()].shape != Shape{averaged.shape[0], 1, 1, averaged.shape[3]} ||
       graph[conv->input(0)].bytes() >= averaged.bytes()) {
     return false;

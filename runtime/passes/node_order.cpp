@@ -7,6 +7,7 @@
 
 #include "runtime/ops/effects.h"
 #include "runtime/ops/registry.h"
+#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -40,6 +41,7 @@ class Scheduler {
     std::vector<int> producers(values_.size(), -1);
     std::vector<TensorId> roots(values_.size(), kAbsent);
     int last_effect = -1;
+    std::map<int, int> begins;  // by stage
     for (int index = 0; index < count(); ++index) {
       const Node& node = graph.nodes[index];
       const OpDef& def = op_def(node.op);
@@ -54,7 +56,10 @@ class Scheduler {
           task.overwrites = roots[id];
         }
       }
-      if (has_effect(node)) {
+      // No tensor leads from the step that computes a symbol to all that depend on it.
+      if (const int stage = stage_of(graph, node); stage > 0) task.before.push_back(begins[stage]);
+      if (node.begins_stage != 0) begins[node.begins_stage] = index;
+      if (has_effect(node) || node.begins_stage != 0) {
         if (last_effect >= 0) task.before.push_back(last_effect);
         last_effect = index;
       }

@@ -20,7 +20,7 @@ struct Mean {
 Mean mean_behind(Rewriter& graph, TensorId id) {
   const Node* reshape = graph.producer(id, "Reshape");
   const Node* node = graph.producer(reshape != nullptr ? reshape->input(0) : id, "Reduce");
-  if (node == nullptr || has_dynamic_operand(graph.graph(), *node)) return {};
+  if (node == nullptr) return {};
   const Reduce reduce(*node);
   Shape kept = graph[node->input(0)].shape;
   const uint32_t axes = reduced_axes_of(graph, *node);
@@ -151,7 +151,7 @@ bool fuse_groups(Rewriter& graph, const Node& node) {
   const Shape& shape = graph[node.output()].shape;
   const Shape& grouped = graph[norm->output()].shape;
   const Normalization how = Normalize(*norm).normalization_of(grouped);
-  if (shape.rank() < 3 || grouped.rank() < 3 || shape.elements() == 0 ||
+  if (shape.rank() < 3 || grouped.rank() < 3 || graph.is_empty(node.output()) || is_symbolic(shape[1]) || is_symbolic(grouped[1]) ||
       graph[split->input(0)].shape != shape || grouped[0] != shape[0] ||
       shape[1] % grouped[1] != 0 || how.group != 1 ||
       how.axes != (uint32_t{1} << grouped.rank()) - 4) {
@@ -197,6 +197,7 @@ bool fold_parameter(Rewriter& graph, const Node& node, BinaryKind kind) {
   const TensorId other = node.input(1 - side);
   if (norm == nullptr || !graph[other].is_constant()) return false;
   const Shape natural = natural_parameter_shape(graph, *norm);
+  if (natural.elements() < 0) return false;
   Node fused = *norm;
   fused.inputs.resize(4, kAbsent);
   TensorId& scale = fused.inputs[Normalize::kScale];

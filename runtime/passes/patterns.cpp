@@ -4,6 +4,7 @@
 
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/reduction.h"
+#include "runtime/ops/window.h"
 
 namespace skiff {
 
@@ -54,15 +55,6 @@ Affine affine_chain(Rewriter& graph, TensorId id) {
   return chain;
 }
 
-Shape integers_of(const Graph& graph, TensorId id) {
-  return id != kAbsent ? LoadedConstant(graph[id]).integers() : Shape();
-}
-
-SliceBox slice_box_of(const Graph& graph, const Node& slice) {
-  const auto list = [&](size_t input) { return integers_of(graph, slice.input(input)); };
-  return slice_box(graph[slice.input(0)].shape, list(1), list(2), list(3), list(4));
-}
-
 uint32_t reduced_axes_of(Rewriter& graph, const Node& reduce) {
   return Reduce(reduce).reduced_axes(integers_of(graph.graph(), reduce.input(1)),
                                      graph[reduce.input(0)].shape.rank());
@@ -70,7 +62,7 @@ uint32_t reduced_axes_of(Rewriter& graph, const Node& reduce) {
 
 std::vector<int64_t> constant_pads(Rewriter& graph, const Node& pad, double filling) {
   const TensorId value = pad.input(2);
-  if (pad.attributes.word("mode", "constant") != "constant" ||
+  if (pad.attributes.word("mode", "constant") != "constant" || !graph[pad.input(1)].is_constant() ||
       (value != kAbsent ? graph.scalar_value(value) : 0.0) != filling) {
     return {};
   }
@@ -86,6 +78,13 @@ std::vector<int64_t> constant_pads(Rewriter& graph, const Node& pad, double fill
     pads[rank + axis] = given.integer(axes.rank() + index);
   }
   return pads;
+}
+
+bool is_pointwise(Rewriter& graph, const Node& conv) {
+  const Tensor& weights = graph[conv.input(1)];
+  return !weights.is_dynamic() && WindowAttributes(conv.attributes)
+      .forward(graph.example(conv.input(0)), weights.shape.slice(1, 3))
+      .is_pointwise() && graph[conv.input(0)].shape.slice(0, 3) == graph[conv.output()].shape.slice(0, 3);
 }
 
 bool is_about(double value, double exact, double tolerance) {

@@ -40,14 +40,14 @@ std::optional<Affine> affine_step(Rewriter& graph, const Node& node);
 // another reader are not passed.
 Affine affine_chain(Rewriter& graph, TensorId id);
 
-// Of a constant; none where it is absent.
-Shape integers_of(const Graph& graph, TensorId id);
-// What a Slice takes, and what a Reduce reduces, where their parameters are constant.
-SliceBox slice_box_of(const Graph& graph, const Node& slice);
+// What a Reduce reduces.
 uint32_t reduced_axes_of(Rewriter& graph, const Node& reduce);
 
 // A Pad's begins, then its ends, for every axis; empty unless it pads with `filling`.
 std::vector<int64_t> constant_pads(Rewriter& graph, const Node& pad, double filling);
+
+// Whether a channels-last convolution of images reads each pixel alone, whatever their size.
+bool is_pointwise(Rewriter& graph, const Node& conv);
 
 // Whether a constant from a model is `exact`, but for its rounding.
 bool is_about(double value, double exact, double tolerance = 3e-7);

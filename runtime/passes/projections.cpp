@@ -30,18 +30,24 @@ const Node* projection_behind(Rewriter& graph, TensorId id) {
 
 // Restates an operand's strides, for when its rows of `width` become columns [column, column +
 // width) of rows of `total`. False where it reads from the end of one row into the next.
-bool widen(Attributes& attributes, size_t role, int64_t width, int64_t column, int64_t total) {
+bool widen(Symbols& symbols, Attributes& attributes, size_t role, int64_t width, int64_t column, int64_t total) {
   const Shape sizes = attributes.shape("sizes");
   Shape extents{2, sizes[role == AttentionLayout::q ? 0 : 1]};  // the offset counts as one step
   extents.append(attributes.shape("grid"));
   Shape numbers = attributes.shape(AttentionLayout::kNames[role]);
   int64_t reach = sizes[role == AttentionLayout::v ? 3 : 2];
+  if (is_symbolic(reach)) return false;
   for (int at = 0; at < numbers.rank(); ++at) {
-    if (numbers[at] < 0) return false;
-    reach += numbers[at] % width * (extents[at] - 1);
-    numbers[at] = numbers[at] / width * total + numbers[at] % width;
+    const Extent rest = is_symbolic(numbers[at]) ? 0 : numbers[at] % width;
+    const bool is_whole = symbols.common_factor(numbers[at], width) == width;
+    if (symbols.example(numbers[at]) < 0 ||
+        (!is_whole && (is_symbolic(numbers[at]) || is_symbolic(extents[at])))) {
+      return false;
+    }
+    if (rest != 0) reach += rest * (extents[at] - 1);
+    numbers[at] = symbols.add(symbols.multiply(symbols.divide(numbers[at], width), total), rest);
   }
-  numbers[0] += column;
+  numbers[0] = symbols.add(numbers[0], column);
   attributes.set({AttentionLayout::kNames[role], numbers});
   return reach <= width;
 }
@@ -61,7 +67,7 @@ bool merge_projections(Rewriter& graph, const Node& node) {
   int64_t column = 0;
   for (size_t role = 0; role < kProjections; ++role) {
     const int64_t width = graph[node.input(role)].shape.back();
-    if (!widen(attention.attributes, role, width, column, total)) return false;
+    if (!widen(graph.symbols(), attention.attributes, role, width, column, total)) return false;
     column += width;
   }
   std::vector<TensorId> weights;
@@ -113,7 +119,7 @@ void move_epilogues_before_reshapes(Rewriter& graph) {
   std::set<TensorId> moved;
   const bool changed = graph.sweep([&](const Node& node) {
     if ((node.op != "Unary" && node.op != "Binary") || graph[node.output()].type != DType::f32 ||
-        graph[node.output()].shape.elements() == 0) {
+        graph.is_empty(node.output())) {
       return false;
     }
     for (size_t side = 0; side < node.inputs.size(); ++side) {

@@ -16,10 +16,13 @@ thread_local Rewriter* outermost = nullptr;
 
 }  // namespace
 
-Rewriter::Rewriter(Graph& graph, const Options& options)
+Rewriter::Rewriter(Graph& graph, const Options& options, Example* example)
     : GraphBuilder(graph),
       options_(options),
+      example_(example),
       spent_(outermost != nullptr ? outermost->spent_ : std::make_shared<Spent>()) {
+  if (!graph.symbols)
+    graph.symbols = std::make_shared<Symbols>(options.limits.nodes + kExpressionsBeyondNodes);
   if (outermost == nullptr) outermost = this;
 }
 
@@ -46,19 +49,28 @@ void Rewriter::add(Node node) {
   for (TensorId& id : node.inputs) id = resolve(id);
   const OpDef& def = op_def(node.op);
   check_signature(node, def);
-  if (lower(node, def)) return;
-  if (infer_and_fold(graph_, node, def, options_.limits, spent_)) {
-    record_compact_form(*this, node);
-  } else {
-    keep(std::move(node));
+  const bool must_fold = node.output() != kAbsent && node.output() == must_fold_;
+  prepare_operands(node, def);
+  if (!lower(node, def) && !infer_and_fold(*this, node, def, must_fold)) keep(std::move(node));
+}
+
+void Rewriter::prepare_operands(Node& node, const OpDef& def) {
+  const bool needs_numbers = def.lower != nullptr && !def.lowers_dynamic;
+  for (size_t index = 0; index < node.inputs.size(); ++index) {
+    TensorId& id = node.inputs[index];
+    if (contains(def.shape_values, index))
+      id = needs_numbers || contains(def.fixed_values, index) ? as_constant(id) : with_value(id);
+    if (needs_numbers) fix_shape(id);
+  }
+  if (symbols().empty()) return;
+  for (const TensorId id : node.inputs) {
+    if (id != kAbsent) simplify_extents(graph_[id]);
   }
 }
 
 bool Rewriter::lower(const Node& node, const OpDef& def) {
-  if (def.lower == nullptr) return false;
-  const bool may_lower = def.lowers_dynamic || !has_dynamic_operand(graph_, node);
-  if (may_lower && def.lower(*this, node)) return true;
-  require_supported(def.create != nullptr, "it cannot take extents that are known only in a run");
+  if (def.lower != nullptr && def.lower(*this, node)) return true;
+  if (def.create == nullptr) fail(Status::internal, "it was not lowered");
   return false;
 }
 
@@ -98,7 +110,7 @@ void Rewriter::keep(Node node) {
 bool Rewriter::is_needed(const Node& node) const {
   return std::any_of(node.outputs.begin(), node.outputs.end(),
                      [&](TensorId id) { return usage_of(id).reads > 0; }) ||
-         has_effect(node);
+         node.begins_stage != 0 || has_effect(node);
 }
 
 void Rewriter::release_inputs(const Node& node) {
@@ -129,14 +141,13 @@ void Rewriter::drop_dead_nodes() {
   graph_.nodes.erase(graph_.nodes.begin(), kept.base());
 }
 
-bool Rewriter::sweep(FunctionRef<bool(const Node&)> rule, Scope scope) {
+bool Rewriter::sweep(FunctionRef<bool(const Node&)> rule) {
   if (usage_.empty()) drop_dead_nodes();
   bool changed = false;
   for (Node& node : graph_.nodes) {
     for (TensorId& id : node.inputs) id = resolve(id);
     begin_node(node.name, node.policy);
-    const bool shown = scope == Scope::all_nodes || !has_dynamic_operand(graph_, node);
-    if (shown && at_node(node, [&] { return rule(node); })) {
+    if (at_node(node, [&] { return rule(node); })) {
       release_inputs(node);
       changed = true;
       continue;
@@ -154,6 +165,10 @@ bool Rewriter::sweep(FunctionRef<bool(const Node&)> rule, Scope scope) {
   for (TensorId& id : graph_.outputs) id = resolve(id);
   if (changed) drop_dead_nodes();
   for (Usage& each : usage_) each.producer = -1;
+  if (simplified_at_ != symbols().simplifications()) {
+    simplified_at_ = symbols().simplifications();
+    for (Tensor& tensor : graph_.tensors) simplify_extents(tensor);
+  }
   return changed;
 }
 
@@ -173,12 +188,6 @@ const Node* Rewriter::private_producer(TensorId id, std::string_view op) const {
 std::optional<double> Rewriter::scalar_value(TensorId id) const {
   if (id == kAbsent || !graph_[id].is_constant() || graph_[id].shape.elements() != 1) return {};
   return LoadedConstant(graph_[id]).real(0);
-}
-
-bool has_dynamic_operand(const Graph& graph, const Node& node) {
-  const auto is_dynamic = [&](TensorId id) { return id != kAbsent && graph[id].dynamic; };
-  return std::any_of(node.inputs.begin(), node.inputs.end(), is_dynamic) ||
-         std::any_of(node.outputs.begin(), node.outputs.end(), is_dynamic);
 }
 
 }  // namespace skiff

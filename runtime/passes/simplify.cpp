@@ -29,7 +29,7 @@ bool keeps_everything(Rewriter& graph, const Node& node) {
   if (node.op != "Expand" && node.op != "Slice") return false;
   if (graph[node.input(0)].shape != graph[node.output()].shape) return false;
   if (node.input(4) == kAbsent) return true;
-  for (const int64_t step : LoadedConstant(graph[node.input(4)]).integers()) {
+  for (const int64_t step : integers_of(graph.graph(), node.input(4))) {
     if (step < 0) return false;
   }
   return true;

@@ -1,35 +1,88 @@
 #include "runtime/passes/specialize.h"
 
+#include <algorithm>
+
 #include "runtime/graph/mask_rules.h"
 #include "runtime/passes/quantized_tensors.h"
 #include "runtime/passes/rewriter.h"
 
 namespace skiff {
+namespace {
 
-Graph ready_to_specialize(const Graph& plain, std::span<const InputFacts> inputs,
-                          const Options& options) {
-  Graph graph = plain;
+// Axes of one name share a symbol, as long as their examples agree.
+void open_axes(Graph& graph, std::span<const InputFacts> inputs) {
+  std::map<std::pair<std::string, int64_t>, Extent> named;
   for (size_t index = 0; index < inputs.size(); ++index) {
     Tensor& input = graph[graph.inputs[index]];
-    input.shape = inputs[index].shape;
+    for (int axis = 0; axis < input.shape.rank(); ++axis) {
+      if ((inputs[index].open_axes >> axis & 1) == 0 || input.is_constant()) continue;
+      std::string name = axis < std::ssize(input.extent_names) ? input.extent_names[axis] : "";
+      if (name.empty() || name == "?") name = text(input.name, "[", axis, "]");
+      const auto [entry, is_new] = named.try_emplace({name, input.shape[axis]});
+      if (is_new || input.name.empty())
+        entry->second = graph.symbols->input_axis(index, axis, input.shape[axis], name);
+      input.shape[axis] = entry->second;
+    }
+  }
+}
+
+bool depends_on_extents(const Error& error) {
+  return error.status() == Status::invalid_model || error.status() == Status::run_failed ||
+         error.status() == Status::limit_exceeded;
+}
+
+}  // namespace
+
+Graph ready_to_specialize(const Graph& plain, const Example& example, const Options& options) {
+  Graph graph = plain;
+  graph.symbols = std::make_shared<Symbols>(options.limits.nodes + kExpressionsBeyondNodes);
+  for (size_t index = 0; index < example.inputs.size(); ++index) {
+    Tensor& input = graph[graph.inputs[index]];
     input.has_shape = true;
-    input.dynamic = inputs[index].dynamic;
-    input.value = inputs[index].value.transient();
+    if (input.is_constant()) continue;
+    input.shape = example.inputs[index].shape;
+    input.is_inferred = true;
+    input.example_bytes = checked_bytes(input.type, input.shape);
   }
   spell_out_quantization(graph);
   make_masks_explicit(graph, options.limits);
+  open_axes(graph, example.inputs);
   return graph;
 }
 
-Graph specialize(const Graph& plain, std::span<const InputFacts> inputs, const Options& options) {
-  Graph graph = ready_to_specialize(plain, inputs, options);
-  Rewriter rewriter(graph, options);
-  rewriter.sweep(
-      [&](const Node& node) {
-        rewriter.add(node);
-        return true;
-      },
-      Rewriter::Scope::all_nodes);
+Graph specialize(const Graph& plain, Example& example, const Options& options) {
+  Graph graph = ready_to_specialize(plain, example, options);
+  std::optional<Error>& failure = graph.symbols->failure;
+  std::vector<bool> follows_count(graph.tensors.size());
+  Rewriter rewriter(graph, options, &example);
+  const auto add = [&](const Node& node, bool& is_after_count) {
+    const size_t stages = graph.symbols->stages().size();
+    try {
+      at_node(node, [&] { rewriter.add(node); });
+    } catch (const Error& error) {
+      is_after_count = is_after_count || graph.symbols->stages().size() != stages;
+      if (!is_after_count || !depends_on_extents(error)) throw;
+      failure = error;
+    }
+    is_after_count = is_after_count || graph.symbols->stages().size() != stages;
+  };
+  rewriter.sweep([&](const Node& node) {
+    bool is_after_count = std::any_of(node.inputs.begin(), node.inputs.end(), [&](TensorId id) {
+      return id != kAbsent && follows_count[id];
+    });
+    if (!failure) add(node, is_after_count);
+    follows_count.resize(graph.tensors.size(), is_after_count);
+    for (const TensorId id : node.outputs) {
+      if (id != kAbsent) follows_count[id] = is_after_count;
+    }
+    return true;
+  });
+  if (!failure) return graph;
+
+  for (TensorId& id : graph.outputs) {
+    const DType type = graph[id].type != DType::unknown ? graph[id].type : DType::f32;
+    id = rewriter.expressions(type, {0}, {});
+  }
   return graph;
 }
 

@@ -1,36 +1,37 @@
-// From the plain graph of a model to the graph that runs for one set of input shapes.
+// From the plain graph of a model to one in which every tensor has a type and a shape.
 #pragma once
 
-#include <optional>
 #include <span>
-#include <vector>
 
-#include "runtime/ops/operator.h"
+#include "runtime/graph/graph.h"
+#include "runtime/graph/options.h"
 
 namespace skiff {
 
 struct InputFacts {
   Shape shape;
-  Constant value;        // for an input that decides a shape
-  bool dynamic = false;  // the shape is a capacity
+  const void* data = nullptr;  // read only where a shape depends on it
+  uint32_t open_axes = 0;      // a bit for each that becomes a symbol
+  bool was_read = false;       // set where a shape depends on the data
 };
 
-// With settings, single integers that steer an If or a Loop count too. That is the last resort,
-// since each new value then prepares again.
-enum class Deciding { needed, with_settings };
-
-// For each input, whether some shape depends on its values.
-std::vector<bool> inputs_that_decide_shapes(const Graph& plain, Deciding extent = Deciding::needed);
-
-// Where a shape depends on random numbers: a copy in which those are drawn now, and so can be
-// folded.
-std::optional<Graph> with_deciding_draws(const Graph& plain, const RunControl& control);
+// What a graph is specialized for.
+struct Example {
+  std::vector<InputFacts> inputs;
+  bool open_values = false;  // those that decide shapes become symbols
+  bool plans_each_branch = false;  // of an If whose condition follows from short inputs
+  // A body is compiled before its inputs have data, so a step then measures them.
+  bool is_body = false;
+  const KnownCounts* counts = nullptr;
+};
 
 // The first half of specialize(): a copy with these inputs, whose nodes a Rewriter can take.
-Graph ready_to_specialize(const Graph& plain, std::span<const InputFacts> inputs,
-                          const Options& options);
+Graph ready_to_specialize(const Graph& plain, const Example& example, const Options& options);
 
-// Lowers, infers every shape and folds constants, which include all arithmetic on shapes.
-Graph specialize(const Graph& plain, std::span<const InputFacts> inputs, const Options& options);
+// Lowers, infers every shape, and folds constants and arithmetic on shapes.
+//
+// A count that no run has given is guessed. Where a node fails after such a count, the graph ends
+// there and Symbols::failure says why: running it finds the real counts for another attempt.
+Graph specialize(const Graph& plain, Example& example, const Options& options);
 
 }  // namespace skiff

@@ -8,18 +8,18 @@
 
 namespace skiff {
 
-// Holds no empty tensor.
+// Its numbers may be expressions, none of which is 0.
 class StridedView {
  public:
   struct Run {
-    int64_t extent, stride;
+    Extent extent, stride;
   };
   // An axis is one run for each of its digits, the slowest first, so that a reshape can merge axes
   // that are not neighbours in memory. One of extent 1 has none.
   using Axis = std::vector<Run>;
 
-  explicit StridedView(const Shape& shape);  // all of a tensor
-  StridedView(int64_t first, std::vector<Axis> axes) : first_(first), axes_(std::move(axes)) {}
+  StridedView(Symbols& symbols, const Shape& shape);  // all of a tensor
+  StridedView(Symbols& symbols, Extent first, std::vector<Axis> axes) : symbols_(&symbols), first_(first), axes_(std::move(axes)) {}
 
   int64_t first() const { return first_; }
   int rank() const { return static_cast<int>(axes_.size()); }
@@ -42,11 +42,12 @@ class StridedView {
  private:
   bool slice(int axis, int64_t begin, int64_t extent, int64_t step);
 
-  int64_t first_ = 0;
+  Symbols* symbols_;
+  Extent first_ = 0;
   std::vector<Axis> axes_;
 };
 
 // Cuts the runs of axes of one extent until all have the same extents. False if that cannot be.
-bool align_runs(std::span<StridedView::Axis> axes);
+bool align_runs(Symbols& symbols, std::span<StridedView::Axis> axes);
 
 }  // namespace skiff

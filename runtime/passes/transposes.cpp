@@ -242,8 +242,7 @@ void sink_transposes(Rewriter& graph) {
   graph.sweep([&](const Node& node) { return sink(graph, node); });
   // Sinking wraps other inputs in transposes, which may meet older ones.
   graph.sweep(
-      [&](const Node& node) { return node.op == "Transpose" && merge_transposes(graph, node); },
-      Rewriter::Scope::all_nodes);
+      [&](const Node& node) { return node.op == "Transpose" && merge_transposes(graph, node); });
 }
 
 void drop_trivial_transposes(Rewriter& graph) {

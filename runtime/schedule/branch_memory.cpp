@@ -155,7 +155,7 @@ class BranchSharing {
     Block& source = memory_.blocks[from];
     Block& target = memory_.blocks[to];
     const size_t bytes = graph_[output].bytes();
-    if (graph_[output].dynamic || graph_[value].bytes() != bytes || source.size != bytes ||
+    if (graph_.nodes[at].begins_stage != 0 || graph_[value].bytes() != bytes || source.size != bytes ||
         target.size != bytes || (target.first != at && !widened_.contains(to))) {
       return;
     }

@@ -79,11 +79,9 @@ class BudgetSearch {
     if (fits()) return std::move(smallest_);
     const std::vector<Node>& nodes = smallest_->graph().nodes;
     const auto peak = static_cast<size_t>(smallest_->memory().peak.node);
-    fail(Status::limit_exceeded, "the model needs ", smallest_->memory().arena_bytes,
-         " bytes of arena and the budget is ", budget_, "; the peak is at ",
-         Quoted{peak < nodes.size() ? nodes[peak].name : "the end"},
-         option != nullptr ? text(SetBy{option})
-                           : "; the arena that skiff_session_set_arena lends sets this limit");
+    const std::string name = peak < nodes.size() ? nodes[peak].name : "the end";
+    fail(Status::limit_exceeded,
+         over_budget(smallest_->memory().arena_bytes, {budget_, option}, text("; the peak is at ", Quoted{name})));
   }
 
  private:
@@ -95,6 +93,13 @@ class BudgetSearch {
 
 }  // namespace
 
+std::string over_budget(size_t bytes, Budget budget, std::string_view detail) {
+  return text("the model needs ", bytes, " bytes of arena and the budget is ", budget.bytes, detail,
+              budget.option != nullptr
+                  ? text(SetBy{budget.option})
+                  : "; the arena that skiff_session_set_arena lends sets this limit");
+}
+
 std::unique_ptr<Plan> plan_within(Budget budget, const Graph& graph, const PlanContext& context,
                                   PlanMaker make_plan) {
   BudgetSearch search(budget.bytes, context, make_plan);
@@ -103,8 +108,11 @@ std::unique_ptr<Plan> plan_within(Budget budget, const Graph& graph, const PlanC
   } else {
     search.search_chains(graph);
   }
-  context.weights.save();
-  return search.result(budget.option);
+  std::unique_ptr<Plan> plan = search.result(budget.option);
+  std::vector<Blob> weights;
+  plan->collect_weights(weights);
+  context.weights.keep(std::move(weights));
+  return plan;
 }
 
 }  // namespace skiff

@@ -11,6 +11,9 @@ struct Budget {
   const char* option;  // that sets `bytes`; null where that is the size of a lent arena
 };
 
+// The message for an arena that does not fit.
+std::string over_budget(size_t bytes, Budget budget, std::string_view detail = {});
+
 // The fastest plan whose arena is within the budget. Where there is none, fails with the smallest
 // budget that can be met.
 std::unique_ptr<Plan> plan_within(Budget budget, const Graph& graph, const PlanContext& context,

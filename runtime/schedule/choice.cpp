@@ -55,23 +55,26 @@ bool has_too_long_sums(const KernelRequest& request) {
 // Candidates round differently, and timings vary, so REPRODUCIBLE always goes by the rule.
 bool goes_by_timing(const KernelRequest& request) {
   return request.policy.has(Policy::profile) && !request.policy.has(Policy::reproducible) &&
-         (request.policy.flags & kPreferOwnKernels) == 0 && request.options.kernels.empty() &&
-         !request.dynamic;
+         (request.policy.flags & kPreferOwnKernels) == 0 && request.options.kernels.empty();
 }
 
 Choice create(const Candidate* candidate, const KernelRequest& request) {
   Choice choice{candidate, candidate->create(request)};
-  choice.kernel->reshape(request.call);
+  if (!has_empty_operand(request.call)) choice.kernel->reshape(request.call);
   return choice;
 }
 
 }  // namespace
 
 Choice choose_kernel(const KernelRequest& request) {
-  if (request.options.kernels == "reference" || has_empty_operand(request.call) ||
-      has_too_long_sums(request))
+  // A step that has nothing to do for the example may have much for other extents.
+  const bool is_idle = has_empty_operand(request.call);
+  if (request.options.kernels == "reference" || has_too_long_sums(request) ||
+      (is_idle && (!request.dynamic || !request.call.has_output(0) || request.call.out().elements() != 0)))
     return {};
+
   std::vector<const Candidate*> ranked = ranked_candidates(request);
+  if (is_idle) return ranked.empty() ? Choice() : create(ranked[0], request);
   if (ranked.size() > 1 && goes_by_timing(request)) put_fastest_first(ranked, request);
 
   const Candidate* leanest = nullptr;

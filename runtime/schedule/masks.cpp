@@ -1,4 +1,5 @@
 #include "runtime/schedule/masks.h"
+#include "runtime/ops/extents.h"
 
 #include <algorithm>
 #include <queue>
@@ -16,12 +17,19 @@ class BranchOrder {
         readers_(graph.nodes.size()),
         queues_(masks.tree.size()) {
     std::vector<int> producers(graph.tensors.size(), -1);
+    std::vector<int> begins(graph.symbols->stages().size() + 1, -1);
     for (int index = 0; index < static_cast<int>(graph.nodes.size()); ++index) {
-      for (const TensorId id : graph.nodes[index].inputs) {
-        if (id == kAbsent || producers[id] < 0) continue;
+      const auto wait_for = [&](int earlier) {
+        if (earlier < 0) return;
         ++waiting_[index];
-        readers_[producers[id]].push_back(index);
-      }
+        readers_[earlier].push_back(index);
+      };
+      for (const TensorId id : graph.nodes[index].inputs) wait_for(id != kAbsent ? producers[id] : -1);
+      // Stages begin in order, and before the steps that belong to them.
+      const int begun = graph.nodes[index].begins_stage;
+      const int stage = begun != 0 ? begun - 1 : stage_of(graph, graph.nodes[index]);
+      if (stage > 0) wait_for(begins[stage]);
+      if (begun != 0) begins[begun] = index;
       for (const TensorId id : graph.nodes[index].outputs) {
         if (id != kAbsent) producers[id] = index;
       }
@@ -81,6 +89,7 @@ class BranchOrder {
 
 Masks::Masks(const Graph& graph) : of_tensor(graph.tensors.size()) {
   of_node.reserve(graph.nodes.size());
+  std::vector<int> of_stage(graph.symbols->stages().size() + 1);
   for (const Node& node : graph.nodes) {
     // A node that looks at predicates runs whether they are on or off.
     size_t inspected = node.op == "CondExecPredLogical" ? node.inputs.size() : 0;
@@ -96,6 +105,12 @@ Masks::Masks(const Graph& graph) : of_tensor(graph.tensors.size()) {
       if (index < inspected) other = tree[other].parent;
       if (tree[other].depth > tree[mask].depth) mask = other;
     }
+    // A symbol that a branch computes has a value only while that is on.
+    if (const int stage = stage_of(graph, node); stage > 0 && node.op != "Merge" &&
+        tree[of_stage[stage]].depth > tree[mask].depth) {
+      mask = of_stage[stage];
+    }
+    if (node.begins_stage != 0) of_stage[node.begins_stage] = mask;
     for (const TensorId id : node.outputs) {
       if (id == kAbsent) continue;
       of_tensor[id] = sets_masks(node) ? static_cast<int>(tree.size()) : mask;

@@ -9,10 +9,11 @@
 #include "platform/limit.h"
 #include "runtime/ops/effects.h"
 #include "runtime/ops/registry.h"
-#include "runtime/passes/rewriter.h"
+#include "runtime/passes/evaluation.h"
 #include "runtime/schedule/choice.h"
 #include "runtime/schedule/masks.h"
 #include "runtime/schedule/step_fence.h"
+#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -25,12 +26,6 @@ std::string reference_name(std::string_view op) {
     name += capital ? static_cast<char>(letter - 'A' + 'a') : letter;
   }
   return name;
-}
-
-bool has_work(const Call& call) {
-  return call.outputs.empty() ||
-         std::any_of(call.outputs.begin(), call.outputs.end(),
-                     [](const TensorView* view) { return view && view->elements() != 0; });
 }
 
 // The passes leave many behind, and their values and recipes can outweigh the arena.
@@ -49,14 +44,31 @@ void release_unread_constants(Graph& graph) {
 
 }  // namespace
 
+bool has_work(const Call& call) {
+  return call.outputs.empty() ||
+         std::any_of(call.outputs.begin(), call.outputs.end(),
+                     [](const TensorView* view) { return view && view->elements() != 0; });
+}
+
+size_t output_bytes(const Step& step, size_t output) {
+  const TensorView& view = step.call.out(output);
+  return step.session_op != nullptr ? step.session_op->output_bytes(step.call, output)
+                                    : checked_bytes(view.type, view.shape);
+}
+
 Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
-    : graph_(std::move(graph)), control_(context.control) {
+    : graph_(std::move(graph)),
+      control_(context.control),
+      caches_(outside.caches),
+      given_inputs_(graph_.inputs.size()),
+      tensor_limit_(context.options.limits.tensor_bytes) {
+  for (const Cache& cache : caches_) given_inputs_ -= cache.store != kAbsent ? 1 : 0;
+  symbols().reset_to_examples();
   drop_unread_outputs(graph_);
   isolate_outputs(graph_);
   gather_branches(graph_);
   views_.reserve(graph_.tensors.size());
-  for (const Tensor& tensor : graph_.tensors)
-    views_.push_back({nullptr, tensor.type, tensor.shape});
+  for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id) views_.push_back(example_of(graph_, id));
 
   std::vector<bool> over_read(views_.size());
   std::vector<NodeNeeds> needs;
@@ -73,22 +85,11 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
     }
   }
   memory_ = plan_memory(graph_, needs, context.options.reuse_memory);
-  std::erase_if(steps_, [&](const Step& step) {
-    return memory_.needs_no_step[static_cast<size_t>(step.node - graph_.nodes.data())];
-  });
+  std::erase_if(steps_, [&](const Step& step) { return memory_.needs_no_step[index_of(step)]; });
 
   const Masks masks(graph_);
   assign_masks(masks);
   if (masks.any() && context.options.reuse_memory) share_between_branches(graph_, masks, memory_);
-  const auto leave_out = [&](TensorId id) {
-    const int block = memory_.tensors[id].block;
-    if (block != kNoBlock) memory_.blocks[block].size = 0;
-  };
-  for (const size_t index : outside.inputs) leave_out(graph_.inputs[index]);
-  for (const size_t index : outside.outputs) leave_out(graph_.outputs[index]);
-  memory_.arena_bytes = assign_offsets(memory_.blocks) + kSlack;
-  memory_.peak = find_peak(memory_.blocks);
-
   block_tensors_.resize(memory_.blocks.size());
   block_needs_slack_.resize(memory_.blocks.size());
   for (TensorId id = 0; static_cast<size_t>(id) < views_.size(); ++id) {
@@ -97,6 +98,8 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
     block_tensors_[block].push_back(id);
     if (over_read[id]) block_needs_slack_[block] = true;
   }
+  redirected_.resize(memory_.blocks.size());
+  plan_stages(outside);
   release_unread_constants(graph_);
 }
 
@@ -107,15 +110,15 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
   const OpDef& def = op_def(node.op);
   Step step;
   step.node = &node;
-  step.dynamic = has_dynamic_operand(graph_, node);
-  if (def.view && !step.dynamic && !graph_[node.input(0)].is_constant()) return {};
+  const bool dynamic = has_dynamic_operand(graph_, node);
+  if (def.view && !def.has_effect && !graph_[node.input(0)].has_value()) return {};
 
   for (const auto* ids : {&node.inputs, &node.outputs}) {
     for (const TensorId id : *ids) step.operands.push_back(id == kAbsent ? nullptr : &views_[id]);
   }
   const std::span<TensorView* const> operands(step.operands);
   step.call = {operands.first(node.inputs.size()), operands.subspan(node.inputs.size()), nullptr,
-               &context.pool, &context.control};
+               &context.pool, &context.control, &symbols()};
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     if (step.call.has_input(index) && contains(def.shape_values, index)) {
       load_constant(node.inputs[index], context.weights, false);
@@ -123,7 +126,8 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
   }
   step.op = def.create(node);
   step.op->infer(step.call);
-  if (!step.dynamic && !has_work(step.call) && !has_effect(node)) return {};
+  step.always_runs = has_effect(node) || node.begins_stage != 0;
+  if (!dynamic && !has_work(step.call) && !step.always_runs) return {};
   if (auto* session_op = dynamic_cast<SessionOperator*>(step.op.get())) {
     session_op->attach(step.call, context);
     step.session_op = session_op;
@@ -131,35 +135,43 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
 
   const Isa isa = active_isa();
   Choice choice = choose_kernel({graph_, node, *step.op, step.call, context.options,
-                                 node.policy.value_or(context.policy), isa, step.dynamic,
+                                 node.policy.value_or(context.policy), isa, dynamic,
                                  context.weights, held_});
   const Candidate* candidate = choice.candidate;
+  step.can_fall_back = candidate && (candidate->in_place & ~def.in_place) == 0 && !node.attributes.has("members");
   const bool reads_past = candidate && candidate->source == Candidate::Source::xnnpack;
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     const TensorId id = node.inputs[index];
     if (id == kAbsent || contains(def.metadata_only, index)) continue;
     if (reads_past) over_read[id] = true;
-    if (graph_[id].is_constant() && !(candidate && contains(candidate->packs, index))) {
+    if (graph_[id].is_constant() && candidate && contains(candidate->packs, index)) {
+      step.can_fall_back = false;
+    } else if (graph_[id].has_value()) {
       load_constant(id, context.weights, reads_past);
     }
   }
   step.fast = std::move(choice.kernel);
-  if (!step.fast) step.op->reshape(step.call);
   step.kernel_name = candidate ? kernel_name(*candidate, isa) : reference_name(node.op);
   step.kernel_name += node.attributes.word("members", "");
-  step.scratch_bytes = step.kernel().scratch_bytes(step.call);
+  step.sums_floats = step.call.has_input(0) && is_float(step.call.in().type);
+  step.is_idle = !step.always_runs && !has_work(step.call);
+  if (!step.fast && !step.is_idle) step.op->reshape(step.call);
+  if (!step.is_idle) step.scratch_bytes = step.kernel().scratch_bytes(step.call);
   step.multiply_adds = step.op->multiply_adds(step.call);
   step.flushes_denormals = flushes_denormals(*step.op, step.call);
+  if (node.begins_stage != 0) restore_outputs(step);
   steps_.push_back(std::move(step));
-  return {steps_.back().scratch_bytes, candidate ? candidate->in_place : def.in_place};
+  return {steps_.back().scratch_bytes, candidate ? candidate->in_place : def.in_place, dynamic};
 }
 
 void Plan::load_constant(TensorId id, WeightStore& weights, bool needs_slack) {
-  if (views_[id].data != nullptr && !needs_slack) return;
   const Tensor& tensor = graph_[id];
-  const Constant& value = tensor.is_constant() ? tensor.value : tensor.value_at_capacity;
+  if (views_[id].data != nullptr && (!needs_slack || !tensor.is_constant())) return;
+  const Constant& value = tensor.value;
   const size_t alignment = element_size(tensor.type);
-  if (value.is_stored() && !needs_slack && is_aligned(value.load().data, alignment)) {
+  if (!tensor.is_constant()) {
+    held_.push_back(example_value(graph_, id));
+  } else if (value.is_stored() && !needs_slack && is_aligned(value.load().data, alignment)) {
     held_.push_back(aligned_for(value.load(), alignment));
   } else {
     held_.push_back(weights.get(value.key(), value.is_transient(), [&] {
@@ -172,13 +184,101 @@ void Plan::load_constant(TensorId id, WeightStore& weights, bool needs_slack) {
   views_[id].data = const_cast<std::byte*>(held_.back().data);
 }
 
+// Sorts tensors and steps by stage, and gives the blocks their order and their first places.
+void Plan::plan_stages(const OutsideArena& outside) {
+  stages_.resize(symbols().stages().size() + 1);
+  growing_index_.assign(memory_.blocks.size(), -1);
+  std::vector<bool> is_guessed(memory_.blocks.size());
+  const auto let_grow = [&](int block, int stage, bool is_late) {
+    if (block == kNoBlock) return;
+    if (growing_index_[block] < 0) {
+      growing_index_[block] = static_cast<int>(growing_.size());
+      growing_.push_back({block});
+    }
+    bool& late = growing_[growing_index_[block]].is_late;
+    late = late || is_late;
+    if (stage > 0 && symbols().stage(stage).is_guess) is_guessed[block] = true;
+  };
+  const auto latest_of = [&](std::span<const Extent> extents) {
+    int latest = -1;
+    for (const Extent extent : extents) latest = std::max(latest, symbols().stage_of(extent));
+    return latest;
+  };
+  for (TensorId id = 0; id < std::ssize(views_) && !symbols().empty(); ++id) {
+    const Tensor& tensor = graph_[id];
+    const int block = memory_.tensors[id].block;
+    if (!tensor.elements.empty() && views_[id].data != nullptr)
+      stages_[latest_of(tensor.elements)].values.push_back(id);
+    if (block == kNoBlock || !tensor.is_dynamic()) continue;
+    const int stage = latest_of({tensor.shape.begin(), tensor.shape.end()});
+    stages_[stage].tensors.push_back(id);
+    let_grow(block, stage, stage > 0);
+  }
+  size_t longest_list = kMaxRank;
+  for (Step& step : steps_) {
+    const int begun = step.node->begins_stage, stage = stage_of(graph_, *step.node);
+    if (begun == 0 && stage < 0) continue;
+    let_grow(memory_.scratch[index_of(step)], stage, begun != 0 || stage > 0);
+    if (begun == 0) {
+      stages_[stage].steps.push_back(&step);
+      continue;
+    }
+    stages_[begun].first_step = &step;
+    longest_list = std::max(longest_list, symbols().stage(begun).extents.front().size());
+    step.op->infer(step.call);
+    for (size_t index = 0; index < step.call.outputs.size(); ++index) {
+      if (!step.call.has_output(index)) continue;
+      const int block = memory_.tensors[step.node->outputs[index]].block;
+      let_grow(block, stage, true);
+      memory_.blocks[block].size = std::max(memory_.blocks[block].size, output_bytes(step, index));
+    }
+    restore_outputs(step);
+  }
+
+  const auto leave_out = [&](TensorId id) {
+    const int block = memory_.tensors[id].block;
+    if (block == kNoBlock || !has_final_size(id)) return;
+    memory_.blocks[block].size = 0;
+    growing_index_[block] = -1;
+  };
+  for (const size_t index : outside.inputs) leave_out(graph_.inputs[index]);
+  for (const size_t index : outside.outputs) leave_out(graph_.outputs[index]);
+  std::erase_if(growing_, [&](const Growing& each) { return growing_index_[each.block] < 0; });
+  for (Growing& each : growing_) {
+    growing_index_[each.block] = static_cast<int>(&each - growing_.data());
+    for (const TensorId id : block_tensors_[each.block]) {
+      if (!graph_[id].is_dynamic())
+        each.fixed = std::max(each.fixed, memory_.tensors[id].offset + graph_[id].bytes());
+    }
+    size_t& size = memory_.blocks[each.block].size;
+    each.need = is_guessed[each.block] ? each.fixed : size;
+    size = std::max<size_t>(size, 1);  // or it would have no place in the order
+  }
+  memory_.arena_bytes = assign_offsets(memory_.blocks) + kSlack;
+  if (!symbols().empty()) {
+    stacking_ = Stacking(memory_.blocks);
+    memory_.arena_bytes = lay_out(true);
+    found_.resize(longest_list);
+    old_places_.resize(stages_.size() > 1 ? memory_.blocks.size() : 0);
+    largest_outputs_.resize(graph_.outputs.size());
+  }
+  memory_.peak = find_peak(memory_.blocks);
+  for (size_t index = 0; index < given_inputs_; ++index)
+    reads_values_ = reads_values_ || symbols().reads_values_of(index);
+}
+
+bool Plan::has_final_size(TensorId id) const {
+  const int index = growing_index_[memory_.tensors[id].block];
+  return index < 0 || !growing_[index].is_late;
+}
+
 void Plan::assign_masks(const Masks& masks) {
   mask_is_on_.resize(masks.tree.size());
   mask_is_on_[0] = 1;
   for (const TensorId id : graph_.outputs) output_masks_.push_back(masks.of_tensor[id]);
   for (size_t index = steps_.size(); masks.any() && index-- > 0;) {
     Step& step = steps_[index];
-    step.mask = masks.of_node[static_cast<size_t>(step.node - graph_.nodes.data())];
+    step.mask = masks.of_node[index_of(step)];
     if (sets_masks(*step.node)) step.first_mask_set = masks.of_tensor[step.node->output()];
     step.skip_to = index + 1;
     while (step.skip_to < steps_.size() && masks.is_within(steps_[step.skip_to].mask, step.mask)) {
@@ -187,17 +287,23 @@ void Plan::assign_masks(const Masks& masks) {
   }
 }
 
-void Plan::collect_weights(std::map<const std::byte*, size_t>& sizes) const {
-  for (const Blob& blob : held_) sizes.emplace(blob.data, blob.size);
+void Plan::collect_weights(std::vector<Blob>& weights) const {
+  weights.insert(weights.end(), held_.begin(), held_.end());
   for (const Step& step : steps_) {
     const Plan* nested = step.session_op != nullptr ? step.session_op->nested_plan() : nullptr;
-    if (nested != nullptr) nested->collect_weights(sizes);
+    if (nested != nullptr) nested->collect_weights(weights);
   }
 }
 
 size_t Plan::weight_bytes() const {
+  std::vector<Blob> weights;
+  collect_weights(weights);
+  return distinct_bytes(weights);
+}
+
+size_t distinct_bytes(std::span<const Blob> blobs) {
   std::map<const std::byte*, size_t> sizes;
-  collect_weights(sizes);
+  for (const Blob& blob : blobs) sizes.emplace(blob.data, blob.size);
   size_t total = 0;
   for (const auto& entry : sizes) total += entry.second;
   return total;
@@ -211,54 +317,71 @@ void Plan::report(std::string& out) const {
   }
 }
 
-void Plan::place(std::byte* arena) {
+void Plan::place(std::span<std::byte> arena) {
   arena_ = arena;
-  for (const std::vector<TensorId>& tensors : block_tensors_) {
-    for (const TensorId id : tensors) views_[id].data = slot(id);
+  std::fill(redirected_.begin(), redirected_.end(), nullptr);
+  point_at_blocks();
+}
+
+void Plan::point_at_blocks() {
+  for (size_t block = 0; block < block_tensors_.size(); ++block) {
+    if (redirected_[block] != nullptr) continue;
+    for (const TensorId id : block_tensors_[block]) views_[id].data = slot(id);
   }
   for (Step& step : steps_) {
-    const int block = memory_.scratch[static_cast<size_t>(step.node - graph_.nodes.data())];
-    if (block != kNoBlock) step.call.scratch = arena + memory_.blocks[block].offset;
+    const int block = memory_.scratch[index_of(step)];
+    if (block != kNoBlock) step.call.scratch = arena_.data() + memory_.blocks[block].offset;
   }
 }
 
 std::byte* Plan::slot(TensorId id) const {
   const Placement& placement = memory_.tensors[id];
-  return arena_ + memory_.blocks[placement.block].offset + placement.offset;
+  return arena_.data() + memory_.blocks[placement.block].offset + placement.offset;
 }
 
 void Plan::redirect(TensorId id, void* data) {
-  for (const TensorId sharer : block_tensors_[memory_.tensors[id].block]) {
+  const int block = memory_.tensors[id].block;
+  redirected_[block] = data == slot(id) ? nullptr : static_cast<std::byte*>(data);
+  for (const TensorId sharer : block_tensors_[block]) {
     views_[sharer].data = static_cast<std::byte*>(data) + memory_.tensors[sharer].offset;
   }
 }
 
 bool Plan::needs_slack(TensorId id) const { return block_needs_slack_[memory_.tensors[id].block]; }
 
-void Plan::run_dynamic(Step& step) {
-  step.op->infer(step.call);
-  for (const TensorId id : step.node->outputs) {
-    if (id == kAbsent) continue;
-    const TensorView& view = views_[id];
-    const bool fits = graph_[id].dynamic
-                          ? checked_bytes(view.type, view.shape) <= graph_[id].bytes()
-                          : view.shape == graph_[id].shape;
-    if (!fits) {
-      fail(Status::run_failed, "its output ", view.shape, " exceeds the planned ",
-           graph_[id].shape);
+void Plan::run_counting(Step& step, const ArenaSource& source) {
+  const auto now = static_cast<int>(index_of(step));
+  const uint64_t draws = control_.draws();
+  for (bool is_done = false; !is_done;) {
+    try {
+      bind_counting(step, true);
+      make_room(now, source);
+    } catch (...) {
+      restore_outputs(step);
+      throw;
+    }
+    try {
+      const StepFence fence(arena_, graph_, step);
+      step.kernel().run(step.call);
+      is_done = true;
+    } catch (const Outgrown&) {
+      control_.rewind(draws);
+    } catch (...) {
+      restore_outputs(step);
+      throw;
     }
   }
-  // A loop has to run to tell how many empty rows it gives, and for the checks in its body.
-  const bool is_loop = step.session_op != nullptr && step.session_op->nested_plan() != nullptr;
-  if (!has_work(step.call) && !is_loop) return;
-  step.kernel().reshape(step.call);
-  if (step.kernel().scratch_bytes(step.call) > step.scratch_bytes) {
-    fail(Status::run_failed, "it needs more scratch than was planned");
-  }
-  step.kernel().run(step.call);
+  begin_stage(step);
+  make_room(now, source);
 }
 
-void Plan::run(const Observer& after_step) {
+void Plan::run(const ArenaSource& source, const Observer& after_step) {
+  if (stages_.size() > 1) {
+    for (Growing& block : growing_) block.need = block.first_need;
+    for (StageWork& stage : stages_) stage.has_begun = false;
+    latest_stage_ = 0;
+    unplanned_counts_.clear();
+  }
   std::fill(mask_is_on_.begin() + 1, mask_is_on_.end(), 0);
   control_.check();
   FloatMode mode(false);
@@ -269,11 +392,11 @@ void Plan::run(const Observer& after_step) {
         step = steps_.data() + step->skip_to;
         continue;
       }
-      const StepFence fence({arena_, memory_.arena_bytes}, graph_, *step);
       mode.flush_denormals(step->flushes_denormals);
-      if (step->dynamic) {
-        run_dynamic(*step);
-      } else {
+      if (step->node->begins_stage != 0) {
+        run_counting(*step, source);
+      } else if (!step->is_idle) {
+        const StepFence fence(arena_, graph_, *step);
         step->kernel().run(step->call);
       }
       for (size_t index = 0; step->first_mask_set != 0 && index < step->call.outputs.size();
@@ -289,6 +412,7 @@ void Plan::run(const Observer& after_step) {
       error.locate(describe(step->node->name, step->node->op));
     throw;
   }
+  if (symbols().failure) throw Mispredicted(*symbols().failure);
 }
 
 }  // namespace skiff

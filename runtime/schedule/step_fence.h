@@ -19,12 +19,12 @@ class StepFence {
   StepFence(std::span<std::byte> arena, const Graph& graph, const Step& step) : arena_(arena) {
     ASAN_POISON_MEMORY_REGION(arena_.data(), arena_.size());
     open(step.call.scratch, step.scratch_bytes);
-    size_t index = 0;
-    for (const auto* ids : {&step.node->inputs, &step.node->outputs}) {
-      for (const TensorId id : *ids) {
-        const TensorView* operand = step.operands[index++];
-        if (operand != nullptr && !graph[id].is_constant()) open(operand->data, graph[id].bytes());
-      }
+    for (size_t index = 0; index < step.call.inputs.size(); ++index) {
+      if (step.call.has_input(index) && !graph[step.node->inputs[index]].has_value())
+        open(step.call.in(index).data, step.call.in(index).bytes());
+    }
+    for (size_t index = 0; index < step.call.outputs.size(); ++index) {
+      if (step.call.has_output(index)) open(step.call.out(index).data, output_bytes(step, index));
     }
   }
   ~StepFence() { open(arena_.data(), arena_.size()); }

@@ -58,9 +58,11 @@ Blob WeightStore::get(const Key& key, bool transient, FunctionRef<Blob()> make) 
                   limits_.weight_bytes, " bytes");
   }
   bytes_ += size;
-  Entry& entry = entries_[key] = {bytes, bytes.owner, size};
-  if (transient) entry.bytes.owner.reset();
-  has_unsaved_ = has_unsaved_ || entry.bytes.owner;
+  Entry& entry = entries_[key] = {bytes, bytes.owner, size, !transient};
+  // No plan holds what a timing or a check of the weights has found.
+  constexpr int64_t kLargestFinding = 8;
+  if (transient || size > kLargestFinding) entry.bytes.owner.reset();
+  has_unsaved_ = has_unsaved_ || !transient;
   return bytes;
 }
 
@@ -71,14 +73,28 @@ bool WeightStore::afford_timing(double work) {
   return true;
 }
 
-void WeightStore::save() {
+void WeightStore::keep(std::vector<Blob> weights) {
   const ForkSafeLock lock(mutex_);
-  if (cache_path_.empty() || !std::exchange(has_unsaved_, false)) return;
-  for (size_t index = 0; index < cache_.size(); ++index) find(cache_.key_at(index));
-  std::vector<CacheFile::Entry> lasting;
+  kept_ = std::move(weights);
+  if (!cache_path_.empty() && std::exchange(has_unsaved_, false)) save();
+}
+
+// What other shapes and entries have left in the file stays, up to half as much again.
+void WeightStore::save() {
+  std::map<Key, Blob> chosen;
+  size_t spare = 0;
   for (const auto& [key, entry] : entries_) {
-    if (entry.bytes.owner) lasting.emplace_back(key, entry.bytes);
+    if (!entry.is_lasting || entry.owner.expired()) continue;
+    spare += chosen.emplace(key, find(key)).first->second.size / 2;
   }
+  for (size_t index = 0; index < cache_.size(); ++index) {
+    const Key key = cache_.key_at(index);
+    const Blob old = chosen.contains(key) ? Blob() : cache_.find(key);
+    if (old.data == nullptr || old.size > spare) continue;
+    spare -= old.size;
+    chosen.emplace(key, old);
+  }
+  const std::vector<CacheFile::Entry> lasting(chosen.begin(), chosen.end());
   try {
     CacheFile::write(cache_path_, identity_, lasting);
   } catch (const Error&) {

@@ -19,7 +19,8 @@ class WeightStore {
   // Keys must then follow from the constants' content. `model` tells models apart.
   void use_cache(const std::string& directory, Key model);
 
-  // What is transient stays only as long as some plan holds it. Fails at the limit on weights.
+  // An entry stays as long as some plan holds it, and only one that is not transient goes to the
+  // cache file. Fails at the limit on weights.
   Blob get(const Key& key, bool transient, FunctionRef<Blob()> make);
   // Without data where there is none.
   Blob find(const Key& key);
@@ -27,20 +28,24 @@ class WeightStore {
   // Counts work spent on timing kernels, unless the model's total would pass that on folding.
   bool afford_timing(double work);
 
-  // Rewrites the cache file if there is something new. A failure costs only time, and is ignored.
-  void save();
+  // Holds on to the weights of the latest plan, for a session that comes after its own. Rewrites
+  // the cache file if there is something new; a failure there costs only time, and is ignored.
+  void keep(std::vector<Blob> weights);
 
  private:
   struct Entry {
-    Blob bytes;  // without an owner where transient
+    Blob bytes;  // without an owner, unless it is too small to matter
     std::weak_ptr<const void> owner;
     int64_t counted = 0;  // towards the limit; a mapping of the cache file is not
+    bool is_lasting = true;
   };
   void forget_expired();
+  void save();
 
   Limits limits_;
   std::recursive_mutex mutex_;
   std::map<Key, Entry> entries_;
+  std::vector<Blob> kept_;
   size_t next_cleaning_ = 64;
   int64_t bytes_ = 0;  // of the entries, expired ones included
   double timing_work_ = 0;

@@ -244,6 +244,18 @@ class InferenceSession:
             return self._native.memory()[1]
 
     @property
+    def compiles(self) -> int:
+        """How many plans it has compiled, the first included."""
+        with self._lock:
+            return self._native.plans()[0]
+
+    @property
+    def bind_ms(self) -> float:
+        """The time that it has spent in fitting a plan that it had to new input shapes."""
+        with self._lock:
+            return self._native.plans()[1] * 1e3
+
+    @property
     def steps(self) -> list[Step]:
         with self._lock:
             return [Step(*facts) for facts in self._native.steps()]

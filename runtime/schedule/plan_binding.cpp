@@ -1,0 +1,314 @@
+// The part of a Plan that follows new extents: it evaluates them, tells the kernels, and places the
+// blocks. None of this allocates, unless it fails.
+#include <algorithm>
+#include <cstring>
+
+#include "platform/limit.h"
+#include "runtime/schedule/plan.h"
+
+namespace skiff {
+namespace {
+
+// What it may add to an arena, beyond doubling it, to have room for the largest counts.
+constexpr uint64_t kCheapBytes = uint64_t{32} << 20;
+
+void rethrow_if_cancelled(const Error& error) {
+  if (error.status() == Status::cancelled) throw error;
+}
+
+}  // namespace
+
+bool Plan::is_bound_to(std::span<const TensorView> inputs) const {
+  const auto is_same = [](const TensorView& input, const Shape& bound) { return input.shape == bound; };
+  return is_bound_ && !reads_values_ &&
+         std::equal(inputs.begin(), inputs.end(), bound_shapes_.begin(), is_same);
+}
+
+bool Plan::bind(std::span<const TensorView> inputs, uint64_t arena_limit) {
+  is_bound_ = false;
+  for (size_t index = 0; index < given_inputs_; ++index) {
+    if (inputs[index].rank() != graph_[graph_.inputs[index]].shape.rank()) return false;
+  }
+  if (!symbols().evaluate(inputs)) return false;
+  for (size_t index = 0; index < given_inputs_; ++index) {
+    const Tensor& input = graph_[graph_.inputs[index]];
+    if (!input.is_constant() && symbols().value(input.shape) != inputs[index].shape) return false;
+  }
+  if (!symbols().empty()) {
+    try {
+      for (Growing& block : growing_) block.need = block.fixed;
+      bind_stage(0, true);
+      if (stages_.size() > 1) look_ahead(arena_limit);
+      memory_.arena_bytes = lay_out(false);
+      if (memory_.arena_bytes > arena_limit) memory_.arena_bytes = lay_out(true);
+    } catch (const Error& error) {
+      rethrow_if_cancelled(error);
+      return false;
+    }
+    if (reserved_bytes_ <= arena_limit)
+      memory_.arena_bytes = std::max(memory_.arena_bytes, reserved_bytes_);
+  }
+  bound_shapes_.resize(inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index) bound_shapes_[index] = inputs[index].shape;
+  return is_bound_ = memory_.arena_bytes <= arena_limit;
+}
+
+void Plan::reserve(std::span<const TensorView> inputs, uint64_t arena_limit) {
+  if (bind(inputs, arena_limit)) reserved_bytes_ = memory_.arena_bytes;
+}
+
+void Plan::need(int block, size_t bytes) {
+  if (block == kNoBlock || growing_index_[block] < 0) return;
+  size_t& need = growing_[growing_index_[block]].need;
+  need = std::max(need, bytes);
+}
+
+void Plan::bind_stage(int stage, bool with_steps) {
+  const StageWork& work = stages_[stage];
+  for (const TensorId id : work.tensors) {
+    TensorView& view = views_[id];
+    view.shape = symbols().value(graph_[id].shape);
+    const size_t bytes = checked_bytes(view.type, view.shape);
+    if (with_steps && static_cast<int64_t>(bytes) > tensor_limit_) {
+      fail_at_limit("max_tensor_bytes", "a tensor ", view.type, " ", view.shape,
+                    " is above the limit of ", tensor_limit_, " bytes");
+    }
+    need(memory_.tensors[id].block, bytes);
+  }
+  for (const TensorId id : work.values) write_elements(symbols(), graph_[id].elements, views_[id]);
+  if (!with_steps) return;
+  for (Step* step : work.steps) {
+    step->op->infer(step->call);
+    if (!restore_outputs(*step)) fail(Status::run_failed, "a step has other extents than planned");
+    bind_kernel(*step);
+    need(memory_.scratch[index_of(*step)], step->scratch_bytes);
+  }
+}
+
+bool Plan::restore_outputs(const Step& step) {
+  bool were_right = true;
+  for (const TensorId id : step.node->outputs) {
+    if (id == kAbsent) continue;
+    const Shape planned = symbols().value(graph_[id].shape);
+    were_right = were_right && views_[id].shape == planned;
+    views_[id].shape = planned;
+  }
+  return were_right;
+}
+
+void Plan::bind_kernel(Step& step) {
+  const Call& call = step.call;
+  step.is_idle = !step.always_runs && !has_work(call);
+  step.scratch_bytes = 0;
+  step.multiply_adds = step.op->multiply_adds(call);
+  if (step.is_idle) return;
+  step.falls_back =
+      step.fast && ((call.has_input(0) && call.in().elements() == 0) || !step.fast->takes(call));
+  if (step.falls_back && !step.can_fall_back)
+    fail(Status::run_failed, "the kernel ", step.kernel_name, " cannot take its extents");
+  step.kernel().reshape(call);
+  step.scratch_bytes = step.kernel().scratch_bytes(call);
+  step.flushes_denormals = step.sums_floats && step.multiply_adds > 0;
+}
+
+// Its outputs get room for as much as it may count.
+void Plan::bind_counting(Step& step, bool with_kernel) {
+  step.op->infer(step.call);
+  for (size_t index = 0; index < step.call.outputs.size(); ++index) {
+    if (step.call.has_output(index))
+      need(memory_.tensors[step.node->outputs[index]].block, output_bytes(step, index));
+  }
+  if (!with_kernel) return;
+  bind_kernel(step);
+  need(memory_.scratch[index_of(step)], step.scratch_bytes);
+}
+
+std::span<int64_t> Plan::found_by(const Step& step, size_t list) {
+  if (!step.call.outputs.empty()) {
+    if (!step.call.has_output(list)) return {};
+    const Shape& shape = step.call.out(list).shape;
+    std::copy(shape.begin(), shape.end(), found_.begin());
+    return std::span(found_).first(static_cast<size_t>(shape.rank()));
+  }
+  const auto count = static_cast<size_t>(step.call.in().elements());
+  for (size_t index = 0; index < count; ++index)
+    found_[index] = element_bits(step.call.in(), static_cast<int64_t>(index));
+  return std::span(found_).first(count);
+}
+
+// Returns how many stages have a largest count for which their guards hold.
+int Plan::bind_largest_counts(bool with_steps) {
+  for (int number = 1; number < std::ssize(stages_); ++number) {
+    Step& step = *stages_[number].first_step;
+    const Stage& stage = symbols().stage(number);
+    bool holds = !step.call.outputs.empty() || stage.bound != INT64_MAX;
+    try {
+      bind_counting(step, with_steps);
+      for (size_t list = 0; holds && list < stage.extents.size(); ++list) {
+        const std::vector<Extent>& extents = stage.extents[list];
+        if (!step.call.outputs.empty() && !step.call.has_output(list)) continue;
+        const std::span<int64_t> found =
+            step.call.outputs.empty() ? std::span(found_).first(extents.size()) : found_by(step, list);
+        for (size_t index = 0; index < std::min(found.size(), extents.size()); ++index) {
+          if (step.call.outputs.empty()) found[index] = stage.bound;
+          if (symbols().stage_of(extents[index]) == number)
+            found[index] = std::min(found[index], stage.bound);
+        }
+        holds = symbols().assign(number, list, found);
+      }
+      holds = holds && symbols().evaluate(number);
+      if (holds) bind_stage(number, with_steps);
+    } catch (const Error& error) {
+      rethrow_if_cancelled(error);
+      holds = false;
+    }
+    restore_outputs(step);
+    if (!holds) return number - 1;
+  }
+  return static_cast<int>(stages_.size()) - 1;
+}
+
+// Where the largest counts cost little or are declared, their room is kept, so that no run
+// allocates. Otherwise a block keeps the largest size that a run has needed.
+void Plan::look_ahead(uint64_t arena_limit) {
+  for (Growing& block : growing_) {
+    block.first_need = block.need;
+    block.old_size = memory_.blocks[block.block].size;
+  }
+  const auto restore_sizes = [&] {
+    for (const Growing& block : growing_) memory_.blocks[block.block].size = block.old_size;
+  };
+  const auto is_bounded = [](const Stage& stage) { return stage.bound != INT64_MAX; };
+  const std::vector<Stage>& stages = symbols().stages();
+  if (std::none_of(stages.begin(), stages.end(), is_bounded))
+    arena_limit = std::min(arena_limit, 2 * uint64_t{lay_out(true)} + kCheapBytes);
+  restore_sizes();
+
+  foreseen_stages_ = bind_largest_counts(false);
+  for (size_t index = 0; index < graph_.outputs.size(); ++index)
+    largest_outputs_[index] = symbols().value(graph_[graph_.outputs[index]].shape);
+  bool is_cheap = false;
+  try {
+    is_cheap = lay_out(false) <= arena_limit;
+    if (is_cheap) bind_largest_counts(true);
+    is_cheap = is_cheap && lay_out(false) <= arena_limit;
+  } catch (const Error& error) {
+    rethrow_if_cancelled(error);
+  }
+  if (!is_cheap) restore_sizes();
+  for (Growing& block : growing_) block.need = block.first_need;
+}
+
+size_t Plan::lay_out(bool tight) {
+  for (const Growing& each : growing_) {
+    size_t& size = memory_.blocks[each.block].size;
+    size = tight || !each.is_late ? each.need : std::max(size, each.need);
+  }
+  return stacking_.place(memory_.blocks) + kSlack;
+}
+
+Shape Plan::planned_output(size_t index) const {
+  const Shape& planned = graph_[graph_.outputs[index]].shape;
+  Shape shape = planned;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    const int stage = symbols().stage_of(planned[axis]);
+    shape[axis] = stage <= 0 ? symbols().value(planned[axis])
+                             : (stage <= foreseen_stages_ ? largest_outputs_[index][axis] : kUnknownExtent);
+  }
+  return shape;
+}
+
+// Blocks keep their order, so those that go down move first, and then the others from the top.
+void Plan::make_room(int now, const ArenaSource& source) {
+  const auto is_short = [&](const Growing& each) { return each.need > memory_.blocks[each.block].size; };
+  if (std::none_of(growing_.begin(), growing_.end(), is_short)) return;
+  for (size_t index = 0; index < memory_.blocks.size(); ++index)
+    old_places_[index] = {memory_.blocks[index].offset, memory_.blocks[index].size};
+  is_bound_ = false;  // until the arena is known to hold the new places
+  size_t bytes = lay_out(false);
+  if (bytes > source.limit) bytes = lay_out(true);
+  if (bytes > arena_.size()) arena_ = source.enlarge(bytes);
+  memory_.arena_bytes = std::max(memory_.arena_bytes, bytes);
+  is_bound_ = true;
+
+  const auto move = [&](int index, bool up) {
+    const Block& block = memory_.blocks[index];
+    const auto [offset, size] = old_places_[index];
+    const auto is_now = [&](Span span) { return span.first <= now && now <= span.last; };
+    if (block.offset == offset || (block.offset > offset) != up || redirected_[index] != nullptr ||
+        !is_now({block.first, block.last}) || std::any_of(block.idle.begin(), block.idle.end(), is_now)) {
+      return;
+    }
+    std::memmove(arena_.data() + block.offset, arena_.data() + offset, std::min(size, block.size));
+  };
+  const std::vector<int>& order = stacking_.order();
+  for (const int index : order) move(index, false);
+  for (size_t position = order.size(); position-- > 0;) move(order[position], true);
+  point_at_blocks();
+}
+
+void Plan::begin_stage(const Step& step) {
+  const int number = step.node->begins_stage;
+  const Stage& stage = symbols().stage(number);
+  bool holds = true;
+  for (size_t list = 0; list < stage.extents.size(); ++list) {
+    if (!step.call.outputs.empty() && !step.call.has_output(list)) continue;
+    const std::span<const int64_t> found = found_by(step, list);
+    holds = symbols().assign(number, list, found) && holds;
+    for (size_t index = 0; index < std::min(found.size(), stage.extents[list].size()); ++index) {
+      if (found[index] <= stage.bound || symbols().stage_of(stage.extents[list][index]) != number) continue;
+      restore_outputs(step);
+      fail_at_limit("max_extent", Quoted{stage.name}, " has an extent of ", found[index],
+                    ", above its bound of ", stage.bound);
+    }
+  }
+  stages_[number].has_begun = true;
+  latest_stage_ = number;
+  if (!holds) {
+    for (size_t list = 0; list < stage.extents.size(); ++list) {
+      const std::span<const int64_t> found = found_by(step, list);
+      unplanned_counts_.emplace_back(found.begin(), found.end());
+    }
+  }
+  restore_outputs(step);
+  try {
+    if (!holds || !symbols().evaluate(number)) fail(Status::run_failed, "no plan fits its extents");
+    bind_stage(number, true);
+  } catch (const Error& error) {
+    rethrow_if_cancelled(error);
+    throw Mispredicted(error);
+  }
+}
+
+bool Plan::learn_counts(KnownCounts& known) const {
+  bool is_news = false;
+  for (int number = 1; number <= latest_stage_; ++number) {
+    if (!stages_[number].has_begun) continue;
+    const Stage& stage = symbols().stages()[static_cast<size_t>(number) - 1];
+    Counts counts = stage.extents;
+    for (std::vector<int64_t>& list : counts) {
+      for (int64_t& count : list) count = symbols().value(count);
+    }
+    if (number == latest_stage_ && !unplanned_counts_.empty()) counts = unplanned_counts_;
+    is_news = std::exchange(known[stage.key], counts) != counts || is_news;
+  }
+  return is_news;
+}
+
+bool Plan::ran_at_examples() const {
+  return unplanned_counts_.empty() && symbols().is_at_examples();
+}
+
+std::string Plan::describe_latest_count() const {
+  if (latest_stage_ == 0) return {};
+  const Stage& stage = symbols().stages()[static_cast<size_t>(latest_stage_) - 1];
+  for (const std::vector<Extent>& list : stage.extents) {
+    for (const Extent extent : list) {
+      if (symbols().stage_of(extent) == latest_stage_)
+        return text("with ", Quoted{stage.name}, " at an extent of ", symbols().value(extent), ": ");
+    }
+  }
+  return {};
+}
+
+}  // namespace skiff
