@@ -65,6 +65,9 @@ struct IntegerJob {
   std::byte* scratch = nullptr;
 };
 
+// The depthwise method stages as many whole rows as fit in this, and at least one.
+inline constexpr size_t kStagedBytes = 16 << 10;
+
 struct IntegerMethod {
   size_t channel_granule;
   size_t (*scratch_bytes)(const ConvGeometry&, const PackedIntegers&, size_t pixels);

@@ -66,14 +66,14 @@ double widening(const ResizeAxis& axis) {
 }
 
 template <class Weight>
-void fill(const ResizeAxis& axis, int32_t* indices, Weight* weights) {
+void fill(const ResizeAxis& axis, int64_t begin, int64_t end, int32_t* indices, Weight* weights) {
   const ResizeMethod& method = axis.method;
   const int64_t taps = axis.taps();
   const auto last = static_cast<double>(axis.input - 1);
   const auto clamped = [&](double x) { return static_cast<int32_t>(std::clamp(x, 0.0, last)); };
   const bool is_identity = axis.is_identity();
   const double width = widening(axis);
-  for (int64_t position = 0; position < axis.output; ++position, indices += taps, weights += taps) {
+  for (int64_t position = begin; position < end; ++position, indices += taps, weights += taps) {
     const double x = is_identity ? static_cast<double>(position) : source_position(axis, position);
     if (method.coordinates == ResizeCoordinates::tf_crop_and_resize && !(x >= 0 && x <= last)) {
       std::fill_n(indices, taps, kOutsideInput);
@@ -120,11 +120,15 @@ int64_t ResizeAxis::table_capacity() const {
 }
 
 void ResizeAxis::fill_tables(int32_t* indices, float* weights) const {
-  fill(*this, indices, weights);
+  fill(*this, 0, output, indices, weights);
 }
 
 void ResizeAxis::fill_tables(int32_t* indices, double* weights) const {
-  fill(*this, indices, weights);
+  fill(*this, 0, output, indices, weights);
+}
+
+void ResizeAxis::fill_taps(int64_t position, int32_t* indices, double* weights) const {
+  fill(*this, position, position + 1, indices, weights);
 }
 
 }  // namespace skiff

@@ -57,6 +57,8 @@ struct ResizeAxis {
   // Writes two tables of [output, taps()]. Indices are clamped into the input.
   void fill_tables(int32_t* indices, float* weights) const;
   void fill_tables(int32_t* indices, double* weights) const;
+  // Writes one row of each.
+  void fill_taps(int64_t position, int32_t* indices, double* weights) const;
 };
 
 }  // namespace skiff

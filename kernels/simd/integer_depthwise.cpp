@@ -6,7 +6,6 @@ namespace skiff::SKIFF_ISA {
 namespace {
 
 constexpr size_t kTilePixels = 4;
-constexpr size_t kStagedBytes = 16 << 10;
 
 // The staged operands of a band are [rows, columns, groups of taps, vectors].
 struct Staging {

@@ -65,29 +65,41 @@ Shape packing_facts(const ConvGeometry& geometry) {
   return facts;
 }
 
+bool can_reshape(const ConvGeometry& created, const ConvGeometry& geometry) {
+  const auto same_pads = [](const WindowAxis& a, const WindowAxis& b) {
+    return a.pad_begin == b.pad_begin && a.pad_end == b.pad_end;
+  };
+  return created.groups == geometry.groups && same_pads(created.height, geometry.height) &&
+         same_pads(created.width, geometry.width) && geometry.is_planar() && is_modest(geometry);
+}
+
 Convolution::Convolution(const ConvGeometry& geometry, bool transposed, const FloatWeights& weights,
-                         ShareWeights share, const ThreadPool& pool)
-    : transposed_(transposed), op_(share, [&](xnn_weights_cache_t cache, xnn_operator_t* op) {
+                         ShareWeights share)
+    : transposed_(transposed),
+      half_(weights.half),
+      op_(share, [&](xnn_weights_cache_t cache, xnn_operator_t* op) {
         return create(geometry, transposed, weights, cache, op);
-      }) {
+      }) {}
+
+void Convolution::reshape(const ConvGeometry& geometry, const ThreadPool& pool) {
   const ConvGeometry& g = geometry;
-  if (transposed) {
+  if (transposed_) {
     check(xnn_reshape_deconvolution2d_nhwc_f32(
         op_.get(), g.batch, g.height.input, g.width.input, cropped(-g.height.pad_end),
         cropped(-g.width.pad_end), nullptr, nullptr, pool.handle()));
     return;
   }
-  auto reshape = xnn_reshape_convolution2d_nhwc_f32;
+  auto function = xnn_reshape_convolution2d_nhwc_f32;
 #ifdef __aarch64__
-  if (weights.half) {
-    reshape = xnn_reshape_convolution2d_nhwc_f16;
+  if (half_) {
+    function = xnn_reshape_convolution2d_nhwc_f16;
     input_halves_ = g.input_pixels() * g.input_channels;
     output_halves_ = g.output_pixels() * g.output_channels;
   }
 #endif
   size_t alignment = 0;
-  check(reshape(op_.get(), g.batch, g.height.input, g.width.input, &scratch_bytes_, &alignment,
-                nullptr, nullptr, pool.handle()));
+  check(function(op_.get(), g.batch, g.height.input, g.width.input, &scratch_bytes_, &alignment,
+                 nullptr, nullptr, pool.handle()));
   scratch_bytes_ += halves_bytes(input_halves_) + halves_bytes(output_halves_);
 }
 

@@ -22,17 +22,22 @@ bool is_modest(const ConvGeometry& geometry);
 // What decides, beside the weights and the clamp, which microkernel packs. The extents do not.
 Shape packing_facts(const ConvGeometry& geometry);
 
+// Whether an operator that was created for one geometry can be reshaped to the other.
+bool can_reshape(const ConvGeometry& created, const ConvGeometry& geometry);
+
 class Convolution {
  public:
   // 2-D at most. A transposed convolution needs pad_end > -stride and output >= stride.
   Convolution(const ConvGeometry& geometry, bool transposed, const FloatWeights& weights,
-              ShareWeights share, const ThreadPool& pool);
+              ShareWeights share);
 
+  void reshape(const ConvGeometry& geometry, const ThreadPool& pool);
   size_t scratch_bytes() const { return scratch_bytes_; }
   void run(const float* x, float* y, void* scratch, const ThreadPool& pool) const;
 
  private:
   bool transposed_;
+  [[maybe_unused]] bool half_;
   size_t input_halves_ = 0, output_halves_ = 0;  // at the start of the scratch
   OperatorHandle op_;
   size_t scratch_bytes_ = 0;

@@ -7,8 +7,7 @@
 namespace skiff::xnnpack {
 
 IntegerConvolution::IntegerConvolution(const ConvGeometry& geometry,
-                                       const IntegerParameters& parameters, ShareWeights share,
-                                       const ThreadPool& pool)
+                                       const IntegerParameters& parameters, ShareWeights share)
     : op_(share, [&](xnn_weights_cache_t cache, xnn_operator_t* op) -> int {
         const ConvGeometry& g = geometry;
         const IntegerParameters& p = parameters;
@@ -19,7 +18,9 @@ IntegerConvolution::IntegerConvolution(const ConvGeometry& geometry,
             g.groups, g.group_inputs(), g.group_outputs(), g.input_channels, g.output_channels,
             p.x_zero, 1, p.factors, p.weights, p.biases, p.y_zero, 1, p.low, p.high, 0, nullptr,
             cache, op);
-      }) {
+      }) {}
+
+void IntegerConvolution::reshape(const ConvGeometry& geometry, const ThreadPool& pool) {
   size_t alignment = 0;
   check(xnn_reshape_convolution2d_nhwc_qs8_qc8w(op_.get(), geometry.batch, geometry.height.input,
                                                 geometry.width.input, &scratch_bytes_, &alignment,

@@ -18,8 +18,9 @@ class IntegerConvolution {
  public:
   // 2-D at most.
   IntegerConvolution(const ConvGeometry& geometry, const IntegerParameters& parameters,
-                     ShareWeights share, const ThreadPool& pool);
+                     ShareWeights share);
 
+  void reshape(const ConvGeometry& geometry, const ThreadPool& pool);
   size_t scratch_bytes() const { return scratch_bytes_; }
   void run(const int8_t* x, int8_t* y, void* scratch, const ThreadPool& pool) const;
 

@@ -2,7 +2,6 @@
 
 #include <xnnpack.h>
 
-#include <algorithm>
 #include <cstring>
 #include <new>
 
@@ -37,10 +36,12 @@ void deallocate(void*, void* pointer) {
   ::operator delete (static_cast<std::byte*>(pointer) - kAlignment, std::align_val_t{kAlignment});
 }
 
+// A block never shrinks, so that reshaping to smaller extents allocates nothing.
 void* reallocate(void* context, void* pointer, size_t size) {
+  if (pointer != nullptr && size <= size_of(pointer)) return pointer;
   void* moved = allocate(context, size);
   if (moved != nullptr && pointer != nullptr) {
-    std::memcpy(moved, pointer, std::min(size, size_of(pointer)));
+    std::memcpy(moved, pointer, size_of(pointer));
     deallocate(context, pointer);
   }
   return moved;

@@ -24,7 +24,8 @@ ptrdiff_t allocated_bytes();
 // Turns an xnn_status other than success into an Error.
 void check(int status);
 
-// One session's operator. Creating and reshaping allocate; setting up and running do not.
+// One session's operator. Creating allocates, and so does a reshape that needs a larger indirection
+// buffer than any before. Setting up and running do not.
 class OperatorHandle {
  public:
   // `create` calls one xnn_create_* with that cache and result, and returns its status.

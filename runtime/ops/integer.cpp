@@ -206,29 +206,29 @@ IntegerResize::IntegerResize(const Node& node)
 
 void IntegerResize::infer(const Call& call) {
   resize_.infer(call);
+  require_supported(resize_.axes()[0].is_identity() && resize_.axes()[3].is_identity(),
+                    "it resizes only the height and the width of bytes");
   call.out().type = out_.type;
 }
 
-std::vector<LinearTaps> IntegerResize::taps(int axis) const {
+void IntegerResize::fill_taps(int axis, std::vector<LinearTaps>& taps) const {
   const ResizeAxis& along = resize_.axes()[static_cast<size_t>(axis)];
-  const auto count = static_cast<size_t>(along.taps());
-  std::vector<LinearTaps> result(static_cast<size_t>(along.output));
-  std::vector<int32_t> indices(result.size() * count);
-  std::vector<double> weights(indices.size());
-  along.fill_tables(indices.data(), weights.data());
   const double factor = axis == 1 ? in_.scale / out_.scale : 1;
-  for (size_t position = 0; position < result.size(); ++position) {
-    const size_t first = position * count, last = first + count - 1;
-    result[position] = {{indices[first], indices[last]},
-                        {finite_factor(weights[first] * factor),
-                         count > 1 ? finite_factor(weights[last] * factor) : 0}};
+  const int64_t last = along.taps() - 1;
+  taps.resize(static_cast<size_t>(along.output));
+  for (int64_t position = 0; position < along.output; ++position) {
+    int32_t indices[2];
+    double weights[2] = {};
+    along.fill_taps(position, indices, weights);
+    taps[static_cast<size_t>(position)] = {
+        {indices[0], indices[last]},
+        {finite_factor(weights[0] * factor), last != 0 ? finite_factor(weights[1] * factor) : 0}};
   }
-  return result;
 }
 
 void IntegerResize::reshape(const Call& /*call*/) {
-  rows_ = taps(1);
-  columns_ = taps(2);
+  fill_taps(1, rows_);
+  fill_taps(2, columns_);
 }
 
 void IntegerResize::run(const Call& call) {

@@ -122,7 +122,7 @@ class IntegerResize final : public Operator {
   void run(const Call& call) override;
 
   // For axis 1 or 2. The weights of the rows include the change of scale.
-  std::vector<LinearTaps> taps(int axis) const;
+  void fill_taps(int axis, std::vector<LinearTaps>& taps) const;
   ByteCoding in() const { return in_.coding(); }
   ByteCoding out() const { return out_.coding(); }
 

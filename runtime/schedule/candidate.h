@@ -14,12 +14,12 @@ namespace skiff {
 struct KernelRequest {
   const Graph& graph;
   const Node& node;
-  const Operator& op;  // inferred; it outlives the kernel, and follows dynamic extents
+  const Operator& op;  // inferred; it outlives the kernel, and is inferred again for new extents
   const Call& call;    // types and shapes, without data
   const Options& options;
   Policy policy;
   Isa isa;
-  bool dynamic;  // some shapes are capacities
+  bool dynamic;  // the extents are examples, perhaps of 0 or 1, and may change
   WeightStore& weights;
   std::vector<Blob>& held;  // the plan's weights
 
@@ -56,11 +56,11 @@ struct Candidate {
   std::string_view op;
   std::string_view name;
   Source source = Source::simd_float;
+  // A kernel that fits and packs something also takes() the example extents, unless they are empty.
   Fit (*fit)(const KernelRequest&) = nullptr;
   std::unique_ptr<Kernel> (*create)(const KernelRequest&) = nullptr;
   InputSet packs = 0;        // where constant, these are not read in a run, and have no data
   InputSet in_place = 0;     // as in OpDef, which speaks for the reference kernel alone
-  bool dynamic = false;      // reshape() follows new extents without allocating
   bool reproducible = true;  // the same bits in every run and on any number of threads
 };
 

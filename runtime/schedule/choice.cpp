@@ -13,7 +13,7 @@ std::vector<const Candidate*> ranked_candidates(const KernelRequest& request) {
   std::vector<std::pair<int, const Candidate*>> scored;
   const std::string_view wanted = request.options.kernels;
   for (const Candidate* candidate : all_candidates()) {
-    if (candidate->op != request.node.op || (request.dynamic && !candidate->dynamic)) continue;
+    if (candidate->op != request.node.op) continue;
     if (request.policy.has(Policy::reproducible) && !candidate->reproducible) continue;
     const Fit fit = candidate->fit(request);
     if (fit == Fit::no) continue;

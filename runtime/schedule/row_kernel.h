@@ -29,7 +29,7 @@ class RowKernel : public Kernel {
  public:
   static constexpr size_t kMostInputs = 8;
 
-  // Whether the node as it is can run by rows.
+  // Whether the node can run by rows. All of these speak of the extents of the last reshape().
   virtual bool streams() const { return true; }
   // How output rows read the rows of an input [batch, height, ...]. Null for an operand that is
   // read whole: its Rows::data is then its image if it has the output's rank and batch, else its
@@ -55,7 +55,7 @@ class RowKernel : public Kernel {
   double work() const { return work_; }
 
  protected:
-  // The work of the whole node, as ThreadPool counts it. Set by reshape() or the constructor.
+  // The work of the whole node, as ThreadPool counts it. Set by reshape().
   double work_ = 0;
 };
 

@@ -19,7 +19,7 @@ constexpr double kCostOfByteInMemory = 2.5;        // on top, beyond every cache
 constexpr double kLargestCachedTensor = 4 << 20;
 constexpr double kCostOfWeightByteReread = 0.25;
 
-// What the later stages of a chain ask of a tensor, around the middle of the image.
+// What the later members of a chain ask of a tensor, around the middle of the image.
 struct Demand {
   int64_t upper_end = 0;            // of the rows that the upper half of the output needs
   int64_t lower_start = INT64_MAX;  // of those that the lower half needs
@@ -43,8 +43,8 @@ ChainFinder::ChainFinder(const Graph& graph, const PlanContext& context, size_t 
       last_reader_[id] = index;
       if (!graph[id].is_constant()) largest = std::max(largest, graph[id].bytes());
     }
-    stages_.push_back(largest < smallest_bytes ? nullptr : at_node(node, [&] {
-      return Stage::create(graph, node, context, held_);
+    members_.push_back(largest < smallest_bytes ? nullptr : at_node(node, [&] {
+      return ChainMember::create(graph, node, context, held_);
     }));
   }
   for (const TensorId id : graph.outputs) last_reader_[id] = SIZE_MAX;
@@ -53,10 +53,10 @@ ChainFinder::ChainFinder(const Graph& graph, const PlanContext& context, size_t 
 // Walks upstream from the last node, taking in one more at each step.
 std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, bool tight) const {
   std::vector<Option> options;
-  if (!stages_[last]) return options;
+  if (!members_[last]) return options;
   const auto cache = static_cast<double>(l2_cache_bytes());
-  const int64_t batch = stages_[last]->output().shape[0];
-  const int64_t middle = stages_[last]->aligned({stages_[last]->height() / 2, 0}).first;
+  const int64_t batch = members_[last]->output().shape[0];
+  const int64_t middle = members_[last]->aligned({members_[last]->height() / 2, 0}).first;
   const auto threads = static_cast<double>(pool_.threads());
   std::map<TensorId, Demand> demands{{graph_.nodes[last].output(), {middle, middle, middle}}};
   double cost = 0;
@@ -65,38 +65,38 @@ std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, boo
   size_t weights = 0;
   size_t rings = 0;
   size_t scratch = 0;
-  for (size_t first = last + 1; first-- != 0 && last - first < kLongestChain && stages_[first];) {
-    const Stage& stage = *stages_[first];
-    const Node& node = stage.node();
+  for (size_t first = last + 1; first-- != 0 && last - first < kLongestChain && members_[first];) {
+    const ChainMember& member = *members_[first];
+    const Node& node = member.node();
     const Demand demand = demands[node.output()];
     if (first != last &&
-        (last_reader_[node.output()] > last || demand.whole || stage.output().shape[0] != batch)) {
+        (last_reader_[node.output()] > last || demand.whole || member.output().shape[0] != batch)) {
       break;
     }
-    const int64_t band = stage.band_rows(tight);
-    const int64_t height = stage.height();
-    const RowRange shared = stage.aligned(
+    const int64_t band = member.band_rows(tight);
+    const int64_t height = member.height();
+    const RowRange shared = member.aligned(
         {std::min(demand.lower_start, height - 1), std::max<int64_t>(demand.upper_end, 1)});
     const int64_t bands_per_image = (height + band - 1) / band;
     const auto bands = static_cast<double>(batch * bands_per_image);
-    const auto bytes = static_cast<double>(stage.output().bytes());
-    const double work = stage.multiply_adds() + 2 * bytes;
+    const auto bytes = static_cast<double>(member.output().bytes());
+    const double work = member.multiply_adds() + 2 * bytes;
     cost += bands * kCostOfBand;
     cost += work * (threads - 1) *
             static_cast<double>(std::max<int64_t>(shared.last - shared.first, 0)) /
             static_cast<double>(height);
-    reread += bands * static_cast<double>(stage.weight_bytes()) * kCostOfWeightByteReread;
-    weights += stage.weight_bytes();
-    scratch = std::max(scratch, stage.kernel().row_scratch_bytes(band));
+    reread += bands * static_cast<double>(member.weight_bytes()) * kCostOfWeightByteReread;
+    weights += member.weight_bytes();
+    scratch = std::max(scratch, member.kernel().row_scratch_bytes(band));
     if (first == last) {
       // Threads wait for the one with the most rows.
-      const int64_t granule = stage.kernel().row_granule();
+      const int64_t granule = member.kernel().row_granule();
       const int64_t granules = (height + granule - 1) / granule;
       if (granules < 4 * pool_.threads() && pool_.threads() > 1) cost += work / 4;
     } else {
       const int64_t rows = std::max<int64_t>(shared.last - demand.oldest, 0) + band - 1;
       rings += static_cast<size_t>(std::min(std::max(rows / band, int64_t{1}) * band, height)) *
-               stage.row_bytes();
+               member.row_bytes();
       saved += bytes * kCostOfByteWrittenAndRead *
                std::clamp(2 * bytes / threads / cache - 0.5, 0.0, 1.0);
       if (bytes > kLargestCachedTensor && static_cast<double>(rings) < kLargestCachedTensor) {
@@ -111,8 +111,8 @@ std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, boo
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       if (node.inputs[input] == kAbsent) continue;
       Demand& upstream = demands[node.inputs[input]];
-      const RowKernel& kernel = stage.kernel();
-      if (!stage.reads(input) || kernel.rows_of(input) == nullptr) {
+      const RowKernel& kernel = member.kernel();
+      if (!member.reads(input) || kernel.rows_of(input) == nullptr) {
         upstream.whole = true;
         continue;
       }
@@ -129,7 +129,7 @@ std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, boo
 
 std::vector<std::vector<ChainFinder::Option>> ChainFinder::all_options(const MemoryPlan* unchained,
                                                                        bool tight) const {
-  const size_t count = stages_.size();
+  const size_t count = members_.size();
   std::vector<size_t> live(count + 2);
   std::vector<size_t> born(count + 2);
   if (unchained != nullptr) {
@@ -146,7 +146,7 @@ std::vector<std::vector<ChainFinder::Option>> ChainFinder::all_options(const Mem
     live[last + 1] += live[last];
     options[last] = options_ending_at(last, tight);
     for (Option& option : options[last]) {
-      option.bytes += live[option.first] - born[option.first] + stages_[last]->output().bytes();
+      option.bytes += live[option.first] - born[option.first] + members_[last]->output().bytes();
     }
     options[last].insert(options[last].begin(), {last, 0, live[last]});
   }
@@ -200,19 +200,19 @@ Node ChainFinder::chain_node(const Chain& chain, bool tight) const {
   Node node{text(graph_.nodes[chain.first].name, " .. ", graph_.nodes[chain.last].name), "Stream"};
   std::vector<TensorId> known;
   double multiply_adds = 0;
-  std::string members;  // their kernels, as `inspect` shows them
+  std::string kernels;  // as `inspect` shows them
   for (size_t index = chain.first; index <= chain.last; ++index) {
     const Node& member = graph_.nodes[index];
     for (size_t input = 0; input < member.inputs.size(); ++input) {
       const TensorId id = member.inputs[input];
-      if (!stages_[index]->reads(input) || std::count(known.begin(), known.end(), id) != 0)
+      if (!members_[index]->reads(input) || std::count(known.begin(), known.end(), id) != 0)
         continue;
       known.push_back(id);
       node.inputs.push_back(id);
     }
     known.push_back(member.output());
-    multiply_adds += stages_[index]->multiply_adds();
-    members += text(members.empty() ? "(" : "+", stages_[index]->candidate().name);
+    multiply_adds += members_[index]->multiply_adds();
+    kernels += text(kernels.empty() ? "(" : "+", members_[index]->candidate().name);
     body->nodes.push_back(member);
     body->nodes.back().policy = member.policy.value_or(policy_);
   }
@@ -220,7 +220,7 @@ Node ChainFinder::chain_node(const Chain& chain, bool tight) const {
   node.policy = Policy{};  // its rings are tensors, to which no workspace limit applies
   const Tensor& output = graph_[node.output()];
   node.attributes = {
-      {"nodes", body},         {"members", members + ")"},       {"type", output.type},
+      {"nodes", body},         {"members", kernels + ")"},       {"type", output.type},
       {"shape", output.shape}, {"multiply_adds", multiply_adds}, {"tight", tight}};
   return node;
 }
@@ -230,23 +230,23 @@ Graph ChainFinder::with_chains_gathered() const {
   constexpr size_t kNeededWhole = SIZE_MAX - 1;
   std::vector<size_t> read_in(graph_.tensors.size(), kUnread);  // the chain, by its last node
   for (const TensorId id : graph_.outputs) read_in[id] = kNeededWhole;
-  std::vector<std::vector<size_t>> members(stages_.size());
-  for (size_t index = stages_.size(); index-- != 0;) {
+  std::vector<std::vector<size_t>> chains(members_.size());
+  for (size_t index = members_.size(); index-- != 0;) {
     const Node& node = graph_.nodes[index];
-    const Stage* stage = stages_[index].get();
-    const bool joins = stage != nullptr && read_in[node.output()] < kNeededWhole;
+    const ChainMember* member = members_[index].get();
+    const bool joins = member != nullptr && read_in[node.output()] < kNeededWhole;
     const size_t end = joins ? read_in[node.output()] : index;
-    members[end].push_back(index);
+    chains[end].push_back(index);
     for (size_t input = 0; input < node.inputs.size(); ++input) {
       if (node.inputs[input] == kAbsent) continue;
       size_t& chain = read_in[node.inputs[input]];
-      const bool by_rows = stage != nullptr && stage->kernel().rows_of(input) != nullptr;
+      const bool by_rows = member != nullptr && member->kernel().rows_of(input) != nullptr;
       chain = by_rows && (chain == kUnread || chain == end) ? end : kNeededWhole;
     }
   }
   Graph graph = graph_;
   graph.nodes.clear();
-  for (const std::vector<size_t>& chain : members) {
+  for (const std::vector<size_t>& chain : chains) {
     for (size_t at = chain.size(); at-- != 0;) graph.nodes.push_back(graph_.nodes[chain[at]]);
   }
   return graph;

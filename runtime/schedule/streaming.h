@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "runtime/schedule/stage.h"
+#include "runtime/schedule/chain_member.h"
 
 namespace skiff {
 
@@ -15,7 +15,7 @@ struct Chain {
 
 struct Cut {
   std::vector<Chain> chains;
-  bool tight = false;  // as in Stage::band_rows
+  bool tight = false;  // as in ChainMember::band_rows
 };
 
 class ChainFinder {
@@ -52,8 +52,8 @@ class ChainFinder {
   const ThreadPool& pool_;
   Policy policy_;
   std::vector<Blob> held_;
-  std::vector<std::unique_ptr<Stage>> stages_;  // by node; null where it does not stream
-  std::vector<size_t> last_reader_;             // by tensor
+  std::vector<std::unique_ptr<ChainMember>> members_;  // by node; null where it does not stream
+  std::vector<size_t> last_reader_;                    // by tensor
 };
 
 }  // namespace skiff

@@ -20,16 +20,13 @@ Key key_of(const KernelRequest& request, const std::vector<const Candidate*>& ra
   Key key = request.node.attributes.key().with(
       "tuning", request.node.op, request.isa, request.call.pool->threads(),
       request.policy.workspace_limit, limits.arena_bytes, limits.weight_bytes);
-  for (const auto* ids : {&request.node.inputs, &request.node.outputs}) {
-    for (const TensorId id : *ids) {
-      if (id == kAbsent) {
-        key = key.with(id);
-        continue;
-      }
-      const Tensor& tensor = request.graph[id];
-      key = key.with(tensor.type, tensor.shape, int{tensor.is_constant()});
-    }
+  const Call& call = request.call;
+  for (const auto operands : {call.inputs, call.outputs}) {
+    for (const TensorView* view : operands)
+      key = view != nullptr ? key.with(view->type, view->shape) : key.with(kAbsent);
   }
+  for (size_t index = 0; index < call.inputs.size(); ++index)
+    key = key.with(int{request.is_constant(index)});
   for (const Candidate* candidate : ranked) key = key.with(kernel_name(*candidate, request.isa));
   return key;
 }

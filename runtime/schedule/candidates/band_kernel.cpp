@@ -1,22 +1,38 @@
 #include "runtime/schedule/candidates/band_kernel.h"
 
 namespace skiff {
+namespace {
+
+bool residual_fits(const Call& call) {
+  return !call.has_input(kResidualInput) || call.in(kResidualInput).shape == call.out().shape;
+}
+
+}  // namespace
 
 ConvBandKernel::ConvBandKernel(const KernelRequest& request)
     : geometry_(request.op_as<Convolution>().geometry()),
       activation_(Activation::of(request.op_as<Convolution>().activation())),
-      same_rows_{geometry_.height.output, geometry_.height.output},
+      op_(request.op),
+      groups_(geometry_.groups),
       two_dimensional_(request.call.out().rank() == 4),
       has_residual_(request.call.has_input(kResidualInput)) {
-  work_ = request.op.multiply_adds(request.call);
   bias_ = packed_bias(request);
 }
 
 bool ConvBandKernel::applies(const KernelRequest& request) {
-  const Call& call = request.call;
   return is_fast_float(request, request.op_as<Convolution>().activation()) &&
          request.is_constant(1) && request.is_constant_or_absent(kBiasInput) &&
-         (!call.has_input(kResidualInput) || call.in(kResidualInput).shape == call.out().shape);
+         residual_fits(request.call);
+}
+
+// A node may ask for as many groups as its input has channels.
+bool ConvBandKernel::takes(const Call& call) const {
+  return geometry_.groups == groups_ && residual_fits(call);
+}
+
+void ConvBandKernel::reshape(const Call& call) {
+  same_rows_ = {geometry_.height.output, geometry_.height.output};
+  work_ = op_.multiply_adds(call);
 }
 
 const WindowAxis* ConvBandKernel::rows_of(size_t input) const {

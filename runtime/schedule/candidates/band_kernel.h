@@ -12,6 +12,8 @@ class ConvBandKernel : public RowKernel {
  public:
   static constexpr InputSet kPacked = input_set(1, kBiasInput);
 
+  bool takes(const Call& call) const override;
+  void reshape(const Call& call) override;
   const WindowAxis* rows_of(size_t input) const override;
   bool streams() const override { return two_dimensional_; }
 
@@ -29,6 +31,8 @@ class ConvBandKernel : public RowKernel {
   const float* bias_ = nullptr;
 
  private:
+  const Operator& op_;
+  int64_t groups_;
   WindowAxis same_rows_;
   bool two_dimensional_, has_residual_;
 };

@@ -31,8 +31,7 @@ constexpr Candidate kCandidates[] = {
     {.op = "CacheMatMul",
      .name = "matrix_vector",
      .fit = CacheProduct::fit,
-     .create = make_kernel<CacheProduct>,
-     .dynamic = true},
+     .create = make_kernel<CacheProduct>},
 };
 
 }  // namespace

@@ -9,10 +9,11 @@ namespace {
 // Within a chain, this only moves bytes inside the cache.
 class ChannelCopy final : public RowKernel {
  public:
-  explicit ChannelCopy(const KernelRequest& request)
-      : op_(request.op_as<Channels>()),
-        rows_{request.call.out().shape[1], request.call.out().shape[1]} {
-    work_ = 2 * static_cast<double>(request.call.out().bytes());
+  explicit ChannelCopy(const KernelRequest& request) : op_(request.op_as<Channels>()) {}
+
+  void reshape(const Call& call) override {
+    rows_ = {call.out().shape[1], call.out().shape[1]};
+    work_ = 2 * static_cast<double>(call.out().bytes());
   }
 
   const WindowAxis* rows_of(size_t) const override { return &rows_; }

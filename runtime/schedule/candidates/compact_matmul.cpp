@@ -110,8 +110,7 @@ constexpr Candidate kCandidates[] = {
      .fit = CompactMatMul::fit,
      .create = make_kernel<CompactMatMul>,
      .packs = input_set(1),
-     .in_place = input_set(kResidualInput),
-     .dynamic = true},
+     .in_place = input_set(kResidualInput)},
 };
 
 }  // namespace

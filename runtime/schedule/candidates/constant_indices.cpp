@@ -1,146 +1,134 @@
 // Gather and ScatterND with constant indices. Exporters write windows and slice assignments so, one
 // index for each element; prepare joins neighbours, and a run makes a few long copies.
+#include <algorithm>
 #include <cstring>
 
+#include "kernels/stretch_copy.h"
 #include "runtime/schedule/candidate.h"
 
 namespace skiff {
 namespace {
 
-// In bytes. The other side of the copy is read or written in order.
-struct Stretch {
-  size_t offset, size;
+// Each tuple of `depth` indices points into the axes of the data from `axis` on.
+struct IndexedAxes {
+  int axis, depth;
 };
 
-// Calls visit(stretch) for each tuple of `depth` indices into the axes of the data from `axis` on.
-// Returns false at an index that is out of range.
-bool for_each_tuple(const KernelRequest& request, int axis, int depth,
-                    FunctionRef<void(Stretch)> visit) {
-  const TensorView& data = request.call.in();
+IndexedAxes axes_of(const KernelRequest& request) {
+  if (request.node.op != "Gather") return {0, static_cast<int>(request.call.in(1).shape.back())};
+  return {resolve_axis(request.node.attributes.integer("axis", 0), request.call.in().rank()), 1};
+}
+
+// Calls visit(tuple) for each. Fixed extents make the indexed axes one, so that a stretch may pass
+// from one row to the next. Returns false at an index that is out of range.
+bool for_each_tuple(const KernelRequest& request, FunctionRef<void(std::span<int64_t>)> visit) {
+  const auto [axis, depth] = axes_of(request);
   const LoadedConstant indices(request.input(1));
-  const size_t size =
-      static_cast<size_t>(data.shape.product(axis + depth, data.rank())) * element_size(data.type);
+  int64_t tuple[kMaxRank];
   for (int64_t first = 0, count = indices.elements(); first < count; first += depth) {
     int64_t place = 0;
     for (int part = 0; part < depth; ++part) {
-      const int64_t extent = data.shape[axis + part];
-      const int64_t index = indices.integer(first + part);
+      const int64_t extent = request.dynamic ? kMaxExtent : request.call.in().shape[axis + part];
+      const int64_t index = tuple[part] = indices.integer(first + part);
       if (index < -extent || index >= extent) return false;
-      place = place * extent + (index < 0 ? index + extent : index);
+      if (!request.dynamic) place = place * extent + (index < 0 ? index + extent : index);
     }
-    visit({static_cast<size_t>(place) * size, size});
+    visit(request.dynamic ? std::span(tuple, static_cast<size_t>(depth)) : std::span(&place, 1));
   }
   return true;
 }
 
-// They follow from the data's shape, so they are transient.
-std::span<const Stretch> stretches_of(const KernelRequest& request, int axis, int depth) {
-  const TensorView& data = request.call.in();
-  const Tensor& indices = request.input(1);
-  const Key key = indices.value.key().with("stretches", indices.type, indices.shape, data.type,
-                                           data.shape, axis, depth);
-  const Blob& table = request.held.emplace_back(request.weights.get(key, true, [&] {
-    std::vector<Stretch> stretches;
-    for_each_tuple(request, axis, depth, [&](Stretch next) {
-      if (!stretches.empty() && stretches.back().offset + stretches.back().size == next.offset) {
-        stretches.back().size += next.size;
-      } else {
-        stretches.push_back(next);
-      }
-    });
-    return Blob::copy_of(stretches.data(), stretches.size() * sizeof(Stretch));
-  }));
-  return {table.as<Stretch>(), table.size / sizeof(Stretch)};
+Blob make_table(const KernelRequest& request) {
+  std::vector<int64_t> table;
+  for_each_tuple(request, [&](std::span<int64_t> tuple) {
+    // Index 0 does not follow index -1.
+    if (!table.empty() && tuple.back() != 0 && table.end()[-2] + table.back() == tuple.back() &&
+        std::equal(tuple.begin(), tuple.end() - 1, table.end() - 1 - std::ssize(tuple))) {
+      ++table.back();
+      return;
+    }
+    for (const int64_t index : tuple) table.push_back(index);
+    table.push_back(1);
+  });
+  return Blob::copy_of(table.data(), table.size() * sizeof(int64_t));
 }
 
-// An index that is out of range is left to the reference kernel, which reports it in a run.
-Fit fit_of(const KernelRequest& request, int axis, int depth) {
-  constexpr int64_t kMostIndices = 1 << 24;  // each may need a stretch
-  const int64_t count = request.call.in(1).elements();
-  const bool fits = request.is_constant(1) && count != 0 && count <= kMostIndices && depth > 0 &&
-                    for_each_tuple(request, axis, depth, [](Stretch) {});
-  return fits ? Fit::good : Fit::no;
-}
-
-// A single float needs no call.
-[[gnu::always_inline]] inline void copy(std::byte* to, const std::byte* from, size_t size) {
-  if (size == sizeof(float)) {
-    std::memcpy(to, from, sizeof(float));
-  } else {
-    std::memmove(to, from, size);
-  }
-}
-
-class GatherStretches final : public Kernel {
+class StretchKernel final : public Kernel {
  public:
-  explicit GatherStretches(const KernelRequest& request)
-      : stretches_(stretches_of(request, axis_of(request), 1)),
-        outer_(static_cast<size_t>(request.call.in().shape.product(0, axis_of(request)))),
-        stride_(request.call.in().bytes() / outer_) {}
-
-  static Fit fit(const KernelRequest& request) {
-    if (request.node.attributes.integer("batch_dims", 0) != 0) return Fit::no;
-    return fit_of(request, axis_of(request), 1);
-  }
-
-  void run(const Call& call) override {
-    const std::byte* from = call.in().as<std::byte>();
-    std::byte* to = call.out().as<std::byte>();
-    for (size_t outer = 0; outer < outer_; ++outer, from += stride_) {
-      for (const Stretch stretch : stretches_) {
-        copy(to, from + stretch.offset, stretch.size);
-        to += stretch.size;
+  explicit StretchKernel(const KernelRequest& request)
+      : axes_(axes_of(request)), scatters_(request.node.op != "Gather") {
+    // It may follow from the data's shape, so it is transient.
+    const Tensor& indices = request.input(1);
+    const Shape fixed = request.dynamic ? Shape() : request.call.in().shape;
+    const Key key = indices.value.key().with("stretches", indices.type, request.call.in(1).shape,
+                                             fixed, axes_.axis, axes_.depth);
+    const Blob& blob = request.held.emplace_back(
+        request.weights.get(key, true, [&] { return make_table(request); }));
+    const std::span table(blob.as<int64_t>(), blob.size / sizeof(int64_t));
+    const int depth = request.dynamic ? axes_.depth : 1;
+    stretches_.table = table;
+    stretches_.extents = lowest_ = highest_ = Shape::filled(depth, 0);
+    for (const int64_t* row = table.data(); row != table.data() + table.size(); row += depth + 1) {
+      for (int part = 0; part < depth; ++part) {
+        lowest_[part] = std::min(lowest_[part], row[part]);
+        highest_[part] =
+            std::max(highest_[part], row[part] + (part == depth - 1 ? row[depth] - 1 : 0));
       }
     }
   }
 
- private:
-  static int axis_of(const KernelRequest& request) {
-    return resolve_axis(request.node.attributes.integer("axis", 0), request.call.in().rank());
+  // An index that is out of range is left to the reference kernel, which reports it in a run.
+  static Fit fit(const KernelRequest& request) {
+    constexpr int64_t kMostIndices = 1 << 24;  // each may need a stretch
+    const Attributes& attributes = request.node.attributes;
+    const int64_t count = request.call.in(1).elements();
+    const bool fits = attributes.integer("batch_dims", 0) == 0 &&
+                      attributes.word("reduction", "none") == "none" && request.is_constant(1) &&
+                      count != 0 && count <= kMostIndices &&
+                      for_each_tuple(request, [](std::span<int64_t>) {});
+    return fits ? Fit::good : Fit::no;
   }
 
-  std::span<const Stretch> stretches_;
-  size_t outer_, stride_;
-};
-
-class ScatterStretches final : public Kernel {
- public:
-  explicit ScatterStretches(const KernelRequest& request)
-      : stretches_(stretches_of(request, 0, depth_of(request))) {}
-
-  static Fit fit(const KernelRequest& request) {
-    if (request.node.attributes.word("reduction", "none") != "none") return Fit::no;
-    return fit_of(request, 0, depth_of(request));
+  void reshape(const Call& call) override {
+    const Shape& shape = call.in().shape;
+    const int first = axes_.axis, last = first + axes_.depth;
+    stretches_.outer = static_cast<size_t>(shape.product(0, first));
+    stretches_.extents =
+        lowest_.rank() == 1 ? Shape{shape.product(first, last)} : shape.slice(first, last);
+    stretches_.block =
+        static_cast<size_t>(shape.product(last, shape.rank())) * element_size(call.in().type);
   }
 
   void run(const Call& call) override {
+    for (int part = 0; part < lowest_.rank(); ++part) {
+      const int64_t extent = stretches_.extents[part];
+      if (lowest_[part] >= -extent && highest_[part] < extent) continue;
+      fail(Status::run_failed, "index ", highest_[part] < extent ? lowest_[part] : highest_[part],
+           " is out of range for an axis of ", extent);
+    }
     std::byte* to = call.out().as<std::byte>();
-    const std::byte* from = call.in(2).as<std::byte>();
+    if (!scatters_) return gather_stretches(stretches_, call.in().as<std::byte>(), to);
     if (to != call.in().data) std::memcpy(to, call.in().data, call.in().bytes());
-    for (const Stretch stretch : stretches_) {
-      copy(to + stretch.offset, from, stretch.size);
-      from += stretch.size;
-    }
+    scatter_stretches(stretches_, call.in(2).as<std::byte>(), to);
   }
 
  private:
-  static int depth_of(const KernelRequest& request) {
-    return static_cast<int>(request.call.in(1).shape.back());
-  }
-
-  std::span<const Stretch> stretches_;
+  IndexedAxes axes_;
+  bool scatters_;
+  Shape lowest_, highest_;  // of the indices along each axis
+  Stretches stretches_;
 };
 
 constexpr Candidate kCandidates[] = {
     {.op = "Gather",
      .name = "gather_stretches",
-     .fit = GatherStretches::fit,
-     .create = make_kernel<GatherStretches>,
+     .fit = StretchKernel::fit,
+     .create = make_kernel<StretchKernel>,
      .packs = input_set(1)},
     {.op = "ScatterND",
      .name = "scatter_stretches",
-     .fit = ScatterStretches::fit,
-     .create = make_kernel<ScatterStretches>,
+     .fit = StretchKernel::fit,
+     .create = make_kernel<StretchKernel>,
      .packs = input_set(1),
      .in_place = input_set(0)},
 };

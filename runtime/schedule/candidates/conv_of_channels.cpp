@@ -11,25 +11,30 @@ class GemmOfChannels final : public RowKernel {
   explicit GemmOfChannels(const KernelRequest& request)
       : gemm_(gemm_kernels(request, Precision::float32)),
         first_channel_(request.op_as<ConvOfChannels>().first_channel()),
-        width_(request.call.out().shape[2]),
-        rows_{request.call.out().shape[1], request.call.out().shape[1]} {
+        has_residual_(request.call.has_input(kResidualInput)) {
     const Call& call = request.call;
     const int64_t outputs = call.out().shape.back();
     product_ = {.n = static_cast<size_t>(outputs),
                 .k = static_cast<size_t>(call.in(1).shape.back()),
-                .a_row = static_cast<ptrdiff_t>(call.in().shape.back()),
                 .bias = packed_bias(request),
                 .c_row = static_cast<ptrdiff_t>(outputs),
                 .activation = Activation::of(request.op_as<ConvOfChannels>().activation())};
     product_.b = packed_conv_weights(request, Precision::float32, 1);
-    has_residual_ = call.has_input(kResidualInput);
-    if (has_residual_ && call.in(kResidualInput).shape.back() != outputs)
-      product_.residual_columns = static_cast<size_t>(call.in(kResidualInput).shape.back());
   }
 
   static Fit fit(const KernelRequest& request) {
-    return request.is_constant(1) && request.is_constant_or_absent(kBiasInput) ? Fit::good
-                                                                               : Fit::no;
+    const bool fits = request.is_constant(1) && request.call.in(1).elements() != 0 &&
+                      request.is_constant_or_absent(kBiasInput);
+    return fits ? Fit::good : Fit::no;
+  }
+
+  void reshape(const Call& call) override {
+    const Shape& shape = call.out().shape;
+    rows_ = {shape[1], shape[1]};
+    width_ = shape[2];
+    product_.a_row = static_cast<ptrdiff_t>(call.in().shape.back());
+    const int64_t columns = has_residual_ ? call.in(kResidualInput).shape.back() : shape.back();
+    product_.residual_columns = columns != shape.back() ? static_cast<size_t>(columns) : 0;
   }
 
   const WindowAxis* rows_of(size_t input) const override {
@@ -61,10 +66,10 @@ class GemmOfChannels final : public RowKernel {
   }
 
   const GemmKernels& gemm_;
-  int64_t first_channel_, width_;
+  int64_t first_channel_, width_ = 0;
+  bool has_residual_;
   WindowAxis rows_;
   Gemm product_;
-  bool has_residual_;
 };
 
 constexpr Candidate kCandidates[] = {

@@ -25,11 +25,15 @@ class GemmConv final : public ConvBandKernel {
     // Patches stay in the first-level cache beside small weights. Large weights come from further
     // away for every block, so the blocks grow with them.
     block_ = std::clamp<size_t>(std::max(n_ / 2, 4096 / k_) / 24 * 24, 24, 120);
-    // Small channel counts cost more in copies and stores than in products.
-    work_ += 8.0 * static_cast<double>(request.call.out().elements());
   }
 
   static Fit fit(const KernelRequest& request) { return applies(request) ? Fit::fair : Fit::no; }
+
+  void reshape(const Call& call) override {
+    ConvBandKernel::reshape(call);
+    // Small channel counts cost more in copies and stores than in products.
+    work_ += 8.0 * static_cast<double>(call.out().elements());
+  }
 
   const WindowAxis* rows_of(size_t input) const override {
     return from_planes_ && input == 0 ? nullptr : ConvBandKernel::rows_of(input);
@@ -135,17 +139,22 @@ class DepthwiseConv final : public ConvBandKernel {
                     return packed;
                   })
             .as<float>();
-    work_ *= 3;  // it waits for loads
   }
 
   static Fit fit(const KernelRequest& request) {
     const ConvGeometry& g = request.op_as<Convolution>().geometry();
     const bool depthwise = g.group_inputs() == 1 && g.group_outputs() == 1;
-    const double row_work =
-        static_cast<double>(g.width.output * g.output_channels) * static_cast<double>(g.taps());
-    const bool can_stop = 3 * row_work <= kMostUnbrokenWork;
-    return applies(request) && depthwise && can_stop && request.call.out().rank() <= 4 ? Fit::good
-                                                                                       : Fit::no;
+    const bool fits =
+        applies(request) && depthwise && can_stop(g) && request.call.out().rank() <= 4;
+    return fits ? Fit::good : Fit::no;
+  }
+
+  bool takes(const Call& call) const override {
+    return ConvBandKernel::takes(call) && can_stop(geometry_);
+  }
+  void reshape(const Call& call) override {
+    ConvBandKernel::reshape(call);
+    work_ *= kSlowdown;
   }
 
   size_t row_scratch_bytes(int64_t) const override {
@@ -156,6 +165,14 @@ class DepthwiseConv final : public ConvBandKernel {
   }
 
  private:
+  static constexpr double kSlowdown = 3;  // it waits for loads
+
+  static bool can_stop(const ConvGeometry& g) {
+    const double row_work =
+        static_cast<double>(g.width.output * g.output_channels) * static_cast<double>(g.taps());
+    return kSlowdown * row_work <= kMostUnbrokenWork;
+  }
+
   const ConvKernels& kernels_;
 };
 

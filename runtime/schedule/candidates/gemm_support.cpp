@@ -89,7 +89,8 @@ const float* packed_bias(const KernelRequest& request) {
 }
 
 bool is_fast_float(const KernelRequest& request, const UnaryFunction& activation) {
-  return request.all_are(DType::f32) && has_fast_kernel(activation.kind);
+  return request.all_are(DType::f32) && has_fast_kernel(activation.kind) &&
+         !(request.is_constant(1) && request.call.in(1).elements() == 0);
 }
 
 size_t float_bytes(size_t count, size_t copies) {

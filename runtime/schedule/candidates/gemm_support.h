@@ -39,7 +39,7 @@ const float* packed_conv_weights(const KernelRequest& request, Precision precisi
 // A constant bias, or null.
 const float* packed_bias(const KernelRequest& request);
 
-// All operands are float32, and the activation has a fast kernel.
+// All operands are float32, the activation has a fast kernel, and constant weights are not empty.
 bool is_fast_float(const KernelRequest& request, const UnaryFunction& activation);
 
 // The elements of an optional float32 operand, or null.

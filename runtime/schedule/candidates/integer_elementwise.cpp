@@ -28,6 +28,14 @@ void for_parts(const Call& call, int64_t count, FunctionRef<void(size_t, size_t,
 // Maps each element of input 0 on its own, with the help of constants.
 class ElementMap : public RowKernel {
  public:
+  void reshape(const Call& call) final {
+    const Shape& shape = call.out().shape;
+    work_ = kWorkPerElement * static_cast<double>(shape.elements());
+    if (!streams_) return;
+    same_rows_ = {shape[1], shape[1]};
+    row_elements_ = shape.product(2, 4);
+  }
+
   bool streams() const final { return streams_; }
   const WindowAxis* rows_of(size_t input) const final { return input == 0 ? &same_rows_ : nullptr; }
   size_t scratch_bytes(const Call&) const final { return 0; }
@@ -46,13 +54,7 @@ class ElementMap : public RowKernel {
 
  protected:
   explicit ElementMap(const KernelRequest& request)
-      : kernels_(kernels_for(request)), streams_(request.call.out().rank() == 4) {
-    const Shape& shape = request.call.out().shape;
-    work_ = kWorkPerElement * static_cast<double>(shape.elements());
-    if (!streams_) return;
-    same_rows_ = {shape[1], shape[1]};
-    row_elements_ = shape.product(2, 4);
-  }
+      : kernels_(kernels_for(request)), streams_(request.call.out().rank() == 4) {}
   virtual void map(const void* x, size_t count, void* y) const = 0;
 
   const IntegerElementwiseKernels& kernels_;
@@ -104,18 +106,18 @@ class FastConversion final : public ElementMap {
 // Dequantize with a scale for each run of neighbouring elements, as rows of embeddings have.
 class FastDequantizeRuns final : public Kernel {
  public:
-  explicit FastDequantizeRuns(const KernelRequest& request) : kernels_(kernels_for(request)) {}
+  explicit FastDequantizeRuns(const KernelRequest& request)
+      : kernels_(kernels_for(request)), layout_(request.op_as<ScaledConversion>().layout()) {}
 
   static Fit fit(const KernelRequest& request) {
     const Call& call = request.call;
-    const ScaleLayout& layout = request.op_as<ScaledConversion>().layout();
-    const bool has_runs = layout.kind == ScaleLayout::Kind::per_tensor ||
-                          (layout.kind == ScaleLayout::Kind::blocked && layout.inner == 1 &&
-                           (layout.block >= layout.length || layout.length % layout.block == 0));
     const bool fits = is_byte(call.in().type) && call.out().type == DType::f32 &&
-                      element_size(call.in(1).type) <= 4 && has_runs && !request.dynamic;
+                      element_size(call.in(1).type) <= 4 &&
+                      has_runs(request.op_as<ScaledConversion>().layout());
     return fits ? Fit::fair : Fit::no;
   }
+
+  bool takes(const Call& /*call*/) const override { return has_runs(layout_); }
 
   void run(const Call& call) override {
     const int64_t runs = call.in(1).elements();
@@ -133,7 +135,14 @@ class FastDequantizeRuns final : public Kernel {
   }
 
  private:
+  static bool has_runs(const ScaleLayout& layout) {
+    return layout.kind == ScaleLayout::Kind::per_tensor ||
+           (layout.kind == ScaleLayout::Kind::blocked && layout.inner == 1 &&
+            (layout.block >= layout.length || layout.length % layout.block == 0));
+  }
+
   const IntegerElementwiseKernels& kernels_;
+  const ScaleLayout& layout_;
 };
 
 class FastLookup final : public ElementMap {
@@ -219,8 +228,9 @@ class FastDynamicQuantize final : public Kernel {
 class FastIntegerBinary final : public RowKernel {
  public:
   explicit FastIntegerBinary(const KernelRequest& request)
-      : kernels_(kernels_for(request)), rule_(request.op_as<IntegerBinary>().rule()) {
-    const Call& call = request.call;
+      : kernels_(kernels_for(request)), rule_(request.op_as<IntegerBinary>().rule()) {}
+
+  void reshape(const Call& call) override {
     const Shape& shape = call.out().shape;
     nest_ = {
         shape,
@@ -270,7 +280,7 @@ class FastIntegerBinary final : public RowKernel {
   BinaryRule rule_;
   LoopNest nest_;
   WindowAxis same_rows_;
-  bool streams_;
+  bool streams_ = false;
 };
 
 Fit always(const KernelRequest&) { return Fit::good; }
@@ -284,8 +294,7 @@ constexpr Candidate candidate(std::string_view op, std::string_view name,
           .source = Candidate::Source::simd_integer,
           .fit = fit,
           .create = create,
-          .in_place = in_place,
-          .dynamic = op != "IntegerBinary"};
+          .in_place = in_place};
 }
 
 constexpr Candidate kCandidates[] = {

@@ -27,6 +27,15 @@ struct Division {
 // Below this, handing a share over costs more than it evens out.
 constexpr double kWorkPerShare = 300'000;
 
+// What a method needs of the extents.
+bool suits(IntegerMethodKind kind, const ConvGeometry& g) {
+  if (kind == IntegerMethodKind::product) return true;
+  // Depthwise stages a whole row, its padding included.
+  const int64_t columns = (g.width.output - 1) * g.width.stride + g.width.span();
+  return g.is_planar() &&
+         (kind == IntegerMethodKind::winograd || columns <= (1 << 18) / g.height.kernel);
+}
+
 class FastIntegerLinear final : public RowKernel {
  public:
   FastIntegerLinear(const KernelRequest& request, IntegerMethodKind kind,
@@ -40,7 +49,8 @@ class FastIntegerLinear final : public RowKernel {
         x_coding_(tables.x_coding),
         y_element_(element_size(request.call.out().type)),
         residual_element_(request.call.has_input(Input::kResidual) ? y_element_ : 0),
-        same_rows_{g_.height.output, g_.height.output},
+        // Narrower rows can fill the staging area better.
+        least_scratch_(request.dynamic && kind == IntegerMethodKind::depthwise ? kStagedBytes : 0),
         streams_(request.node.op == "IntegerConv" && request.call.out().rank() == 4 &&
                  x_coding_.zero >= 0 && !request.call.has_input(Input::kScale)) {
     const auto pack = [&](const IntegerWeights& weights) -> Blob {
@@ -50,7 +60,10 @@ class FastIntegerLinear final : public RowKernel {
         tables.pack(request, Key{}.with("integer", kind, packing_.wide(), g_.groups), pack).data;
   }
 
+  bool takes(const Call& /*call*/) const override { return suits(kind_, g_); }
+
   void reshape(const Call& call) override {
+    same_rows_ = {g_.height.output, g_.height.output};
     // A multiply-add takes half the time of a float one, and a result that of sixteen.
     work_ = op_.multiply_adds(call) / 2 + 16 * static_cast<double>(call.out().elements());
   }
@@ -62,8 +75,9 @@ class FastIntegerLinear final : public RowKernel {
   }
   int64_t row_granule() const override { return kind_ == IntegerMethodKind::winograd ? 4 : 1; }
   size_t row_scratch_bytes(int64_t rows) const override {
-    return packing_.method().scratch_bytes(g_, packing_.group(packed_, 0),
-                                           static_cast<size_t>(rows * g_.width.output));
+    const auto pixels = static_cast<size_t>(rows * g_.width.output);
+    return std::max(least_scratch_,
+                    packing_.method().scratch_bytes(g_, packing_.group(packed_, 0), pixels));
   }
 
   void run_rows(const RowCall& call) const override {
@@ -193,7 +207,7 @@ class FastIntegerLinear final : public RowKernel {
   IntegerPacking packing_;
   const ElementwiseKernels& elementwise_;
   ByteCoding x_coding_;
-  size_t y_element_, residual_element_;
+  size_t y_element_, residual_element_, least_scratch_;
   WindowAxis same_rows_;
   bool streams_;
   const std::byte* packed_ = nullptr;
@@ -212,11 +226,9 @@ Fit fit_product(const KernelRequest& request) {
 
 Fit fit_depthwise(const KernelRequest& request) {
   const ConvGeometry& g = request.op_as<IntegerLinear>().geometry();
-  // A whole row is staged, its padding included.
-  const int64_t columns = (g.width.output - 1) * g.width.stride + g.width.span();
-  const bool applies = g.is_planar() && g.groups > 1 && g.groups == g.input_channels &&
-                       g.groups == g.output_channels && g.width.pad_begin >= 0 &&
-                       columns <= (1 << 18) / g.height.kernel;
+  const bool applies = suits(IntegerMethodKind::depthwise, g) && g.groups > 1 &&
+                       g.groups == g.input_channels && g.groups == g.output_channels &&
+                       g.width.pad_begin >= 0;
   return applies && fit_product(request) != Fit::no ? Fit::good : Fit::no;
 }
 
@@ -235,9 +247,9 @@ Fit fit_winograd(const KernelRequest& request) {
   const auto is_plain = [](const WindowAxis& a) {
     return a.kernel == 3 && a.stride == 1 && a.dilation == 1;
   };
-  if (!g.is_planar() || g.groups != 1 || !is_plain(g.height) || !is_plain(g.width) ||
-      !request.is_constant(Input::kZeroPoint) || fit_product(request) == Fit::no ||
-      !sums_suit_winograd(request)) {
+  if (!suits(IntegerMethodKind::winograd, g) || g.groups != 1 || !is_plain(g.height) ||
+      !is_plain(g.width) || !request.is_constant(Input::kZeroPoint) ||
+      fit_product(request) == Fit::no || !sums_suit_winograd(request)) {
     return Fit::no;
   }
   // Its weights are eight times as large, which few tiles cannot repay. It multiplies int16, at
@@ -261,8 +273,7 @@ constexpr Candidate candidate(std::string_view op, std::string_view name,
           .fit = fit,
           .create = make,
           .packs = kPackedIntegerInputs,
-          .in_place = input_set(Input::kResidual),
-          .dynamic = fit == fit_product};
+          .in_place = input_set(Input::kResidual)};
 }
 
 constexpr Candidate kCandidates[] = {
@@ -286,7 +297,8 @@ ChannelTables::ChannelTables(const KernelRequest& request)
       bias ? &*bias : nullptr, LoadedConstant(request.input(Input::kUnits)),
       LoadedConstant(request.input(Input::kWeightZeros)), zeros.data(), rules.data());
   const Tensor& zero_point = request.input(Input::kZeroPoint);
-  const bool is_known = zero_point.is_constant() && zero_point.shape.elements() == 1;
+  const bool is_known =
+      zero_point.is_constant() && request.call.in(Input::kZeroPoint).elements() == 1;
   x_coding.zero =
       is_known ? x_coding.zero + static_cast<int32_t>(LoadedConstant(zero_point).integer(0)) : -1;
 }
@@ -296,7 +308,7 @@ bool ChannelTables::exist(const KernelRequest& request) {
     if (contains(kPackedIntegerInputs, index) && !request.is_constant_or_absent(index))
       return false;
   }
-  return true;
+  return request.call.in(Input::kWeights).elements() != 0;
 }
 
 Blob ChannelTables::pack(const KernelRequest& request, Key method,

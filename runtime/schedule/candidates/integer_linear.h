@@ -13,7 +13,7 @@ inline constexpr InputSet kPackedIntegerInputs =
 // What those inputs say about each output channel.
 struct ChannelTables {
   explicit ChannelTables(const KernelRequest& request);
-  // Whether they are all constant.
+  // Whether they are all constant, and there are weights.
   static bool exist(const KernelRequest& request);
 
   // As KernelRequest::pack, for what is made of these tables and the weights.

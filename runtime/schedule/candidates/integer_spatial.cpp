@@ -12,20 +12,19 @@ namespace {
 class FastIntegerPool final : public RowKernel {
  public:
   explicit FastIntegerPool(const KernelRequest& request)
-      : kernels_(integer_kernels<IntegerElementwiseKernels>(request.isa)), job_(job_of(request)) {
-    work_ = static_cast<double>(request.call.out().elements()) *
-            static_cast<double>(job_.geometry->taps());
-  }
+      : kernels_(integer_kernels<IntegerElementwiseKernels>(request.isa)), job_(job_of(request)) {}
 
   static Fit fit(const KernelRequest& request) {
     const Call& call = request.call;
-    const PoolGeometry& g = *job_of(request).geometry;
-    const double row_work =
-        static_cast<double>(g.width.output * g.channels) * static_cast<double>(g.taps());
     const bool fits = call.in().rank() == 4 && is_byte(call.in().type) && !call.has_output(1) &&
                       !request.node.attributes.has("output_extents") &&
-                      row_work <= kMostUnbrokenWork;
+                      can_stop(*job_of(request).geometry);
     return fits ? Fit::good : Fit::no;
+  }
+
+  bool takes(const Call& /*call*/) const override { return can_stop(*job_.geometry); }
+  void reshape(const Call& call) override {
+    work_ = static_cast<double>(call.out().elements()) * static_cast<double>(job_.geometry->taps());
   }
 
   const WindowAxis* rows_of(size_t) const override { return &job_.geometry->height; }
@@ -40,6 +39,11 @@ class FastIntegerPool final : public RowKernel {
   }
 
  private:
+  static bool can_stop(const PoolGeometry& g) {
+    return static_cast<double>(g.width.output * g.channels) * static_cast<double>(g.taps()) <=
+           kMostUnbrokenWork;
+  }
+
   static IntegerPoolJob job_of(const KernelRequest& request) {
     if (request.node.op != "Pool") return request.op_as<IntegerPool>().job();
     return {&request.op_as<Pooling>().geometry(), ByteCoding::of(request.call.in().type, 0)};
@@ -54,15 +58,17 @@ class FastIntegerResize final : public RowKernel {
  public:
   explicit FastIntegerResize(const KernelRequest& request)
       : kernels_(integer_kernels<IntegerElementwiseKernels>(request.isa)),
-        op_(request.op_as<IntegerResize>()),
-        rows_(op_.taps(1)),
-        columns_(op_.taps(2)),
-        channels_(static_cast<size_t>(request.call.out().shape.back())),
-        line_floats_(align_up(columns_.size() * channels_ + 16, 16)) {
-    work_ = 8 * static_cast<double>(request.call.out().elements());
-  }
+        op_(request.op_as<IntegerResize>()) {}
 
   static Fit fit(const KernelRequest&) { return Fit::good; }
+
+  void reshape(const Call& call) override {
+    op_.fill_taps(1, rows_);
+    op_.fill_taps(2, columns_);
+    channels_ = static_cast<size_t>(call.out().shape.back());
+    line_floats_ = align_up(columns_.size() * channels_ + 16, 16);
+    work_ = 8 * static_cast<double>(call.out().elements());
+  }
 
   bool streams() const override { return false; }
   const WindowAxis* rows_of(size_t) const override { return nullptr; }
@@ -93,22 +99,28 @@ class FastIntegerResize final : public RowKernel {
   const IntegerElementwiseKernels& kernels_;
   const IntegerResize& op_;
   std::vector<LinearTaps> rows_, columns_;
-  size_t channels_, line_floats_;
+  size_t channels_ = 0, line_floats_ = 0;
 };
 
 class FastByteArgReduce final : public Kernel {
  public:
   explicit FastByteArgReduce(const KernelRequest& request)
       : kernels_(integer_kernels<IntegerElementwiseKernels>(request.isa)),
-        split_(split_of(request)),
+        axis_(axis_of(request)),
         // The smallest byte is the largest once all its bits are flipped.
         flip_(ByteCoding::of(request.call.in().type, 0).flip ^
               (request.node.attributes.word("kind", "max") == "max" ? 0 : 0xff)) {}
 
   static Fit fit(const KernelRequest& request) {
-    const bool fits = is_byte(request.call.in().type) && split_of(request).length < 1 << 23 &&
+    const TensorView& x = request.call.in();
+    const bool fits = is_byte(x.type) && x.shape[axis_of(request)] <= kLongest &&
                       !request.node.attributes.flag("select_last_index");
     return fits ? Fit::good : Fit::no;
+  }
+
+  bool takes(const Call& call) const override { return call.in().shape[axis_] <= kLongest; }
+  void reshape(const Call& call) override {
+    split_ = AxisSplit::of(call.in().shape, axis_, axis_ + 1);
   }
 
   void run(const Call& call) override {
@@ -123,13 +135,14 @@ class FastByteArgReduce final : public Kernel {
   }
 
  private:
-  static AxisSplit split_of(const KernelRequest& request) {
-    const Shape& shape = request.call.in().shape;
-    const int axis = resolve_axis(request.node.attributes.integer("axis", 0), shape.rank());
-    return AxisSplit::of(shape, axis, axis + 1);
+  static constexpr int64_t kLongest = (1 << 23) - 1;
+
+  static int axis_of(const KernelRequest& request) {
+    return resolve_axis(request.node.attributes.integer("axis", 0), request.call.in().rank());
   }
 
   const IntegerElementwiseKernels& kernels_;
+  int axis_;
   AxisSplit split_;
   int32_t flip_;
 };

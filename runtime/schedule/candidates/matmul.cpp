@@ -105,8 +105,7 @@ constexpr Candidate kCandidates[] = {
      .fit = GemmMatMul::fit,
      .create = make_at_precision<GemmMatMul, Precision::float32>,
      .packs = input_set(1),
-     .in_place = input_set(kResidualInput),
-     .dynamic = true},
+     .in_place = input_set(kResidualInput)},
     {.op = "MatMul",
      .name = "gemm_bf16",
      .fit =
@@ -116,8 +115,7 @@ constexpr Candidate kCandidates[] = {
          },
      .create = make_at_precision<GemmMatMul, Precision::bfloat16>,
      .packs = input_set(1),
-     .in_place = input_set(kResidualInput),
-     .dynamic = true},
+     .in_place = input_set(kResidualInput)},
 };
 
 }  // namespace

@@ -21,6 +21,8 @@ struct TransposedPlanes {
   TransposedPlanes(int64_t row_count, int64_t column_count, int64_t from, int64_t to)
       : rows(row_count), columns(column_count), from_row(from), to_row(to) {}
 
+  bool fill_a_tile() const { return rows >= 4 && columns >= 4; }
+
   int64_t rows = 0, columns = 0, from_row = 0, to_row = 0;
 };
 
@@ -28,19 +30,25 @@ class FastTranspose final : public Kernel {
  public:
   explicit FastTranspose(const KernelRequest& request)
       : kernels_(float_kernels<GemmKernels>(request.isa)),
-        nest_(request.op_as<StridedRead>().copy().nest()),
+        copy_(request.op_as<StridedRead>().copy()),
+        nest_(copy_.nest()),
         planes_(nest_) {}
 
   static Fit fit(const KernelRequest& request) {
+    const TensorView& x = request.call.in();
+    if (element_size(x.type) != 4 || x.rank() < 2) return Fit::no;
+    const bool may_fit = request.dynamic &&
+                         transpose_order(request.node.attributes, x.rank()).back() != x.rank() - 1;
     const TransposedPlanes planes(request.op_as<StridedRead>().copy().nest());
-    const bool fits =
-        element_size(request.call.in().type) == 4 && planes.rows >= 4 && planes.columns >= 4;
-    return fits ? Fit::good : Fit::no;
+    return may_fit || planes.fill_a_tile() ? Fit::good : Fit::no;
   }
+
+  void reshape(const Call& /*call*/) override { planes_ = TransposedPlanes(nest_); }
 
   // Threads share out the planes, or the longer side of a single one.
   void run(const Call& call) override {
     const TransposedPlanes& p = planes_;
+    if (!p.fill_a_tile()) return copy_.run(call.in().data, call.out().data);
     const auto transpose = [&](int64_t plane, int64_t row, int64_t rows, int64_t column,
                                int64_t columns) {
       const LoopNest::Offsets offsets = nest_.row_offsets(plane * nest_.rows_per_plane());
@@ -68,6 +76,7 @@ class FastTranspose final : public Kernel {
 
  private:
   const GemmKernels& kernels_;
+  const StridedCopy& copy_;
   const LoopNest& nest_;
   TransposedPlanes planes_;
 };

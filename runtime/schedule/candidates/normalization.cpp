@@ -95,10 +95,11 @@ class NormalizeRows final : public Kernel {
     return fits ? Fit::good : Fit::no;
   }
 
+  bool takes(const Call& call) const override {
+    return rows_of(NormalizedAxes(op_, call)).has_value();
+  }
   void reshape(const Call& call) override {
-    const std::optional<NormalizedRows> rows = rows_of(NormalizedAxes(op_, call));
-    if (!rows) fail(Status::run_failed, "its scale or bias does not fit ", call.in().shape);
-    rows_ = *rows;
+    rows_ = rows_of(NormalizedAxes(op_, call)).value_or(rows_);
   }
 
   void run(const Call& call) override {
@@ -140,22 +141,25 @@ class NormalizeRows final : public Kernel {
 class NormalizeColumns final : public Kernel {
  public:
   explicit NormalizeColumns(const KernelRequest& request)
-      : how_(request.op_as<Normalize>().normalization()),
-        kernels_(float_kernels<NormalizationKernels>(request.isa)) {
-    const NormalizedAxes axes(request.op_as<Normalize>(), request.call);
-    rows_ = axes.product(axes.first, axes.last);
-    columns_ = axes.product(axes.last, axes.shape.rank());
-    band_ = std::clamp<size_t>(kBandElements / columns_, 32, 256);
-    bands_ = (rows_ + band_ - 1) / band_;
-  }
+      : op_(request.op_as<Normalize>()),
+        how_(op_.normalization()),
+        kernels_(float_kernels<NormalizationKernels>(request.isa)) {}
 
   static Fit fit(const KernelRequest& request) {
-    const NormalizedAxes axes(request.op_as<Normalize>(), request.call);
-    const int rank = axes.shape.rank();
-    const bool fits = request.all_are(DType::f32) && axes.are_neighbours() && axes.last < rank &&
-                      axes.groups_only(rank - 1) && axes.parameters_span(axes.last, rank) &&
-                      !request.call.has_input(Normalize::kResidual);
+    const bool fits = request.all_are(DType::f32) &&
+                      !request.call.has_input(Normalize::kResidual) &&
+                      has_columns(NormalizedAxes(request.op_as<Normalize>(), request.call));
     return fits ? Fit::good : Fit::no;
+  }
+
+  bool takes(const Call& call) const override { return has_columns(NormalizedAxes(op_, call)); }
+
+  void reshape(const Call& call) override {
+    const NormalizedAxes axes(op_, call);
+    rows_ = axes.product(axes.first, axes.last);
+    columns_ = axes.product(axes.last, axes.shape.rank());
+    band_ = std::clamp<size_t>(kBandElements / std::max<size_t>(columns_, 1), 32, 256);
+    bands_ = (rows_ + band_ - 1) / band_;
   }
 
   size_t scratch_bytes(const Call& /*call*/) const override {
@@ -190,6 +194,12 @@ class NormalizeColumns final : public Kernel {
  private:
   static constexpr size_t kBandElements = 4096;
 
+  static bool has_columns(const NormalizedAxes& axes) {
+    const int rank = axes.shape.rank();
+    return axes.are_neighbours() && axes.last < rank && axes.groups_only(rank - 1) &&
+           axes.parameters_span(axes.last, rank);
+  }
+
   size_t rows_in(size_t band) const { return std::min(band_, rows_ - band * band_); }
 
   // Fills in the means, factors and shifts of the group that starts at column `first`.
@@ -218,9 +228,10 @@ class NormalizeColumns final : public Kernel {
     }
   }
 
-  Normalization how_;
+  const Normalize& op_;
+  const Normalization& how_;
   const NormalizationKernels& kernels_;
-  size_t rows_, columns_, band_, bands_;
+  size_t rows_ = 0, columns_ = 0, band_ = 0, bands_ = 0;
 };
 
 constexpr Candidate kCandidates[] = {
@@ -228,14 +239,12 @@ constexpr Candidate kCandidates[] = {
      .name = "softmax",
      .fit = FastSoftmax::fit,
      .create = make_kernel<FastSoftmax>,
-     .in_place = input_set(0),
-     .dynamic = true},
+     .in_place = input_set(0)},
     {.op = "Normalize",
      .name = "normalize_rows",
      .fit = NormalizeRows::fit,
      .create = make_kernel<NormalizeRows>,
-     .in_place = input_set(0, Normalize::kResidual),
-     .dynamic = true},
+     .in_place = input_set(0, Normalize::kResidual)},
     {.op = "Normalize",
      .name = "normalize_columns",
      .fit = NormalizeColumns::fit,

@@ -15,24 +15,24 @@ class FastPool final : public RowKernel {
  public:
   explicit FastPool(const KernelRequest& request)
       : kernels_(float_kernels<ConvKernels>(request.isa)),
-        geometry_(request.op_as<Pooling>().geometry()) {
-    for (WindowAxis* axis : {&geometry_.height, &geometry_.width}) {
-      if (geometry_.adaptive) axis->kernel = axis->stride = axis->input / axis->output;
-    }
-    work_ = 4 * static_cast<double>(request.call.out().elements()) *
-            static_cast<double>(geometry_.taps());
-  }
+        given_(request.op_as<Pooling>().geometry()) {}
 
-  // Adaptive windows that divide the input are ordinary ones.
   static Fit fit(const KernelRequest& request) {
     const PoolGeometry& g = request.op_as<Pooling>().geometry();
-    const bool regular = !g.adaptive || (g.height.input % g.height.output == 0 &&
-                                         g.width.input % g.width.output == 0);
-    const double row_work = static_cast<double>(g.width.output * g.channels) *
-                            static_cast<double>(g.adaptive ? 1 : g.taps());
     const bool fits = request.all_are(DType::f32) && request.call.out().rank() <= 4 &&
-                      g.kind != PoolKind::lp && regular && 4 * row_work <= kMostUnbrokenWork;
+                      g.kind != PoolKind::lp && (request.dynamic || suits(g));
     return fits ? Fit::good : Fit::no;
+  }
+
+  bool takes(const Call& /*call*/) const override { return suits(given_); }
+
+  void reshape(const Call& call) override {
+    geometry_ = given_;
+    for (WindowAxis* axis : {&geometry_.height, &geometry_.width}) {
+      if (geometry_.adaptive && divides(*axis))
+        axis->kernel = axis->stride = axis->input / axis->output;
+    }
+    work_ = 4 * static_cast<double>(call.out().elements()) * static_cast<double>(geometry_.taps());
   }
 
   const WindowAxis* rows_of(size_t) const override { return &geometry_.height; }
@@ -48,7 +48,20 @@ class FastPool final : public RowKernel {
   }
 
  private:
+  static bool divides(const WindowAxis& axis) {
+    return axis.output != 0 && axis.input % axis.output == 0;
+  }
+
+  // Adaptive windows that divide the input are ordinary ones.
+  static bool suits(const PoolGeometry& g) {
+    const double row_work = static_cast<double>(g.width.output * g.channels) *
+                            static_cast<double>(g.adaptive ? 1 : g.taps());
+    return (!g.adaptive || (divides(g.height) && divides(g.width))) &&
+           4 * row_work <= kMostUnbrokenWork;
+  }
+
   const ConvKernels& kernels_;
+  const PoolGeometry& given_;
   PoolGeometry geometry_;
 };
 

@@ -259,8 +259,7 @@ constexpr Candidate fused(std::string_view op, std::string_view name) {
           .name = name,
           .fit = FusedRecurrent::fit,
           .create = make_kernel<FusedRecurrent>,
-          .packs = input_set(Recurrent::w, Recurrent::r, Recurrent::bias),
-          .dynamic = true};
+          .packs = input_set(Recurrent::w, Recurrent::r, Recurrent::bias)};
 }
 
 constexpr Candidate kCandidates[] = {fused("RNN", "rnn"), fused("GRU", "gru"),

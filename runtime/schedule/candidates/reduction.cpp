@@ -48,18 +48,16 @@ class FastReduce final : public Kernel {
 
   static Fit fit(const KernelRequest& request) {
     const Reduce& op = request.op_as<Reduce>();
-    // In a run, an extent of 1 may be any other.
-    const Shape& planned = request.call.in().shape;
-    const Shape shape = request.dynamic ? Shape::filled(planned.rank(), 2) : planned;
     const bool fits = request.call.in().type == DType::f32 && fold_for(op.kind()) &&
-                      request.is_constant_or_absent(1) && split_for(shape, op.axes());
+                      split_for(request.call.in().shape, op.axes());
     return fits ? Fit::good : Fit::no;
   }
 
+  bool takes(const Call& call) const override {
+    return split_for(call.in().shape, op_.axes()).has_value();
+  }
   void reshape(const Call& call) override {
-    const std::optional<AxisSplit> split = split_for(call.in().shape, op_.axes());
-    if (!split) fail(Status::run_failed, "its axes are no neighbours in ", call.in().shape);
-    split_ = *split;
+    split_ = split_for(call.in().shape, op_.axes()).value_or(split_);
   }
 
   void run(const Call& call) override {
@@ -95,11 +93,7 @@ class FastReduce final : public Kernel {
 };
 
 constexpr Candidate kCandidates[] = {
-    {.op = "Reduce",
-     .name = "reduce",
-     .fit = FastReduce::fit,
-     .create = make_kernel<FastReduce>,
-     .dynamic = true},
+    {.op = "Reduce", .name = "reduce", .fit = FastReduce::fit, .create = make_kernel<FastReduce>},
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "runtime/ops/resize.h"
 
+#include <algorithm>
+
 #include "kernels/dispatch.h"
 #include "kernels/float_reduction.h"
 #include "runtime/schedule/candidate.h"
@@ -22,14 +24,28 @@ int height_axis(std::span<const ResizeAxis> axes) {
 }
 
 struct Tables {
-  explicit Tables(const ResizeAxis& axis)
-      : taps(static_cast<size_t>(axis.taps())),
-        indices(taps * axis.output),
-        weights(taps * axis.output) {
-    axis.fill_tables(indices.data(), weights.data());
+  void reserve(int64_t entries) {
+    indices.reserve(static_cast<size_t>(entries));
+    weights.reserve(static_cast<size_t>(entries));
   }
 
-  size_t taps;
+  // Does nothing where only other axes have changed.
+  void fill(const ResizeAxis& axis) {
+    if (taps != 0 && axis.input == filled.input && axis.output == filled.output &&
+        axis.numerator == filled.numerator && axis.denominator == filled.denominator) {
+      return;
+    }
+    const auto entries = static_cast<size_t>(axis.taps() * axis.output);
+    taps = 0;  // in case there is no memory
+    indices.resize(entries);
+    weights.resize(entries);
+    axis.fill_tables(indices.data(), weights.data());
+    taps = static_cast<size_t>(axis.taps());
+    filled = axis;
+  }
+
+  ResizeAxis filled;
+  size_t taps = 0;
   std::vector<int32_t> indices;
   std::vector<float> weights;
 };
@@ -42,26 +58,46 @@ class FastResize final : public RowKernel {
   explicit FastResize(const KernelRequest& request)
       : kernels_(float_kernels<ReductionKernels>(request.isa)),
         axes_(request.op_as<Resize>().axes()),
-        height_(height_axis(axes_)),
-        down_(axes_[height_]),
-        across_(axes_[height_ + 1]),
-        rows_{axes_[height_].input, axes_[height_].output},
-        channels_(request.call.in().shape.product(height_ + 2, request.call.in().rank())),
-        input_row_(channels_ * axes_[height_ + 1].input) {
-    const Shape& shape = request.call.out().shape;
+        dynamic_(request.dynamic) {}
+
+  static Fit fit(const KernelRequest& request) {
+    const Resize& op = request.op_as<Resize>();
+    const bool fits = request.call.in().type == DType::f32 &&
+                      op.method().coordinates != ResizeCoordinates::tf_crop_and_resize &&
+                      suits(op.axes());
+    return fits ? Fit::good : Fit::no;
+  }
+
+  bool takes(const Call& /*call*/) const override { return suits(axes_); }
+
+  void reshape(const Call& call) override {
+    height_ = height_axis(axes_);
+    // Smaller extents may resize an axis that these leave as it is, or need more taps.
+    for (size_t axis = std::max<size_t>(axes_.size(), 3) - 3; dynamic_ && axis < axes_.size();
+         ++axis) {
+      down_.reserve(axes_[axis].table_capacity());
+      across_.reserve(axes_[axis].table_capacity());
+    }
+    down_.fill(axes_[height_]);
+    across_.fill(axes_[height_ + 1]);
+    rows_ = {axes_[height_].input, axes_[height_].output};
+    channels_ = call.in().shape.product(height_ + 2, call.in().rank());
+    input_row_ = channels_ * axes_[height_ + 1].input;
+    const Shape& shape = call.out().shape;
     work_ = static_cast<double>(shape.elements()) * static_cast<double>(6 + across_.taps);
     if (down_.taps == 1) return;
     work_ += static_cast<double>(shape.product(0, height_ + 1)) * static_cast<double>(down_.taps) *
              static_cast<double>(input_row_);
   }
 
-  static Fit fit(const KernelRequest& request) {
-    const Resize& op = request.op_as<Resize>();
-    const int height = height_axis(op.axes());
-    const bool fits = request.call.in().type == DType::f32 && height >= 0 &&
-                      op.method().coordinates != ResizeCoordinates::tf_crop_and_resize &&
-                      static_cast<size_t>(op.axes()[height].taps()) <= kMostTaps;
-    return fits ? Fit::good : Fit::no;
+  // For the same reason, changing extents get room for the longest row on every thread.
+  size_t scratch_bytes(const Call& call) const override {
+    if (!dynamic_ || axes_[0].method.mode == ResizeMode::nearest)
+      return RowKernel::scratch_bytes(call);
+    const int rank = call.in().rank();
+    const int64_t row = call.in().shape.product(std::max(rank - 2, 1), rank);
+    const auto each = static_cast<int64_t>(align_up(static_cast<size_t>(row) * sizeof(float)));
+    return checked_size(checked_multiply(each, call.pool->threads()));
   }
 
   bool streams() const override { return axes_.size() == 4 && height_ == 1; }
@@ -106,12 +142,18 @@ class FastResize final : public RowKernel {
   }
 
  private:
+  static bool suits(std::span<const ResizeAxis> axes) {
+    const int height = height_axis(axes);
+    return height >= 0 && static_cast<size_t>(axes[height].taps()) <= kMostTaps;
+  }
+
   const ReductionKernels& kernels_;
   std::span<const ResizeAxis> axes_;
-  int height_;
+  bool dynamic_;
+  int height_ = 0;
   Tables down_, across_;
   WindowAxis rows_;
-  size_t channels_, input_row_;
+  size_t channels_ = 0, input_row_ = 0;
 };
 
 constexpr Candidate kCandidates[] = {

@@ -1,29 +1,36 @@
-// Runs a chain of stages depth first. Each thread takes a share of the last stage's rows, and has
-// a ring for every tensor within the chain. The order of the bands is worked out once.
+// Runs a chain of members depth first. Each thread takes a share of the last member's rows, and has
+// a ring for every tensor within the chain. The order of the bands is worked out in reshape().
 #include <algorithm>
 #include <numeric>
 
 #include "platform/float_mode.h"
 #include "platform/interruption.h"
-#include "runtime/schedule/stage.h"
+#include "runtime/schedule/chain_member.h"
 
 namespace skiff {
 namespace {
 
 constexpr int kUnread = -1;
 
-// An input is the output of an earlier stage, or one of the chain's own inputs.
+// An input is the output of an earlier member, or one of the chain's own inputs.
 struct Source {
-  int stage = kUnread;
+  int member = kUnread;
   int chain_input = kUnread;
 };
 
 struct Link {
-  std::unique_ptr<Stage> stage;
+  std::unique_ptr<ChainMember> member;
   std::vector<Source> sources;
+  std::vector<std::pair<int, size_t>> readers;  // of its output: a link, and which of its inputs
+  uint64_t version = 0;                         // of the member, when the rest was worked out
   int64_t band = 1;
   int64_t capacity = 1;  // of the ring that holds its output
+  int64_t multiple = 1;  // of rows, of which the capacity is one
   size_t ring_offset = 0;
+  RowRange todo;  // while a share is being ordered
+  // The most extreme so far.
+  int64_t least_band = INT64_MAX, most_rows = 0;
+  size_t most_row_bytes = 0;
 };
 
 struct Task {
@@ -34,100 +41,141 @@ struct Task {
 // Orders the bands for one share of the output, and makes the rings large enough for that order.
 class Scheduler {
  public:
-  Scheduler(std::vector<Link>& links, RowRange share)
-      : links_(links), todo_(links.size(), {INT64_MAX, 0}), readers_(links.size()) {
-    todo_.back() = share;
-    for (auto index = static_cast<int>(links.size()) - 1; index >= 0; --index) {
-      if (is_done(index)) continue;
-      todo_[index] = links[index].stage->aligned(todo_[index]);
-      for_each_read(index, todo_[index], [&](int source, size_t input, RowRange rows) {
-        todo_[source] = {std::min(todo_[source].first, rows.first),
-                         std::max(todo_[source].last, rows.last)};
-        readers_[source].emplace_back(index, input);
+  Scheduler(std::vector<Link>& links, std::vector<Task>& tasks) : links_(links), tasks_(tasks) {}
+
+  void add(RowRange share) {
+    for (Link& link : links_) link.todo = {INT64_MAX, 0};
+    links_.back().todo = share;
+    for (auto index = static_cast<int>(links_.size()) - 1; index >= 0; --index) {
+      Link& link = links_[index];
+      if (is_empty(link.todo)) continue;
+      link.todo = link.member->aligned(link.todo);
+      for_each_read(link, link.todo, [&](int source, RowRange rows) {
+        RowRange& todo = links_[source].todo;
+        todo = {std::min(todo.first, rows.first), std::max(todo.last, rows.last)};
       });
     }
-    compute(static_cast<int>(links.size()) - 1, share.last);
+    compute(static_cast<int>(links_.size()) - 1, share.last);
   }
 
-  std::vector<Task> tasks;
-
  private:
-  bool is_done(int index) const { return todo_[index].first >= todo_[index].last; }
+  static bool is_empty(RowRange rows) { return rows.first >= rows.last; }
 
-  void for_each_read(int index, RowRange band,
-                     FunctionRef<void(int, size_t, RowRange)> visit) const {
-    const Link& link = links_[index];
+  static void for_each_read(const Link& link, RowRange band,
+                            FunctionRef<void(int, RowRange)> visit) {
     for (size_t input = 0; input < link.sources.size(); ++input) {
-      if (link.sources[input].stage == kUnread) continue;
-      const RowRange rows = link.stage->kernel().rows_read(input, band);
-      if (rows.first < rows.last) visit(link.sources[input].stage, input, rows);
+      if (link.sources[input].member == kUnread) continue;
+      const RowRange rows = link.member->kernel().rows_read(input, band);
+      if (!is_empty(rows)) visit(link.sources[input].member, rows);
     }
   }
 
   void compute(int index, int64_t until) {
     Link& link = links_[index];
-    RowRange& todo = todo_[index];
+    RowRange& todo = link.todo;
     while (todo.first < until) {
       const RowRange band{todo.first,
                           std::min((todo.first / link.band + 1) * link.band, todo.last)};
-      for_each_read(index, band,
-                    [&](int source, size_t, RowRange rows) { compute(source, rows.last); });
+      for_each_read(link, band, [&](int source, RowRange rows) { compute(source, rows.last); });
       int64_t oldest = band.first;
-      for (const auto& [reader, input] : readers_[index]) {
-        if (is_done(reader)) continue;
-        oldest =
-            std::min(oldest, links_[reader].stage->kernel().rows_read(input, todo_[reader]).first);
+      for (const auto& [reader, input] : link.readers) {
+        if (is_empty(links_[reader].todo)) continue;
+        const RowRange rows = links_[reader].member->kernel().rows_read(input, links_[reader].todo);
+        if (!is_empty(rows)) oldest = std::min(oldest, rows.first);
       }
       link.capacity = std::max(link.capacity, band.last - oldest);
-      tasks.push_back({index, band});
+      tasks_.push_back({index, band});
       todo.first = band.last;
     }
   }
 
   std::vector<Link>& links_;
-  std::vector<RowRange> todo_;
-  std::vector<std::vector<std::pair<int, size_t>>> readers_;
+  std::vector<Task>& tasks_;
 };
 
 class StreamKernel final : public Kernel {
  public:
-  explicit StreamKernel(const KernelRequest& request) {
+  explicit StreamKernel(const KernelRequest& request)
+      : tight_(request.node.attributes.flag("tight")), dynamic_(request.dynamic) {
     const PlanContext context{request.options, request.policy, request.weights, *request.call.pool,
                               *request.call.control};
     for (const Node& node : request.node.attributes.graph("nodes").nodes) {
-      Link link{Stage::create(request.graph, node, context, request.held)};
-      if (!link.stage) fail(Status::internal, describe(node.name, node.op), " no longer streams");
-      link.band = link.stage->band_rows(request.node.attributes.flag("tight"));
+      Link link{ChainMember::create(request.graph, node, context, request.held)};
+      if (!link.member) fail(Status::internal, describe(node.name, node.op), " no longer streams");
       for (size_t input = 0; input < node.inputs.size(); ++input) {
-        link.sources.push_back(
-            link.stage->reads(input) ? source_of(request.node, node.inputs[input]) : Source{});
+        const Source source =
+            link.member->reads(input) ? source_of(request.node, node.inputs[input]) : Source{};
+        link.sources.push_back(source);
+        if (source.member != kUnread)
+          links_[source.member].readers.emplace_back(static_cast<int>(links_.size()), input);
       }
-      const auto outputs = static_cast<double>(link.stage->output().elements());
-      work_ += std::max(link.stage->multiply_adds() + 8 * outputs, link.stage->kernel().work());
       links_.push_back(std::move(link));
     }
-    const Stage& last = *links_.back().stage;
-    const int64_t granule = last.kernel().row_granule();
-    const int64_t granules = (last.height() + granule - 1) / granule;
-    const int64_t parts = std::min<int64_t>(request.call.pool->threads_for(work_), granules);
-    for (int64_t part = 0; part < parts; ++part) {
-      const RowRange share{granules * part / parts * granule,
-                           std::min(granules * (part + 1) / parts * granule, last.height())};
-      tasks_.push_back(Scheduler(links_, share).tasks);
+    first_tasks_.reserve(static_cast<size_t>(request.call.pool->threads()) + 1);
+  }
+
+  // Only a member that has been reshaped can tell, so this reshapes them.
+  bool takes(const Call& call) const override {
+    for (const Link& link : links_) {
+      ChainMember& member = *link.member;
+      for (size_t input = 0; input < link.sources.size(); ++input) {
+        const Source& source = link.sources[input];
+        if (source.member != kUnread)
+          member.set_shape(input, links_[source.member].member->output().shape);
+        if (source.chain_input != kUnread)
+          member.set_shape(input, call.in(source.chain_input).shape);
+      }
+      if (!member.follow() || member.output().shape[0] != call.out().shape[0]) return false;
+      for (size_t input = 0; input < link.sources.size(); ++input) {
+        if (link.sources[input].member != kUnread && member.kernel().rows_of(input) == nullptr)
+          return false;
+      }
     }
-    lay_out_rings();
+    return links_.back().member->output().shape == call.out().shape;
+  }
+
+  void reshape(const Call& call) override {
+    if (!takes(call)) fail(Status::internal, "a chain was given extents that it cannot stream");
+    const auto is_current = [](const Link& link) { return link.version == link.member->version(); };
+    if (std::all_of(links_.begin(), links_.end(), is_current)) return;
+
+    bool grew = false;
+    size_t most_tasks = 0;
+    work_ = 0;
+    for (Link& link : links_) {
+      const ChainMember& member = *link.member;
+      const auto outputs = static_cast<double>(member.output().elements());
+      work_ += std::max(member.multiply_adds() + 8 * outputs, member.kernel().work());
+      link.band = member.band_rows(tight_);
+      grew = grew || member.height() > link.most_rows || member.row_bytes() > link.most_row_bytes;
+      link.least_band = std::min(link.least_band, link.band);
+      link.most_rows = std::max(link.most_rows, member.height());
+      link.most_row_bytes = std::max(link.most_row_bytes, member.row_bytes());
+      most_tasks += static_cast<size_t>(link.most_rows / link.least_band + 2);
+    }
+    if (dynamic_) tasks_.reserve(most_tasks * static_cast<size_t>(call.pool->threads()));
+    schedule(*call.pool);
+    if (!grew && part_bytes_ > most_part_bytes_) {
+      // Narrower images get higher bands, and those can take more bytes than the widest did.
+      for (Link& link : links_) link.band = link.least_band;
+      schedule(*call.pool);
+    }
+    most_part_bytes_ = std::max(most_part_bytes_, part_bytes_ + (dynamic_ && grew ? spare() : 0));
+    most_parts_ = std::max(most_parts_, parts());
+    for (Link& link : links_) link.version = link.member->version();
   }
 
   size_t scratch_bytes(const Call&) const override {
-    return checked_size(checked_multiply(static_cast<int64_t>(part_bytes_), std::ssize(tasks_)));
+    return checked_size(checked_multiply(static_cast<int64_t>(most_part_bytes_),
+                                         static_cast<int64_t>(most_parts_)));
   }
 
   void run(const Call& call) override {
-    call.pool->for_each(tasks_.size(), work_, [&](size_t part, size_t) {
+    call.pool->for_each(parts(), work_, [&](size_t part, size_t) {
       for (int64_t image = 0; image < call.out().shape[0]; ++image) {
-        for (const Task& task : tasks_[part]) {
+        for (size_t task = first_tasks_[part]; task < first_tasks_[part + 1]; ++task) {
           if (work_ > kWorkPerSlice) check_interruption();
-          run_task(call, image, task, call.scratch + part * part_bytes_);
+          run_task(call, image, tasks_[task], call.scratch + part * part_bytes_);
         }
       }
     });
@@ -136,53 +184,83 @@ class StreamKernel final : public Kernel {
  private:
   Source source_of(const Node& chain, TensorId id) const {
     for (size_t index = 0; index < links_.size(); ++index) {
-      if (links_[index].stage->node().output() == id) return {.stage = static_cast<int>(index)};
+      if (links_[index].member->node().output() == id) return {.member = static_cast<int>(index)};
     }
     const auto found = std::find(chain.inputs.begin(), chain.inputs.end(), id);
     return {.chain_input = static_cast<int>(found - chain.inputs.begin())};
   }
 
+  size_t parts() const { return first_tasks_.size() - 1; }
+
+  void schedule(const ThreadPool& pool) {
+    const ChainMember& last = *links_.back().member;
+    const int64_t granule = last.kernel().row_granule();
+    const int64_t granules = (last.height() + granule - 1) / granule;
+    const int64_t shares = std::min<int64_t>(pool.threads_for(work_), granules);
+    for (Link& link : links_) link.capacity = 1;
+    tasks_.clear();
+    first_tasks_.clear();
+    first_tasks_.push_back(0);
+    for (int64_t part = 0; part < shares; ++part) {
+      Scheduler(links_, tasks_)
+          .add({granules * part / shares * granule,
+                std::min(granules * (part + 1) / shares * granule, last.height())});
+      first_tasks_.push_back(tasks_.size());
+    }
+    lay_out_rings();
+  }
+
+  // At smaller extents, pads and the edges of shares fall otherwise, and a ring may need one more
+  // band.
+  size_t spare() const {
+    size_t bytes = 0;
+    for (const Link& link : std::span(links_).first(links_.size() - 1)) {
+      const int64_t rows = std::min(link.multiple, link.member->height() - link.capacity);
+      bytes += align_up(static_cast<size_t>(rows) * link.member->row_bytes());
+    }
+    return bytes;
+  }
+
   static bool reads_in_one_piece(const Link& link, size_t input) {
-    return link.sources[input].stage != kUnread &&
-           link.stage->kernel().rows_of(input)->is_pointwise();
+    return link.sources[input].member != kUnread &&
+           link.member->kernel().rows_of(input)->is_pointwise();
   }
 
   // A band is cut where a ring wraps, so rings hold whole granules of all that must not be cut.
-  // The stages' own scratch comes first, and is shared.
+  // The members' own scratch comes first, and is shared.
   void lay_out_rings() {
-    std::vector<int64_t> multiples;
-    for (const Link& link : links_) {
-      const RowKernel& kernel = link.stage->kernel();
-      multiples.push_back(link.band);
+    part_bytes_ = 0;
+    for (Link& link : links_) {
+      const RowKernel& kernel = link.member->kernel();
+      link.multiple = link.band;
       part_bytes_ = std::max(part_bytes_, align_up(kernel.row_scratch_bytes(link.band)));
       for (size_t input = 0; input < link.sources.size(); ++input) {
         if (!reads_in_one_piece(link, input)) continue;
-        int64_t& multiple = multiples[link.sources[input].stage];
+        int64_t& multiple = links_[link.sources[input].member].multiple;
         multiple = std::lcm(multiple, kernel.row_granule());
       }
     }
     for (size_t index = 0; index + 1 < links_.size(); ++index) {
       Link& link = links_[index];
-      const int64_t rounded =
-          (link.capacity + multiples[index] - 1) / multiples[index] * multiples[index];
-      link.capacity = std::min(rounded, link.stage->height());
+      const int64_t rounded = (link.capacity + link.multiple - 1) / link.multiple * link.multiple;
+      link.capacity = std::min(rounded, link.member->height());
       link.ring_offset = part_bytes_;
-      const size_t ring = align_up(static_cast<size_t>(link.capacity) * link.stage->row_bytes());
+      const size_t ring = align_up(static_cast<size_t>(link.capacity) * link.member->row_bytes());
       part_bytes_ = checked_size(static_cast<int64_t>(part_bytes_) + static_cast<int64_t>(ring));
     }
   }
 
   static Rows ring_of(const Link& link, std::byte* scratch) {
-    return {scratch + link.ring_offset, link.stage->row_bytes(), link.capacity};
+    return {scratch + link.ring_offset, link.member->row_bytes(), link.capacity};
   }
 
   void run_task(const Call& call, int64_t image, const Task& task, std::byte* scratch) const {
     const Link& link = links_[task.link];
-    const RowKernel& kernel = link.stage->kernel();
+    const RowKernel& kernel = link.member->kernel();
     Rows inputs[RowKernel::kMostInputs];
     for (size_t input = 0; input < link.sources.size(); ++input) {
       const Source& source = link.sources[input];
-      if (source.stage != kUnread) inputs[input] = ring_of(links_[source.stage], scratch);
+      if (source.member != kUnread) inputs[input] = ring_of(links_[source.member], scratch);
       if (source.chain_input == kUnread) continue;
       inputs[input] = kernel.image_rows(call.in(source.chain_input), input, call.out(), image);
     }
@@ -194,14 +272,17 @@ class StreamKernel final : public Kernel {
         if (!reads_in_one_piece(link, input)) continue;
         last = std::min(last, (first / inputs[input].capacity + 1) * inputs[input].capacity);
       }
-      const FloatMode mode(link.stage->flushes());
+      const FloatMode mode(link.member->flushes());
       kernel.run_rows({inputs, output, first, last, scratch});
     }
   }
 
+  bool tight_, dynamic_;
   std::vector<Link> links_;
-  std::vector<std::vector<Task>> tasks_;  // for each thread
+  std::vector<Task> tasks_;
+  std::vector<size_t> first_tasks_;  // of each thread's part, and the end of the last
   size_t part_bytes_ = 0;
+  size_t most_part_bytes_ = 0, most_parts_ = 0;  // so far
   double work_ = 0;
 };
 

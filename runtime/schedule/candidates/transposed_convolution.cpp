@@ -31,19 +31,11 @@ class TransposedConv final : public ConvBandKernel {
       : ConvBandKernel(request),
         gemm_(float_kernels<GemmKernels>(request.isa)),
         conv_(float_kernels<ConvKernels>(request.isa)),
-        elementwise_(float_kernels<ElementwiseKernels>(request.isa)),
-        phase_(geometry_) {
-    phase_.height = phase_axis(geometry_.height);
-    phase_.width = phase_axis(geometry_.width);
+        elementwise_(float_kernels<ElementwiseKernels>(request.isa)) {
+    find_phases();
     n_ = static_cast<size_t>(geometry_.width.stride * geometry_.output_channels);
     k_ = static_cast<size_t>(phase_.taps() * geometry_.input_channels);
-    work_ = row_work(geometry_) * static_cast<double>(geometry_.batch * geometry_.height.output);
     block_ = std::clamp<int64_t>(static_cast<int64_t>(n_) / 2, 48, 120);
-    const auto tiles = [](const WindowAxis& axis) {
-      return axis.kernel == axis.stride && axis.pad_begin == 0 &&
-             axis.output == axis.input * axis.stride;
-    };
-    is_direct_ = tiles(geometry_.height) && tiles(geometry_.width) && geometry_.width.input >= 24;
     const Key method = Key{}.with("transposed", geometry_.height.stride, geometry_.width.stride);
     weights_ = request
                    .pack(method, {request.node.input(1)},
@@ -71,6 +63,21 @@ class TransposedConv final : public ConvBandKernel {
                       g.groups == 1 && suits(g.height) && suits(g.width) &&
                       row_work(g) <= kMostUnbrokenWork;
     return fits ? Fit::good : Fit::no;
+  }
+
+  bool takes(const Call& call) const override {
+    return ConvBandKernel::takes(call) && row_work(geometry_) <= kMostUnbrokenWork;
+  }
+
+  void reshape(const Call& call) override {
+    ConvBandKernel::reshape(call);
+    find_phases();
+    work_ = row_work(geometry_) * static_cast<double>(geometry_.batch * geometry_.height.output);
+    const auto tiles = [](const WindowAxis& axis) {
+      return axis.kernel == axis.stride && axis.pad_begin == 0 &&
+             axis.output == axis.input * axis.stride;
+    };
+    is_direct_ = tiles(geometry_.height) && tiles(geometry_.width) && geometry_.width.input >= 24;
   }
 
   RowRange rows_read(size_t input, RowRange band) const override {
@@ -106,6 +113,12 @@ class TransposedConv final : public ConvBandKernel {
   }
 
  private:
+  void find_phases() {
+    phase_ = geometry_;
+    phase_.height = phase_axis(geometry_.height);
+    phase_.width = phase_axis(geometry_.width);
+  }
+
   Buffer pack(const float* weights) const {
     const ConvGeometry& g = geometry_;
     const size_t phase_floats = gemm_.packed_floats(n_, k_);
@@ -171,7 +184,7 @@ class TransposedConv final : public ConvBandKernel {
   ConvGeometry phase_;
   size_t n_, k_;
   int64_t block_;
-  bool is_direct_;  // an input row times a phase's weights is an output row
+  bool is_direct_ = false;  // an input row times a phase's weights is an output row
   std::vector<float> wide_bias_;
 };
 

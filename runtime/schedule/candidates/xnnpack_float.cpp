@@ -8,25 +8,39 @@
 #include "platform/precision.h"
 #include "runtime/ops/matmul.h"
 #include "runtime/schedule/candidates/band_kernel.h"
+#include "runtime/schedule/candidates/xnnpack_support.h"
 
 namespace skiff {
 namespace {
 
+// A matrix product is a pointwise convolution of one row of pixels.
+ConvGeometry geometry_of(const Operator& op, bool is_product) {
+  if (!is_product) return static_cast<const Convolution&>(op).geometry();
+  const MatMulGeometry& product = static_cast<const MatMul&>(op).geometry();
+  ConvGeometry geometry;
+  geometry.width.input = geometry.width.output = product.m;
+  geometry.input_channels = product.k;
+  geometry.output_channels = product.n;
+  return geometry;
+}
+
+// XNNPACK takes each phase's start off a transposed convolution's extent, unsigned.
+bool has_every_phase(const ConvGeometry& g) {
+  return g.height.output >= g.height.stride && g.width.output >= g.width.stride;
+}
+
 // A node as a convolution, and the strides with which its weights read as XNNPACK wants them.
 struct AsConvolution {
   explicit AsConvolution(const KernelRequest& request)
-      : transposed(request.node.op == "ConvTranspose") {
+      : transposed(request.node.op == "ConvTranspose"),
+        geometry(geometry_of(request.op, request.node.op == "MatMul")) {
     if (request.node.op == "MatMul") {
       const MatMulGeometry& product = request.op_as<MatMul>().geometry();
-      geometry.width.input = geometry.width.output = product.m;
-      geometry.input_channels = product.k;
-      geometry.output_channels = product.n;
       activation = request.op_as<MatMul>().activation();
       extents = {product.n, product.k};
       strides = {product.b_column, product.b_row};
       return;
     }
-    geometry = request.op_as<Convolution>().geometry();
     activation = request.op_as<Convolution>().activation();
     const int64_t outputs = geometry.group_outputs();
     const int64_t inputs = geometry.group_inputs();
@@ -45,8 +59,12 @@ struct AsConvolution {
 class XnnpackLinear final : public Kernel {
  public:
   XnnpackLinear(const KernelRequest& request, Precision precision)
-      : elementwise_(float_kernels<ElementwiseKernels>(request.isa)) {
+      : elementwise_(float_kernels<ElementwiseKernels>(request.isa)),
+        operator_(request.op),
+        is_product_(request.node.op == "MatMul") {
     const AsConvolution node(request);
+    transposed_ = node.transposed;
+    created_ = node.geometry;
     after_ = Activation::of(node.activation);
     constexpr float kInfinity = std::numeric_limits<float>::infinity();
     xnnpack::FloatWeights weights{nullptr, nullptr, -kInfinity, kInfinity,
@@ -75,27 +93,35 @@ class XnnpackLinear final : public Kernel {
         return pack();
       });
     };
-    op_.emplace(g, node.transposed, weights, share, *request.call.pool);
+    op_.emplace(g, node.transposed, weights, share);
   }
 
   static Fit fit(const KernelRequest& request) {
     const AsConvolution node(request);
     const ConvGeometry& g = node.geometry;
-    const bool one_matrix =
-        request.node.op != "MatMul" || (request.op_as<MatMul>().geometry().batch.elements() == 1 &&
-                                        request.op_as<MatMul>().geometry().a_column == 1);
-    // XNNPACK takes each phase's start off a transposed convolution's extent, unsigned.
-    const auto suits = [&](const WindowAxis& axis) {
-      return -axis.pad_end < axis.stride && (!node.transposed || axis.output >= axis.stride);
-    };
+    // A transposed operand is one matrix only at some extents.
+    const bool one_matrix = request.node.op != "MatMul" ||
+                            (request.op_as<MatMul>().geometry().batch.elements() == 1 &&
+                             request.op_as<MatMul>().geometry().a_column == 1 &&
+                             !(request.dynamic && request.node.attributes.flag("transpose_a")));
+    const auto suits = [](const WindowAxis& axis) { return -axis.pad_end < axis.stride; };
+    const bool lacks_phase =
+        node.transposed && !has_every_phase(g) && request.call.in().elements() != 0;
     if (!is_fast_float(request, node.activation) || !request.is_constant(1) ||
         !request.is_constant_or_absent(kBiasInput) || !g.is_planar() || !one_matrix ||
-        !suits(g.height) || !suits(g.width) || !xnnpack::is_modest(g)) {
+        !suits(g.height) || !suits(g.width) || lacks_phase || !xnnpack::is_modest(g)) {
       return Fit::no;
     }
-    return request.isa == Isa::neon || request.isa == Isa::neondot ? Fit::best : Fit::poor;
+    return xnnpack_fit(request, g);
   }
 
+  bool takes(const Call&) const override {
+    const ConvGeometry g = geometry_of(operator_, is_product_);
+    return xnnpack::can_reshape(created_, g) && (!transposed_ || has_every_phase(g));
+  }
+  void reshape(const Call& call) override {
+    op_->reshape(geometry_of(operator_, is_product_), *call.pool);
+  }
   size_t scratch_bytes(const Call&) const override { return op_->scratch_bytes(); }
 
   void run(const Call& call) override {
@@ -110,6 +136,9 @@ class XnnpackLinear final : public Kernel {
 
  private:
   const ElementwiseKernels& elementwise_;
+  const Operator& operator_;
+  bool is_product_, transposed_;
+  ConvGeometry created_;
   Activation after_;  // what XNNPACK cannot fuse
   std::optional<xnnpack::Convolution> op_;
 };

@@ -8,6 +8,7 @@
 #include "kernels/xnnpack/convolution.h"
 #include "kernels/xnnpack/integer_convolution.h"
 #include "runtime/schedule/candidates/integer_linear.h"
+#include "runtime/schedule/candidates/xnnpack_support.h"
 
 namespace skiff {
 namespace {
@@ -18,7 +19,9 @@ class XnnpackInteger final : public Kernel {
  public:
   explicit XnnpackInteger(const KernelRequest& request)
       : elementwise_(integer_kernels<IntegerElementwiseKernels>(request.isa)),
-        result_(request.op_as<IntegerLinear>().result()) {
+        result_(request.op_as<IntegerLinear>().result()),
+        geometry_(request.op_as<IntegerLinear>().geometry()),
+        created_(geometry_) {
     const ChannelTables tables(request);
     std::vector<int32_t> biases;
     std::vector<float> factors;
@@ -34,15 +37,14 @@ class XnnpackInteger final : public Kernel {
         factors.data(),       to_signed(tables.x_coding.zero),
         to_signed(out.zero),  to_signed(out.low),
         to_signed(out.high)};
-    const ConvGeometry& g = request.op_as<IntegerLinear>().geometry();
-    const Key method = Key{}.with("xnnpack int8", xnnpack::packing_facts(g));
+    const Key method = Key{}.with("xnnpack int8", xnnpack::packing_facts(geometry_));
     const auto share = [&](FunctionRef<Blob()> pack) {
       return tables.pack(request, method, [&](const IntegerWeights& given) {
         std::memcpy(weights.data(), given.bytes, weights.size());
         return pack();
       });
     };
-    op_.emplace(g, parameters, share, *request.call.pool);
+    op_.emplace(geometry_, parameters, share);
   }
 
   static Fit fit(const KernelRequest& request) {
@@ -62,9 +64,11 @@ class XnnpackInteger final : public Kernel {
         !std::all_of(tables.rules.begin(), tables.rules.end(), is_expressible)) {
       return Fit::no;
     }
-    return request.isa == Isa::neon || request.isa == Isa::neondot ? Fit::best : Fit::poor;
+    return xnnpack_fit(request, op.geometry());
   }
 
+  bool takes(const Call&) const override { return xnnpack::can_reshape(created_, geometry_); }
+  void reshape(const Call& call) override { op_->reshape(geometry_, *call.pool); }
   size_t scratch_bytes(const Call&) const override { return op_->scratch_bytes(); }
 
   void run(const Call& call) override {
@@ -78,6 +82,8 @@ class XnnpackInteger final : public Kernel {
  private:
   const IntegerElementwiseKernels& elementwise_;
   const IntegerResult& result_;
+  const ConvGeometry& geometry_;
+  ConvGeometry created_;
   std::optional<xnnpack::IntegerConvolution> op_;
 };
 

@@ -7,11 +7,18 @@
 namespace skiff {
 
 // One node with a kernel that runs by rows, apart from any plan.
-class Stage {
+class ChainMember {
  public:
   // Null unless the kernel that the policy chooses streams. Its weights go to `held`.
-  static std::unique_ptr<Stage> create(const Graph& graph, const Node& node,
-                                       const PlanContext& context, std::vector<Blob>& held);
+  static std::unique_ptr<ChainMember> create(const Graph& graph, const Node& node,
+                                             const PlanContext& context, std::vector<Blob>& held);
+
+  // To follow new extents, set those of each input that a run reads, and then call follow().
+  void set_shape(size_t input, const Shape& shape);
+  // Infers and reshapes. False where the kernel cannot run these extents by rows.
+  bool follow();
+  // Grows whenever the extents change.
+  uint64_t version() const { return version_; }
 
   const Node& node() const { return node_; }
   const RowKernel& kernel() const { return *kernel_; }
@@ -31,10 +38,13 @@ class Stage {
   RowRange aligned(RowRange rows) const;
 
  private:
-  Stage(const Node& node, const PlanContext& context)
+  ChainMember(const Node& node, const PlanContext& context)
       : node_(node), call_(node, context.pool, &context.control) {}
 
+  bool has_empty_operand() const { return call_.in().elements() == 0 || output().elements() == 0; }
+
   const Node& node_;
+  std::vector<Blob> parameters_;  // the values of the inputs that decide its shape
   OwnedCall call_;
   std::unique_ptr<Operator> op_;
   std::unique_ptr<RowKernel> kernel_;
@@ -42,6 +52,7 @@ class Stage {
   InputSet unread_ = 0;
   size_t weight_bytes_ = 0;
   bool flushes_ = false;  // denormals
+  uint64_t version_ = 1, followed_version_ = 1;
 };
 
 }  // namespace skiff

@@ -1,0 +1,560 @@
+// Every fast kernel is created at one shape, follows its operator to others, and must then give
+// what a fresh reference operator gives.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "platform/cpu.h"
+#include "platform/precision.h"
+#include "runtime/ops/channels.h"
+#include "runtime/ops/formula.h"
+#include "runtime/ops/integer.h"
+#include "runtime/ops/registry.h"
+#include "runtime/schedule/choice.h"
+#include "runtime/schedule/streaming.h"
+#include "test/support/quantized_graph.h"
+
+namespace skiff::testing {
+namespace {
+
+// The extents that change. In a shape, N, H and W stand for them.
+struct Extents {
+  int64_t n, h, w;
+};
+constexpr int64_t N = -1, H = -2, W = -3;
+
+Shape resolved(Shape shape, Extents e) {
+  for (int64_t& extent : shape) extent = extent < 0 ? Shape{e.w, e.h, e.n}[3 + extent] : extent;
+  return shape;
+}
+
+using Values = std::map<TensorId, Array>;
+
+// One node, or the members of one chain.
+class Case : public QuantizedGraph {
+ public:
+  explicit Case(unsigned seed) : QuantizedGraph(seed, DType::f32) {}
+
+  TensorId varying(std::function<Array(Extents)> make) {
+    const TensorId id = tensor();
+    makers_[id] = std::move(make);
+    return id;
+  }
+  TensorId varying(const Shape& shape, DType type = DType::f32) {
+    return varying([=, this](Extents e) { return any(type, resolved(shape, e)); });
+  }
+  // An input of the shape of its node's output.
+  TensorId residual(DType type = DType::f32) {
+    const TensorId id = tensor();
+    (*this)[id].type = type;
+    return id;
+  }
+  TensorId fixed(const Shape& shape) { return weights(random.array(shape, -0.5, 0.5)); }
+  TensorId maybe(TensorId id) { return random.chance() ? id : kAbsent; }
+  std::string_view pick(std::string_view words) {
+    const int64_t last = std::count(words.begin(), words.end(), ' ');
+    return word_at(words, static_cast<int>(random.between(0, last)));
+  }
+
+  // All tensors at these extents. The reference kernels run only if `computes`.
+  Values evaluate(Extents e, bool computes) {
+    Values values;
+    for (const auto& [id, make] : makers_) values[id] = make(e);
+    const ThreadPool pool;
+    const RunControl control;
+    for (const Node& node : graph().nodes) {
+      Node known = node;
+      for (TensorId& id : known.inputs) {
+        if (id != kAbsent && (*this)[id].is_constant())
+          values[id] = Array::copy_of(LoadedConstant((*this)[id]));
+        if (!values.contains(id)) id = kAbsent;
+      }
+      OwnedCall probe(known, pool, &control), call(node, pool, &control);
+      bind_inputs(probe, known, values);
+      op_def(node.op).create(known)->infer(probe);
+      for (const TensorId id : node.inputs) {
+        if (id != kAbsent && !values.contains(id))
+          values[id] = any((*this)[id].type, probe.out().shape);
+      }
+      bind_inputs(call, node, values);
+      const std::unique_ptr<Operator> reference = op_def(node.op).create(node);
+      reference->infer(call);
+      for (size_t index = 0; index < node.outputs.size(); ++index) {
+        TensorView& out = call.out(index);
+        out = values[node.outputs[index]] = Array(out.type, out.shape);
+      }
+      if (!computes) continue;
+      reference->reshape(call);
+      const Buffer scratch(reference->scratch_bytes(call));
+      call.scratch = scratch.data();
+      reference->run(call);
+    }
+    return values;
+  }
+
+  static void bind_inputs(OwnedCall& call, const Node& node, const Values& values) {
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      if (call.has_input(index)) call.views[index] = values.at(node.inputs[index]);
+    }
+  }
+
+  bool may_decline = false;  // else the kernel has to take every shape
+  Extents largest{2, 14, 30};
+
+ private:
+  Array any(DType type, const Shape& shape) {
+    return is_byte(type) ? bytes(type, shape) : random.array(shape);
+  }
+
+  std::map<TensorId, std::function<Array(Extents)>> makers_;
+};
+
+// A window that fits an input of one pixel.
+Attributes window(Case& c, int64_t kernel, int64_t stride) {
+  Attributes attributes{{"strides", stride}};
+  return c.random.chance() ? attributes.set({"pads", kernel / 2})
+                           : attributes.set({"pad_mode", c.pick("same_upper same_lower")});
+}
+
+// Pointwise, 3x3, depthwise, or any other.
+struct Layer {
+  explicit Layer(Case& c) {
+    Random& random = c.random;
+    const int64_t kind = random.between(0, 3);
+    kernel = kind == 0 ? 1 : (kind == 1 ? 3 : random.one_of({2, 3, 5}));
+    stride = kind < 2 ? 1 : random.between(1, 2);
+    groups = kind == 2 ? random.one_of({3, 17}) : (kind == 3 ? random.between(1, 2) : 1);
+    inputs = kind == 2 ? 1 : random.one_of({2, 5, 8});
+    outputs = kind == 2 ? 1 : random.one_of({3, 17});
+    x = {N, H, W, groups * inputs};
+    weights = {groups * outputs, kernel, kernel, inputs};
+    if (kind >= 2 && random.chance(0.3)) {
+      x = {N, W, groups * inputs};
+      weights = {groups * outputs, kernel, inputs};
+    }
+    attributes = window(c, kernel, stride).set({"groups", groups});
+  }
+
+  int64_t kernel, stride, groups, inputs, outputs;
+  Shape x, weights;
+  Attributes attributes;
+};
+
+void convolution(Case& c, std::string_view op) {
+  Layer layer(c);
+  const TensorId bias = c.maybe(c.fixed({layer.weights[0]}));
+  if (op == "ConvFromPlanes") {
+    layer.x = {N, 3, H, W};
+    layer.weights = {layer.weights[0], layer.kernel, layer.kernel, 3};
+    layer.attributes.erase("groups");
+  } else if (op == "ConvTranspose") {
+    layer.weights[0] = layer.x.back();
+    layer.weights.back() = layer.outputs;
+    layer.attributes.erase("pads").set({"strides", c.random.between(1, layer.kernel)});
+  }
+  c.op(op, {c.varying(layer.x), c.fixed(layer.weights), bias, c.maybe(c.residual())},
+       layer.attributes.set({"activation", c.pick("identity tanh")}));
+}
+
+Attributes scales(Case& c, std::initializer_list<std::string_view> prefixes, DType type,
+                  Attributes attributes = {}) {
+  for (const std::string_view prefix : prefixes)
+    ByteScale{type, c.random.real(0.04, 0.06), c.random.between(5, 90)}.write(attributes, prefix);
+  return attributes;
+}
+
+TensorId integer_linear(Case& c, std::string_view op, TensorId x, const Shape& weights,
+                        TensorId residual, const Attributes& attributes) {
+  const Shape channels{weights[0]};
+  return c.op(op,
+              {x, c.weights(c.bytes(DType::i8, weights)), kAbsent, residual,
+               c.weights(c.random.array(channels, 2e-5, 6e-5, DType::f64)),
+               c.weights(Array(DType::i8, channels)), kAbsent, c.scalar(3, DType::i8)},
+              scales(c, {"", "b_", "sum_"}, DType::i8, attributes));
+}
+
+void integer_product(Case& c, std::string_view op) {
+  const Layer layer(c);
+  const bool convolves = op == "IntegerConv";
+  integer_linear(c, op, c.varying(convolves ? layer.x : Shape{N, W, 19}, DType::i8),
+                 convolves ? layer.weights : Shape{21, 19}, c.maybe(c.residual(DType::i8)),
+                 convolves ? layer.attributes : Attributes{});
+}
+
+void product(Case& c, std::string_view op) {
+  const int64_t kind = c.random.between(0, 4);
+  if (kind == 0) {
+    c.op(op, {c.varying({N, H, W}), c.varying({N, W, H}), kAbsent, c.maybe(c.residual())});
+  } else if (kind == 1) {
+    c.op(op, {c.varying({N, 20, W}), c.fixed({20, 35})}, {{"transpose_a", true}});
+  } else {
+    const Array halves = c.random.array({20, 35}, -1, 1, DType::f16);
+    const TensorId b = c.weights(floats(halves.shape, halves.values()));
+    c[b].compact = c.weights(halves);
+    c.op(op, {c.varying({N, W, 20}), b, c.maybe(c.fixed({35})), c.maybe(c.residual())});
+  }
+}
+
+TensorId broadcasting(Case& c, DType type) {
+  Shape shape{N, H, W, 5};
+  for (int64_t& extent : shape) extent = c.random.chance(0.3) ? 1 : extent;
+  return c.varying(shape, type);
+}
+
+void formula(Case& c, std::string_view op) {
+  const Formula::Term terms[] = {{static_cast<int>(BinaryKind::mul), 0, 1},
+                                 {static_cast<int>(BinaryKind::sub), Formula::kMostInputs, 2}};
+  c.op(op, {broadcasting(c, DType::f32), broadcasting(c, DType::f32), c.varying({W, 1})},
+       Formula::attributes(terms));
+}
+
+void pooling(Case& c, std::string_view op) {
+  const bool of_bytes = op == "IntegerPool" || c.random.chance();
+  Attributes attributes = window(c, 3, c.random.between(1, 2)).set({"kernel", 3});
+  if (!of_bytes && c.random.chance()) {
+    const int64_t extent = c.random.between(1, 2);
+    attributes = {{"output_extents", extent}};
+    c.may_decline = extent != 1;
+  }
+  attributes.set({"kind", op == "Pool" ? c.pick(of_bytes ? "max" : "max average") : "average"});
+  c.op(op, {c.varying({N, H, W, 9}, of_bytes ? DType::u8 : DType::f32)},
+       scales(c, {"", "a_"}, DType::u8, attributes));
+}
+
+// The sizes change too, and at some extents leave an axis as it is.
+void resizing(Case& c, std::string_view op) {
+  const bool of_bytes = op == "IntegerResize";
+  const bool planes = !of_bytes && c.random.chance();
+  const TensorId x =
+      c.varying(planes ? Shape{N, 3, H, W} : Shape{N, H, W, 3}, of_bytes ? DType::u8 : DType::f32);
+  const TensorId sizes = c.varying([](Extents e) {
+    const Shape given{(e.h + 14) / 2, 2 * e.w - (e.w != 0 ? 1 : 0)};
+    return Array::copy_of({const_cast<int64_t*>(given.begin()), DType::i64, {2}});
+  });
+  const std::string_view mode = c.pick(of_bytes ? "linear" : "nearest linear cubic");
+  c.op(op, {x, kAbsent, sizes, c.integers(planes ? Shape{2, 3} : Shape{1, 2})},
+       scales(c, {"", "a_"}, DType::u8, {{"mode", mode}}));
+}
+
+void normalization(Case& c, std::string_view op) {
+  const int64_t kind = c.random.between(0, 3);
+  const Shape shapes[] = {{N, H, W}, {N, 6, H, W}, {N, H, W, 6}, {N, H, W}};
+  const Shape parameters[] = {{1, 1, W}, {1, 6, 1, 1}, {1, 1, 1, 6}, {1, 1, 1}};
+  Attributes attributes{{"epsilon", 0.1}};
+  if (kind == 1 || kind == 2)
+    attributes.set({"channel_axis", kind == 1 ? 1 : 3}).set({"groups", c.random.one_of({0, 2})});
+  c.may_decline = kind == 3;
+  c.op(op, {c.varying(shapes[kind]), c.varying(parameters[kind])}, attributes);
+}
+
+void conversion(Case& c, std::string_view op) {
+  const TensorId x = c.varying({N, H, W, 3}, op == "Quantize" ? DType::f32 : DType::u8);
+  if (op == "Quantize" || c.random.chance()) {
+    c.op(op, {x, c.scalar(0.02), c.scalar(99, DType::u8)});
+    return;
+  }
+  c.may_decline = c.random.chance();
+  c.op(op, {x, c.varying(c.may_decline ? Shape{H} : Shape{N, H, W, 1})},
+       {{"axis", c.may_decline ? 1 : 3}});
+}
+
+void recurrence(Case& c, std::string_view op) {
+  const int64_t rows = 5 * (op == "RNN" ? 1 : (op == "GRU" ? 3 : 4));
+  c.op_n(op, {c.varying({W, N, 3}), c.fixed({2, rows, 3}), c.fixed({2, rows, 5})}, 2,
+         {{"direction", "bidirectional"}});
+}
+
+void indexing(Case& c, std::string_view op) {
+  if (op == "Gather") {
+    c.op(op, {c.varying({N, H, W}), c.integers(Shape{0, -1, 0, 0})},
+         {{"axis", c.random.between(0, 2)}});
+    return;
+  }
+  const Array indices(DType::i64, {3, 3}, {0, -1, 1, 0, -1, 2, -1, 0, -4});
+  c.op(op, {c.varying({N, H, 4, W}), c.weights(indices), c.varying({3, W})});
+}
+
+void channels(Case& c, std::string_view op) {
+  const TensorId x = c.varying({N, H, W, 9});
+  const ChannelRun runs[] = {{0, 2, 4, 0, 2}, {1, 0, 3, 8, 1}};
+  if (op == "Channels") {
+    c.op(op, {x, c.varying({N, H, W, 3})}, Channels::attributes(runs, 12));
+  } else {
+    c.op(op, {x, c.fixed({18, 1, 1, 6}), c.fixed({18}), c.maybe(c.varying({N, H, W, 7}))},
+         {{"first_channel", 2}});
+  }
+}
+
+void integer_chain(Case& c) {
+  const TensorId x =
+      c.op("Quantize", {c.varying({N, H, W, 8}), c.scalar(0.01), c.scalar(3, DType::i8)});
+  TensorId y = integer_linear(c, "IntegerConv", x, {8, 3, 3, 1}, kAbsent,
+                              window(c, 3, 1).set({"groups", 8}));
+  y = c.op("IntegerBinary", {y, x}, scales(c, {"", "a_", "b_"}, DType::i8, {{"kind", "add"}}));
+  y = integer_linear(c, "IntegerConv", y, {8, 3, 3, 8}, y, window(c, 3, 1));
+  c.op("Pool", {y}, window(c, 3, 2).set({"kernel", 3}));
+}
+
+void chain(Case& c, std::string_view /*op*/) {
+  c.largest = {2, 40, 50};
+  if (c.random.chance(0.2)) return integer_chain(c);
+  const auto convolve = [&](TensorId x, int64_t kernel, int64_t stride, int64_t groups,
+                            TensorId residual = kAbsent) {
+    const TensorId weights = c.weights(c.random.array({4, kernel, kernel, 4 / groups}, -0.3, 0.3));
+    return c.op("Conv", {x, weights, c.fixed({4}), residual},
+                window(c, kernel, stride).set({"groups", groups}));
+  };
+  TensorId x = convolve(c.varying({N, H, W, 4}), 3, 2, 1);
+  for (int layer = 0; layer < 3; ++layer) {
+    switch (c.random.between(0, 5)) {
+      case 0: x = convolve(convolve(x, 3, 1, 4), c.random.one_of({1, 3}), 1, 1, x); break;
+      case 1: x = convolve(x, 5, 2, 4); break;
+      case 2: x = c.op("Pool", {x}, window(c, 3, 2).set({"kernel", 3})); break;
+      case 3: x = c.binary("mul", c.unary("tanh", x), c.varying({N, 1, 1, 4})); break;
+      case 4:
+        x = c.op("Resize", {x, c.weights(floats({4}, {1, 1.5, 1, 1}))}, {{"mode", "linear"}});
+        break;
+      default: x = c.op("ConvTranspose", {x, c.fixed({4, 2, 1, 4})}, {{"strides", {2, 1}}});
+    }
+  }
+}
+
+void simple(Case& c, std::string_view op) {
+  const TensorId x =
+      c.varying({N, H, W, 5}, op == "Lookup" || op == "ArgReduce" ? DType::u8 : DType::f32);
+  if (op == "Unary") c.unary("tanh", x);
+  if (op == "Binary") c.binary("sub", x, broadcasting(c, DType::f32));
+  if (op == "Lookup") c.op(op, {x, c.weights(c.bytes(DType::u8, {256}))});
+  if (op == "Softmax" || op == "ArgReduce") c.op(op, {x}, {{"axis", c.random.between(0, 3)}});
+  if (op == "Transpose") c.transpose(x, c.random.chance() ? Shape{0, 3, 1, 2} : Shape{3, 0, 2, 1});
+  if (op == "DynamicQuantize") c.op_n(op, {x}, 3, {{"per_row", c.random.chance()}});
+  if (op == "Reduce") {
+    c.may_decline = c.random.chance();
+    c.reduce(c.pick("mean max"), x, {c.may_decline ? 0 : 1, 2}, true);
+  }
+}
+
+void integer_binary(Case& c, std::string_view op) {
+  c.op(op, {c.varying({N, H, W, 5}, DType::u8), broadcasting(c, DType::u8)},
+       scales(c, {"", "a_", "b_"}, DType::u8, {{"kind", c.pick("add mul")}}));
+}
+
+void attention(Case& c, std::string_view op) {
+  c.op(op,
+       {c.varying({N, 2, H, 8}), c.varying({N, 2, W, 8}), c.varying({N, 2, W, 8}),
+        c.maybe(c.varying({H, W}))},
+       {{"layout", "BHSD"}});
+}
+
+using Build = void (*)(Case&, std::string_view op);
+
+Build builder_of(std::string_view op) {
+  const std::pair<std::string_view, Build> builders[] = {
+      {"Conv ConvTranspose ConvFromPlanes", convolution},
+      {"IntegerConv IntegerMatMul", integer_product},
+      {"MatMul", product},
+      {"Formula", formula},
+      {"Pool IntegerPool", pooling},
+      {"Resize IntegerResize", resizing},
+      {"Normalize", normalization},
+      {"Quantize Dequantize", conversion},
+      {"RNN GRU LSTM", recurrence},
+      {"Gather ScatterND", indexing},
+      {"Channels ConvOfChannels", channels},
+      {"Stream", chain},
+      {"Unary Binary Lookup Softmax ArgReduce Transpose DynamicQuantize Reduce", simple},
+      {"IntegerBinary", integer_binary},
+      {"Attention", attention}};
+  for (const auto& [ops, build] : builders) {
+    if (word_index(ops, op) >= 0) return build;
+  }
+  return nullptr;
+}
+
+// A candidate's kernel, driven as a plan drives it.
+class Driver {
+ public:
+  Driver(Case& c, const Candidate& candidate, Isa isa, Extents example)
+      : case_(c),
+        candidate_(candidate),
+        on_xnnpack_(candidate.source == Candidate::Source::xnnpack),
+        pool_(static_cast<int>(c.random.between(1, 3))) {
+    options_.kernels =
+        candidate.op == "Stream" ? c.pick("skiff winograd2 int8_winograd") : candidate.name;
+    if (candidate.name.ends_with("_bf16")) options_.precision = Precision::bfloat16;
+    if (candidate.name.ends_with("_f16")) options_.precision = Precision::float16;
+    const Values values = c.evaluate(example, false);
+    graph_ = c.graph();
+    for (const auto& [id, value] : values) {
+      graph_[id].type = value.type;
+      graph_[id].shape = value.shape;
+      graph_[id].dynamic = !graph_[id].is_constant();
+    }
+    if (candidate.op == "Stream") {
+      const Policy own{Policy::heuristic | kPreferOwnKernels};
+      const PlanContext context{options_, own, weights_, pool_, control_};
+      graph_ = ChainFinder(graph_, context, 0)
+                   .chained({{{0, graph_.nodes.size() - 1}}, c.random.chance()});
+    }
+    op_ = op_def(node().op).create(node());
+    call_.emplace(node(), pool_, &control_);
+    infer(values);
+    const KernelRequest request{graph_, node(), *op_, *call_,   options_,
+                                {},     isa,    true, weights_, held_};
+    if (candidate.fit(request) != Fit::no) kernel_ = candidate.create(request);
+  }
+
+  bool fits() const { return kernel_ != nullptr; }
+
+  // Returns the bytes of scratch, or nothing where the kernel declines.
+  std::optional<size_t> expect_as_reference(Extents e) {
+    SCOPED_TRACE(text("at ", Shape{e.n, e.h, e.w}));
+    return run_on(case_.evaluate(e, true));
+  }
+
+  std::optional<size_t> run_on(const Values& values) {
+    Call& call = *call_;
+    infer(values);
+    if (!kernel_->takes(call)) {
+      // XNNPACK keeps its pads, which change only with "same" at a stride.
+      const bool pads_change = on_xnnpack_ && node().attributes.has("pad_mode") &&
+                               node().attributes.integer("strides") > 1;
+      EXPECT_TRUE(case_.may_decline || pads_change);
+      return {};
+    }
+    kernel_->reshape(call);
+    const size_t scratch_bytes = kernel_->scratch_bytes(call);
+
+    std::vector<Array> storage;
+    const auto garbage = [&](size_t bytes) {
+      storage.emplace_back(DType::u8, Shape{static_cast<int64_t>(bytes)});
+      return static_cast<std::byte*>(std::memset(storage.back().data, 0xff, bytes));
+    };
+    call.scratch = garbage(align_up(scratch_bytes));
+    for (size_t index = 0; index < call.inputs.size(); ++index) {
+      if (!call.has_input(index)) continue;
+      const Array& value = values.at(node().inputs[index]);
+      void*& data = call.inputs[index]->data = value.data;
+      if (on_xnnpack_) data = std::memcpy(garbage(value.bytes() + kSlack), data, value.bytes());
+      if (contains(candidate_.packs, index) && graph_[node().inputs[index]].is_constant())
+        data = nullptr;
+    }
+    for (TensorView* output : call.outputs) output->data = garbage(output->bytes());
+    kernel_->run(call);
+    for (size_t index = 0; index < call.outputs.size(); ++index)
+      expect_near(call.out(index), values.at(node().outputs[index]));
+    return scratch_bytes;
+  }
+
+ private:
+  const Node& node() const { return graph_.nodes[0]; }
+
+  // Only inputs that decide shapes have data. A chain's output shape is the plan's to set.
+  void infer(const Values& values) {
+    Case::bind_inputs(*call_, node(), values);
+    for (size_t index = 0; index < node().inputs.size(); ++index) {
+      if (!contains(op_def(node().op).shape_values, index)) call_->views[index].data = nullptr;
+    }
+    op_->infer(*call_);
+    call_->out().shape = values.at(node().output()).shape;
+  }
+
+  void expect_near(const TensorView& actual, const Array& expected) const {
+    if (is_float(actual.type)) {
+      // Narrow types round each operand by up to 2^-9. A sum of a few terms may be near 0.
+      const double tolerance = options_.precision == Precision::float32 ? 3e-5 : 2e-2;
+      double largest = 1, error = 0;
+      for (int64_t index = 0; index < actual.elements(); ++index) {
+        const double difference = std::abs(actual.real(index) - expected.real(index));
+        largest = std::max(largest, std::abs(expected.real(index)));
+        if (difference > error || std::isnan(difference)) error = difference;
+      }
+      EXPECT_LE(error, tolerance * largest);
+      return;
+    }
+    // XNNPACK rounds in its own way, and a residual's scale can widen that step to two.
+    for (int64_t index = 0; index < actual.elements(); ++index)
+      ASSERT_NEAR(actual.real(index), expected.real(index), on_xnnpack_ ? 2 : 0) << index;
+  }
+
+  Case& case_;
+  const Candidate& candidate_;
+  bool on_xnnpack_;
+  ThreadPool pool_;
+  RunControl control_;
+  Options options_;
+  WeightStore weights_{options_.limits};
+  std::vector<Blob> held_;
+  Graph graph_;
+  std::unique_ptr<Operator> op_;
+  std::optional<OwnedCall> call_;
+  std::unique_ptr<Kernel> kernel_;
+};
+
+// Returns whether the candidate fits the case of that seed.
+bool follows_extents(const Candidate& candidate, Isa isa, unsigned seed) {
+  Case c(seed);
+  builder_of(candidate.op)(c, candidate.op);
+  const Extents most = c.largest;
+  const auto any = [&] {
+    return Extents{c.random.between(1, most.n), c.random.between(1, most.h),
+                   c.random.between(1, most.w)};
+  };
+  // A chain is never made for empty tensors.
+  const int64_t none = candidate.op == "Stream" ? 1 : 0;
+  const bool has_window = candidate.op == "Pool" || c.graph().nodes[0].attributes.has("strides");
+  const Extents examples[] = {any(), {1, 1, 1}, any(), {none, 5, has_window ? 5 : none}};
+  Driver driver(c, candidate, isa, examples[seed % 4]);
+  if (!driver.fits()) return false;
+  driver.expect_as_reference(any());
+  const std::optional<size_t> most_scratch = driver.expect_as_reference(most);
+  for (const Extents e : {any(), Extents{1, 1, 1}, Extents{most.n, most.h - 1, most.w - 1},
+                          Extents{1, most.h, 1}, Extents{most.n, 1, most.w}, any()}) {
+    EXPECT_LE(driver.expect_as_reference(e).value_or(0), most_scratch.value_or(SIZE_MAX));
+  }
+  return true;
+}
+
+// Passes work out the attributes of these two. StridedAttention has the kernel of Attention.
+bool can_be_tested(const Candidate& candidate) {
+  if (candidate.name.ends_with("_bf16")) return has_bfloat16_products();
+  if (candidate.name.ends_with("_f16")) return has_float16_arithmetic();
+  return candidate.op != "StridedAttention" && candidate.op != "CacheMatMul";
+}
+
+TEST(NewExtents, EveryKernelFollowsThem) {
+  constexpr int kCases = 8;
+  for (const Candidate* candidate : all_candidates()) {
+    if (!can_be_tested(*candidate)) continue;
+    ASSERT_NE(builder_of(candidate->op), nullptr) << candidate->op;
+    // XNNPACK and the members of chains go by the CPU, so each instruction set only adds cases.
+    unsigned seed = 0;
+    for (const Isa isa : supported_isas()) {
+      int cases = 0;
+      for (const unsigned last = seed + 40 * kCases; cases < kCases && seed < last; ++seed) {
+        SCOPED_TRACE(text(candidate->op, " on ", kernel_name(*candidate, isa), ", seed ", seed));
+        cases += follows_extents(*candidate, isa, seed) ? 1 : 0;
+      }
+      EXPECT_EQ(cases, kCases) << kernel_name(*candidate, isa);
+    }
+  }
+}
+
+TEST(NewExtents, AConstantIndexMayFallOutOfRange) {
+  const auto& all = all_candidates();
+  const Candidate& gather = **std::find_if(
+      all.begin(), all.end(), [](const Candidate* candidate) { return candidate->op == "Gather"; });
+  for (const int64_t last : {3, -4}) {
+    Case c(0);
+    c.op("Gather", {c.varying({W}), c.integers(Shape{1, 2, last})});
+    Driver driver(c, gather, active_isa(), {1, 1, 1});
+    ASSERT_TRUE(driver.fits());
+    driver.expect_as_reference({1, 1, 4});
+    EXPECT_TRUE(fails_with(text("index ", last, " is out of range for an axis of 3"), [&] {
+      driver.run_on(c.evaluate({1, 1, 3}, false));
+    }));
+  }
+}
+
+}  // namespace
+}  // namespace skiff::testing
