@@ -153,7 +153,7 @@ void convolution(Case& c, std::string_view op) {
     layer.attributes.erase("pads").set({"strides", c.random.between(1, layer.kernel)});
   }
   c.op(op, {c.varying(layer.x), c.fixed(layer.weights), bias, c.maybe(c.residual())},
-       layer.attributes.set({"activation", c.pick("identity tanh")}));
+       layer.attributes.set({"activation", c.pick("identity leaky_relu")}));
 }
 
 Attributes scales(Case& c, std::initializer_list<std::string_view> prefixes, DType type,
@@ -204,7 +204,10 @@ TensorId broadcasting(Case& c, DType type) {
 void formula(Case& c, std::string_view op) {
   const Formula::Term terms[] = {{static_cast<int>(BinaryKind::mul), 0, 1},
                                  {static_cast<int>(BinaryKind::sub), Formula::kMostInputs, 2}};
-  c.op(op, {broadcasting(c, DType::f32), broadcasting(c, DType::f32), c.varying({W, 1})},
+  c.may_decline = c.random.chance();  // where the first term is smaller than the output
+  c.op(op,
+       {c.may_decline ? broadcasting(c, DType::f32) : c.varying({N, H, W, 5}),
+        broadcasting(c, DType::f32), c.varying({W, 1})},
        Formula::attributes(terms));
 }
 

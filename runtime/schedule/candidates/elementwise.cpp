@@ -80,6 +80,17 @@ class FastFormula final : public ElementwiseKernel {
     return fits ? Fit::good : Fit::no;
   }
 
+  // Every term must be as large as the output.
+  bool takes(const Call& call) const override {
+    const Shape& shape = call.out().shape;
+    return std::all_of(terms_.begin(), terms_.end(), [&](const Formula::Term& term) {
+      if (std::max(term.left, term.right) >= Formula::kMostInputs) return true;
+      const Shape& left = call.in(term.left >= 0 ? term.left : term.right).shape;
+      const Shape& right = term.right >= 0 ? call.in(term.right).shape : left;
+      return left == shape || broadcast(left, right).elements() == shape.elements();
+    });
+  }
+
   void reshape(const Call& call) override {
     const Shape& shape = call.out().shape;
     nest_ = Formula::nest_of(call);
