@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/packing.h"
 #include "platform/error.h"
 
 namespace skiff {
@@ -16,18 +17,27 @@ size_t place(size_t column, size_t position, size_t length, size_t columns) {
   return (column / columns * length + position) * columns + column % columns;
 }
 
-Buffer pack_halves(const TensorView& values, size_t columns) {
+void for_each_column(size_t n, size_t columns, const Buffer& packed, const ThreadPool& pool,
+                     FunctionRef<void(size_t)> pack) {
+  pack_in_ranges(
+      pool, (n + columns - 1) / columns, packed.size(), [&](size_t begin, size_t end, size_t) {
+        for (size_t column = begin * columns; column < std::min(end * columns, n); ++column)
+          pack(column);
+      });
+}
+
+Buffer pack_halves(const TensorView& values, size_t columns, const ThreadPool& pool) {
   const auto n = static_cast<size_t>(values.shape[0]), k = static_cast<size_t>(values.shape[1]);
   Buffer packed = Buffer::zeroed(
       sizeof(Header) +
       checked_bytes(DType::f16, {static_cast<int64_t>(align_up(n, columns)), values.shape[1]}));
   *packed.as<Header>() = {16, k, 0, 0};
-  for (size_t column = 0; column < n; ++column) {
+  for_each_column(n, columns, packed, pool, [&](size_t column) {
     uint16_t* to =
         reinterpret_cast<uint16_t*>(packed.data() + sizeof(Header)) + place(column, 0, k, columns);
     const uint16_t* from = values.as<uint16_t>() + column * k;
     for (size_t position = 0; position < k; ++position) to[position * columns] = from[position];
-  }
+  });
   return packed;
 }
 
@@ -46,8 +56,8 @@ void pack_column(const uint8_t* from, size_t k, size_t bits, int middle, uint32_
 }  // namespace
 
 Buffer pack_compact(const TensorView& values, const TensorView* scales,
-                    const TensorView* zero_points, size_t columns) {
-  if (scales == nullptr) return pack_halves(values, columns);
+                    const TensorView* zero_points, size_t columns, const ThreadPool& pool) {
+  if (scales == nullptr) return pack_halves(values, columns, pool);
   const auto n = static_cast<size_t>(values.shape[0]), k = static_cast<size_t>(values.shape[1]);
   const auto blocks = static_cast<size_t>(scales->shape[1]);
   const bool is_signed = values.type == DType::i8;
@@ -72,7 +82,7 @@ Buffer pack_compact(const TensorView& values, const TensorView* scales,
   const size_t scales_at = sizeof(Header) + size_of(words), zeros_at = scales_at + size_of(blocks);
   Buffer packed = Buffer::zeroed(sizeof(Header) + size_of(words + (has_zeros ? 2 : 1) * blocks));
   *packed.as<Header>() = {bits, k / blocks, scales_at, has_zeros ? zeros_at : 0};
-  for (size_t column = 0; column < n; ++column) {
+  for_each_column(n, columns, packed, pool, [&](size_t column) {
     pack_column(bytes + column * k, k, bits, middle,
                 reinterpret_cast<uint32_t*>(packed.data() + sizeof(Header)) +
                     place(column, 0, words, columns),
@@ -85,7 +95,7 @@ Buffer pack_compact(const TensorView& values, const TensorView* scales,
           static_cast<float>(scales->real(index));
       if (has_zeros) reinterpret_cast<float*>(packed.data() + zeros_at)[at] = zero(index);
     }
-  }
+  });
   return packed;
 }
 

@@ -4,6 +4,7 @@
 #include "kernels/gemm.h"
 #include "kernels/tensor_view.h"
 #include "platform/memory.h"
+#include "platform/thread_pool.h"
 
 namespace skiff {
 
@@ -28,7 +29,7 @@ struct CompactProductKernels {
 // `values` is [n, k]. The parameters of 8-bit ones are [n or 1, blocks]; zero points are optional.
 // Integers that all fit in 4 bits are stored so.
 Buffer pack_compact(const TensorView& values, const TensorView* scales,
-                    const TensorView* zero_points, size_t columns);
+                    const TensorView* zero_points, size_t columns, const ThreadPool& pool);
 CompactMatrix compact_matrix(const std::byte* packed);
 
 }  // namespace skiff

@@ -30,9 +30,10 @@ struct GemmKernels {
   size_t lanes;
   size_t panel_columns;  // at most
   size_t (*packed_floats)(size_t n, size_t k);
-  // Element (i, j) of the k x n matrix is b[i * b_row + j * b_column].
+  // Element (i, j) of the k x n matrix is b[i * b_row + j * b_column]. Writes only the given
+  // panels, of which there are n / panel_columns, rounded up.
   void (*pack)(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column,
-               float* packed);
+               float* packed, size_t first_panel, size_t last_panel);
   void (*multiply)(const Gemm&);
   // to[j * to_row + i] = from[i * from_row + j], for elements of four bytes.
   void (*transpose)(size_t rows, size_t columns, const float* from, ptrdiff_t from_row, float* to,

@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "kernels/integer_octets.h"
+#include "kernels/packing.h"
 #include "platform/error.h"
+#include "platform/interruption.h"
 
 namespace skiff {
 namespace {
@@ -159,6 +161,7 @@ Buffer IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero
   std::vector<uint32_t> sums(granule);
   int8_t* end = draft.as<int8_t>() + tables;
   for (size_t first = 0; first < channels_; first += granule) {
+    check_interruption();  // a panel begins where the last one ends, so there is one thread
     const size_t count = std::min(granule, channels_ - first);
     const size_t columns = align_up(count, kernels_.lanes);
     const OctetPanel panel{weights.bytes + first * depth_, weights.flip,
@@ -182,18 +185,24 @@ Buffer IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero
   return packed;
 }
 
-Buffer IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero) const {
+Buffer IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero,
+                            const ThreadPool& pool) const {
   if (kernels_.has_octets && kind_ == IntegerMethodKind::product && groups_ == 1) {
     if (Buffer octets = pack_octets(weights, x_zero); octets.size() != 0) return octets;
   }
   Buffer packed = Buffer::zeroed(
       sizeof(Header) + checked_size(checked_multiply(static_cast<int64_t>(groups_),
                                                      static_cast<int64_t>(group_bytes_))));
-  std::vector<int16_t> values(depth_), arranged(steps_ * lane_values_);
-  for (size_t channel = 0; channel < groups_ * channels_; ++channel) {
-    pack_channel(weights, channel, values, arranged, x_zero,
-                 packed.data() + sizeof(Header) + channel / channels_ * group_bytes_);
-  }
+  // Whole panels, so that no two threads write to one cache line.
+  const size_t granule = method().channel_granule, all = groups_ * channels_;
+  const auto pack_panels = [&](size_t begin, size_t end, size_t) {
+    std::vector<int16_t> values(depth_), arranged(steps_ * lane_values_);
+    for (size_t channel = begin * granule; channel < std::min(end * granule, all); ++channel) {
+      pack_channel(weights, channel, values, arranged, x_zero,
+                   packed.data() + sizeof(Header) + channel / channels_ * group_bytes_);
+    }
+  };
+  pack_in_ranges(pool, (all + granule - 1) / granule, packed.size(), pack_panels);
   return packed;
 }
 

@@ -4,6 +4,7 @@
 #include "kernels/integer_linear.h"
 #include "kernels/reference/integer_linear.h"
 #include "platform/memory.h"
+#include "platform/thread_pool.h"
 
 namespace skiff {
 
@@ -22,7 +23,7 @@ class IntegerPacking {
   size_t channels() const { return channels_; }  // of each group
 
   // `x_zero`, counted as uint8, is negative where only the run knows it.
-  Buffer pack(const IntegerWeights& weights, int32_t x_zero) const;
+  Buffer pack(const IntegerWeights& weights, int32_t x_zero, const ThreadPool& pool) const;
   PackedIntegers group(const std::byte* packed, size_t index) const;
 
  private:

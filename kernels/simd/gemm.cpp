@@ -294,28 +294,29 @@ void transpose(size_t rows, size_t columns, const float* from, ptrdiff_t from_ro
 size_t gemm_packed_floats(size_t n, size_t k) { return ceil_div(n, kLanes) * kLanes * k; }
 
 void gemm_pack(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column,
-               float* packed) {
+               float* packed, size_t first_panel, size_t last_panel) {
   const size_t step = block_depth(k);
   for (size_t first = 0; first < k; first += step) {
     const size_t depth = smaller(step, k - first);
-    for (size_t panel = 0, column = 0; column < n; column = panel_start(n, ++panel)) {
+    for (size_t panel = first_panel; panel < last_panel && panel_start(n, panel) < n; ++panel) {
+      const size_t column = panel_start(n, panel);
+      float* const to = packed + gemm_packed_floats(n, first) + column * depth;
       const size_t columns = panel_start(n, panel + 1) - column;
       const size_t width = ceil_div(columns, kLanes) * kLanes;
       const float* from =
           b + static_cast<ptrdiff_t>(first) * b_row + static_cast<ptrdiff_t>(column) * b_column;
-      if (columns != width) __builtin_memset(packed, 0, depth * width * sizeof(float));
+      if (columns != width) __builtin_memset(to, 0, depth * width * sizeof(float));
       if (b_column == 1) {
-        copy_rows(depth, columns, from, b_row, packed, static_cast<ptrdiff_t>(width));
+        copy_rows(depth, columns, from, b_row, to, static_cast<ptrdiff_t>(width));
       } else if (b_row == 1) {
-        transpose(columns, depth, from, b_column, packed, static_cast<ptrdiff_t>(width));
+        transpose(columns, depth, from, b_column, to, static_cast<ptrdiff_t>(width));
       } else {
         for (size_t i = 0; i < depth; ++i, from += b_row) {
           for (size_t j = 0; j < columns; ++j) {
-            packed[i * width + j] = from[static_cast<ptrdiff_t>(j) * b_column];
+            to[i * width + j] = from[static_cast<ptrdiff_t>(j) * b_column];
           }
         }
       }
-      packed += depth * width;
     }
   }
 }

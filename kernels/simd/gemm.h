@@ -28,7 +28,7 @@ SKIFF_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
 
 size_t gemm_packed_floats(size_t n, size_t k);
 void gemm_pack(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column,
-               float* packed);
+               float* packed, size_t first_panel = 0, size_t last_panel = SIZE_MAX);
 void gemm(const Gemm& product);
 
 }  // namespace skiff::SKIFF_ISA

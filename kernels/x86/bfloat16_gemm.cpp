@@ -29,20 +29,22 @@ void round_to_pairs(const float* from, ptrdiff_t step, size_t count, float* to) 
 size_t packed_floats(size_t n, size_t k) { return gemm_packed_floats(n, pairs_in(k)); }
 
 // Each kDepth of b is one block, a series of panels.
-void pack(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column, float* packed) {
+void pack(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column, float* packed,
+          size_t first_panel, size_t last_panel) {
   constexpr size_t kColumns = kPanelVectors * kLanes;
   float panel[kColumns * kDepth / 2];
   for (size_t first = 0; first < k; first += kDepth) {
     const size_t depth = smaller(kDepth, k - first);
-    for (size_t column = 0; column < n; column += kColumns) {
+    for (size_t column = first_panel * kColumns; column < n && column / kColumns < last_panel;
+         column += kColumns) {
       const size_t columns = smaller(kColumns, n - column);
       for (size_t j = 0; j < columns; ++j) {
         round_to_pairs(b + static_cast<ptrdiff_t>(first) * b_row +
                            static_cast<ptrdiff_t>(column + j) * b_column,
                        b_row, depth, panel + j * kDepth / 2);
       }
-      gemm_pack(columns, pairs_in(depth), panel, 1, kDepth / 2, packed);
-      packed += packed_floats(columns, depth);
+      gemm_pack(columns, pairs_in(depth), panel, 1, kDepth / 2,
+                packed + packed_floats(n, first) + packed_floats(column, depth));
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "platform/cpu.h"
+#include "platform/interruption.h"
 #include "platform/precision.h"
 #include "runtime/ops/channels.h"
 #include "runtime/ops/formula.h"
@@ -100,6 +101,7 @@ class Case : public QuantizedGraph {
 
   bool may_decline = false;  // else the kernel has to take every shape
   Extents largest{2, 14, 30};
+  int threads = static_cast<int>(random.between(1, 3));
 
  private:
   Array any(DType type, const Shape& shape) {
@@ -381,7 +383,7 @@ class Driver {
       : case_(c),
         candidate_(candidate),
         on_xnnpack_(candidate.source == Candidate::Source::xnnpack),
-        pool_(static_cast<int>(c.random.between(1, 3))) {
+        pool_(c.threads) {
     options_.kernels =
         candidate.op == "Stream" ? c.pick("skiff winograd2 int8_winograd") : candidate.name;
     if (candidate.name.ends_with("_bf16")) options_.precision = Precision::bfloat16;
@@ -543,19 +545,69 @@ TEST(NewExtents, EveryKernelFollowsThem) {
   }
 }
 
-TEST(NewExtents, AConstantIndexMayFallOutOfRange) {
+const Candidate& candidate_named(std::string_view name) {
   const auto& all = all_candidates();
-  const Candidate& gather = **std::find_if(
-      all.begin(), all.end(), [](const Candidate* candidate) { return candidate->op == "Gather"; });
+  return **std::find_if(all.begin(), all.end(), [&](const Candidate* candidate) {
+    return candidate->name == name && candidate->source != Candidate::Source::xnnpack;
+  });
+}
+
+TEST(NewExtents, AConstantIndexMayFallOutOfRange) {
   for (const int64_t last : {3, -4}) {
     Case c(0);
     c.op("Gather", {c.varying({W}), c.integers(Shape{1, 2, last})});
-    Driver driver(c, gather, active_isa(), {1, 1, 1});
+    Driver driver(c, candidate_named("gather_stretches"), active_isa(), {1, 1, 1});
     ASSERT_TRUE(driver.fits());
     driver.expect_as_reference({1, 1, 4});
     EXPECT_TRUE(fails_with(text("index ", last, " is out of range for an axis of 3"), [&] {
       driver.run_on(c.evaluate({1, 1, 3}, false));
     }));
+  }
+}
+
+// Weights of several ranges, with a last panel that is not whole.
+void large_layer(Case& c, std::string_view op) {
+  if (op == "MatMul") {
+    const Array halves = c.random.array({600, 490}, -1, 1, DType::f16);
+    const TensorId b = c.weights(floats(halves.shape, halves.values()));
+    c[b].compact = c.weights(halves);
+    c.op(op, {c.varying({W, 600}), b});
+  } else if (op == "IntegerMatMul") {
+    integer_linear(c, op, c.varying({W, 1200}, DType::i8), {490, 1200}, kAbsent, {});
+  } else if (op == "LSTM") {
+    c.op(op,
+         {c.varying({W, N, 400}), c.fixed({2, 200, 400}), c.fixed({2, 200, 50}), c.fixed({2, 400})},
+         {{"direction", "bidirectional"}});
+  } else if (op == "ConvTranspose") {
+    c.op(op, {c.varying({N, H, W, 200}), c.fixed({200, 3, 3, 70})}, {{"strides", 2}});
+  } else {
+    c.op(op, {c.varying({N, H, W, 100}), c.fixed({150, 3, 3, 100})}, {{"pads", 1}});
+  }
+}
+
+TEST(Packing, LargeWeightsAreSharedOutAndCanBeInterrupted) {
+  for (const char* name : {"gemm", "gemm_bf16", "gemm_compact", "int8_matmul", "lstm",
+                           "transposed_conv", "conv_gemm", "winograd2"}) {
+    const Candidate& candidate = candidate_named(name);
+    if (!can_be_tested(candidate)) continue;
+    Case c(1);
+    large_layer(c, candidate.op);
+    for (const Isa isa : supported_isas()) {
+      SCOPED_TRACE(kernel_name(candidate, isa));
+      c.threads = 3;
+      Driver driver(c, candidate, isa, {1, 2, 3});
+      ASSERT_TRUE(driver.fits());
+      driver.expect_as_reference({1, 2, 3});
+
+      c.threads = 1;
+      int checks = 0;
+      const auto stop = [&] {
+        if (++checks == 2) fail(Status::cancelled, "stopped");
+      };
+      const Interruptible::Check check = stop;
+      const Interruptible interruptible(&check);
+      EXPECT_TRUE(fails_with("stopped", [&] { Driver(c, candidate, isa, {1, 2, 3}); }));
+    }
   }
 }
 

@@ -37,7 +37,7 @@ class CompactMatMul final : public Kernel {
         zero_points.emplace(request.graph[b.compact_zero_point], by_columns);
       return pack_compact(ByColumns(request.graph[b.compact], by_columns),
                           scales ? &*scales : nullptr, zero_points ? &*zero_points : nullptr,
-                          kernels_.columns);
+                          kernels_.columns, *request.call.pool);
     };
     b_ = compact_matrix(request
                             .pack(Key{}.with("compact", by_columns),

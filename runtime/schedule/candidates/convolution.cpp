@@ -125,20 +125,11 @@ class DepthwiseConv final : public ConvBandKernel {
  public:
   explicit DepthwiseConv(const KernelRequest& request)
       : ConvBandKernel(request), kernels_(float_kernels<ConvKernels>(request.isa)) {
-    const auto taps = static_cast<size_t>(geometry_.taps());
-    const auto channels = static_cast<size_t>(geometry_.input_channels);
-    weights_ =
-        request
-            .pack(Key{}.with("depthwise"), {request.node.input(1)},
-                  [&] {
-                    const Buffer packed = Buffer::zeroed((taps + 1) * channels * sizeof(float));
-                    float_kernels<GemmKernels>(request.isa)
-                        .transpose(channels, taps, LoadedConstant(request.input(1)).as<float>(),
-                                   static_cast<ptrdiff_t>(taps), packed.as<float>(),
-                                   static_cast<ptrdiff_t>(channels));
-                    return packed;
-                  })
-            .as<float>();
+    const auto pack = [&] {
+      return pack_depthwise(float_kernels<GemmKernels>(request.isa), geometry_,
+                            LoadedConstant(request.input(1)).as<float>());
+    };
+    weights_ = request.pack(Key{}.with("depthwise"), {request.node.input(1)}, pack).as<float>();
   }
 
   static Fit fit(const KernelRequest& request) {

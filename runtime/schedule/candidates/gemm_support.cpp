@@ -63,17 +63,13 @@ const GemmKernels& gemm_kernels(const KernelRequest& request,
 const float* packed_conv_weights(const KernelRequest& request, Precision precision,
                                  int64_t groups) {
   const auto pack = [&] {
-    const GemmKernels& gemm = gemm_kernels(request, precision);
     const LoadedConstant weights(request.input(1));
     const auto n = static_cast<size_t>(weights.shape[0] / groups);
     const auto k = static_cast<size_t>(weights.elements() / weights.shape[0]);
-    const size_t group_floats = gemm.packed_floats(n, k);
-    const Buffer packed = float_buffer(group_floats, static_cast<size_t>(groups));
-    for (size_t group = 0; group < static_cast<size_t>(groups); ++group) {
-      gemm.pack(n, k, weights.as<float>() + group * n * k, 1, static_cast<ptrdiff_t>(k),
-                packed.as<float>() + group * group_floats);
-    }
-    return packed;
+    return pack_matrices(
+        gemm_kernels(request, precision),
+        {weights.as<float>(), static_cast<size_t>(groups), n, k, 1, static_cast<ptrdiff_t>(k)},
+        *request.call.pool);
   };
   return request.pack(Key{}.with("conv", precision, groups), {request.node.input(1)}, pack)
       .as<float>();
@@ -92,12 +88,5 @@ bool is_fast_float(const KernelRequest& request, const UnaryFunction& activation
   return request.all_are(DType::f32) && has_fast_kernel(activation.kind) &&
          !(request.is_constant(1) && request.call.in(1).elements() == 0);
 }
-
-size_t float_bytes(size_t count, size_t copies) {
-  return checked_size(checked_multiply(static_cast<int64_t>(count),
-                                       static_cast<int64_t>(copies) * int64_t{sizeof(float)}));
-}
-
-Buffer float_buffer(size_t count, size_t copies) { return Buffer(float_bytes(count, copies)); }
 
 }  // namespace skiff

@@ -1,7 +1,7 @@
 // What the candidates built on the float matrix product share.
 #pragma once
 
-#include "kernels/gemm.h"
+#include "kernels/float_packing.h"
 #include "runtime/schedule/candidate.h"
 
 namespace skiff {
@@ -46,9 +46,5 @@ bool is_fast_float(const KernelRequest& request, const UnaryFunction& activation
 inline const float* floats_or_null(const Call& call, size_t input) {
   return call.has_input(input) ? call.in(input).as<float>() : nullptr;
 }
-
-// Both fail where the size cannot be addressed.
-size_t float_bytes(size_t count, size_t copies);
-Buffer float_buffer(size_t count, size_t copies = 1);
 
 }  // namespace skiff

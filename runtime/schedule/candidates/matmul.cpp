@@ -17,20 +17,16 @@ class GemmMatMul final : public Kernel {
     if (!request.is_constant(1)) return;
     const Key method =
         Key{}.with("gemm", precision, geometry_.b_row, geometry_.b_column, geometry_.n);
-    packed_ = request
-                  .pack(method, {request.node.input(1)},
-                        [&] {
-                          const LoadedConstant b(request.input(1));
-                          const auto count =
-                              static_cast<size_t>(b.elements() / (geometry_.n * geometry_.k));
-                          const Buffer packed = float_buffer(packed_floats(), count);
-                          for (size_t index = 0; index < count; ++index) {
-                            pack(b.as<float>() + index * geometry_.n * geometry_.k,
-                                 packed.as<float>() + index * packed_floats());
-                          }
-                          return packed;
-                        })
-                  .as<float>();
+    const auto pack = [&] {
+      const MatMulGeometry& g = geometry_;
+      const LoadedConstant b(request.input(1));
+      return pack_matrices(kernels_,
+                           {b.as<float>(), static_cast<size_t>(b.elements() / (g.n * g.k)),
+                            static_cast<size_t>(g.n), static_cast<size_t>(g.k),
+                            static_cast<ptrdiff_t>(g.b_row), static_cast<ptrdiff_t>(g.b_column)},
+                           *request.call.pool);
+    };
+    packed_ = request.pack(method, {request.node.input(1)}, pack).as<float>();
   }
 
   static Fit fit(const KernelRequest& request) {
@@ -64,10 +60,6 @@ class GemmMatMul final : public Kernel {
  private:
   size_t packed_floats() const { return kernels_.packed_floats(geometry_.n, geometry_.k); }
 
-  void pack(const float* b, float* packed) const {
-    kernels_.pack(geometry_.n, geometry_.k, b, geometry_.b_row, geometry_.b_column, packed);
-  }
-
   Gemm product(const Call& call, int64_t batch, float* scratch) const {
     const MatMulGeometry& g = geometry_;
     const int64_t c_offset = batch * g.m * g.n;
@@ -77,7 +69,10 @@ class GemmMatMul final : public Kernel {
       a_offset += batch % g.batch[axis] * g.a_batch[axis];
       b_offset += batch % g.batch[axis] * g.b_batch[axis];
     }
-    if (packed_ == nullptr) pack(call.in(1).as<float>() + b_offset, scratch);
+    if (packed_ == nullptr) {
+      kernels_.pack(g.n, g.k, call.in(1).as<float>() + b_offset, g.b_row, g.b_column, scratch, 0,
+                    SIZE_MAX);
+    }
     const float* residual = floats_or_null(call, kResidualInput);
     return {.m = static_cast<size_t>(g.m),
             .n = static_cast<size_t>(g.n),

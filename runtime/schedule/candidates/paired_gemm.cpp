@@ -22,13 +22,13 @@ class PairedWeights {
         k_(static_cast<size_t>(k)) {
     const auto pack = [&] {
       const LoadedConstant b(request.input(1));
-      const Buffer packed = float_buffer(
-          kHeader + std::max(paired_.packed_floats(n_, k_), ordinary_.packed_floats(n_, k_)));
+      const Buffer packed(float_bytes(
+          kHeader + std::max(paired_.packed_floats(n_, k_), ordinary_.packed_floats(n_, k_)), 1));
       float* const body = packed.as<float>() + kHeader;
       const auto row = static_cast<ptrdiff_t>(b_row);
       const auto column = static_cast<ptrdiff_t>(b_column);
       const bool suits = paired_.pack(n_, k_, b.as<float>(), row, column, body);
-      if (!suits) ordinary_.pack(n_, k_, b.as<float>(), row, column, body);
+      if (!suits) ordinary_.pack(n_, k_, b.as<float>(), row, column, body, 0, SIZE_MAX);
       std::fill_n(packed.as<float>(), kHeader, suits ? 1.0F : 0.0F);
       return packed;
     };

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/dispatch.h"
+#include "kernels/float_packing.h"
 #include "runtime/ops/run_control.h"
 #include "runtime/schedule/candidate.h"
 
@@ -86,25 +87,11 @@ class FusedRecurrent final : public Kernel {
       const LoadedConstant weights(request.input(matrix));
       std::optional<LoadedConstant> bias;
       if (request.call.has_input(Recurrent::bias)) bias.emplace(request.input(Recurrent::bias));
-      const auto depth = static_cast<size_t>(weights.shape[2]);
-      const size_t rows = gates_ * hidden_;
-      const size_t lanes = kernels_.lanes;
-      const Buffer packed = Buffer::zeroed(checked_size(checked_multiply(
-          static_cast<int64_t>(padded_ * gates_), (weights.shape[2] + 1) * 4 * g_.directions)));
-      for (size_t index = 0; index < static_cast<size_t>(g_.directions) * rows; ++index) {
-        const size_t direction = index / rows;
-        const size_t unit = index % hidden_;
-        float* to =
-            packed.as<float>() +
-            ((direction * blocks_ + unit / lanes) * (depth + 1) * gates_ + index % rows / hidden_) *
-                lanes +
-            unit % lanes;
-        if (bias)
-          *to = bias->as<float>()[index + (direction + (matrix == Recurrent::r ? 1 : 0)) * rows];
-        for (size_t k = 0; k < depth; ++k)
-          to[(k + 1) * gates_ * lanes] = weights.as<float>()[index * depth + k];
-      }
-      return packed;
+      const size_t half = matrix == Recurrent::r ? gates_ * hidden_ : 0;
+      return pack_gates({weights.as<float>(), bias ? bias->as<float>() + half : nullptr,
+                         static_cast<size_t>(g_.directions), gates_, hidden_,
+                         static_cast<size_t>(weights.shape[2])},
+                        kernels_.lanes, *request.call.pool);
     };
     const Key method = Key{}.with("recurrent", static_cast<size_t>(matrix), gates_);
     return request

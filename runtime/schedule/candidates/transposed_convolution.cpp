@@ -37,10 +37,11 @@ class TransposedConv final : public ConvBandKernel {
     k_ = static_cast<size_t>(phase_.taps() * geometry_.input_channels);
     block_ = std::clamp<int64_t>(static_cast<int64_t>(n_) / 2, 48, 120);
     const Key method = Key{}.with("transposed", geometry_.height.stride, geometry_.width.stride);
-    weights_ = request
-                   .pack(method, {request.node.input(1)},
-                         [&] { return pack(LoadedConstant(request.input(1)).as<float>()); })
-                   .as<float>();
+    const auto pack = [&] {
+      return pack_phases(gemm_, geometry_, LoadedConstant(request.input(1)).as<float>(),
+                         *request.call.pool);
+    };
+    weights_ = request.pack(method, {request.node.input(1)}, pack).as<float>();
     for (size_t column = 0; bias_ != nullptr && column < n_; ++column) {
       wide_bias_.push_back(bias_[column % geometry_.output_channels]);
     }
@@ -117,29 +118,6 @@ class TransposedConv final : public ConvBandKernel {
     phase_ = geometry_;
     phase_.height = phase_axis(geometry_.height);
     phase_.width = phase_axis(geometry_.width);
-  }
-
-  Buffer pack(const float* weights) const {
-    const ConvGeometry& g = geometry_;
-    const size_t phase_floats = gemm_.packed_floats(n_, k_);
-    const Buffer packed = float_buffer(g.height.stride * phase_floats);
-    const Shape extents{phase_.height.kernel, phase_.width.kernel, g.input_channels,
-                        g.width.stride};
-    const auto channels = static_cast<size_t>(g.output_channels);
-    for (int64_t phase = 0; phase < g.height.stride; ++phase) {
-      std::vector<float> matrix(k_ * n_);
-      Shape at = Shape::filled(4, 0);
-      for (size_t index = 0; index < matrix.size(); index += channels, advance(at, extents)) {
-        const int64_t kh = (extents[0] - 1 - at[0]) * g.height.stride + phase;
-        const int64_t kw = (extents[1] - 1 - at[1]) * g.width.stride + at[3];
-        if (kh >= g.height.kernel || kw >= g.width.kernel) continue;
-        std::copy_n(weights + ((at[2] * g.height.kernel + kh) * g.width.kernel + kw) * channels,
-                    channels, &matrix[index]);
-      }
-      gemm_.pack(n_, k_, matrix.data(), static_cast<ptrdiff_t>(n_), 1,
-                 packed.as<float>() + phase * phase_floats);
-    }
-    return packed;
   }
 
   void multiply(const Band& band, int64_t phase, int64_t first, int64_t count) const {

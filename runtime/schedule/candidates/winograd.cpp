@@ -42,18 +42,12 @@ class WinogradConv : public ConvBandKernel {
       : ConvBandKernel(request),
         kernels_(float_kernels<WinogradKernels>(request.isa)),
         tile_(tile) {
+    const auto pack = [&] {
+      return pack_winograd(kernels_, geometry_, tile, LoadedConstant(request.input(1)).as<float>(),
+                           *request.call.pool);
+    };
     weights_ =
-        request
-            .pack(Key{}.with("winograd", tile), {request.node.input(1)},
-                  [&] {
-                    const Buffer scratch =
-                        float_buffer(9 * WinogradKernels::kChunk * geometry_.input_channels);
-                    const Buffer packed = float_buffer(kernels_.packed_floats(geometry_, tile));
-                    kernels_.pack(geometry_, tile, LoadedConstant(request.input(1)).as<float>(),
-                                  scratch.as<float>(), packed.as<float>());
-                    return packed;
-                  })
-            .as<float>();
+        request.pack(Key{}.with("winograd", tile), {request.node.input(1)}, pack).as<float>();
   }
 
   static Fit fit(const KernelRequest& request, int tile) {

@@ -1,0 +1,39 @@
+// Lays float32 weights out for the kernels of gemm.h, convolution.h and recurrent.h.
+#pragma once
+
+#include "kernels/convolution.h"
+#include "kernels/gemm.h"
+#include "platform/memory.h"
+#include "platform/thread_pool.h"
+
+namespace skiff {
+
+// Of `copies` times `count` floats. Fails where that cannot be addressed.
+size_t float_bytes(size_t count, size_t copies);
+
+// `count` dense k x n matrices, one after another. Element (i, j) is at i * row + j * column.
+struct Matrices {
+  const float* data;
+  size_t count, n, k;
+  ptrdiff_t row, column;
+};
+Buffer pack_matrices(const GemmKernels& gemm, const Matrices& b, const ThreadPool& pool);
+
+// These take weights as ConvGeometry describes them.
+Buffer pack_depthwise(const GemmKernels& gemm, const ConvGeometry& g, const float* weights);
+Buffer pack_winograd(const WinogradKernels& winograd, const ConvGeometry& g, int tile,
+                     const float* weights, const ThreadPool& pool);
+// A transposed convolution is an ordinary one for each phase: for the output rows that are equal
+// modulo the stride. Each gets a matrix of [phase's taps, inputs] by [stride along a row, outputs].
+Buffer pack_phases(const GemmKernels& gemm, const ConvGeometry& g, const float* weights,
+                   const ThreadPool& pool);
+
+// Weights are [directions, gates, hidden, depth].
+struct GateWeights {
+  const float* data;
+  const float* bias;  // [gates, hidden] for each direction, twice that far apart; or null
+  size_t directions, gates, hidden, depth;
+};
+Buffer pack_gates(const GateWeights& weights, size_t lanes, const ThreadPool& pool);
+
+}  // namespace skiff
