@@ -25,11 +25,15 @@ class GemmConv final : public ConvBandKernel {
     // Patches stay in the first-level cache beside small weights. Large weights come from further
     // away for every block, so the blocks grow with them.
     block_ = std::clamp<size_t>(std::max(n_ / 2, 4096 / k_) / 24 * 24, 24, 120);
-    // Small channel counts cost more in copies and stores than in products.
-    work_ += 8.0 * static_cast<double>(request.call.out().elements());
   }
 
   static Fit fit(const KernelRequest& request) { return applies(request) ? Fit::fair : Fit::no; }
+
+  void reshape(const Call& call) override {
+    ConvBandKernel::reshape(call);
+    // Small channel counts cost more in copies and stores than in products.
+    work_ += 8.0 * static_cast<double>(call.out().elements());
+  }
 
   const WindowAxis* rows_of(size_t input) const override {
     return from_planes_ && input == 0 ? nullptr : ConvBandKernel::rows_of(input);
@@ -121,31 +125,27 @@ class DepthwiseConv final : public ConvBandKernel {
  public:
   explicit DepthwiseConv(const KernelRequest& request)
       : ConvBandKernel(request), kernels_(float_kernels<ConvKernels>(request.isa)) {
-    const auto taps = static_cast<size_t>(geometry_.taps());
-    const auto channels = static_cast<size_t>(geometry_.input_channels);
-    weights_ =
-        request
-            .pack(Key{}.with("depthwise"), {request.node.input(1)},
-                  [&] {
-                    const Buffer packed = Buffer::zeroed((taps + 1) * channels * sizeof(float));
-                    float_kernels<GemmKernels>(request.isa)
-                        .transpose(channels, taps, LoadedConstant(request.input(1)).as<float>(),
-                                   static_cast<ptrdiff_t>(taps), packed.as<float>(),
-                                   static_cast<ptrdiff_t>(channels));
-                    return packed;
-                  })
-            .as<float>();
-    work_ *= 3;  // it waits for loads
+    const auto pack = [&] {
+      return pack_depthwise(float_kernels<GemmKernels>(request.isa), geometry_,
+                            LoadedConstant(request.input(1)).as<float>());
+    };
+    weights_ = request.pack(Key{}.with("depthwise"), {request.node.input(1)}, pack).as<float>();
   }
 
   static Fit fit(const KernelRequest& request) {
     const ConvGeometry& g = request.op_as<Convolution>().geometry();
     const bool depthwise = g.group_inputs() == 1 && g.group_outputs() == 1;
-    const double row_work =
-        static_cast<double>(g.width.output * g.output_channels) * static_cast<double>(g.taps());
-    const bool can_stop = 3 * row_work <= kMostUnbrokenWork;
-    return applies(request) && depthwise && can_stop && request.call.out().rank() <= 4 ? Fit::good
-                                                                                       : Fit::no;
+    const bool fits =
+        applies(request) && depthwise && can_stop(g) && request.call.out().rank() <= 4;
+    return fits ? Fit::good : Fit::no;
+  }
+
+  bool takes(const Call& call) const override {
+    return ConvBandKernel::takes(call) && can_stop(geometry_);
+  }
+  void reshape(const Call& call) override {
+    ConvBandKernel::reshape(call);
+    work_ *= kSlowdown;
   }
 
   size_t row_scratch_bytes(int64_t) const override {
@@ -156,6 +156,14 @@ class DepthwiseConv final : public ConvBandKernel {
   }
 
  private:
+  static constexpr double kSlowdown = 3;  // it waits for loads
+
+  static bool can_stop(const ConvGeometry& g) {
+    const double row_work =
+        static_cast<double>(g.width.output * g.output_channels) * static_cast<double>(g.taps());
+    return kSlowdown * row_work <= kMostUnbrokenWork;
+  }
+
   const ConvKernels& kernels_;
 };
 

@@ -1,7 +1,7 @@
 // What the candidates built on the float matrix product share.
 #pragma once
 
-#include "kernels/gemm.h"
+#include "kernels/float_packing.h"
 #include "runtime/schedule/candidate.h"
 
 namespace skiff {
@@ -39,16 +39,12 @@ const float* packed_conv_weights(const KernelRequest& request, Precision precisi
 // A constant bias, or null.
 const float* packed_bias(const KernelRequest& request);
 
-// All operands are float32, and the activation has a fast kernel.
+// All operands are float32, the activation has a fast kernel, and constant weights are not empty.
 bool is_fast_float(const KernelRequest& request, const UnaryFunction& activation);
 
 // The elements of an optional float32 operand, or null.
 inline const float* floats_or_null(const Call& call, size_t input) {
   return call.has_input(input) ? call.in(input).as<float>() : nullptr;
 }
-
-// Both fail where the size cannot be addressed.
-size_t float_bytes(size_t count, size_t copies);
-Buffer float_buffer(size_t count, size_t copies = 1);
 
 }  // namespace skiff

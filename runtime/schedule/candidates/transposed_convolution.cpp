@@ -31,24 +31,17 @@ class TransposedConv final : public ConvBandKernel {
       : ConvBandKernel(request),
         gemm_(float_kernels<GemmKernels>(request.isa)),
         conv_(float_kernels<ConvKernels>(request.isa)),
-        elementwise_(float_kernels<ElementwiseKernels>(request.isa)),
-        phase_(geometry_) {
-    phase_.height = phase_axis(geometry_.height);
-    phase_.width = phase_axis(geometry_.width);
+        elementwise_(float_kernels<ElementwiseKernels>(request.isa)) {
+    find_phases();
     n_ = static_cast<size_t>(geometry_.width.stride * geometry_.output_channels);
     k_ = static_cast<size_t>(phase_.taps() * geometry_.input_channels);
-    work_ = row_work(geometry_) * static_cast<double>(geometry_.batch * geometry_.height.output);
     block_ = std::clamp<int64_t>(static_cast<int64_t>(n_) / 2, 48, 120);
-    const auto tiles = [](const WindowAxis& axis) {
-      return axis.kernel == axis.stride && axis.pad_begin == 0 &&
-             axis.output == axis.input * axis.stride;
-    };
-    is_direct_ = tiles(geometry_.height) && tiles(geometry_.width) && geometry_.width.input >= 24;
     const Key method = Key{}.with("transposed", geometry_.height.stride, geometry_.width.stride);
-    weights_ = request
-                   .pack(method, {request.node.input(1)},
-                         [&] { return pack(LoadedConstant(request.input(1)).as<float>()); })
-                   .as<float>();
+    const auto pack = [&] {
+      return pack_phases(gemm_, geometry_, LoadedConstant(request.input(1)).as<float>(),
+                         *request.call.pool);
+    };
+    weights_ = request.pack(method, {request.node.input(1)}, pack).as<float>();
     for (size_t column = 0; bias_ != nullptr && column < n_; ++column) {
       wide_bias_.push_back(bias_[column % geometry_.output_channels]);
     }
@@ -71,6 +64,21 @@ class TransposedConv final : public ConvBandKernel {
                       g.groups == 1 && suits(g.height) && suits(g.width) &&
                       row_work(g) <= kMostUnbrokenWork;
     return fits ? Fit::good : Fit::no;
+  }
+
+  bool takes(const Call& call) const override {
+    return ConvBandKernel::takes(call) && row_work(geometry_) <= kMostUnbrokenWork;
+  }
+
+  void reshape(const Call& call) override {
+    ConvBandKernel::reshape(call);
+    find_phases();
+    work_ = row_work(geometry_) * static_cast<double>(geometry_.batch * geometry_.height.output);
+    const auto tiles = [](const WindowAxis& axis) {
+      return axis.kernel == axis.stride && axis.pad_begin == 0 &&
+             axis.output == axis.input * axis.stride;
+    };
+    is_direct_ = tiles(geometry_.height) && tiles(geometry_.width) && geometry_.width.input >= 24;
   }
 
   RowRange rows_read(size_t input, RowRange band) const override {
@@ -106,27 +114,10 @@ class TransposedConv final : public ConvBandKernel {
   }
 
  private:
-  Buffer pack(const float* weights) const {
-    const ConvGeometry& g = geometry_;
-    const size_t phase_floats = gemm_.packed_floats(n_, k_);
-    const Buffer packed = float_buffer(g.height.stride * phase_floats);
-    const Shape extents{phase_.height.kernel, phase_.width.kernel, g.input_channels,
-                        g.width.stride};
-    const auto channels = static_cast<size_t>(g.output_channels);
-    for (int64_t phase = 0; phase < g.height.stride; ++phase) {
-      std::vector<float> matrix(k_ * n_);
-      Shape at = Shape::filled(4, 0);
-      for (size_t index = 0; index < matrix.size(); index += channels, advance(at, extents)) {
-        const int64_t kh = (extents[0] - 1 - at[0]) * g.height.stride + phase;
-        const int64_t kw = (extents[1] - 1 - at[1]) * g.width.stride + at[3];
-        if (kh >= g.height.kernel || kw >= g.width.kernel) continue;
-        std::copy_n(weights + ((at[2] * g.height.kernel + kh) * g.width.kernel + kw) * channels,
-                    channels, &matrix[index]);
-      }
-      gemm_.pack(n_, k_, matrix.data(), static_cast<ptrdiff_t>(n_), 1,
-                 packed.as<float>() + phase * phase_floats);
-    }
-    return packed;
+  void find_phases() {
+    phase_ = geometry_;
+    phase_.height = phase_axis(geometry_.height);
+    phase_.width = phase_axis(geometry_.width);
   }
 
   void multiply(const Band& band, int64_t phase, int64_t first, int64_t count) const {
@@ -171,7 +162,7 @@ class TransposedConv final : public ConvBandKernel {
   ConvGeometry phase_;
   size_t n_, k_;
   int64_t block_;
-  bool is_direct_;  // an input row times a phase's weights is an output row
+  bool is_direct_ = false;  // an input row times a phase's weights is an output row
   std::vector<float> wide_bias_;
 };
 
