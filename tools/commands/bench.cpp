@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <numeric>
+#include <set>
 
 #include "platform/clock.h"
 #include "platform/cpu.h"
@@ -25,7 +27,7 @@ class BenchCommand : public Subcommand {
     flags.text("--trace", "FILE", "Writes one run as a Chrome trace", trace_);
     flags.toggle("--json", "Prints JSON", json_);
     inputs_.declare(flags);
-    model_.declare(flags);
+    model_.declare(flags, &ranges_);
   }
 
   void run() override {
@@ -33,20 +35,18 @@ class BenchCommand : public Subcommand {
     load_ms_ = milliseconds_of(
         [&] { session = std::make_unique<Session>(model_.open(), model_.options); });
     model_.apply_shapes(*session);
-    const std::vector<bool> given = inputs_.apply(*session);
-    for (size_t index = 0; index < given.size(); ++index) {
-      if (given[index] || session->is_state(index)) continue;
-      session->set_input(index, made_up_input(*session, index));
-    }
+    set_first_inputs(*session);
     load_ms_ += milliseconds_of([&] { session->prepare(); });
     measure(*session);
 
     std::optional<Profile> profile;
     constexpr int64_t kMostProfiledRuns = 200;
     if (profile_ || !trace_.empty()) {
-      // From one state, so that the plan stays the same.
+      // From one state and at one shape, so that the plan stays the same.
+      make_changing_inputs(*session, draws_.largest());
       const auto restart = [&] {
         session->restore_state(first_state_);
+        bind_changing_inputs(*session);
         session->prepare();
       };
       restart();
@@ -60,20 +60,56 @@ class BenchCommand : public Subcommand {
  private:
   static constexpr int64_t kMostRuns = 10'000'000;
 
+  void set_first_inputs(Session& session) {
+    const std::vector<bool> given = inputs_.apply(session);
+    std::vector<const ShapeRange*> by_input(given.size());
+    for (const ShapeRange& range : ranges_) by_input[input_of_shape(session, range.name)] = &range;
+    draws_ = ShapeDraws(session, by_input, given, model_.options.seed.value_or(0));
+    // The session refuses a range that is too wide now, and not in whichever run draws its end.
+    for (const auto& [index, shape] : draws_.smallest()) session.set_input_shape(index, shape);
+    for (const auto& [index, shape] : draws_.largest()) session.set_input_shape(index, shape);
+    for (size_t index = 0; index < given.size(); ++index) {
+      if (given[index] || session.is_state(index) || draws_.changes(index)) continue;
+      session.set_input(index, made_up_input(session, index));
+    }
+    make_changing_inputs(session, draws_.next());
+    bind_changing_inputs(session);
+  }
+
+  void make_changing_inputs(const Session& session, const InputShapes& shapes) {
+    changing_.clear();
+    for (const auto& [index, shape] : shapes) {
+      if (draws_.changes(index)) changing_.emplace(index, made_up_input(session, index, shape));
+    }
+  }
+
+  void bind_changing_inputs(Session& session) const {
+    for (const auto& [index, tensor] : changing_) session.bind_input(index, tensor);
+  }
+
   // A state that grows goes back to its first length, so that every run does the same work.
   void rewind(Session& session) const {
     if (session.saved_state_bytes() != first_state_.size()) session.restore_state(first_state_);
   }
 
+  // The time includes all that new shapes make the session do, but not making up the values.
+  double time_next_run(Session& session) {
+    rewind(session);
+    make_changing_inputs(session, draws_.next());
+    const double ms = milliseconds_of([&] {
+      bind_changing_inputs(session);
+      session.run();
+    });
+    arena_bytes_ = std::max<size_t>(arena_bytes_, session.plan()->memory().arena_bytes);
+    return ms;
+  }
+
   void measure(Session& session) {
-    const auto run_once = [&] { session.run(); };
     first_state_.resize(session.saved_state_bytes());
     session.save_state(first_state_.data());
-    first_run_ms_ = milliseconds_of(run_once);
-    for (int64_t count = 0; count < warmup_; ++count) {
-      rewind(session);
-      session.run();
-    }
+    first_run_ms_ = milliseconds_of([&] { session.run(); });
+    for (int64_t count = 0; count < warmup_; ++count) time_next_run(session);
+    const double bind_start = session.bind_seconds();
     const double end = monotonic_seconds() + 1;
     const auto wants_more = [&] {
       if (runs_ != 0) return std::ssize(times_) < runs_;
@@ -81,9 +117,14 @@ class BenchCommand : public Subcommand {
     };
     times_.reserve(static_cast<size_t>(runs_));
     while (wants_more()) {
-      rewind(session);
-      times_.push_back(milliseconds_of(run_once));
+      times_.push_back(time_next_run(session));
+      timed_draws_.insert(draws_.latest());
     }
+    const auto runs = static_cast<double>(times_.size());
+    mean_ms_ = std::accumulate(times_.begin(), times_.end(), 0.0) / runs;
+    bind_ms_ = (session.bind_seconds() - bind_start) * 1e3 / runs;
+    compiles_ = session.compiles();
+    weight_bytes_ = session.plan()->weight_bytes();
     rewind(session);
   }
 
@@ -92,11 +133,15 @@ class BenchCommand : public Subcommand {
     report.set("median_ms", quantile(times_, 0.5))
         .set("p90_ms", quantile(times_, 0.9))
         .set("min_ms", quantile(times_, 0))
+        .set("mean_ms", mean_ms_)
         .set("load_ms", load_ms_)
         .set("first_run_ms", first_run_ms_)
         .set("runs", times_.size())
-        .set("arena_bytes", session.plan()->memory().arena_bytes)
-        .set("weight_bytes", session.plan()->weight_bytes())
+        .set("distinct_shapes", timed_draws_.size())
+        .set("compiles", compiles_)
+        .set("bind_ms", bind_ms_)
+        .set("arena_bytes", arena_bytes_)
+        .set("weight_bytes", weight_bytes_)
         .set("threads", session.threads())
         .set("isa", isa_name(active_isa()));
     if (profile != nullptr) profile->add_to(report);
@@ -107,20 +152,25 @@ class BenchCommand : public Subcommand {
     const auto ms = [](double value) { return with_decimals(value, 3) + " ms"; };
     for (size_t index = 0; index < session.input_count(); ++index) {
       const Tensor& input = session.declared_input(index);
-      print_line("input     ", Quoted{input.name}, " ", input.type, " ",
-                 *session.input_shape(index));
+      print_line(
+          "input     ", Quoted{input.name}, " ", input.type, " ",
+          draws_.changes(index) ? draws_.describe(index) : text(*session.input_shape(index)));
     }
     print_line("latency   median ", ms(quantile(times_, 0.5)), ", p90 ", ms(quantile(times_, 0.9)),
-               ", min ", ms(quantile(times_, 0)), " in ", times_.size(), " runs");
+               ", min ", ms(quantile(times_, 0)), ", mean ", ms(mean_ms_), " in ", times_.size(),
+               " runs");
+    print_line("shapes    ", timed_draws_.size(), " distinct, ", compiles_,
+               compiles_ == 1 ? " compile" : " compiles", ", bind ", ms(bind_ms_), " a run");
     print_line("start     load ", ms(load_ms_), ", first run ", ms(first_run_ms_));
-    print_line("memory    arena ", readable_bytes(session.plan()->memory().arena_bytes),
-               ", weights ", readable_bytes(session.plan()->weight_bytes()));
+    print_line("memory    arena ", readable_bytes(arena_bytes_), ", weights ",
+               readable_bytes(weight_bytes_));
     print_line("cpu       ", isa_name(active_isa()), ", ", session.threads(),
                session.threads() == 1 ? " thread" : " threads");
     if (profile != nullptr) profile->print();
   }
 
   ModelArguments model_;
+  std::vector<ShapeRange> ranges_;
   InputArguments inputs_;
   int64_t runs_ = 0;
   int64_t warmup_ = 2;
@@ -128,9 +178,18 @@ class BenchCommand : public Subcommand {
   bool json_ = false;
   std::string trace_;
 
+  ShapeDraws draws_;
+  std::map<size_t, OwnedTensor> changing_;  // by input; the session reads them where they lie
+
   double load_ms_ = 0;
   double first_run_ms_ = 0;
+  double mean_ms_ = 0;
+  double bind_ms_ = 0;
+  int64_t compiles_ = 0;
+  size_t arena_bytes_ = 0;  // the largest of any run
+  size_t weight_bytes_ = 0;
   std::vector<double> times_;
+  std::set<std::vector<int64_t>> timed_draws_;
   std::vector<std::byte> first_state_;
 };
 

@@ -194,13 +194,19 @@ Files files_by_input(const Session& session, const std::vector<std::string>& arg
 
 }  // namespace
 
-void ModelArguments::declare(Flags& flags) {
+void ModelArguments::declare(Flags& flags, std::vector<ShapeRange>* ranges) {
   flags.group("Model");
   flags.text("MODEL", "FILE", "A .ms, .onnx or .tflite file", path, Count::required);
-  const auto add_shape = [this](const std::string& value) {
-    shapes.push_back(parse_named_shape(value));
+  const auto add_shape = [this, ranges](const std::string& value) {
+    const ShapeRange range = parse_shape_range(value);
+    require_argument(ranges != nullptr || !range.changes(), Quoted{value},
+                     " has a range, which only bench takes");
+    if (!range.changes()) shapes.emplace_back(range.name, range.largest());
+    if (ranges != nullptr) ranges->push_back(range);
   };
-  flags.value("--shape", "NAME=1x3x224x224", "An input's shape, where the model leaves it open",
+  flags.value("--shape", ranges != nullptr ? "NAME=1x5..60" : "NAME=1x3x224x224",
+              ranges != nullptr ? "An input's shape; each run draws from LOW..HIGH[:STEP]"
+                                : "An input's shape, where the model leaves it open",
               add_shape, Count::repeated);
   const auto set_isa = [this](const std::string& value) { isa = parse_isa(value); };
   flags.value("--isa", "NAME", "At most portable, avx2, avx512, avx512vnni, neon or neondot",
@@ -227,10 +233,14 @@ std::shared_ptr<const Model> ModelArguments::open() const {
 
 void ModelArguments::apply_shapes(Session& session) const {
   for (const auto& [name, shape] : shapes) {
-    require_argument(!name.empty() || session.input_count() == 1,
-                     "the model has several inputs, so --shape needs a name: NAME=1x3x224x224");
-    session.set_input_shape(name.empty() ? 0 : find_input(session, name), shape);
+    session.set_input_shape(input_of_shape(session, name), shape);
   }
+}
+
+size_t input_of_shape(const Session& session, const std::string& name) {
+  require_argument(!name.empty() || session.input_count() == 1,
+                   "the model has several inputs, so --shape needs a name: NAME=1x3x224x224");
+  return name.empty() ? 0 : find_input(session, name);
 }
 
 void InputArguments::declare(Flags& flags) {
@@ -288,6 +298,11 @@ OwnedTensor made_up_input(const Session& session, size_t index) {
                    "the model leaves the shape of input ", Quoted{declared.name}, " open",
                    declared.has_shape ? text(" (", declared.shape, ")") : "",
                    "; give it with --shape NAME=1x3x224x224 or --input");
+  return made_up_input(session, index, shape);
+}
+
+OwnedTensor made_up_input(const Session& session, size_t index, const Shape& shape) {
+  const Tensor& declared = session.declared_input(index);
   OwnedTensor tensor(declared.type, shape);
   std::minstd_rand random(static_cast<unsigned>(index) + 1);
   const bool is_byte = declared.type == DType::i8 || declared.type == DType::u8;

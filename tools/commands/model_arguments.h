@@ -9,6 +9,7 @@
 #include "converter/inputs/input_file.h"
 #include "platform/isa.h"
 #include "runtime/api/session.h"
+#include "tools/commands/shape_ranges.h"
 #include "tools/support/flags.h"
 
 namespace skiff {
@@ -19,8 +20,9 @@ struct ModelArguments {
   NamedShapes shapes;
   std::optional<Isa> isa;
 
-  // MODEL, --shape, --isa and a flag for every named option.
-  void declare(Flags& flags);
+  // MODEL, --shape, --isa and a flag for every named option. A command that takes ranges in
+  // --shape gives `ranges`, which gets every --shape; `shapes` gets those without a range.
+  void declare(Flags& flags, std::vector<ShapeRange>* ranges = nullptr);
 
   // Has --isa take effect. open() does it too.
   void apply_isa() const;
@@ -28,6 +30,9 @@ struct ModelArguments {
   // Gives the session the shapes of --shape.
   void apply_shapes(Session& session) const;
 };
+
+// The input that a --shape is for. The name may be empty where there is only one.
+size_t input_of_shape(const Session& session, const std::string& name);
 
 // Copies the tensors that there are into the session, and returns which those are.
 std::vector<bool> set_inputs(Session& session,
@@ -50,5 +55,6 @@ struct InputArguments {
 // for wider integers, which are usually indices or masks. An open batch is 1; any other open extent
 // is an error.
 OwnedTensor made_up_input(const Session& session, size_t index);
+OwnedTensor made_up_input(const Session& session, size_t index, const Shape& shape);
 
 }  // namespace skiff
