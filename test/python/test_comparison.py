@@ -45,3 +45,50 @@ def test_it_runs(root, build, data, tmp_path):
     assert [each["runs"] for each in row["runtimes"].values()] == [5, 5]
     assert row["fastest_peer"] == "litert"
     assert "mlperf_kws_int8" in (tmp_path / "results.svg").read_text()
+
+
+@pytest.fixture
+def changing_shapes(results):
+    return importlib.import_module("changing_shapes")
+
+
+def test_a_stream_follows_its_seed_and_changes_shape(changing_shapes):
+    def feeds(seed):
+        found = []
+        changing_shapes.BY_NAME["minilm"].stream(found.append, np.random.default_rng(seed), 1000)
+        return [feed["input_ids"][0].tolist() for feed in found]
+
+    assert feeds(1) == feeds(1) != feeds(2)
+    assert set(map(len, feeds(1))) == set(range(5, 61))
+
+
+def test_every_call_of_a_stream_is_checked(changing_shapes):
+    first, last = {"y": np.float32([1])}, {"y": np.float32([3, 4])}
+
+    def error(outputs):
+        return changing_shapes.stream_error([first, outputs], [first, last])
+
+    assert error(last) == 0
+    assert error({"y": np.float32([3, 5])}) == pytest.approx(0.2)
+    assert error({"y": np.float32([[3, 4]])}) == error({}) == math.inf
+
+
+def test_the_table_of_workloads_has_the_mean_and_the_worst(results):
+    def row(model, **times):
+        runtimes = {name: results.Measurement(mean_ms=ms) for name, ms in times.items()}
+        return results.Row(model, "group", 1, runtimes=runtimes)
+
+    rows = [row("a", skiff=1, onnxruntime=9, openvino=8), row("b", skiff=4, onnxruntime=2)]
+    *_, mean, worst = importlib.import_module("report").workload_table(rows).splitlines()
+    assert "**2.00**" in mean
+    assert "Worst: b" in worst and "**0.50**" in worst
+
+
+def test_changing_shapes_run(root, build, package, data, tmp_path):
+    command = [sys.executable, root / "tools" / "compare" / "changing_shapes.py", "yunet*"]
+    command += ["--runtimes", "skiff", "onnxruntime", "--turns", "2", "--calls", "3"]
+    command += ["--build", build, "--output", tmp_path]
+    subprocess.run(command, env={**os.environ, "SKIFF_TEST_DATA": str(data)}, check=True)
+    (row,) = json.loads((tmp_path / "results.json").read_text())["rows"]
+    assert [each["runs"] for each in row["runtimes"].values()] == [6, 6]
+    assert row["fastest_peer"] == "onnxruntime"

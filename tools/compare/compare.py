@@ -138,7 +138,7 @@ def compare(model: Model, threads: int, arguments: argparse.Namespace, earlier: 
 
 def progress(row: Row) -> str:
     times = "  ".join(
-        f"{name} {report.figure(each.median_ms) if each.median_ms else 'failed'}"
+        f"{name} {report.figure(each.latency_ms) if each.latency_ms else 'failed'}"
         for name, each in row.runtimes.items()
     )
     return f"{row.model} on {row.threads}: {times}  ratio {report.figure(row.ratio())}"
@@ -150,7 +150,7 @@ def cpu_name() -> str:
     return next(names, platform.machine())
 
 
-def save(rows: list[Row], folder: Path) -> None:
+def save(rows: list[Row], folder: Path, markdown: str) -> None:
     figures = {
         "cpu": cpu_name(),
         "geometric_mean": {
@@ -168,7 +168,7 @@ def save(rows: list[Row], folder: Path) -> None:
     }
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "results.json").write_text(json.dumps(figures, indent=1) + "\n")
-    (folder / "results.md").write_text(report.markdown(rows, cpu_name()))
+    (folder / "results.md").write_text(markdown)
 
 
 def merged(rows: list[Row], path: Path) -> list[Row]:
@@ -235,7 +235,7 @@ def main() -> int:
             rows.append(compare(model, threads, arguments, rows[-1] if index else None))
             print(progress(rows[-1]), file=sys.stderr, flush=True)
             kept = merged(rows, folder / "results.json") if arguments.update else rows
-            save(kept, folder)
+            save(kept, folder, report.markdown(kept, cpu_name()))
     print(report.markdown(rows, cpu_name()))
     report.draw_chart(kept, cpu_name(), folder / "results.svg")
     return int(any(row.runtimes["skiff"].failure for row in rows))

@@ -62,13 +62,32 @@ def plain_table(rows: list[Row], value: Callable[[Measurement], float | None]) -
     return table(header, [[row.model, *cells(row, names, value)] for row in rows])
 
 
-def markdown(rows: list[Row], cpu: str) -> str:
-    measured = [(row, name, each) for row in rows for name, each in row.runtimes.items()]
-    versions = {name: each.version for _, name, each in measured if each.version}
+def heading(rows: list[Row], cpu: str) -> str:
+    versions = {
+        name: each.version for row in rows for name, each in row.runtimes.items() if each.version
+    }
     listed = ", ".join(
         f"{RUNTIMES[name].title} {versions[name]}" for name in RUNTIMES if name in versions
     )
-    parts = [f"{cpu}. {listed}.\n"]
+    return f"{cpu}. {listed}.\n"
+
+
+def errors_and_failures(checked: list[Row], rows: list[Row]) -> list[str]:
+    failures = dict.fromkeys(
+        f"- {row.model}, {RUNTIMES[name].title}: `{each.failure.replace('`', ' ')}`\n"
+        for row in rows
+        for name, each in row.runtimes.items()
+        if each.failure
+    )
+    return [
+        "### Relative error in parts per million\n",
+        plain_table(checked, lambda each: (each.error or 0) * 1e6),
+        *(["### Not timed\n", "".join(failures)] if failures else []),
+    ]
+
+
+def markdown(rows: list[Row], cpu: str) -> str:
+    parts = [heading(rows, cpu)]
     groups = by_threads(rows)
     for label, group in groups.items():
         parts += [f"### Median latency in ms, {label}\n", latency_table(group)]
@@ -78,17 +97,37 @@ def markdown(rows: list[Row], cpu: str) -> str:
         plain_table(group, lambda each: each.load_ms),
         f"### Peak resident memory in MiB, above the imported library's, {label}\n",
         plain_table(group, lambda each: (each.peak_bytes or 0) / 2**20),
-        "### Relative error in parts per million\n",
-        plain_table(group, lambda each: (each.error or 0) * 1e6),
     ]
-    failures = dict.fromkeys(
-        f"- {row.model}, {RUNTIMES[name].title}: `{each.failure.replace('`', ' ')}`\n"
-        for row, name, each in measured
-        if each.failure
-    )
-    if failures:
-        parts += ["### Not timed\n", "".join(failures)]
-    return "\n".join(parts)
+    return "\n".join(parts + errors_and_failures(group, rows))
+
+
+def workload_table(rows: list[Row]) -> str:
+    names = names_in(rows)
+    blank = [""] * len(names)
+    lines = []
+    for row in rows:
+        ratio, skiff = row.ratio(), row.runtimes.get("skiff", Measurement())
+        summary = [
+            f"{ratio:.2f}" if ratio else "-",
+            "-" if skiff.compiles is None else str(skiff.compiles),
+            figure(skiff.bind_ms),
+        ]
+        lines.append([row.model, *cells(row, names, lambda each: each.mean_ms), *summary])
+    if ratios := {row.model: ratio for row in rows if (ratio := row.ratio())}:
+        worst = min(ratios, key=ratios.__getitem__)
+        mean = f"**{mean_ratio(rows):.2f}**"
+        lines.append([f"Geometric mean of {len(ratios)}", *blank, mean, "", ""])
+        lines.append([f"Worst: {worst}", *blank, f"**{ratios[worst]:.2f}**", "", ""])
+    titles = [RUNTIMES[name].title for name in names]
+    return table(["Workload", *titles, "Faster peer / Skiff", "Compiles", "Bind"], lines)
+
+
+def workloads_markdown(rows: list[Row], cpu: str) -> str:
+    parts = [heading(rows, cpu)]
+    groups = by_threads(rows)
+    for label, group in groups.items():
+        parts += [f"### Mean time of a call in ms, {label}\n", workload_table(group)]
+    return "\n".join(parts + errors_and_failures(next(iter(groups.values())), rows))
 
 
 def draw_chart(rows: list[Row], cpu: str, path: Path) -> None:

@@ -21,6 +21,14 @@ class Measurement:
     median_ms: float | None = None
     min_ms: float | None = None
     runs: int = 0
+    # Of a stream of changing shapes, in place of the median.
+    mean_ms: float | None = None
+    compiles: int | None = None  # since loading
+    bind_ms: float | None = None  # the mean of the timed calls
+
+    @property
+    def latency_ms(self) -> float | None:
+        return self.median_ms or self.mean_ms
 
 
 @dataclass
@@ -39,7 +47,7 @@ class Row:
         return cls(**{**own, "runtimes": runtimes})
 
     def latencies(self) -> dict[str, float]:
-        return {name: each.median_ms for name, each in self.runtimes.items() if each.median_ms}
+        return {name: each.latency_ms for name, each in self.runtimes.items() if each.latency_ms}
 
     def fastest_peer(self) -> str | None:
         peers = {name: ms for name, ms in self.latencies().items() if name != "skiff"}

@@ -157,11 +157,14 @@ class OnnxRuntime(Runtime):
         self.library = onnxruntime
         self.version = onnxruntime.__version__
 
-    def load(self, path: Path) -> None:
+    def open_session(self, path: Path) -> Any:
         options = self.library.SessionOptions()
         options.intra_op_num_threads = self.job.threads
         options.inter_op_num_threads = 1
-        self.session = self.library.InferenceSession(path, options, ["CPUExecutionProvider"])
+        return self.library.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+    def load(self, path: Path) -> None:
+        self.session = self.open_session(path)
         self.job.input_names = [each.name for each in self.session.get_inputs()]
         self.job.output_names = [each.name for each in self.session.get_outputs()]
         self.binding = self.session.io_binding()
@@ -221,11 +224,7 @@ class OpenVino(Runtime):
         self.core = openvino.Core()
         self.core.get_versions("CPU")  # loads the plug-in, which is part of the library
 
-    def load(self, path: Path) -> None:
-        model = self.core.read_model(path)
-        if model.is_dynamic():
-            shapes = (self.library.PartialShape(list(x.shape)) for x in self.job.inputs)
-            model.reshape(dict(enumerate(shapes)))
+    def request_for(self, model: Any) -> Any:
         settings = {
             "INFERENCE_NUM_THREADS": self.job.threads,
             "INFERENCE_PRECISION_HINT": self.job.precision.replace("float", "f"),
@@ -233,7 +232,14 @@ class OpenVino(Runtime):
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,
         }
-        self.request = self.core.compile_model(model, "CPU", settings).create_infer_request()
+        return self.core.compile_model(model, "CPU", settings).create_infer_request()
+
+    def load(self, path: Path) -> None:
+        model = self.core.read_model(path)
+        if model.is_dynamic():
+            shapes = (self.library.PartialShape(list(x.shape)) for x in self.job.inputs)
+            model.reshape(dict(enumerate(shapes)))
+        self.request = self.request_for(model)
         for index, value in enumerate(self.job.inputs):
             self.request.get_input_tensor(index).data[...] = value
         # The compiled base class, without the wrapper's conversions of arguments and results.

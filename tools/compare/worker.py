@@ -102,12 +102,12 @@ class Service:
         return [(end - start) * 1e3 for start, end in itertools.pairwise(marks)]
 
 
-def serve(connection: Connection, verbose: bool) -> None:
+def serve(connection: Connection, verbose: bool, kind: type) -> None:
     if not verbose:
         silence = os.open(os.devnull, os.O_WRONLY)
         os.dup2(silence, 1)
         os.dup2(silence, 2)
-    service = Service()
+    service = kind()
     while True:
         method, arguments = connection.recv()
         try:
@@ -118,12 +118,13 @@ def serve(connection: Connection, verbose: bool) -> None:
 
 
 class Worker:
-    """The caller's side."""
+    """The caller's side. A request names a method of `service`."""
 
-    def __init__(self, verbose: bool) -> None:
+    def __init__(self, verbose: bool, service: type = Service) -> None:
         context = multiprocessing.get_context("spawn")
         self.connection, other_end = context.Pipe()
-        self.process = context.Process(target=serve, args=(other_end, verbose), daemon=True)
+        arguments = (other_end, verbose, service)
+        self.process = context.Process(target=serve, args=arguments, daemon=True)
         self.process.start()
         other_end.close()
 
