@@ -5,8 +5,8 @@
 #include "converter/open_model.h"
 #include "converter/probe.h"
 #include "platform/file.h"
-#include "runtime/api/blame.h"
 #include "runtime/format/writer.h"
+#include "runtime/session/blame.h"
 
 namespace skiff {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "runtime/api/model.h"
+#include "runtime/session/model.h"
 
 namespace skiff {
 

@@ -1,7 +1,7 @@
 // Prepares a session whose inputs nobody has given, to see what its model needs.
 #pragma once
 
-#include "runtime/api/session.h"
+#include "runtime/session/session.h"
 
 namespace skiff {
 

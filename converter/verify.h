@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/api/session.h"
+#include "runtime/session/session.h"
 
 namespace skiff {
 

@@ -15,10 +15,10 @@
 #include "converter/convert.h"
 #include "converter/open_model.h"
 #include "platform/file.h"
-#include "runtime/api/blame.h"
 #include "runtime/api/c_api.h"
 #include "runtime/api/lookup.h"
 #include "runtime/api/named_options.h"
+#include "runtime/session/blame.h"
 #include "tools/commands/command_line.h"
 
 namespace nb = nanobind;
@@ -211,9 +211,12 @@ class PythonSession {
       }
       check(skiff_session_run(&handle_));
       for (const size_t index : wanted) {
-        if (in_place[index] || results[index].data() != nullptr || !handle_.session.was_produced(index)) continue;
+        if (in_place[index] || results[index].data() != nullptr ||
+            !handle_.session.was_produced(index))
+          continue;
         results[index] = Buffer(handle_.session.output_layout(index).bytes());
-        check(skiff_session_copy_output(&handle_, index, results[index].data(), results[index].size()));
+        check(skiff_session_copy_output(&handle_, index, results[index].data(),
+                                        results[index].size()));
       }
     }
     nb::list arrays;

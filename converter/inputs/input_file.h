@@ -7,7 +7,7 @@
 
 #include "converter/inputs/audio_input.h"
 #include "converter/inputs/image_input.h"
-#include "runtime/api/session.h"
+#include "runtime/session/session.h"
 
 namespace skiff {
 

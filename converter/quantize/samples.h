@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "converter/inputs/input_file.h"
-#include "runtime/api/session.h"
+#include "runtime/session/session.h"
 
 namespace skiff {
 

@@ -10,7 +10,7 @@
 #include <stdexcept>
 
 #include "platform/cpu.h"
-#include "runtime/api/blame.h"
+#include "runtime/session/blame.h"
 
 namespace skiff::c_api {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "platform/function_ref.h"
 #include "runtime/api/named_options.h"
-#include "runtime/api/session.h"
+#include "runtime/session/session.h"
 #include "skiff.h"
 
 struct skiff_options {

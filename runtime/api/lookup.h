@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "runtime/api/session.h"
+#include "runtime/session/session.h"
 
 namespace skiff {
 

@@ -120,7 +120,8 @@ void add_largest_shape(Options& options, Text value) {
 
 void add_largest_extent(Options& options, Text value) {
   const size_t equals = value.rfind('=');
-  require_argument(equals != Text::npos && equals != 0, Quoted{value}, " is not of the form NAME=100");
+  require_argument(equals != Text::npos && equals != 0, Quoted{value},
+                   " is not of the form NAME=100");
   options.largest_extents[std::string(value.substr(0, equals))] =
       parse_count(value.substr(equals + 1), 0, kMaxExtent);
 }
@@ -152,7 +153,8 @@ constexpr NamedOption kOptions[] = {
     {"entry", "NAME", "The graph to run, in a model with several",
      [](Options& o, Text v) { o.entry = v; }},
     {"max_shape", "NAME=SHAPE", "The largest shape of an input", &add_largest_shape},
-    {"max_extent", "NAME=N", "The largest extent that a run may count for a tensor", &add_largest_extent},
+    {"max_extent", "NAME=N", "The largest extent that a run may count for a tensor",
+     &add_largest_extent},
     {"prepared_only", "on|off", "A run fails where it would have to compile or allocate",
      [](Options& o, Text v) { o.prepared_only = parse_switch(v); }},
     {"state", "OUT=IN", "Feeds an output to an input of the next run", &add_state},

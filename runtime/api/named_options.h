@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/api/model.h"
 #include "runtime/graph/options.h"
+#include "runtime/session/model.h"
 
 namespace skiff {
 

@@ -108,7 +108,9 @@ class LoopLowering {
 
  private:
   bool emits() const { return node_.outputs.size() > carried_; }
-  bool is_carried(size_t input) const { return input >= kFirstCarried && input < kFirstCarried + carried_; }
+  bool is_carried(size_t input) const {
+    return input >= kFirstCarried && input < kFirstCarried + carried_;
+  }
 
   // What an attempt leaves behind has no reader, and disappears.
   bool unroll() {
@@ -172,7 +174,8 @@ class LoopLowering {
     for (size_t index = kFirstCarried; index < node_.inputs.size(); ++index) {
       const TensorId id = node_.inputs[index];
       const Tensor& given = graph_[id];
-      InputFacts& facts = example.inputs.emplace_back(InputFacts{graph_.example(id), nullptr, varying_[index]});
+      InputFacts& facts =
+          example.inputs.emplace_back(InputFacts{graph_.example(id), nullptr, varying_[index]});
       for (int axis = 0; axis < given.shape.rank(); ++axis)
         facts.open_axes |= is_symbolic(given.shape[axis]) ? uint32_t{1} << axis : 0;
       if (given.has_value() && given.shape.elements() <= kMostExpressions)
@@ -195,7 +198,8 @@ class LoopLowering {
 
   // How many iterations a tensor gets room for at first, that grows by `bytes` in each.
   int64_t affordable_trips(size_t bytes) const {
-    int64_t share = limits_.tensor_bytes / (most_trips_ <= limits_.loop_iterations ? 2 : kOpenShare);
+    int64_t share =
+        limits_.tensor_bytes / (most_trips_ <= limits_.loop_iterations ? 2 : kOpenShare);
     if (const uint64_t budget = graph_.options().memory_budget.value_or(0); budget != 0)
       share = std::min(share, static_cast<int64_t>(budget / kBudgetShare));
     const int64_t room =
@@ -225,7 +229,8 @@ class LoopLowering {
       const Shape first = body.symbols->example(before.shape);
       Shape& room = room_[index] = body.symbols->example(after.shape);
       if (!same_rank) continue;
-      const int64_t trips = affordable_trips(after.bytes() - std::min(after.bytes(), before.bytes()));
+      const int64_t trips =
+          affordable_trips(after.bytes() - std::min(after.bytes(), before.bytes()));
       for (int axis = 0; axis < room.rank(); ++axis) {
         const int64_t growth = std::max<int64_t>(0, room[axis] - first[axis]);
         room[axis] = checked_add(first[axis], checked_multiply(growth, trips));
@@ -290,7 +295,8 @@ class LoopLowering {
                          {"carried", carried_},
                          {"shapes", shapes},
                          {"room", rooms}};
-    if (runner.begins_stage != 0) runner.attributes.set({"plain", std::make_shared<const Graph>(plain)});
+    if (runner.begins_stage != 0)
+      runner.attributes.set({"plain", std::make_shared<const Graph>(plain)});
     graph_.add(std::move(runner));
   }
 

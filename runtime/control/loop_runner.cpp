@@ -60,7 +60,8 @@ class LoopRunner final : public SessionOperator {
     describe_inputs(call);
     for (size_t index = kFirstCarried; index < inputs_.size(); ++index) {
       inputs_[index].data = nullptr;
-      if (index < kFirstCarried + carried_) inputs_[index].shape = call.out(index - kFirstCarried).shape;
+      if (index < kFirstCarried + carried_)
+        inputs_[index].shape = call.out(index - kFirstCarried).shape;
     }
     if (plan().bind(inputs_, arena_limit()))
       scratch_bytes_ = std::max(scratch_bytes_, plan().memory().arena_bytes);
@@ -72,7 +73,8 @@ class LoopRunner final : public SessionOperator {
 
   void run(const Call& call) override {
     describe_inputs(call);
-    for (size_t index = 0; index < carried_; ++index) carry(call, index, call.in(kFirstCarried + index));
+    for (size_t index = 0; index < carried_; ++index)
+      carry(call, index, call.in(kFirstCarried + index));
     const int64_t count = call.in(0).integer(0);
     bool goes_on = call.in(1).real(0) != 0;
     // Nested loops share the limit, which would otherwise multiply with each level.
@@ -89,13 +91,18 @@ class LoopRunner final : public SessionOperator {
       for (size_t index = 0; index < carried_; ++index) carry(call, index, output(1 + index));
       for (size_t index = carried_; index < call.outputs.size(); ++index) emit(call, index);
     }
-    for (size_t index = carried_; index < call.outputs.size(); ++index) call.out(index).shape[0] = trips_;
+    for (size_t index = carried_; index < call.outputs.size(); ++index)
+      call.out(index).shape[0] = trips_;
   }
 
  private:
   Plan& plan() const { return *plans_->current(); }
-  const TensorView& output(size_t index) const { return plan().view(plan().graph().outputs[index]); }
-  uint64_t arena_limit() const { return static_cast<uint64_t>(context_->options.limits.arena_bytes); }
+  const TensorView& output(size_t index) const {
+    return plan().view(plan().graph().outputs[index]);
+  }
+  uint64_t arena_limit() const {
+    return static_cast<uint64_t>(context_->options.limits.arena_bytes);
+  }
 
   std::unique_ptr<Plan> plan_for(Graph body) {
     auto plan = std::make_unique<Plan>(std::move(body), *context_);
@@ -125,8 +132,9 @@ class LoopRunner final : public SessionOperator {
 
   void describe_inputs(const Call& call) {
     for (size_t index = kFirstCarried; index < inputs_.size(); ++index) {
-      inputs_[index] = body_[body_.inputs[index]].is_constant() ? example_of(body_, body_.inputs[index])
-                                                               : call.in(index);
+      inputs_[index] = body_[body_.inputs[index]].is_constant()
+                           ? example_of(body_, body_.inputs[index])
+                           : call.in(index);
     }
     inputs_[0] = {&trips_, DType::i64, {}};
     inputs_[1] = {nullptr, DType::boolean, {}};
@@ -141,7 +149,9 @@ class LoopRunner final : public SessionOperator {
   void run_body(const Call& call) {
     const auto compile_body = [&](bool, const KnownCounts& counts) { return compile(counts); };
     const PlanCache::Request request{inputs_, arena_limit(), 0, compile_body};
-    const auto enlarge = [&](size_t bytes) -> std::span<std::byte> { outgrow(scratch_bytes_, bytes); };
+    const auto enlarge = [&](size_t bytes) -> std::span<std::byte> {
+      outgrow(scratch_bytes_, bytes);
+    };
     const bool is_bound = plans_->current() != nullptr && plan().is_bound_to(inputs_);
     if (!is_bound) plans_->bind(request);
     plans_->run(request, [&](bool is_new_plan) {

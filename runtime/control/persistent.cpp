@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "runtime/schedule/plan.h"
 #include "runtime/ops/extents.h"
+#include "runtime/schedule/plan.h"
 
 namespace skiff {
 namespace {
@@ -75,7 +75,8 @@ class LoadStored final : public SessionOperator {
 
 bool require_fixed_shape(GraphBuilder& graph, const Node& node) {
   for (Extent& extent : graph[node.input(0)].shape) {
-    require(graph.symbols().stage_of(extent) <= 0, "its input's shape must be known before the run");
+    require(graph.symbols().stage_of(extent) <= 0,
+            "its input's shape must be known before the run");
     extent = graph.symbols().fix(extent);
   }
   return false;

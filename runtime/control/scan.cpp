@@ -54,8 +54,8 @@ bool lower_scan(GraphBuilder& builder, const Node& node) {
     TensorId& id = inputs[carried + index];
     const Tensor& tensor = builder[id];
     axes.push_back(resolve_axis(entry_or_zero(node, "input_axes", index), tensor.shape.rank()));
-    require(builder.symbols().assume_equal(tensor.shape[axes.back()], first.shape[axes[0]]), "it scans shapes ", first.shape,
-            " and ", tensor.shape, ", which differ in length");
+    require(builder.symbols().assume_equal(tensor.shape[axes.back()], first.shape[axes[0]]),
+            "it scans shapes ", first.shape, " and ", tensor.shape, ", which differ in length");
     if (entry_or_zero(node, "input_reversed", index) != 0) id = reversed(builder, id, axes.back());
   }
   const TensorId length =

@@ -44,15 +44,15 @@ struct Options {
   std::string cache_directory;
 
   // Read when a session is created.
-  std::string entry;                            // empty: the first
-  int threads = 1;                              // 0: one for each fast core
-  std::optional<uint64_t> memory_budget;        // overrules the file's; 0 means none
-  std::map<std::string, Shape> largest_shapes;  // by input name
+  std::string entry;                               // empty: the first
+  int threads = 1;                                 // 0: one for each fast core
+  std::optional<uint64_t> memory_budget;           // overrules the file's; 0 means none
+  std::map<std::string, Shape> largest_shapes;     // by input name
   std::map<std::string, int64_t> largest_extents;  // by the name of a tensor that a run counts
   bool prepared_only = false;                      // a run may neither compile nor allocate
-  std::map<std::string, std::string> state;     // output name -> the input that it feeds
-  int64_t deadline_ms = 0;                      // for each run; 0 means none
-  std::optional<uint64_t> seed;                 // of random operators; none: from the system
+  std::map<std::string, std::string> state;        // output name -> the input that it feeds
+  int64_t deadline_ms = 0;                         // for each run; 0 means none
+  std::optional<uint64_t> seed;                    // of random operators; none: from the system
 
   // For finding faults.
   bool optimize = true;

@@ -62,8 +62,8 @@ Extent Symbols::intern(Kind kind, Terms parts) {
   const Key key = Key{}.with(kind, parts.number, parts.terms);
   if (const auto found = known_.find(key); found != known_.end()) return simplest(found->second);
   Entry made{kind, 0, std::move(parts)};
-  Range& range = made.range = {static_cast<double>(made.parts.number),
-                               static_cast<double>(made.parts.number)};
+  Range& range =
+      made.range = {static_cast<double>(made.parts.number), static_cast<double>(made.parts.number)};
   const auto times = [](Range a, Range b) {
     Range result{HUGE_VAL, -HUGE_VAL};
     for (const double x : {a.low, a.high}) {
@@ -159,7 +159,13 @@ std::vector<Extent> Symbols::apply(Key key, std::span<const Extent> operands,
   const Range range = are_extents ? Range{0, kMaxExtent} : Range{-HUGE_VAL, HUGE_VAL};
   // A rule without results still checks its operands.
   for (size_t index = 0; is_new && index < std::max<size_t>(examples.size(), 1); ++index) {
-    append({Kind::result, stage, {}, examples.empty() ? 0 : examples[index], range, 0, {},
+    append({Kind::result,
+            stage,
+            {},
+            examples.empty() ? 0 : examples[index],
+            range,
+            0,
+            {},
             std::exchange(rule, nullptr)});
   }
   std::vector<Extent> results(examples.size());

@@ -11,14 +11,14 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
-#include <optional>
 
 #include "kernels/tensor_view.h"
-#include "runtime/graph/key.h"
 #include "platform/error.h"
+#include "runtime/graph/key.h"
 
 namespace skiff {
 
@@ -30,14 +30,15 @@ using Counts = std::vector<std::vector<int64_t>>;
 using KnownCounts = std::map<Key, Counts>;
 
 struct Stage {
-  Key key;           // names the step from one compilation to the next
-  std::string name;  // of the tensor whose extents or values the step finds
+  Key key;                                   // names the step from one compilation to the next
+  std::string name;                          // of the tensor whose extents or values the step finds
   std::vector<std::vector<Extent>> extents;  // as Counts; each is a new symbol, or a guard
   bool is_guess = false;                     // its examples come from no run
   int64_t bound = INT64_MAX;                 // on its symbols, by the option max_extent
 };
 
-// Thrown in a run that a plan turns out not to be made for. If no other plan can be, it is the error.
+// Thrown in a run that a plan turns out not to be made for. If no other plan can be, it is the
+// error.
 class Mispredicted : public Error {
  public:
   explicit Mispredicted(const Error& cause) : Error(cause) {}
@@ -69,7 +70,8 @@ class Symbols {
   // Returns its number, from 1 on.
   int add_stage(Stage stage);
   Extent computed(int stage, int64_t example, bool is_extent);
-  // The rule runs whenever `operands` change, and must not fail. It is taken only if its key is new.
+  // The rule runs whenever `operands` change, and must not fail. It is taken only if its key is
+  // new.
   std::vector<Extent> apply(Key key, std::span<const Extent> operands,
                             std::span<const int64_t> examples, bool are_extents,
                             std::unique_ptr<Rule>& rule);

@@ -147,7 +147,8 @@ typedef struct skiff_plan_info {
 } skiff_plan_info;
 
 /* The info lives as long as the session, and is brought up to date when it is asked for again. */
-SKIFF_API skiff_status skiff_session_plan_info(skiff_session* session, const skiff_plan_info** info);
+SKIFF_API skiff_status skiff_session_plan_info(skiff_session* session,
+                                               const skiff_plan_info** info);
 
 /* Ends the run or prepare in progress, if any, with SKIFF_CANCELLED. Any thread may call it. */
 SKIFF_API skiff_status skiff_session_cancel(skiff_session* session);

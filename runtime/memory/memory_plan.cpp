@@ -65,7 +65,8 @@ class Planner {
       block.size = std::max(block.size, graph_[id].bytes());
     }
     const size_t scratch = needs.scratch_bytes;
-    plan_.scratch.push_back(scratch != 0 || needs.may_grow ? new_block(scratch, index, index) : kNoBlock);
+    plan_.scratch.push_back(scratch != 0 || needs.may_grow ? new_block(scratch, index, index)
+                                                           : kNoBlock);
   }
 
   MemoryPlan finish() {

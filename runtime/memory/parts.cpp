@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "runtime/passes/patterns.h"
 #include "runtime/ops/extents.h"
+#include "runtime/passes/patterns.h"
 
 namespace skiff {
 namespace {

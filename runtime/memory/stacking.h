@@ -22,7 +22,7 @@ class Stacking {
 
  private:
   std::vector<int> order_;
-  std::vector<int> below_;   // for each of the order, the blocks right under it
+  std::vector<int> below_;    // for each of the order, the blocks right under it
   std::vector<size_t> ends_;  // of those lists
 };
 

@@ -40,7 +40,8 @@ bool lower_past(GraphBuilder& graph, const Node& node) {
         symbols.subtract(graph[core.input(Layout::k)].shape[2], graph[past_key].shape[2]);
     const Shape& q = graph[node.input(Layout::q)].shape;
     const int axis = Attention(node).heads_of(symbols.example(q), Layout::q).order[2] == 2 ? 2 : 1;
-    core.attributes.set({"new_keys", symbols.assume_equal(fresh, q[axis]) ? -1 : symbols.fix(fresh)});
+    core.attributes.set(
+        {"new_keys", symbols.assume_equal(fresh, q[axis]) ? -1 : symbols.fix(fresh)});
   }
   for (const size_t index : {Layout::k, Layout::v}) {
     if (node.output(index) == kAbsent) continue;

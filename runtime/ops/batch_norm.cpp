@@ -40,7 +40,8 @@ class BatchNormLowering {
     TensorId offset = node_.input(kBias) != kAbsent ? parameter(kBias) : number(0);
     if (!training) offset = graph_.binary("sub", offset, graph_.binary("mul", mean, factor));
     const TensorId y = graph_.binary("add", graph_.binary("mul", x, factor), offset);
-    require(graph_.symbols().assume_equal(graph_[y].shape, data_.shape), "its parameters do not fit shape ", data_.shape);
+    require(graph_.symbols().assume_equal(graph_[y].shape, data_.shape),
+            "its parameters do not fit shape ", data_.shape);
     graph_.assign(node_.output(), graph_.cast(y, data_.type));
   }
 

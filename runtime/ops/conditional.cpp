@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "runtime/graph/mask_rules.h"
-#include "runtime/ops/operands.h"
 #include "runtime/ops/extents.h"
+#include "runtime/ops/operands.h"
 
 namespace skiff {
 namespace {
@@ -97,7 +97,9 @@ class Fail final : public Operator {
   explicit Fail(const Node& node) : message_(node.attributes.word("message")) {}
   void infer(const Call& /*call*/) override {}
   // A plan for other extents may have this branch.
-  void run(const Call& /*call*/) override { throw Mispredicted(Error(Status::run_failed, message_)); }
+  void run(const Call& /*call*/) override {
+    throw Mispredicted(Error(Status::run_failed, message_));
+  }
 
  private:
   std::string message_;
@@ -219,8 +221,8 @@ void merge_extents(const ExtentCall& call) {
     const Shape& first = call.in(branches + output);
     for (int axis = 0; axis < shape.rank(); ++axis) {
       // A symbol that only one branch has may be computed within it.
-      bool agree = first.rank() == shape.rank() &&
-                   (branches > 1 || call.symbols.stage_of(first[axis]) <= 0);
+      bool agree =
+          first.rank() == shape.rank() && (branches > 1 || call.symbols.stage_of(first[axis]) <= 0);
       for (size_t branch = 1; agree && branch < values; ++branch) {
         const Shape& other = call.in(branches + branch * width + output);
         agree = other.rank() == shape.rank() && other[axis] == first[axis];
@@ -240,7 +242,8 @@ bool lower_merge(GraphBuilder& graph, const Node& node) {
   Symbols& symbols = graph.symbols();
   const auto is_planned = [&](TensorId id) {
     const Shape& shape = graph[id].shape;
-    return std::all_of(shape.begin(), shape.end(), [&](Extent x) { return symbols.stage_of(x) <= 0; });
+    return std::all_of(shape.begin(), shape.end(),
+                       [&](Extent x) { return symbols.stage_of(x) <= 0; });
   };
 
   std::vector<TensorId> defaults;
@@ -329,14 +332,14 @@ constexpr OpDef kOps[] = {
      .never_fold = true,
      .internal = true,
      .extents = merge_extents,
-.create = make<Merge>},
+     .create = make<Merge>},
     {.name = "Masked",
      .inputs = {2, 2},
      .view = true,
      .never_fold = true,
      .internal = true,
      .extents = same_extents,
-.create = make_copy},
+     .create = make_copy},
     {.name = "Fail",
      .outputs = {0, 0},
      .attributes = "message",

@@ -78,7 +78,8 @@ void take_diagonals(GraphBuilder& graph, Term& term) {
     Shape shape = permuted(graph[term.id].shape, order);
     const int64_t side = graph.symbols().fix(shape.back());
     shape = shape.slice(0, shape.rank() - 1);
-    require(graph.symbols().fix(shape.back()) == side, "a repeated label has extents ", shape.back(), " and ", side);
+    require(graph.symbols().fix(shape.back()) == side, "a repeated label has extents ",
+            shape.back(), " and ", side);
     shape.back() = side * side;
     const TensorId flat = graph.reshape(graph.transpose(term.id, order), shape);
     term.id = graph.slice(flat, -1, 0, side * side, side + 1);
@@ -184,7 +185,11 @@ bool lower_einsum(GraphBuilder& graph, const Node& node) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Einsum", .inputs = {1, kAnyNumber}, .attributes = "equation", .lower = lower_einsum, .lowers_dynamic = true},
+    {.name = "Einsum",
+     .inputs = {1, kAnyNumber},
+     .attributes = "equation",
+     .lower = lower_einsum,
+     .lowers_dynamic = true},
 };
 
 }  // namespace

@@ -2,8 +2,8 @@
 // common that applying infer() for each new shape would show.
 #pragma once
 
-#include "runtime/ops/operator.h"
 #include "platform/function_ref.h"
+#include "runtime/ops/operator.h"
 
 namespace skiff {
 

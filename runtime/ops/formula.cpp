@@ -14,7 +14,7 @@ constexpr OpDef kOps[] = {
      .attributes = "terms",
      .internal = true,
      .extents = broadcast_extents,
-.create = make<Formula>},
+     .create = make<Formula>},
 };
 
 Formula::Term unary_term(const UnaryFunction& function, int operand) {

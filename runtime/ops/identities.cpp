@@ -56,7 +56,7 @@ constexpr OpDef kOps[] = {
      .outputs = {1, 2},
      .attributes = "seed",
      .shape_values = input_set(1, 2),
- .fixed_values = input_set(1, 2),
+     .fixed_values = input_set(1, 2),
      .lower = lower_dropout,
      .lowers_dynamic = true},
 };

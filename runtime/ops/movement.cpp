@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstring>
 #include "kernels/reference/access.h"
-#include "runtime/ops/operands.h"
 #include "runtime/ops/extents.h"
+#include "runtime/ops/operands.h"
 
 namespace skiff {
 namespace {
@@ -201,15 +201,26 @@ std::pair<Extent, Extent> slice_axis(Symbols& symbols, Extent length, Extent beg
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Transpose", .attributes = "order", .extents = transpose_extents, .create = make<Transpose>},
+    {.name = "Transpose",
+     .attributes = "order",
+     .extents = transpose_extents,
+     .create = make<Transpose>},
     {.name = "Slice",
      .inputs = {3, 5},
      .shape_values = input_set(1, 2, 3, 4),
      .fixed_values = input_set(3, 4),
      .extents = slice_extents,
      .create = make<Slice>},
-    {.name = "Expand", .inputs = {2, 2}, .shape_values = input_set(1), .extents = expand_extents, .create = make<Expand>},
-    {.name = "Concat", .inputs = {1, kAnyNumber}, .attributes = "axis", .extents = concat_extents, .create = make<Concat>},
+    {.name = "Expand",
+     .inputs = {2, 2},
+     .shape_values = input_set(1),
+     .extents = expand_extents,
+     .create = make<Expand>},
+    {.name = "Concat",
+     .inputs = {1, kAnyNumber},
+     .attributes = "axis",
+     .extents = concat_extents,
+     .create = make<Concat>},
     {.name = "Gather", .inputs = {2, 2}, .attributes = "axis batch_dims", .create = make<Gather>},
 };
 

@@ -20,7 +20,8 @@ bool lower_reshape(GraphBuilder& graph, const Node& node) {
   TensorId shape = node.input(1);
   if (node.attributes.has("axis")) {
     const Shape& list = graph[shape].shape;
-    require(list.rank() == 1 && list[0] >= 0 && list[0] <= kMaxRank, "its new shape is itself of shape ", list);
+    require(list.rank() == 1 && list[0] >= 0 && list[0] <= kMaxRank,
+            "its new shape is itself of shape ", list);
     const int axis = resolve_axis(node.attributes.integer("axis"), static_cast<int>(list[0]));
     shape = graph.cast(shape, DType::i64);
     shape = graph.concat({graph.slice(shape, 0, 0, axis), graph.integers(Shape{-1}),

@@ -4,9 +4,9 @@
 
 #include "kernels/padding.h"
 #include "kernels/reference/reduction.h"
+#include "runtime/ops/extents.h"
 #include "runtime/ops/operands.h"
 #include "runtime/ops/operator.h"
-#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -138,7 +138,9 @@ class OneHot final : public Operator {
 
 void range_extents(const ExtentCall& call) {
   Symbols& symbols = call.symbols;
-  const auto element = [&](size_t input) { return elements_of(call.graph, call.node.input(input))[0]; };
+  const auto element = [&](size_t input) {
+    return elements_of(call.graph, call.node.input(input))[0];
+  };
   const Extent start = element(0), limit = element(1);
   const DType type = call.graph[call.node.input(0)].type;
   const int64_t step = symbols.example(element(2));
@@ -148,18 +150,24 @@ void range_extents(const ExtentCall& call) {
   if (is_float(type) || !is_modest(start) || !is_modest(limit) || !is_modest(step))
     return call.by_trial();
   symbols.fix(element(2));
-  const Extent distance = step < 0 ? symbols.subtract(start, limit) : symbols.subtract(limit, start);
+  const Extent distance =
+      step < 0 ? symbols.subtract(start, limit) : symbols.subtract(limit, start);
   const int64_t stride = std::abs(step);
   call.out() = {symbols.divide(symbols.add(symbols.maximum(distance, 0), stride - 1), stride)};
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "Range", .inputs = {3, 3}, .shape_values = input_set(0, 1, 2), .extents = range_extents, .create = make<Range>},
+    {.name = "Range",
+     .inputs = {3, 3},
+     .shape_values = input_set(0, 1, 2),
+     .extents = range_extents,
+     .create = make<Range>},
     {.name = "CumSum",
      .inputs = {2, 2},
      .attributes = "exclusive reverse product",
      .shape_values = input_set(1),
- .fixed_values = input_set(1),    .create = make<CumSum>},
+     .fixed_values = input_set(1),
+     .create = make<CumSum>},
     {.name = "OneHot",
      .inputs = {3, 3},
      .attributes = "axis wrap_negative",

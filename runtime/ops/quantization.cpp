@@ -125,9 +125,9 @@ bool check_scales(GraphBuilder& graph, const Node& node) {
   const Quoted name{node.op == "Quantize" ? graph[node.output()].name : x.name};
   if (scale.shape.rank() == 1 && scale.shape[0] != 1 && !node.attributes.has("block_size")) {
     const int axis = resolve_axis(node.attributes.integer("axis", 1), x.shape.rank());
-    require(graph.symbols().assume_equal(scale.shape[0], x.shape[axis]), "tensor ", name, " has ", graph.symbols().example(x.shape[axis]),
-            " channels along axis ", axis, ", but ", Quoted{scale.name}, " has ", graph.symbols().example(scale.shape[0]),
-            " scales");
+    require(graph.symbols().assume_equal(scale.shape[0], x.shape[axis]), "tensor ", name, " has ",
+            graph.symbols().example(x.shape[axis]), " channels along axis ", axis, ", but ",
+            Quoted{scale.name}, " has ", graph.symbols().example(scale.shape[0]), " scales");
   }
   if (!scale.is_constant()) return false;
   const LoadedConstant values(scale);

@@ -8,8 +8,8 @@
 #include "kernels/reference/random.h"
 #include "platform/interruption.h"
 #include "runtime/ops/operands.h"
-#include "runtime/ops/run_control.h"
 #include "runtime/ops/operator.h"
+#include "runtime/ops/run_control.h"
 
 namespace skiff {
 namespace {
@@ -24,9 +24,7 @@ class Drawing : public Operator {
  protected:
   explicit Drawing(const Node& node)
       : to_(node.attributes.type("to", DType::f32)), seed_(own_seed(node)) {}
-  SplitMix64 generator(const Call& call) const {
-    return SplitMix64(call.control->next_key(seed_));
-  }
+  SplitMix64 generator(const Call& call) const { return SplitMix64(call.control->next_key(seed_)); }
 
   DType to_;
 

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "kernels/padding.h"
+#include "runtime/ops/extents.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/window.h"
-#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -170,7 +170,7 @@ constexpr OpDef kOps[] = {
      .inputs = {2, 4},
      .attributes = "mode",
      .shape_values = input_set(1, 3),
- .fixed_values = input_set(3),
+     .fixed_values = input_set(3),
      .create = make<Pad>},
     {.name = "Tile", .inputs = {2, 2}, .shape_values = input_set(1), .create = make<Tile>},
     {.name = "Split",

@@ -24,7 +24,7 @@ constexpr OpDef kOps[] = {
      .attributes = "mode coordinate_transformation_mode nearest_mode antialias exclude_outside "
                    "cubic_coeff_a extrapolation_value keep_aspect_ratio_policy float32_positions",
      .shape_values = input_set(kScales, kSizes, kAxes, kRegion),
- .fixed_values = input_set(kAxes),
+     .fixed_values = input_set(kAxes),
      .create = make<Resize>},
 };
 

@@ -36,7 +36,8 @@ bool lower_rotary(GraphBuilder& graph, const Node& node) {
   require_supported(is_float(graph[x].type), "it takes floating-point values");
   const Shape& table_shape = graph[node.input(1)].shape;
   const int table_rank = node.input(3) == kAbsent ? 3 : 2;
-  require(table_shape.rank() == table_rank && symbols.assume_equal(graph[node.input(2)].shape, table_shape) &&
+  require(table_shape.rank() == table_rank &&
+              symbols.assume_equal(graph[node.input(2)].shape, table_shape) &&
               table_shape.back() > 0,
           "its cosines and sines must be of one shape, of rank ", table_rank);
   const int64_t half = table_shape.back();
@@ -64,7 +65,8 @@ bool lower_rotary(GraphBuilder& graph, const Node& node) {
   const TensorId a = interleaved ? graph.slice(x, 3, 0, 2 * half, 2) : graph.slice(x, 3, 0, half);
   const TensorId b = graph.slice(x, 3, interleaved ? 1 : half, 2 * half, interleaved ? 2 : 1);
   const TensorId a_cos = graph.binary("mul", a, cos);
-  require(symbols.assume_equal(graph[a_cos].shape, graph[a].shape), "its angles do not fit ", shape);
+  require(symbols.assume_equal(graph[a_cos].shape, graph[a].shape), "its angles do not fit ",
+          shape);
   const TensorId real = graph.binary("sub", a_cos, graph.binary("mul", b, sin));
   const TensorId a_sin = graph.binary("mul", a, sin);
   const TensorId imaginary = graph.binary("add", a_sin, graph.binary("mul", b, cos));

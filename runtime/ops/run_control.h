@@ -40,7 +40,9 @@ class RunControl {
   // Forbids unplanned work while it lives.
   class InRun {
    public:
-    InRun(RunControl& control, bool forbids) : control_(control) { control.forbids_unplanned_ = forbids; }
+    InRun(RunControl& control, bool forbids) : control_(control) {
+      control.forbids_unplanned_ = forbids;
+    }
     InRun(const InRun&) = delete;
     InRun& operator=(const InRun&) = delete;
     ~InRun() { control_.forbids_unplanned_ = false; }
@@ -55,7 +57,7 @@ class RunControl {
   }
 
   int64_t loop_iterations = 0;
-  mutable int64_t compiles = 0;  // those of loop bodies too
+  mutable int64_t compiles = 0;          // those of loop bodies too
   mutable std::optional<uint64_t> seed;  // without one, the first draw takes it from the system
 
  private:

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/ops/extents.h"
 #include "runtime/ops/operands.h"
 #include "runtime/ops/operator.h"
-#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -179,31 +179,47 @@ bool lower_identity(GraphBuilder& graph, const Node& node) {
 
 constexpr OpDef kOps[] = {
     {.name = "Identity", .lower = lower_identity, .lowers_dynamic = true},
-    {.name = "Copy", .never_fold = true, .internal = true, .extents = same_extents, .create = make_copy},
-    {.name = "Measure", .outputs = {0, 0}, .never_fold = true, .internal = true, .create = make<Measure>},
+    {.name = "Copy",
+     .never_fold = true,
+     .internal = true,
+     .extents = same_extents,
+     .create = make_copy},
+    {.name = "Measure",
+     .outputs = {0, 0},
+     .never_fold = true,
+     .internal = true,
+     .create = make<Measure>},
     {.name = "Reshape",
      .inputs = {2, 2},
      .attributes = "zero_copies",
      .shape_values = input_set(1),
      .view = true,
- .extents = reshape_extents,    .create = make<Reshape>},
+     .extents = reshape_extents,
+     .create = make<Reshape>},
     {.name = "Squeeze",
      .inputs = {1, 2},
      .shape_values = input_set(1),
      .fixed_values = input_set(1),
-.view = true,
- .extents = squeeze_extents,    .create = make<Squeeze>},
+     .view = true,
+     .extents = squeeze_extents,
+     .create = make<Squeeze>},
     {.name = "Unsqueeze",
      .inputs = {2, 2},
      .shape_values = input_set(1),
      .fixed_values = input_set(1),
-.view = true,
- .extents = unsqueeze_extents,    .create = make<Unsqueeze>},
-    {.name = "Flatten", .attributes = "axis", .view = true, .extents = flatten_extents, .create = make<Flatten>},
+     .view = true,
+     .extents = unsqueeze_extents,
+     .create = make<Unsqueeze>},
+    {.name = "Flatten",
+     .attributes = "axis",
+     .view = true,
+     .extents = flatten_extents,
+     .create = make<Flatten>},
     {.name = "Shape",
      .attributes = "start end",
      .metadata_only = input_set(0),
-     .extents = [](const ExtentCall&) {}, .create = make<ShapeOf>},
+     .extents = [](const ExtentCall&) {},
+     .create = make<ShapeOf>},
 };
 
 }  // namespace

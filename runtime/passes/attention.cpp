@@ -282,12 +282,14 @@ bool trace_operands(Rewriter& graph, const Node& node) {
     operands[role] = trace(graph, node.input(role), role,
                            [&](const StridedView& view) { return arranged(view, role); });
   }
-  operands[Layout::y].view = arranged(StridedView(graph.symbols(), graph[node.output()].shape), Layout::y);
+  operands[Layout::y].view =
+      arranged(StridedView(graph.symbols(), graph[node.output()].shape), Layout::y);
   if (const TensorId mask = node.input(Attention::kMask); mask != kAbsent) {
     const Shape& shape = graph[mask].shape;
     if (shape.empty() || !graph.symbols().assume_equal(shape.back(), v[2])) return false;
     broadcast(graph.symbols(), shape, {q[0], q[1], q[2], v[2]});
-    operands[Layout::bias] = {mask, StridedView(graph.symbols(), graph.symbols().simplest(shape)).broadcast_to({q[0], q[1], q[2], v[2]})};
+    operands[Layout::bias] = {mask, StridedView(graph.symbols(), graph.symbols().simplest(shape))
+                                        .broadcast_to({q[0], q[1], q[2], v[2]})};
   }
   Attributes attributes{{"sizes", {q[2], v[2], q[3], v[3]}}, {"scale", op.scale_for(q[3])}};
   for (const char* name : {"softcap", "causal", "new_keys", "window", "undefined_rows"}) {
@@ -308,9 +310,9 @@ Operands operands_of(Symbols& symbols, const Node& node) {
     StridedView::Axis heads;
     for (int axis = 0; axis < grid.rank(); ++axis) heads.push_back({grid[axis], numbers[axis + 2]});
     const int64_t step = role == Layout::bias ? node.attributes.integer("bias_column") : 1;
-    operands[role] = {
-        node.input(role),
-        StridedView(symbols, numbers[0], {heads, {{rows[role], numbers[1]}}, {{columns[role], step}}})};
+    operands[role] = {node.input(role),
+                      StridedView(symbols, numbers[0],
+                                  {heads, {{rows[role], numbers[1]}}, {{columns[role], step}}})};
   }
   return operands;
 }
@@ -328,7 +330,8 @@ bool absorb_transpose(Rewriter& graph, const Node& node) {
   y = StridedView(graph.symbols(), graph[node.input(0)].shape)
           .through(graph, node)
           ->inverse()
-          .reshaped({graph.symbols().elements(attention->attributes.shape("grid")), sizes[0], sizes[3]});
+          .reshaped(
+              {graph.symbols().elements(attention->attributes.shape("grid")), sizes[0], sizes[3]});
   return has_plain_rows(y, false) && write_strided(graph, node, operands, attention->attributes);
 }
 
@@ -336,14 +339,13 @@ bool absorb_transpose(Rewriter& graph, const Node& node) {
 
 void fuse_attention(Rewriter& graph) {
   BiasMaker biases(graph);
-  graph.sweep(
-      [&](const Node& node) {
-        if (node.output() == kAbsent || graph[node.output()].type != DType::f32) return false;
-        if (node.op == "Transpose") return absorb_transpose(graph, node);
-        if (node.op == "Attention") return trace_operands(graph, node);
-        const std::optional<AttentionPattern> pattern = match_attention(graph, node);
-        return pattern && fuse_products(graph, node, *pattern, biases);
-      });
+  graph.sweep([&](const Node& node) {
+    if (node.output() == kAbsent || graph[node.output()].type != DType::f32) return false;
+    if (node.op == "Transpose") return absorb_transpose(graph, node);
+    if (node.op == "Attention") return trace_operands(graph, node);
+    const std::optional<AttentionPattern> pattern = match_attention(graph, node);
+    return pattern && fuse_products(graph, node, *pattern, biases);
+  });
 }
 
 }  // namespace skiff

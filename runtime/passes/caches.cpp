@@ -23,10 +23,10 @@ const char* rewrite_append(Graph& graph, Cache& cache) {
   cache.length = graph[present].shape[cache.axis];
   Shape full = graph[present].shape;
   const Extent doubled = symbols.maximum(symbols.multiply(cache.length, 2), kLeastCacheRoom);
-  const Extent more =
-      symbols.multiply(symbols.less(cache.room, cache.length), symbols.subtract(doubled, cache.room));
-  full[cache.axis] = cache.is_bounded ? symbols.maximum(cache.room, cache.length)
-                                      : symbols.add(cache.room, more);
+  const Extent more = symbols.multiply(symbols.less(cache.room, cache.length),
+                                       symbols.subtract(doubled, cache.room));
+  full[cache.axis] =
+      cache.is_bounded ? symbols.maximum(cache.room, cache.length) : symbols.add(cache.room, more);
 
   GraphBuilder builder(graph);
   const auto shaped = [&](const Shape& shape) {
@@ -66,7 +66,8 @@ class Readers {
     if (node.op == "CacheRead") {
       const auto axis = static_cast<int>(node.attributes.integer("axis"));
       const int rank = graph[node.output()].shape.rank();
-      if (rank >= 2 && axis >= rank - 2) uses_[node.output()] = {node.input(0), node.input(1), axis};
+      if (rank >= 2 && axis >= rank - 2)
+        uses_[node.output()] = {node.input(0), node.input(1), axis};
     } else if (const CacheUse* use = use_of(node.input(0))) {
       follow(graph, node, *use);
     }
@@ -101,8 +102,8 @@ class Readers {
       }
       use.scale *= *factor;
     } else if (node.op == "Expand") {
-      if (!same_matrices || rank < 3 || from.rank() != rank || from[rank - 3] != 1 || is_symbolic(to[rank - 3]) ||
-          from.slice(0, rank - 3) != to.slice(0, rank - 3)) {
+      if (!same_matrices || rank < 3 || from.rank() != rank || from[rank - 3] != 1 ||
+          is_symbolic(to[rank - 3]) || from.slice(0, rank - 3) != to.slice(0, rank - 3)) {
         return;
       }
       use.group *= to[rank - 3];

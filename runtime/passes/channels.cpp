@@ -8,8 +8,8 @@
 #include "runtime/ops/window.h"
 #include "runtime/passes/channel_map.h"
 #include "runtime/passes/optimize.h"
-#include "runtime/passes/strided_view.h"
 #include "runtime/passes/patterns.h"
+#include "runtime/passes/strided_view.h"
 
 namespace skiff {
 namespace {
@@ -63,7 +63,9 @@ bool gather_for_shuffle(Rewriter& graph, const Node& node) {
   };
   if (!view || !is_kept(0) || !is_kept(2) || is_kept(1) == is_kept(3)) return false;
   const int axis = is_kept(1) ? 3 : 1;
-  if (is_symbolic(shape[axis]) || shape[axis] > kMostMappedChannels || !afford_map(graph, shape[axis])) return false;
+  if (is_symbolic(shape[axis]) || shape[axis] > kMostMappedChannels ||
+      !afford_map(graph, shape[axis]))
+    return false;
   std::vector<int64_t> order{0};
   for (const StridedView::Run& digit : view->merged(axis, axis + 1)) {
     const Extent step = graph.symbols().divide(digit.stride, graph.symbols().strides(shape)[axis]);

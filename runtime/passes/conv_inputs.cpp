@@ -24,7 +24,8 @@ bool absorb_padding(Rewriter& graph, const Node& node) {
     return false;
   }
   // Such pads follow from the input's extents.
-  if (graph[node.input(0)].is_dynamic() && node.attributes.word("pad_mode", "explicit") != "explicit")
+  if (graph[node.input(0)].is_dynamic() &&
+      node.attributes.word("pad_mode", "explicit") != "explicit")
     return false;
   Window window = WindowAttributes(node.attributes)
                       .forward(input, graph[node.input(1)].shape.slice(1, rank - 1));

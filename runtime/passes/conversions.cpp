@@ -91,8 +91,8 @@ bool gather_compact_rows(Rewriter& graph, const Node& node) {
 
 const Node* passable_producer(Rewriter& graph, TensorId id) {
   const Node* node = graph.private_producer(id);
-  if (node == nullptr ||
-      selected_inputs(*node).empty() || (node->op == "Pad" && !pad_value(graph, *node))) {
+  if (node == nullptr || selected_inputs(*node).empty() ||
+      (node->op == "Pad" && !pad_value(graph, *node))) {
     return nullptr;
   }
   // Above these there would be much more to quantize.
@@ -149,11 +149,10 @@ Bytes dequantized_from(Rewriter& graph, TensorId real) {
 }
 
 void move_conversions(Rewriter& graph) {
-  graph.sweep(
-      [&](const Node& node) {
-        return sink_dequantize(graph, node) ||
-               (node.op == "Gather" && gather_compact_rows(graph, node));
-      });
+  graph.sweep([&](const Node& node) {
+    return sink_dequantize(graph, node) ||
+           (node.op == "Gather" && gather_compact_rows(graph, node));
+  });
   graph.sweep([&](const Node& node) { return split_transposed_convolution(graph, node); });
   graph.sweep(
       [&](const Node& node) { return node.op == "Quantize" && hoist_quantize(graph, node); });

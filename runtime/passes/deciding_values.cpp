@@ -26,8 +26,8 @@ bool is_short(const Tensor& tensor) {
 
 InputFacts* Rewriter::facts_of(TensorId id) const {
   if (example_ == nullptr) return nullptr;
-  const auto index = static_cast<size_t>(
-      std::find(graph_.inputs.begin(), graph_.inputs.end(), id) - graph_.inputs.begin());
+  const auto index = static_cast<size_t>(std::find(graph_.inputs.begin(), graph_.inputs.end(), id) -
+                                         graph_.inputs.begin());
   return index < example_->inputs.size() ? &example_->inputs[index] : nullptr;
 }
 

@@ -23,7 +23,8 @@ const Node* open_producer(Rewriter& graph, TensorId id) {
 // A constant that varies along the last axis at most, as a vector of `channels`; else kAbsent.
 TensorId per_channel(Rewriter& graph, TensorId id, int64_t channels) {
   const Shape& shape = graph[id].shape;
-  if (!graph[id].is_constant() || is_symbolic(channels) || shape.elements() != (shape.empty() ? 1 : shape.back())) {
+  if (!graph[id].is_constant() || is_symbolic(channels) ||
+      shape.elements() != (shape.empty() ? 1 : shape.back())) {
     return kAbsent;
   }
   return graph.op("Expand", {graph.reshape(id, {-1}), graph.integers(Shape{channels})});

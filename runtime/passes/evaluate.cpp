@@ -4,11 +4,11 @@
 
 #include "platform/limit.h"
 #include "runtime/graph/structure.h"
+#include "runtime/ops/extents.h"
 #include "runtime/ops/owned_call.h"
 #include "runtime/passes/quantized_tensors.h"
-#include "runtime/ops/extents.h"
-#include "runtime/passes/symbolic_shapes.h"
 #include "runtime/passes/rewriter.h"
+#include "runtime/passes/symbolic_shapes.h"
 
 namespace skiff {
 namespace {
@@ -189,7 +189,8 @@ void count_in_run(Rewriter& graph, Node& node, const OpDef& def, const Evaluatio
     std::vector<std::vector<Extent>> lists;
     Counts examples;
     for (const Shape& shape : shapes) lists.emplace_back(shape.begin(), shape.end());
-    for (const Shape& shape : shapes_of(evaluation)) examples.emplace_back(shape.begin(), shape.end());
+    for (const Shape& shape : shapes_of(evaluation))
+      examples.emplace_back(shape.begin(), shape.end());
     graph.begin_stage(node, node.output() != kAbsent ? graph[node.output()] : Tensor(), lists,
                       std::move(examples));
   }
@@ -250,7 +251,8 @@ bool infer_and_fold(Rewriter& graph, Node& node, const OpDef& def, bool must_fol
   const Tensor& output = graph[node.output()];
   const int64_t count = output.shape.elements();
   if (count < 0 || count > kMostExpressions) return false;
-  std::vector<Extent> elements = count != 0 ? fold_expressions(graph, node, def) : std::vector<Extent>();
+  std::vector<Extent> elements =
+      count != 0 ? fold_expressions(graph, node, def) : std::vector<Extent>();
   if (count != 0 && elements.empty() && must_fold) elements = fold_by_running(graph, node, def);
   if (std::ssize(elements) != count) return false;
   graph.assign(node.output(), graph.expressions(output.type, output.shape, elements));

@@ -319,12 +319,14 @@ bool split_transposed_convolution(Rewriter& graph, const Node& node) {
   const Shape& phases = graph[result].shape;
   result =
       graph.transpose(graph.reshape(result, {-1, phases[2], rows, columns * y[3]}), {0, 2, 1, 3});
-  result = graph.reshape(result, {y[0], symbols.multiply(phases[1], rows), symbols.multiply(phases[2], columns), y[3]});
+  result = graph.reshape(result, {y[0], symbols.multiply(phases[1], rows),
+                                  symbols.multiply(phases[2], columns), y[3]});
   if (graph[result].shape != y) {
     const Shape first{window.height.pad_begin, window.width.pad_begin};
-    result = graph.op("Slice", {result, graph.integers(first),
-                                graph.integers(Shape{symbols.add(first[0], y[1]), symbols.add(first[1], y[2])}),
-                                graph.integers(Shape{1, 2})});
+    result = graph.op(
+        "Slice", {result, graph.integers(first),
+                  graph.integers(Shape{symbols.add(first[0], y[1]), symbols.add(first[1], y[2])}),
+                  graph.integers(Shape{1, 2})});
   }
   symbols.assume_equal(graph[result].shape, y);
   graph.assign(node.output(), result);

@@ -9,10 +9,10 @@
 #include <tuple>
 
 #include "runtime/ops/elementwise.h"
+#include "runtime/ops/registry.h"
+#include "runtime/passes/evaluation.h"
 #include "runtime/passes/optimize.h"
 #include "runtime/passes/patterns.h"
-#include "runtime/passes/evaluation.h"
-#include "runtime/ops/registry.h"
 
 namespace skiff {
 namespace {
@@ -116,8 +116,9 @@ bool quantize_binary(Rewriter& graph, Node& node) {
   const Shape& shape = graph[node.output()].shape;
   for (TensorId& id : node.inputs) {
     const Shape& own = graph[id].shape;
-    if (graph[id].is_constant() && shape.rank() > 2 && shape.product(shape.rank() - 2, shape.rank()) >= 0 && shape.back() < 64 && own.elements() > 1 &&
-        own.elements() == own.back() && shape[shape.rank() - 2] <= 4096) {
+    if (graph[id].is_constant() && shape.rank() > 2 &&
+        shape.product(shape.rank() - 2, shape.rank()) >= 0 && shape.back() < 64 &&
+        own.elements() > 1 && own.elements() == own.back() && shape[shape.rank() - 2] <= 4096) {
       id = graph.op("Expand", {id, graph.integers(shape.slice(shape.rank() - 2, shape.rank()))});
     }
   }
@@ -183,7 +184,8 @@ bool quantize_mean(Rewriter& graph, const Node& node, const Bytes& result) {
       {"kind", "average"}, {"kernel", {1, count}}, {"data_layout", kChannelsLast}};
   x.scale.write(attributes, "a_");
   result.scale.write(attributes);
-  const TensorId lines = graph.reshape(x.id, {graph.symbols().product(shape, 0, first), 1, count, graph.symbols().product(shape, last, shape.rank())});
+  const TensorId lines = graph.reshape(x.id, {graph.symbols().product(shape, 0, first), 1, count,
+                                              graph.symbols().product(shape, last, shape.rank())});
   graph.assign(result.id,
                graph.reshape(graph.op("IntegerPool", {lines}, attributes), graph[result.id].shape));
   return true;

@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "runtime/ops/effects.h"
-#include "runtime/ops/registry.h"
 #include "runtime/ops/extents.h"
+#include "runtime/ops/registry.h"
 
 namespace skiff {
 namespace {

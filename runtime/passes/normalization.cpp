@@ -151,9 +151,9 @@ bool fuse_groups(Rewriter& graph, const Node& node) {
   const Shape& shape = graph[node.output()].shape;
   const Shape& grouped = graph[norm->output()].shape;
   const Normalization how = Normalize(*norm).normalization_of(grouped);
-  if (shape.rank() < 3 || grouped.rank() < 3 || graph.is_empty(node.output()) || is_symbolic(shape[1]) || is_symbolic(grouped[1]) ||
-      graph[split->input(0)].shape != shape || grouped[0] != shape[0] ||
-      shape[1] % grouped[1] != 0 || how.group != 1 ||
+  if (shape.rank() < 3 || grouped.rank() < 3 || graph.is_empty(node.output()) ||
+      is_symbolic(shape[1]) || is_symbolic(grouped[1]) || graph[split->input(0)].shape != shape ||
+      grouped[0] != shape[0] || shape[1] % grouped[1] != 0 || how.group != 1 ||
       how.axes != (uint32_t{1} << grouped.rank()) - 4) {
     return false;
   }

@@ -82,9 +82,11 @@ std::vector<int64_t> constant_pads(Rewriter& graph, const Node& pad, double fill
 
 bool is_pointwise(Rewriter& graph, const Node& conv) {
   const Tensor& weights = graph[conv.input(1)];
-  return !weights.is_dynamic() && WindowAttributes(conv.attributes)
-      .forward(graph.example(conv.input(0)), weights.shape.slice(1, 3))
-      .is_pointwise() && graph[conv.input(0)].shape.slice(0, 3) == graph[conv.output()].shape.slice(0, 3);
+  return !weights.is_dynamic() &&
+         WindowAttributes(conv.attributes)
+             .forward(graph.example(conv.input(0)), weights.shape.slice(1, 3))
+             .is_pointwise() &&
+         graph[conv.input(0)].shape.slice(0, 3) == graph[conv.output()].shape.slice(0, 3);
 }
 
 bool is_about(double value, double exact, double tolerance) {

@@ -30,7 +30,8 @@ const Node* projection_behind(Rewriter& graph, TensorId id) {
 
 // Restates an operand's strides, for when its rows of `width` become columns [column, column +
 // width) of rows of `total`. False where it reads from the end of one row into the next.
-bool widen(Symbols& symbols, Attributes& attributes, size_t role, int64_t width, int64_t column, int64_t total) {
+bool widen(Symbols& symbols, Attributes& attributes, size_t role, int64_t width, int64_t column,
+           int64_t total) {
   const Shape sizes = attributes.shape("sizes");
   Shape extents{2, sizes[role == AttentionLayout::q ? 0 : 1]};  // the offset counts as one step
   extents.append(attributes.shape("grid"));

@@ -14,9 +14,9 @@
 #include <optional>
 
 #include "platform/function_ref.h"
+#include "runtime/ops/extents.h"
 #include "runtime/ops/operator.h"
 #include "runtime/passes/evaluate.h"
-#include "runtime/ops/extents.h"
 #include "runtime/passes/specialize.h"
 
 namespace skiff {

@@ -18,7 +18,7 @@ struct InputFacts {
 // What a graph is specialized for.
 struct Example {
   std::vector<InputFacts> inputs;
-  bool open_values = false;  // those that decide shapes become symbols
+  bool open_values = false;        // those that decide shapes become symbols
   bool plans_each_branch = false;  // of an If whose condition follows from short inputs
   // A body is compiled before its inputs have data, so a step then measures them.
   bool is_body = false;

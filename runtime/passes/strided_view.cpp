@@ -17,7 +17,8 @@ StridedView::Run split_off(Symbols& symbols, StridedView::Run& run, Extent exten
 
 }  // namespace
 
-StridedView::StridedView(Symbols& symbols, const Shape& shape) : symbols_(&symbols), axes_(static_cast<size_t>(shape.rank())) {
+StridedView::StridedView(Symbols& symbols, const Shape& shape)
+    : symbols_(&symbols), axes_(static_cast<size_t>(shape.rank())) {
   const Shape strides = symbols.strides(shape);
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis] != 1) axes_[axis] = {{shape[axis], strides[axis]}};

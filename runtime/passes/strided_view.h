@@ -19,7 +19,8 @@ class StridedView {
   using Axis = std::vector<Run>;
 
   StridedView(Symbols& symbols, const Shape& shape);  // all of a tensor
-  StridedView(Symbols& symbols, Extent first, std::vector<Axis> axes) : symbols_(&symbols), first_(first), axes_(std::move(axes)) {}
+  StridedView(Symbols& symbols, Extent first, std::vector<Axis> axes)
+      : symbols_(&symbols), first_(first), axes_(std::move(axes)) {}
 
   int64_t first() const { return first_; }
   int rank() const { return static_cast<int>(axes_.size()); }

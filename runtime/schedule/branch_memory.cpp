@@ -155,8 +155,9 @@ class BranchSharing {
     Block& source = memory_.blocks[from];
     Block& target = memory_.blocks[to];
     const size_t bytes = graph_[output].bytes();
-    if (graph_.nodes[at].begins_stage != 0 || graph_[value].bytes() != bytes || source.size != bytes ||
-        target.size != bytes || (target.first != at && !widened_.contains(to))) {
+    if (graph_.nodes[at].begins_stage != 0 || graph_[value].bytes() != bytes ||
+        source.size != bytes || target.size != bytes ||
+        (target.first != at && !widened_.contains(to))) {
       return;
     }
     std::vector<Span> busy = busy_spans(target);

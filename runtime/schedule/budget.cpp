@@ -80,8 +80,8 @@ class BudgetSearch {
     const std::vector<Node>& nodes = smallest_->graph().nodes;
     const auto peak = static_cast<size_t>(smallest_->memory().peak.node);
     const std::string name = peak < nodes.size() ? nodes[peak].name : "the end";
-    fail(Status::limit_exceeded,
-         over_budget(smallest_->memory().arena_bytes, {budget_, option}, text("; the peak is at ", Quoted{name})));
+    fail(Status::limit_exceeded, over_budget(smallest_->memory().arena_bytes, {budget_, option},
+                                             text("; the peak is at ", Quoted{name})));
   }
 
  private:

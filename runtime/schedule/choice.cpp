@@ -70,7 +70,8 @@ Choice choose_kernel(const KernelRequest& request) {
   // A step that has nothing to do for the example may have much for other extents.
   const bool is_idle = has_empty_operand(request.call);
   if (request.options.kernels == "reference" || has_too_long_sums(request) ||
-      (is_idle && (!request.dynamic || !request.call.has_output(0) || request.call.out().elements() != 0)))
+      (is_idle &&
+       (!request.dynamic || !request.call.has_output(0) || request.call.out().elements() != 0)))
     return {};
 
   std::vector<const Candidate*> ranked = ranked_candidates(request);

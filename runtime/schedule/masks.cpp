@@ -24,7 +24,8 @@ class BranchOrder {
         ++waiting_[index];
         readers_[earlier].push_back(index);
       };
-      for (const TensorId id : graph.nodes[index].inputs) wait_for(id != kAbsent ? producers[id] : -1);
+      for (const TensorId id : graph.nodes[index].inputs)
+        wait_for(id != kAbsent ? producers[id] : -1);
       // Stages begin in order, and before the steps that belong to them.
       const int begun = graph.nodes[index].begins_stage;
       const int stage = begun != 0 ? begun - 1 : stage_of(graph, graph.nodes[index]);
@@ -106,8 +107,8 @@ Masks::Masks(const Graph& graph) : of_tensor(graph.tensors.size()) {
       if (tree[other].depth > tree[mask].depth) mask = other;
     }
     // A symbol that a branch computes has a value only while that is on.
-    if (const int stage = stage_of(graph, node); stage > 0 && node.op != "Merge" &&
-        tree[of_stage[stage]].depth > tree[mask].depth) {
+    if (const int stage = stage_of(graph, node);
+        stage > 0 && node.op != "Merge" && tree[of_stage[stage]].depth > tree[mask].depth) {
       mask = of_stage[stage];
     }
     if (node.begins_stage != 0) of_stage[node.begins_stage] = mask;

@@ -8,12 +8,12 @@
 #include "platform/interruption.h"
 #include "platform/limit.h"
 #include "runtime/ops/effects.h"
+#include "runtime/ops/extents.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/evaluation.h"
 #include "runtime/schedule/choice.h"
 #include "runtime/schedule/masks.h"
 #include "runtime/schedule/step_fence.h"
-#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -68,7 +68,8 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
   isolate_outputs(graph_);
   gather_branches(graph_);
   views_.reserve(graph_.tensors.size());
-  for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id) views_.push_back(example_of(graph_, id));
+  for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id)
+    views_.push_back(example_of(graph_, id));
 
   std::vector<bool> over_read(views_.size());
   std::vector<NodeNeeds> needs;
@@ -117,8 +118,12 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
     for (const TensorId id : *ids) step.operands.push_back(id == kAbsent ? nullptr : &views_[id]);
   }
   const std::span<TensorView* const> operands(step.operands);
-  step.call = {operands.first(node.inputs.size()), operands.subspan(node.inputs.size()), nullptr,
-               &context.pool, &context.control, &symbols()};
+  step.call = {operands.first(node.inputs.size()),
+               operands.subspan(node.inputs.size()),
+               nullptr,
+               &context.pool,
+               &context.control,
+               &symbols()};
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     if (step.call.has_input(index) && contains(def.shape_values, index)) {
       load_constant(node.inputs[index], context.weights, false);
@@ -134,11 +139,12 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
   }
 
   const Isa isa = active_isa();
-  Choice choice = choose_kernel({graph_, node, *step.op, step.call, context.options,
-                                 node.policy.value_or(context.policy), isa, dynamic,
-                                 context.weights, held_});
+  Choice choice =
+      choose_kernel({graph_, node, *step.op, step.call, context.options,
+                     node.policy.value_or(context.policy), isa, dynamic, context.weights, held_});
   const Candidate* candidate = choice.candidate;
-  step.can_fall_back = candidate && (candidate->in_place & ~def.in_place) == 0 && !node.attributes.has("members");
+  step.can_fall_back =
+      candidate && (candidate->in_place & ~def.in_place) == 0 && !node.attributes.has("members");
   const bool reads_past = candidate && candidate->source == Candidate::Source::xnnpack;
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     const TensorId id = node.inputs[index];

@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "runtime/memory/memory_plan.h"
+#include "runtime/memory/stacking.h"
 #include "runtime/ops/run_control.h"
+#include "runtime/passes/caches.h"
 #include "runtime/schedule/candidate.h"
 #include "runtime/schedule/storage.h"
-#include "runtime/memory/stacking.h"
-#include "runtime/passes/caches.h"
 
 namespace skiff {
 
@@ -37,7 +37,9 @@ class SessionOperator : public Operator {
   virtual void attach(const Call& /*call*/, const PlanContext& /*context*/) {}
   virtual const Plan* nested_plan() const { return nullptr; }
   // The room that an output needs, for a step that begins a stage.
-  virtual size_t output_bytes(const Call& call, size_t output) const { return call.out(output).bytes(); }
+  virtual size_t output_bytes(const Call& call, size_t output) const {
+    return call.out(output).bytes();
+  }
   // Where output 0 stays once the run is over, if not in the arena.
   virtual void* kept_output() const { return nullptr; }
   // Adds whole lines about the last run.
@@ -179,7 +181,9 @@ class Plan {
   void plan_stages(const OutsideArena& outside);
   void point_at_blocks();
   void run_counting(Step& step, const ArenaSource& source);
-  size_t index_of(const Step& step) const { return static_cast<size_t>(step.node - graph_.nodes.data()); }
+  size_t index_of(const Step& step) const {
+    return static_cast<size_t>(step.node - graph_.nodes.data());
+  }
 
   // In plan_binding.cpp.
   void bind_stage(int stage, bool with_steps);

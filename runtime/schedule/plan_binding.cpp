@@ -19,7 +19,9 @@ void rethrow_if_cancelled(const Error& error) {
 }  // namespace
 
 bool Plan::is_bound_to(std::span<const TensorView> inputs) const {
-  const auto is_same = [](const TensorView& input, const Shape& bound) { return input.shape == bound; };
+  const auto is_same = [](const TensorView& input, const Shape& bound) {
+    return input.shape == bound;
+  };
   return is_bound_ && !reads_values_ &&
          std::equal(inputs.begin(), inputs.end(), bound_shapes_.begin(), is_same);
 }
@@ -147,8 +149,9 @@ int Plan::bind_largest_counts(bool with_steps) {
       for (size_t list = 0; holds && list < stage.extents.size(); ++list) {
         const std::vector<Extent>& extents = stage.extents[list];
         if (!step.call.outputs.empty() && !step.call.has_output(list)) continue;
-        const std::span<int64_t> found =
-            step.call.outputs.empty() ? std::span(found_).first(extents.size()) : found_by(step, list);
+        const std::span<int64_t> found = step.call.outputs.empty()
+                                             ? std::span(found_).first(extents.size())
+                                             : found_by(step, list);
         for (size_t index = 0; index < std::min(found.size(), extents.size()); ++index) {
           if (step.call.outputs.empty()) found[index] = stage.bound;
           if (symbols().stage_of(extents[index]) == number)
@@ -212,15 +215,18 @@ Shape Plan::planned_output(size_t index) const {
   Shape shape = planned;
   for (int axis = 0; axis < shape.rank(); ++axis) {
     const int stage = symbols().stage_of(planned[axis]);
-    shape[axis] = stage <= 0 ? symbols().value(planned[axis])
-                             : (stage <= foreseen_stages_ ? largest_outputs_[index][axis] : kUnknownExtent);
+    shape[axis] =
+        stage <= 0 ? symbols().value(planned[axis])
+                   : (stage <= foreseen_stages_ ? largest_outputs_[index][axis] : kUnknownExtent);
   }
   return shape;
 }
 
 // Blocks keep their order, so those that go down move first, and then the others from the top.
 void Plan::make_room(int now, const ArenaSource& source) {
-  const auto is_short = [&](const Growing& each) { return each.need > memory_.blocks[each.block].size; };
+  const auto is_short = [&](const Growing& each) {
+    return each.need > memory_.blocks[each.block].size;
+  };
   if (std::none_of(growing_.begin(), growing_.end(), is_short)) return;
   for (size_t index = 0; index < memory_.blocks.size(); ++index)
     old_places_[index] = {memory_.blocks[index].offset, memory_.blocks[index].size};
@@ -236,7 +242,8 @@ void Plan::make_room(int now, const ArenaSource& source) {
     const auto [offset, size] = old_places_[index];
     const auto is_now = [&](Span span) { return span.first <= now && now <= span.last; };
     if (block.offset == offset || (block.offset > offset) != up || redirected_[index] != nullptr ||
-        !is_now({block.first, block.last}) || std::any_of(block.idle.begin(), block.idle.end(), is_now)) {
+        !is_now({block.first, block.last}) ||
+        std::any_of(block.idle.begin(), block.idle.end(), is_now)) {
       return;
     }
     std::memmove(arena_.data() + block.offset, arena_.data() + offset, std::min(size, block.size));
@@ -256,7 +263,8 @@ void Plan::begin_stage(const Step& step) {
     const std::span<const int64_t> found = found_by(step, list);
     holds = symbols().assign(number, list, found) && holds;
     for (size_t index = 0; index < std::min(found.size(), stage.extents[list].size()); ++index) {
-      if (found[index] <= stage.bound || symbols().stage_of(stage.extents[list][index]) != number) continue;
+      if (found[index] <= stage.bound || symbols().stage_of(stage.extents[list][index]) != number)
+        continue;
       restore_outputs(step);
       fail_at_limit("max_extent", Quoted{stage.name}, " has an extent of ", found[index],
                     ", above its bound of ", stage.bound);
@@ -305,7 +313,8 @@ std::string Plan::describe_latest_count() const {
   for (const std::vector<Extent>& list : stage.extents) {
     for (const Extent extent : list) {
       if (symbols().stage_of(extent) == latest_stage_)
-        return text("with ", Quoted{stage.name}, " at an extent of ", symbols().value(extent), ": ");
+        return text("with ", Quoted{stage.name}, " at an extent of ", symbols().value(extent),
+                    ": ");
     }
   }
   return {};

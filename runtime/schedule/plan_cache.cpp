@@ -28,9 +28,8 @@ void PlanCache::insert(Entry entry) {
   entry.last_use = ++uses_;
   entries_.reserve(kMostPlans);
   if (entries_.size() == kMostPlans) {
-    entries_.erase(std::min_element(entries_.begin(), entries_.end(), [](auto& a, auto& b) {
-      return a.last_use < b.last_use;
-    }));
+    entries_.erase(std::min_element(entries_.begin(), entries_.end(),
+                                    [](auto& a, auto& b) { return a.last_use < b.last_use; }));
   }
   const auto is_later = [&](const Entry& other) { return other.symbols >= entry.symbols; };
   current_ = entry.plan.get();

@@ -37,7 +37,7 @@ class PlanCache {
   struct Entry {
     std::unique_ptr<Plan> plan;
     size_t input_bytes = 0;
-    size_t symbols = 0;       // among those that fit, the one with the fewest is the fastest
+    size_t symbols = 0;  // among those that fit, the one with the fewest is the fastest
     uint64_t last_use = 0;
     bool is_provisional = false;  // it goes once there is another
     bool is_refuted = false;      // in this run

@@ -39,8 +39,8 @@ size_t graph_bytes(const Graph& graph) {
 size_t Plan::held_bytes() const {
   size_t total = sizeof(Plan) + xnnpack_bytes_ + graph_bytes(graph_) + heap_bytes(views_) +
                  heap_bytes(held_) + heap_bytes(steps_) + heap_bytes(memory_.blocks) +
-                 heap_bytes(memory_.tensors) + heap_bytes(block_tensors_) + heap_bytes(redirected_) +
-                 heap_bytes(growing_) + symbols().held_bytes();
+                 heap_bytes(memory_.tensors) + heap_bytes(block_tensors_) +
+                 heap_bytes(redirected_) + heap_bytes(growing_) + symbols().held_bytes();
   for (const Step& step : steps_) {
     total += heap_bytes(step.kernel_name) + heap_bytes(step.operands) + kOperatorBytes +
              (step.fast ? kKernelBytes : 0);

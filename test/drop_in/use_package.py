@@ -38,7 +38,7 @@ def magika(folder):
     from magika import Magika
 
     names = ["README.md", "build.sh", "CMakeLists.txt", "examples/demo/star.png", "LICENSE"]
-    names += ["runtime/api/session.cpp", "bindings/java/dev/skiff/Session.java", "pyproject.toml"]
+    names += ["runtime/session/session.cpp", "bindings/java/dev/skiff/Session.java", "pyproject.toml"]
     engine = Magika()
     found = engine.identify_paths([ROOT / name for name in names] + [Path(__file__)])
     found.append(engine.identify_bytes(json.dumps({"lines": LINES}, indent=2).encode()))

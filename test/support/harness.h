@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/api/session.h"
 #include "runtime/graph/builder.h"
+#include "runtime/session/session.h"
 
 namespace skiff::testing {
 

@@ -1,7 +1,7 @@
 // The best classes of an output.
 #pragma once
 
-#include "runtime/api/session.h"
+#include "runtime/session/session.h"
 #include "tools/commands/label_file.h"
 
 namespace skiff {

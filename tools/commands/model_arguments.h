@@ -8,7 +8,7 @@
 #include "converter/convert.h"
 #include "converter/inputs/input_file.h"
 #include "platform/isa.h"
-#include "runtime/api/session.h"
+#include "runtime/session/session.h"
 #include "tools/commands/shape_ranges.h"
 #include "tools/support/flags.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/api/session.h"
+#include "runtime/session/session.h"
 #include "tools/support/json.h"
 
 namespace skiff {

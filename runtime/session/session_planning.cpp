@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <bit>
 
-#include "runtime/api/blame.h"
-#include "runtime/api/session.h"
-#include "runtime/passes/optimize.h"
 #include "platform/float_mode.h"
 #include "platform/interruption.h"
 #include "runtime/ops/extents.h"
+#include "runtime/passes/optimize.h"
+#include "runtime/session/blame.h"
+#include "runtime/session/session.h"
 
 namespace skiff {
 namespace {
@@ -101,7 +101,8 @@ void Session::guess_state_shapes() {
     if (tie.has_shape && !tie.guessed) continue;
     Shape guess = suggested_shape(*this, tie);
     // An input may share the name of the axis that grows, and then grows itself.
-    if (tie.has_shape && tie.growing_axis >= 0) guess[tie.growing_axis] = (*tie.guessed)[tie.growing_axis];
+    if (tie.has_shape && tie.growing_axis >= 0)
+      guess[tie.growing_axis] = (*tie.guessed)[tie.growing_axis];
     if (tie.has_shape && *tie.guessed == guess) continue;
     check_state_bytes(bytes += static_cast<double>(tie.bytes_of(guess)));
     check_input(tie.input, tie.declared.type, guess);
@@ -122,7 +123,8 @@ Example Session::example_for(bool with_symbols, const KnownCounts& counts) {
     example.plans_each_branch = example.plans_each_branch || !is_fixed(declared);
     for (int axis = 0; with_symbols && axis < shape.rank(); ++axis) {
       if (declared.has_shape && declared.shape[axis] != kUnknownExtent) continue;
-      const int64_t largest = input.largest && state_.ties.empty() ? (*input.largest)[axis] : shape[axis];
+      const int64_t largest =
+          input.largest && state_.ties.empty() ? (*input.largest)[axis] : shape[axis];
       const bool grows = input.tie != nullptr && input.tie->growing_axis == axis &&
                          (shape[axis] != 0 || !input.tie->takes_prompt);
       if (largest > 1 || grows) facts.open_axes |= uint32_t{1} << axis;
@@ -134,7 +136,8 @@ Example Session::example_for(bool with_symbols, const KnownCounts& counts) {
 Graph Session::specialize_for(Example& example) {
   const auto note_reads = [&] {
     for (size_t index = 0; index < inputs_.size(); ++index)
-      inputs_[index].decides_shapes = inputs_[index].decides_shapes || example.inputs[index].was_read;
+      inputs_[index].decides_shapes =
+          inputs_[index].decides_shapes || example.inputs[index].was_read;
   };
   try {
     Graph graph = specialize(plain_, example, options_);
@@ -166,7 +169,8 @@ Graph Session::specialize_with_state(bool with_symbols, const KnownCounts& count
     }
     bool all_grow = true;
     for (Tie* tie : tried) {
-      tie->starts_empty = graph && (graph->symbols->failure || (*graph)[graph->outputs[tie->output]].bytes() != 0);
+      tie->starts_empty =
+          graph && (graph->symbols->failure || (*graph)[graph->outputs[tie->output]].bytes() != 0);
       if (*tie->starts_empty) continue;
       all_grow = false;
       start_as_guessed(*tie, Shape(*tie->guessed));
@@ -199,7 +203,8 @@ std::vector<Cache> Session::find_caches(const Graph& graph) {
     if (axis < 0) continue;
     if (tie.initial.rank() == tie.shape.rank()) tie.initial[axis] = 0;
     tie.takes_prompt = tie.shape[axis] == 0 && result.shape[axis] > 1;
-    if (!tie.takes_prompt && !decides_shapes(tie.input)) caches.push_back({tie.input, tie.output, axis});
+    if (!tie.takes_prompt && !decides_shapes(tie.input))
+      caches.push_back({tie.input, tie.output, axis});
   }
   return caches;
 }
@@ -213,7 +218,8 @@ void Session::reserve_for_growth(Plan& plan) {
     const Tie& tie = *inputs_[cache.input].tie;
     length = cache.store != kAbsent ? plan.symbols().value(cache.length)
                                     : plan.planned_output(cache.output)[cache.axis];
-    more = std::min(more, tie.largest ? (*tie.largest)[cache.axis] - length : std::max(length, kLeastCacheRoom - length));
+    more = std::min(more, tie.largest ? (*tie.largest)[cache.axis] - length
+                                      : std::max(length, kLeastCacheRoom - length));
   }
   std::vector<TensorView> full = views_;
   for (const Cache& cache : plan.caches()) full[cache.input].shape[cache.axis] += more;
@@ -247,7 +253,8 @@ std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& c
     const Tie& tie = *inputs_[cache.input].tie;
     const auto room_input = inputs_.size() + static_cast<size_t>(&tie - state_.ties.data());
     cache.is_bounded = tie.largest.has_value();
-    cache.room = tie.largest ? (*tie.largest)[cache.axis] : graph.symbols->input_axis(room_input, 0, tie.pitch, "");
+    cache.room = tie.largest ? (*tie.largest)[cache.axis]
+                             : graph.symbols->input_axis(room_input, 0, tie.pitch, "");
   }
 
   if (!caches.empty()) append_in_place(graph, caches, options_);
@@ -259,7 +266,8 @@ std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& c
 
   // With symbols, blocks move between one shape and the next, and inputs have to outlast that.
   for (size_t index = 0; index < graph.inputs.size(); ++index) {
-    if (!graph.symbols->empty() || index >= inputs_.size() || is_state(index)) outside.inputs.push_back(index);
+    if (!graph.symbols->empty() || index >= inputs_.size() || is_state(index))
+      outside.inputs.push_back(index);
   }
   for (const Tie& tie : state_.ties) outside.outputs.push_back(tie.output);
   const PlanContext context{options_, model_->policy(), model_->weights(),
@@ -282,7 +290,8 @@ std::unique_ptr<Plan> Session::compile(bool with_symbols, const KnownCounts& cou
   // Folding must not depend on how the caller treats denormals.
   const FloatMode mode(false);
   const auto is_bounded = [](const Input& input) { return input.largest.has_value(); };
-  with_symbols = with_symbols || options_.starts_with_symbols || std::any_of(inputs_.begin(), inputs_.end(), is_bounded);
+  with_symbols = with_symbols || options_.starts_with_symbols ||
+                 std::any_of(inputs_.begin(), inputs_.end(), is_bounded);
   std::unique_ptr<Plan> plan;
   // Without symbols an error shows every extent, and a selective build needs fewer operators.
   for (; !plan; with_symbols = false) {

@@ -27,9 +27,9 @@ struct Tie {
   std::optional<Shape> guessed;  // where the caller gave no shape: what the other inputs suggested
   // Whether a guess leaves its open axis empty; not known until a plan has shown if it then grows.
   std::optional<bool> starts_empty;
-  int open_axis = -1;  // of the guess
+  int open_axis = -1;         // of the guess
   bool takes_prompt = false;  // it was last seen empty, and growing by more than one
-  int64_t room = 0;    // along the growing axis, for which the buffers are made
+  int64_t room = 0;           // along the growing axis, for which the buffers are made
   Buffer current, next;
   bool laid_out = false;  // the buffers are as the session's plan needs them
   Buffer dense_copy;      // made only when the caller asks for a cache's elements

@@ -1,4 +1,4 @@
-#include "runtime/api/state.h"
+#include "runtime/session/state.h"
 
 #include <algorithm>
 #include <charconv>
@@ -137,7 +137,8 @@ void Tie::lay_out(int new_axis, int64_t new_pitch, size_t bytes) {
   const bool is_empty = shape.elements() == 0;
   const Buffer dense = is_empty ? Buffer() : Buffer(bytes_of(shape));
   copy_to(dense.data());
-  if (bytes > current.size() || current.data() == nullptr) current = Buffer(std::max(bytes, dense.size()));
+  if (bytes > current.size() || current.data() == nullptr)
+    current = Buffer(std::max(bytes, dense.size()));
   axis = new_axis;
   pitch = new_pitch;
   copy_rows(dense.data(), false);

@@ -1,13 +1,13 @@
 // The model is blamed only on evidence. It is specialized again for other input shapes, which shows
 // the axes of the failing node's operands that follow the inputs. Then the node alone is tried with
 // likely extents on those axes. If it takes none, no input could have satisfied it.
-#include "runtime/api/blame.h"
+#include "runtime/session/blame.h"
 
 #include <algorithm>
 
-#include "runtime/api/state.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/rewriter.h"
+#include "runtime/session/state.h"
 
 namespace skiff {
 namespace {

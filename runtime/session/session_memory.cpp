@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "platform/limit.h"
-#include "runtime/api/session.h"
+#include "runtime/session/session.h"
 
 namespace skiff {
 
@@ -49,7 +49,8 @@ Budget Session::budget() const {
   // The budget may come from the file, so it cannot lift the caller's limit.
   const auto limit = static_cast<uint64_t>(options_.limits.arena_bytes);
   if (budget.bytes == 0 || budget.bytes > limit) budget = {limit, "max_arena_bytes"};
-  if (!lent_arena_.empty() && lent_arena_.size() < budget.bytes) return {lent_arena_.size(), nullptr};
+  if (!lent_arena_.empty() && lent_arena_.size() < budget.bytes)
+    return {lent_arena_.size(), nullptr};
   return budget;
 }
 
@@ -67,11 +68,13 @@ std::unique_ptr<Plan> Session::plan_within_arena(
 }
 
 std::span<std::byte> Session::enlarge_arena(size_t bytes, bool keeps_bytes) {
-  if (bytes > budget().bytes) throw Mispredicted(Error(Status::limit_exceeded, over_budget(bytes, budget())));
+  if (bytes > budget().bytes)
+    throw Mispredicted(Error(Status::limit_exceeded, over_budget(bytes, budget())));
   control_.check_unplanned("enlarge its arena");
   // What has grown once will grow again, and pages that stay untouched cost nothing.
   if (own_arena_.size() != 0 && bytes > own_arena_.size() && !plans_.current()->symbols().empty())
-    bytes = static_cast<size_t>(std::min<uint64_t>({budget().bytes, bytes + uint64_t{bytes} / 4, SIZE_MAX}));
+    bytes = static_cast<size_t>(
+        std::min<uint64_t>({budget().bytes, bytes + uint64_t{bytes} / 4, SIZE_MAX}));
   if (!keeps_bytes) own_arena_ = {};
   const Buffer larger(bytes);
   if (own_arena_.size() != 0) std::memcpy(larger.data(), own_arena_.data(), own_arena_.size());
@@ -100,18 +103,23 @@ void Session::lay_out_state() {
     } else if (room.elements() < 0 || plan.symbols().failure) {
       room = tie.shape;
     }
-    const int axis = cache == nullptr && room.rank() == tie.shape.rank() && !plan.caches().empty() ? tie.growing_axis : -1;
+    const int axis = cache == nullptr && room.rank() == tie.shape.rank() && !plan.caches().empty()
+                         ? tie.growing_axis
+                         : -1;
     if (axis >= 0 && axis < room.rank()) {
-      if (room[axis] > tie.room) tie.room = tie.largest ? (*tie.largest)[axis] : std::max(2 * room[axis], kLeastCacheRoom);
+      if (room[axis] > tie.room)
+        tie.room = tie.largest ? (*tie.largest)[axis] : std::max(2 * room[axis], kLeastCacheRoom);
       room[axis] = std::max(room[axis], tie.room);
     } else {
       tie.room = 0;
     }
 
     const size_t bytes = std::max(tie.bytes_of(room), tie.bytes_of(tie.shape));
-    const bool needs_next = cache == nullptr && (tie.next.data() == nullptr || tie.next.size() < bytes);
+    const bool needs_next =
+        cache == nullptr && (tie.next.data() == nullptr || tie.next.size() < bytes);
     const int64_t pitch = cache != nullptr ? room[cache->axis] : 0;
-    if (needs_next || bytes > tie.current.size() || (pitch != tie.pitch && tie.shape.elements() != 0)) {
+    if (needs_next || bytes > tie.current.size() ||
+        (pitch != tie.pitch && tie.shape.elements() != 0)) {
       control_.check_unplanned("enlarge its state");
       check_state_bytes(static_cast<double>(bytes));
       has_grown = true;
@@ -146,7 +154,8 @@ void Session::place_in_arena() {
                                         : is_state(index) || is_fixed(declared_input(index)));
     if (is_state(index)) continue;
     if (!plan.symbols().empty()) {
-      if (input.bound == nullptr || plan.needs_slack(plain_.inputs[index])) stage_input(index, nullptr);
+      if (input.bound == nullptr || plan.needs_slack(plain_.inputs[index]))
+        stage_input(index, nullptr);
     } else if (input.is_staged && lent_arena_.empty()) {
       std::memcpy(plan.slot(plain_.inputs[index]), input.staged.data(), input_bytes(index));
       input.staged = {};
@@ -154,12 +163,14 @@ void Session::place_in_arena() {
       input.in_arena = true;
     }
   }
-  arena_is_for_largest_ = arena_is_for_largest_ || (has_largest && is_at_largest && lent_arena_.empty());
+  arena_is_for_largest_ =
+      arena_is_for_largest_ || (has_largest && is_at_largest && lent_arena_.empty());
   for (Output& output : outputs_) output.keeper = nullptr;
   for (const Step& step : plan.steps()) {
     if (step.session_op == nullptr || step.session_op->kept_output() == nullptr) continue;
     for (size_t index = 0; index < outputs_.size(); ++index) {
-      if (step.node->output() == plan.graph().outputs[index]) outputs_[index].keeper = step.session_op;
+      if (step.node->output() == plan.graph().outputs[index])
+        outputs_[index].keeper = step.session_op;
     }
   }
   is_prepared_ = true;

@@ -1,8 +1,8 @@
 // Tells the caller which inputs a prepare or a run has failed on.
 #include <algorithm>
 
-#include "runtime/api/blame.h"
-#include "runtime/api/session.h"
+#include "runtime/session/blame.h"
+#include "runtime/session/session.h"
 
 namespace skiff {
 namespace {

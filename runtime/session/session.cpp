@@ -1,4 +1,4 @@
-#include "runtime/api/session.h"
+#include "runtime/session/session.h"
 
 #include <algorithm>
 #include <cstring>
@@ -36,9 +36,10 @@ bool overlap(const void* a, size_t a_size, const void* b, size_t b_size) {
 bool has_name(const Graph& graph, std::string_view name) {
   const auto is_named = [&](const auto& each) { return each.name == name; };
   const auto holds_name = [&](const Node& node) {
-    return is_named(node) || std::any_of(node.attributes.begin(), node.attributes.end(), [&](const Attribute& each) {
-      return each.graph && has_name(*each.graph, name);
-    });
+    return is_named(node) ||
+           std::any_of(node.attributes.begin(), node.attributes.end(), [&](const Attribute& each) {
+             return each.graph && has_name(*each.graph, name);
+           });
   };
   return std::any_of(graph.tensors.begin(), graph.tensors.end(), is_named) ||
          std::any_of(graph.nodes.begin(), graph.nodes.end(), holds_name);
@@ -147,7 +148,8 @@ void Session::stage_input(size_t index, const void* data) {
   const size_t bytes = input_bytes(index);
   if (input.staged.data() == nullptr || input.staged.size() < bytes) {
     control_.check_unplanned("allocate a copy of an input");
-    input.staged = Buffer(input.largest ? checked_bytes(declared_input(index).type, *input.largest) : bytes);
+    input.staged =
+        Buffer(input.largest ? checked_bytes(declared_input(index).type, *input.largest) : bytes);
   }
   if (data != nullptr) copy_bytes(input.staged.data(), data, bytes);
 }
@@ -416,7 +418,8 @@ TensorView Session::output_layout(size_t index) const {
   const Tie* tie = output.tie;
   if (was_produced(index))
     return {nullptr, plan.view(id).type, tie != nullptr ? tie->shape : plan.view(id).shape};
-  if (tie != nullptr && tie->store != kAbsent) return {nullptr, tie->declared.type, plan.view(tie->store).shape};
+  if (tie != nullptr && tie->store != kAbsent)
+    return {nullptr, tie->declared.type, plan.view(tie->store).shape};
   Shape shape = plan.planned_output(index);
   if (plan.symbols().failure) {
     const Tensor& declared = declared_output(index);

@@ -1,4 +1,4 @@
-#include "runtime/api/model.h"
+#include "runtime/session/model.h"
 
 #include "platform/cpu.h"
 #include "platform/file.h"

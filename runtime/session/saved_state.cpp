@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "platform/limit.h"
-#include "runtime/api/state.h"
+#include "runtime/session/state.h"
 
 namespace skiff {
 namespace {

@@ -5,11 +5,11 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/api/model.h"
-#include "runtime/api/state.h"
 #include "runtime/passes/specialize.h"
 #include "runtime/schedule/budget.h"
 #include "runtime/schedule/plan_cache.h"
+#include "runtime/session/model.h"
+#include "runtime/session/state.h"
 
 namespace skiff {
 
@@ -86,7 +86,9 @@ class Session {
   void find_output_extents();
   bool has_results() const { return has_results_; }
   // After a run that succeeded: false where the output's mask was off.
-  bool was_produced(size_t index) const { return has_results_ && plans_.current()->was_produced(index); }
+  bool was_produced(size_t index) const {
+    return has_results_ && plans_.current()->was_produced(index);
+  }
 
   // The state is the tied inputs and the stored values. A run that fails leaves it as it was.
   void reset_state();
@@ -102,9 +104,9 @@ class Session {
     bool has_shape = false;
     bool decides_shapes = false;
     const void* bound = nullptr;
-    Buffer staged;          // for a copy that has no slot in the arena, or none yet
+    Buffer staged;  // for a copy that has no slot in the arena, or none yet
     bool is_staged = false;
-    bool in_arena = false;  // its slot holds a copy
+    bool in_arena = false;         // its slot holds a copy
     std::optional<Shape> largest;  // declared; a state's is with its tie
     Tie* tie = nullptr;            // which then holds its shape and its data
   };
