@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "runtime/passes/options.h"
 #include "runtime/session/model.h"
 
 namespace skiff {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/passes/options.h"
 #include "runtime/session/session.h"
 
 namespace skiff {

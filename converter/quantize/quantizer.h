@@ -2,6 +2,7 @@
 #pragma once
 
 #include "converter/quantize/calibration.h"
+#include "runtime/passes/options.h"
 
 namespace skiff {
 

@@ -8,6 +8,7 @@
 
 #include "converter/tflite/scope.h"
 #include "runtime/ops/operator.h"
+#include "runtime/passes/options.h"
 
 namespace skiff::tflite {
 

@@ -7,6 +7,7 @@
 
 #include "platform/function_ref.h"
 #include "runtime/api/named_options.h"
+#include "runtime/passes/options.h"
 #include "runtime/session/session.h"
 #include "skiff.h"
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/graph/options.h"
+#include "runtime/passes/options.h"
 #include "runtime/session/model.h"
 
 namespace skiff {

@@ -10,6 +10,7 @@
 
 #include "runtime/format/container.h"
 #include "runtime/graph/builder.h"
+#include "runtime/passes/options.h"
 
 namespace skiff {
 

@@ -13,7 +13,7 @@
 #include "platform/error.h"
 #include "runtime/graph/attributes.h"
 #include "runtime/graph/constant.h"
-#include "runtime/graph/options.h"
+#include "runtime/graph/limits.h"
 #include "runtime/graph/symbols.h"
 
 namespace skiff {

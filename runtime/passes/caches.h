@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/graph/graph.h"
-#include "runtime/graph/options.h"
+#include "runtime/passes/options.h"
 
 namespace skiff {
 

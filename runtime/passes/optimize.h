@@ -1,6 +1,7 @@
 // The passes, which make a specialized graph faster without changing what it computes.
 #pragma once
 
+#include "runtime/passes/options.h"
 #include "runtime/passes/rewriter.h"
 
 namespace skiff {

@@ -17,6 +17,7 @@
 #include "runtime/ops/extents.h"
 #include "runtime/ops/operator.h"
 #include "runtime/passes/evaluate.h"
+#include "runtime/passes/options.h"
 #include "runtime/passes/specialize.h"
 
 namespace skiff {

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "runtime/graph/graph.h"
-#include "runtime/graph/options.h"
+#include "runtime/passes/options.h"
 
 namespace skiff {
 

@@ -7,6 +7,7 @@
 
 #include "platform/isa.h"
 #include "runtime/ops/operator.h"
+#include "runtime/passes/options.h"
 #include "runtime/schedule/weight_store.h"
 
 namespace skiff {

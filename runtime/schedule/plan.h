@@ -12,6 +12,7 @@
 #include "runtime/memory/stacking.h"
 #include "runtime/ops/run_control.h"
 #include "runtime/passes/caches.h"
+#include "runtime/passes/options.h"
 #include "runtime/schedule/candidate.h"
 #include "runtime/schedule/storage.h"
 

@@ -5,7 +5,7 @@
 
 #include "platform/function_ref.h"
 #include "runtime/graph/constant.h"
-#include "runtime/graph/options.h"
+#include "runtime/graph/limits.h"
 #include "runtime/schedule/cache_file.h"
 
 namespace skiff {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/passes/options.h"
 #include "runtime/passes/specialize.h"
 
 namespace skiff {

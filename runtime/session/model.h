@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "runtime/graph/graph.h"
+#include "runtime/passes/options.h"
 #include "runtime/schedule/weight_store.h"
 
 namespace skiff {

@@ -392,7 +392,7 @@ void Session::run(const Plan::Observer& after_step) {
 }
 
 void Session::find_output_extents() {
-  bool is_needed = false;
+  bool is_needed = plan()->symbols().failure.has_value();
   for (size_t index = 0; index < outputs_.size(); ++index)
     is_needed = is_needed || output_layout(index).elements() < 0;
   for (size_t index = 0; index < inputs_.size(); ++index)

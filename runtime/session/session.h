@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/passes/options.h"
 #include "runtime/passes/specialize.h"
 #include "runtime/schedule/budget.h"
 #include "runtime/schedule/plan_cache.h"

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/graph/graph.h"
+#include "runtime/passes/options.h"
 #include "runtime/schedule/storage.h"
 
 namespace skiff {

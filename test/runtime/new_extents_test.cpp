@@ -390,10 +390,10 @@ class Driver {
     if (candidate.name.ends_with("_f16")) options_.precision = Precision::float16;
     const Values values = c.evaluate(example, false);
     graph_ = c.graph();
+    graph_.symbols = std::make_shared<Symbols>(0);
     for (const auto& [id, value] : values) {
       graph_[id].type = value.type;
       graph_[id].shape = value.shape;
-      graph_[id].dynamic = !graph_[id].is_constant();
     }
     if (candidate.op == "Stream") {
       const Policy own{Policy::heuristic | kPreferOwnKernels};
@@ -403,6 +403,7 @@ class Driver {
     }
     op_ = op_def(node().op).create(node());
     call_.emplace(node(), pool_, &control_);
+    call_->symbols = graph_.symbols.get();
     infer(values);
     const KernelRequest request{graph_, node(), *op_, *call_,   options_,
                                 {},     isa,    true, weights_, held_};

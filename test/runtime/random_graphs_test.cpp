@@ -46,10 +46,9 @@ class RandomGraph {
     if (!g[id].has_shape) {
       Graph graph = g.graph();
       graph.outputs = {id};
-      std::vector<InputFacts> facts(graph.inputs.size());
-      for (size_t index = 0; index < facts.size(); ++index)
-        facts[index].shape = g.fed()[index].shape;
-      const Graph known = specialize(graph, facts, {});
+      Example example;
+      for (const Array& input : g.fed()) example.inputs.push_back({input.shape});
+      const Graph known = specialize(graph, example, {});
       return known[known.outputs[0]].shape;
     }
     return g[id].shape;

@@ -92,15 +92,14 @@ TEST(Weights, SessionsAndShapesShareOneCopy) {
   g.output(g.op("MatMul", {g.input("x", DType::f32, {kUnknownExtent, 256}), g.weights(weights)}));
   const auto model = std::make_shared<Model>(g.module(), Options{});
   std::vector<std::unique_ptr<Session>> sessions;
-  std::map<const std::byte*, size_t> held;
+  std::vector<Blob> held;
   for (int64_t rows = 2; rows < 10; ++rows) {
     Session& session = *sessions.emplace_back(std::make_unique<Session>(model, Options{}));
     session.set_input_shape(0, {rows, 256});
     session.prepare();
     session.plan()->collect_weights(held);
   }
-  size_t total = 0;
-  for (const auto& entry : held) total += entry.second;
+  const size_t total = distinct_bytes(held);
   EXPECT_GE(total, weights.bytes());
   EXPECT_LT(total, weights.bytes() * 5 / 4);
 }

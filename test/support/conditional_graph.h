@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "runtime/passes/options.h"
 #include "test/support/harness.h"
 
 namespace skiff::testing {

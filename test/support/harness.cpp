@@ -91,9 +91,10 @@ Array Random::array(const Shape& shape, double low, double high, DType type) {
 Outcome run(Session& session, const std::vector<Array>& inputs) {
   for (size_t index = 0; index < inputs.size(); ++index) session.bind_input(index, inputs[index]);
   session.prepare();
+  session.find_output_extents();
   Outcome outcome;
   for (size_t index = 0; index < session.output_count(); ++index) {
-    const Tensor& planned = session.plan()->graph()[session.plan()->graph().outputs[index]];
+    const TensorView planned = session.output_layout(index);
     const Array& buffer = outcome.outputs.emplace_back(planned.type, planned.shape);
     session.bind_output(index, buffer.data, buffer.bytes());
   }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runtime/graph/builder.h"
+#include "runtime/passes/options.h"
 #include "runtime/session/session.h"
 
 namespace skiff::testing {

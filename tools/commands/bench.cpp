@@ -124,7 +124,7 @@ class BenchCommand : public Subcommand {
     mean_ms_ = std::accumulate(times_.begin(), times_.end(), 0.0) / runs;
     bind_ms_ = (session.bind_seconds() - bind_start) * 1e3 / runs;
     compiles_ = session.compiles();
-    weight_bytes_ = session.plan()->weight_bytes();
+    weight_bytes_ = session.weight_bytes();
     rewind(session);
   }
 

@@ -32,6 +32,7 @@ void describe_interface(Findings& found, const std::vector<bool>& open) {
   for (size_t index = 0; index < session.output_count(); ++index) {
     Tensor& output = found.outputs.emplace_back(session.declared_output(index));
     if (found.plan == nullptr) continue;
+    if (found.plan->symbols().failure) continue;
     output.type = session.output(index).type;
     if (found.guessed) continue;
     output.shape = session.output(index).shape;
@@ -60,6 +61,65 @@ Json recorded_plan_json(const Graph& graph) {
     offsets.push(Json::object().set("name", tensor.name).set("offset", tensor.recorded_offset));
   }
   return Json::object().set("arena_bytes", graph.recorded_arena_bytes).set("tensors", offsets);
+}
+
+// "[1,sequence,384]"
+std::string extents_text(const Plan& plan, std::span<const Extent> extents) {
+  std::string list;
+  for (const Extent extent : extents)
+    list += text(list.empty() ? "" : ",", printable(plan.symbols().describe(extent)));
+  return "[" + list + "]";
+}
+
+std::string counting_step(const Plan& plan, int stage) {
+  const auto begins = [&](const Step& step) { return step.node->begins_stage == stage; };
+  const Node& node = *std::find_if(plan.steps().begin(), plan.steps().end(), begins)->node;
+  return describe(node.name, node.op);
+}
+
+Json shapes_json(const Findings& found) {
+  const Plan& plan = *found.plan;
+  Json stages = Json::array();
+  int number = 0;
+  for (const Stage& stage : plan.symbols().stages()) {
+    stages.push(Json::object()
+                    .set("name", stage.name)
+                    .set("after", counting_step(plan, ++number))
+                    .set("max_extent", stage.bound != INT64_MAX ? Json(stage.bound) : Json()));
+  }
+  Json caches = Json::array();
+  for (const Cache& cache : plan.caches()) {
+    caches.push(Json::object()
+                    .set("name", found.session.declared_input(cache.input).name)
+                    .set("in_place", cache.store != kAbsent)
+                    .set("obstacle", cache.obstacle));
+  }
+  return Json::object()
+      .set("symbols", Json::array_of(plan.symbols().open_symbols()))
+      .set("guards", plan.symbols().guard_count())
+      .set("stages", stages)
+      .set("caches", caches);
+}
+
+void print_shapes(const Findings& found) {
+  const Plan& plan = *found.plan;
+  const Symbols& symbols = plan.symbols();
+  std::string names;
+  for (const std::string& name : symbols.open_symbols())
+    names += text(names.empty() ? "" : ", ", Quoted{name});
+  if (!names.empty()) print_line("symbols   ", names, "; ", symbols.guard_count(), " guards");
+  int number = 0;
+  for (const Stage& stage : symbols.stages()) {
+    ++number;
+    print_line("stage     ", number, " begins when ", counting_step(plan, number), " has found ",
+               Quoted{stage.name}, stage.bound != INT64_MAX ? text(", at most ", stage.bound) : "");
+  }
+  if (symbols.failure) print_line("stage     the rest is planned once a run has found these");
+  for (const Cache& cache : plan.caches()) {
+    print_line(
+        "cache     ", Quoted{found.session.declared_input(cache.input).name},
+        cache.store != kAbsent ? " grows in place" : " is copied in each run: ", cache.obstacle);
+  }
 }
 
 Json steps_json(const Plan& plan) {
@@ -100,7 +160,9 @@ Json findings_json(const Findings& found) {
       .set("arena_bytes", plan != nullptr ? Json(plan->memory().arena_bytes) : Json())
       .set("weight_bytes", plan != nullptr ? Json(plan->weight_bytes()) : Json())
       .set("steps", plan != nullptr ? steps_json(*plan) : Json::array());
-  if (plan != nullptr) report.set("lower_bound_bytes", plan->memory().peak.bytes);
+  if (plan != nullptr) {
+    report.set("lower_bound_bytes", plan->memory().peak.bytes).set("shapes", shapes_json(found));
+  }
   if (found.entry.recorded_arena_bytes != 0) {
     report.set("recorded_plan", recorded_plan_json(found.entry));
   }
@@ -132,9 +194,13 @@ void print_steps(const Plan& plan) {
   std::vector<std::vector<std::string>> rows{{"op", "kernel", "output", "name"}};
   for (const Step& step : plan.steps()) {
     const TensorId id = step.node->output();
-    rows.push_back({step.node->op, step.kernel_name,
-                    id == kAbsent ? "" : text(plan.graph()[id].type, " ", plan.graph()[id].shape),
-                    printable(step.node->name)});
+    std::string output;
+    if (id != kAbsent) {
+      const Tensor& tensor = plan.graph()[id];
+      output =
+          text(tensor.type, " ", extents_text(plan, {tensor.shape.begin(), tensor.shape.end()}));
+    }
+    rows.push_back({step.node->op, step.kernel_name, output, printable(step.node->name)});
   }
   print_line("steps     ", plan.steps().size());
   if (!plan.steps().empty()) print_table(rows, "llll");
@@ -165,6 +231,7 @@ void print_findings(const Findings& found) {
     print_line("recorded  ", found.entry.recorded_arena_bytes, " bytes of arena at conversion");
   }
   print_line("weights   ", found.plan->weight_bytes(), " bytes");
+  print_shapes(found);
   print_steps(*found.plan);
 }
 
@@ -179,7 +246,10 @@ class InspectCommand : public Subcommand {
 
   void run() override {
     const std::shared_ptr<const Model> model = model_.open();
-    Session session(model, model_.options);
+    // Without given shapes, the plan that matters is the one for any.
+    Options options = model_.options;
+    options.starts_with_symbols = model_.shapes.empty() && inputs_.files.empty();
+    Session session(model, options);
     model_.apply_shapes(session);
     const std::vector<bool> given = inputs_.apply(session);
     std::vector<bool> open;

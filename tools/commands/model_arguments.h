@@ -8,6 +8,7 @@
 #include "converter/convert.h"
 #include "converter/inputs/input_file.h"
 #include "platform/isa.h"
+#include "runtime/passes/options.h"
 #include "runtime/session/session.h"
 #include "tools/commands/shape_ranges.h"
 #include "tools/support/flags.h"

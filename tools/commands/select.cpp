@@ -43,10 +43,15 @@ void prepare_each_entry(const std::string& path, Options options) {
   const std::shared_ptr<const Model> model = open_model(path, options);
   for (const Graph& entry : model->module().entries) {
     options.entry = entry.name;
-    Session session(model, options);
-    require_argument(prepare_with_guesses(session), "no guess at the input shapes of ",
-                     Quoted{path}, " fits; fix them with `skiff convert --shape` first");
-    note_running_ops(session.plan()->graph());
+    // What a plan for one shape folds, one for changing shapes has to run.
+    for (const bool with_symbols : {false, true}) {
+      options.starts_with_symbols = with_symbols;
+      Session session(model, options);
+      require_argument(prepare_with_guesses(session), "no guess at the input shapes of ",
+                       Quoted{path}, " fits; fix them with `skiff convert --shape` first");
+      session.find_output_extents();
+      note_running_ops(session.plan()->graph());
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/float_packing.h"
+#include "runtime/passes/options.h"
 #include "runtime/schedule/candidate.h"
 
 namespace skiff {

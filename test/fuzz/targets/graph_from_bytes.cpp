@@ -207,9 +207,14 @@ class Generator {
       if (!one_in(4)) std::erase(trial.outputs, node.input(0));
       trial.outputs.insert(trial.outputs.end(), node.outputs.begin(), node.outputs.end());
       check_graph(trial, options_.limits);
-      std::vector<InputFacts> inputs;
-      for (const TensorId id : trial.inputs) inputs.push_back({trial[id].shape});
-      facts_ = specialize(trial, inputs, options_);
+      Example example;
+      for (const TensorId id : trial.inputs) example.inputs.push_back({trial[id].shape});
+      Graph known = specialize(trial, example, options_);
+      if (known.symbols->failure) return false;
+      for (Tensor& tensor : known.tensors) {
+        if (tensor.is_dynamic()) tensor.shape = known.symbols->example(tensor.shape);
+      }
+      facts_ = std::move(known);
       for (const TensorId id : node.outputs) facts_[id].quantization = trial[id].quantization;
       results_.insert(results_.end(), node.outputs.begin(), node.outputs.end());
     } catch (const Error& error) {

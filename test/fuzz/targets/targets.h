@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "runtime/graph/graph.h"
+#include "runtime/passes/options.h"
 
 namespace skiff::fuzz {
 

@@ -1,37 +1,13 @@
 // What the caller decides about a model and its sessions.
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 
-#include "kernels/tensor_view.h"
+#include "runtime/graph/limits.h"
 
 namespace skiff {
-
-struct Limits {
-  int64_t file_bytes = INT32_MAX;
-  int64_t nodes = 1'000'000;
-  int64_t rank = kMaxRank;
-  int64_t tensor_bytes = INT32_MAX;
-  int64_t arena_bytes = int64_t{8} << 30;
-  int64_t weight_bytes = int64_t{8} << 30;
-  int64_t nesting_depth = 32;
-  int64_t loop_iterations = 1'000'000;
-  int64_t fold_work = int64_t{1} << 36;  // bytes and multiply-adds, for each stage of a prepare
-
-  bool operator==(const Limits&) const = default;
-};
-
-// How kernels are chosen. The flags are those of the schema's ExecutionStrategy.
-struct Policy {
-  enum Flag : uint32_t { heuristic = 1, profile = 2, reproducible = 4, optimized = 8 };
-  uint32_t flags = heuristic;
-  uint64_t workspace_limit = UINT64_MAX;
-
-  bool has(Flag flag) const { return (flags & flag) != 0; }
-};
 
 enum class Precision { float32, bfloat16, float16 };
 
