@@ -289,18 +289,27 @@ std::span<const Candidate> integer_linear_candidates() { return kCandidates; }
 
 ChannelTables::ChannelTables(const KernelRequest& request)
     : zeros(static_cast<size_t>(request.call.in(Input::kUnits).elements())),
-      rules(zeros.size()),
       x_coding(ByteCoding::of(request.call.in().type, 0)) {
-  std::optional<LoadedConstant> bias;
-  if (request.call.has_input(Input::kBias)) bias.emplace(request.input(Input::kBias));
-  request.op_as<IntegerLinear>().fill_tables(
-      bias ? &*bias : nullptr, LoadedConstant(request.input(Input::kUnits)),
-      LoadedConstant(request.input(Input::kWeightZeros)), zeros.data(), rules.data());
+  const LoadedConstant zero_points(request.input(Input::kWeightZeros));
+  for (int64_t channel = 0; channel < std::ssize(zeros); ++channel)
+    zeros[channel] = ByteCoding::of(zero_points.type, zero_points.integer(channel)).zero;
   const Tensor& zero_point = request.input(Input::kZeroPoint);
   const bool is_known =
       zero_point.is_constant() && request.call.in(Input::kZeroPoint).elements() == 1;
   x_coding.zero =
       is_known ? x_coding.zero + static_cast<int32_t>(LoadedConstant(zero_point).integer(0)) : -1;
+}
+
+std::vector<ChannelRule> ChannelTables::rules(const KernelRequest& request) {
+  const LoadedConstant units(request.input(Input::kUnits));
+  std::optional<LoadedConstant> bias;
+  if (request.call.has_input(Input::kBias)) bias.emplace(request.input(Input::kBias));
+  std::vector<int32_t> zeros(static_cast<size_t>(units.elements()));
+  std::vector<ChannelRule> rules(zeros.size());
+  request.op_as<IntegerLinear>().fill_tables(bias ? &*bias : nullptr, units,
+                                             LoadedConstant(request.input(Input::kWeightZeros)),
+                                             zeros.data(), rules.data());
+  return rules;
 }
 
 bool ChannelTables::exist(const KernelRequest& request) {
@@ -313,15 +322,16 @@ bool ChannelTables::exist(const KernelRequest& request) {
 
 Blob ChannelTables::pack(const KernelRequest& request, Key method,
                          FunctionRef<Blob(const IntegerWeights&)> make) const {
-  // The rules also follow from the result's scale. The other sources say whether it may be kept.
-  method =
-      method.with(Key::of_bytes(rules.data(), rules.size() * sizeof(ChannelRule)), x_coding.zero);
+  // The rules also follow from the result's kind and scale.
   const Node& node = request.node;
+  method = method.with(request.op_as<IntegerLinear>().result().kind,
+                       node.attributes.real("scale", 1), x_coding.zero);
   const auto sources = {node.input(Input::kWeights), node.input(Input::kBias),
                         node.input(Input::kUnits), node.input(Input::kWeightZeros)};
   return request.pack(method, sources, [&] {
     const LoadedConstant weights(request.input(Input::kWeights));
-    return make({weights.as<uint8_t>(), ByteCoding::of(weights.type, 0).flip, zeros, rules});
+    return make(
+        {weights.as<uint8_t>(), ByteCoding::of(weights.type, 0).flip, zeros, rules(request)});
   });
 }
 

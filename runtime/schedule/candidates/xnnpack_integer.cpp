@@ -25,7 +25,7 @@ class XnnpackInteger final : public Kernel {
     const ChannelTables tables(request);
     std::vector<int32_t> biases;
     std::vector<float> factors;
-    for (const ChannelRule& rule : tables.rules) {
+    for (const ChannelRule& rule : ChannelTables::rules(request)) {
       biases.push_back(rule.shift);
       factors.push_back(rule.factor);
     }
@@ -60,8 +60,18 @@ class XnnpackInteger final : public Kernel {
     const auto is_expressible = [](const ChannelRule& rule) {
       return rule.factor >= 0x1p-32F && rule.factor < 256 && std::abs(rule.offset) <= 0.25F;
     };
+    const auto judge = [&] {
+      const std::vector<ChannelRule> rules = ChannelTables::rules(request);
+      const bool all = std::all_of(rules.begin(), rules.end(), is_expressible);
+      return Blob::copy_of(&all, sizeof all);
+    };
+    // The answer is kept, since each choice of a kernel asks again.
+    const Node& node = request.node;
+    const Key question = Key{}.with("suits xnnpack int8", node.attributes.real("scale", 1),
+                                    request.call.in(Input::kWeights).shape);
     if (std::count(tables.zeros.begin(), tables.zeros.end(), 128) != std::ssize(tables.zeros) ||
-        !std::all_of(tables.rules.begin(), tables.rules.end(), is_expressible)) {
+        !*request.pack(question, {node.input(Input::kBias), node.input(Input::kUnits)}, judge)
+              .as<bool>()) {
       return Fit::no;
     }
     return xnnpack_fit(request, op.geometry());
