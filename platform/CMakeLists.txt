@@ -1,6 +1,6 @@
 add_library(skiff_platform OBJECT)
 skiff_add_sources(skiff_platform -O2 .)
-skiff_optimize_sources(-Os cores.cpp)
+skiff_optimize_sources(-Os cores.cpp directory.cpp error.cpp file.cpp limit.cpp)
 target_link_libraries(skiff_platform PRIVATE skiff_cpuinfo skiff_pthreadpool)
 if(SKIFF_EMULATE_AVX512)
   set_property(SOURCE cpu.cpp precision.cpp APPEND PROPERTY COMPILE_DEFINITIONS SKIFF_EMULATE_AVX512)

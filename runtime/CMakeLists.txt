@@ -9,6 +9,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
 endif()
 target_link_libraries(skiff_runtime PRIVATE skiff_schema)
 target_include_directories(skiff_runtime PRIVATE include)
+skiff_compile_for_size(skiff_runtime)
 
 set(objects skiff_platform ${SKIFF_KERNEL_TARGETS} skiff_runtime)
 list(TRANSFORM objects REPLACE ".+" "$<TARGET_OBJECTS:\\0>")

@@ -14,6 +14,9 @@ else # LLD before 19, as in the NDK up to r27
   "$objcopy" --remove-section=.group "$output.tmp"
 fi
 
+# Only the machine code stays, or the app's linker would compile Skiff again with all symbols global.
+"$objcopy" --remove-section='.gnu.lto_*' --remove-section='.gnu.debuglto_*' "$output.tmp"
+
 # objcopy makes GCC's "unique" symbols local only once they are weak.
 "$nm" --defined-only "$output.tmp" | awk '$2 == "u" { print $3 }' > "$output.unique"
 if [ -s "$output.unique" ]; then

@@ -67,8 +67,10 @@ function(skiff_add_sources target level)
                          "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 endfunction()
 
-# Compiles some of a target's sources at another optimization level.
+# Compiles some of a target's sources at another optimization level, and keeps them out of
+# link-time optimization.
 function(skiff_optimize_sources level)
-  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:${level}>")
+  set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:${level}>"
+               -fno-lto)
   set_property(SOURCE ${ARGN} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
