@@ -56,7 +56,7 @@ class Plot {
       const Tensor& tensor = graph_.tensors[id];
       if (block == kNoBlock || !labels_[block].empty()) continue;
       labels_[block] = text(tensor.name.empty() ? "" : text(Quoted{tensor.name}, " "), tensor.type,
-                            " ", graph.symbols->value(tensor.shape));
+                            " ", graph_.symbols->value(tensor.shape));
     }
     for (const int block : memory_.scratch) {
       if (block != kNoBlock) roles_[block] = scratch;
