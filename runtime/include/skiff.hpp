@@ -156,6 +156,9 @@ class Session : public detail::Handle<skiff_session> {
   const skiff_memory_info& memory_info() {
     return *ask<const skiff_memory_info*>(skiff_session_memory_info);
   }
+  const skiff_plan_info& plan_info() {
+    return *ask<const skiff_plan_info*>(skiff_session_plan_info);
+  }
   size_t step_count() { return ask<size_t>(skiff_session_step_count); }
   skiff_step_info step_info(size_t index) {
     return *ask<const skiff_step_info*>(skiff_session_step_info, index);

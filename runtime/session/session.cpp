@@ -142,7 +142,8 @@ void Session::set_input_shape(size_t index, const Shape& shape) {
   input.bound = nullptr;
 }
 
-// With null, only makes room.
+// With symbols, blocks move from one shape to the next, so a copy stays outside the arena. Null
+// only makes room for it.
 void Session::stage_input(size_t index, const void* data) {
   Input& input = inputs_[index];
   const size_t bytes = input_bytes(index);
@@ -257,13 +258,11 @@ void Session::connect_inputs() {
     void* data = const_cast<void*>(input_data(index));
     require_argument(data != nullptr || input_bytes(index) == 0, "input ",
                      Quoted{declared_input(index).name}, " has not been set");
-    if (data == nullptr) {
+    if (data == nullptr ||
+        (input.bound != nullptr &&
+         (plan.needs_slack(id) || !is_aligned(data, element_size(plain_[id].type))))) {
+      copy_bytes(plan.slot(id), data, input_bytes(index));
       data = plan.slot(id);
-    } else if (input.bound != nullptr &&
-               (plan.needs_slack(id) || !is_aligned(data, element_size(plain_[id].type)))) {
-      const bool has_slot = plan.symbols().empty();
-      has_slot ? copy_bytes(plan.slot(id), data, input_bytes(index)) : stage_input(index, data);
-      data = has_slot ? plan.slot(id) : input.staged.data();
     }
     plan.redirect(id, data);
   }

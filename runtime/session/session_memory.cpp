@@ -154,8 +154,7 @@ void Session::place_in_arena() {
                                         : is_state(index) || is_fixed(declared_input(index)));
     if (is_state(index)) continue;
     if (!plan.symbols().empty()) {
-      if (input.bound == nullptr || plan.needs_slack(plain_.inputs[index]))
-        stage_input(index, nullptr);
+      if (input.bound == nullptr) stage_input(index, nullptr);
     } else if (input.is_staged && lent_arena_.empty()) {
       std::memcpy(plan.slot(plain_.inputs[index]), input.staged.data(), input_bytes(index));
       input.staged = {};

@@ -264,12 +264,12 @@ std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& c
     read_in_place(graph, options_);
   }
 
-  // With symbols, blocks move between one shape and the next, and inputs have to outlast that.
-  for (size_t index = 0; index < graph.inputs.size(); ++index) {
-    if (!graph.symbols->empty() || index >= inputs_.size() || is_state(index))
-      outside.inputs.push_back(index);
+  for (size_t index = inputs_.size(); index < graph.inputs.size(); ++index)
+    outside.inputs.push_back(index);
+  for (const Tie& tie : state_.ties) {
+    outside.inputs.push_back(tie.input);
+    outside.outputs.push_back(tie.output);
   }
-  for (const Tie& tie : state_.ties) outside.outputs.push_back(tie.output);
   const PlanContext context{options_, model_->policy(), model_->weights(),
                             pool_,    control_,         state_.storage.get()};
   std::unique_ptr<Plan> plan = plan_within_arena([&](Budget budget) {
@@ -290,6 +290,8 @@ std::unique_ptr<Plan> Session::compile(bool with_symbols, const KnownCounts& cou
   // Folding must not depend on how the caller treats denormals.
   const FloatMode mode(false);
   const auto is_bounded = [](const Input& input) { return input.largest.has_value(); };
+  // Kernels are chosen for the shapes of the moment, so with symbols the rounding depends on those.
+  if (model_->policy().has(Policy::reproducible)) with_symbols = false;
   with_symbols = with_symbols || options_.starts_with_symbols ||
                  std::any_of(inputs_.begin(), inputs_.end(), is_bounded);
   std::unique_ptr<Plan> plan;

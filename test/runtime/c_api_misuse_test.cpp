@@ -52,6 +52,7 @@ class Misuse : public ::testing::Test {
             skiff_session_save_state(session, nullptr, 0, p),
             skiff_session_share_state(session, p),
             skiff_session_memory_info(session, p),
+            skiff_session_plan_info(session, p),
             skiff_session_step_count(session, p),
             skiff_session_step_info(session, 0, p),
             skiff_frame_to_input(p, &picture, room, 16),
@@ -124,6 +125,7 @@ TEST_F(Misuse, NullPointers) {
                       skiff_session_share_state(nullptr, session),
                       skiff_session_set_arena(nullptr, nullptr, 0),
                       skiff_session_memory_info(nullptr, room),
+                      skiff_session_plan_info(nullptr, room),
                       skiff_session_step_count(nullptr, room),
                       skiff_frame_to_input(&frame, &picture, nullptr, 16)});
   EXPECT_EQ(loaded, nullptr);
@@ -214,8 +216,9 @@ TEST_F(Misuse, CallsOutOfOrder) {
   expect_all_invalid({skiff_session_prepare(s), skiff_session_run(s),
                       skiff_session_set_input(s, 0, SKIFF_FLOAT32, room, 128),
                       skiff_session_bind_input(s, 0, SKIFF_FLOAT32, room, 128),
-                      skiff_session_memory_info(s, room), skiff_session_step_count(s, room),
-                      skiff_session_step_info(s, 0, room), skiff_session_share_state(s, session)});
+                      skiff_session_memory_info(s, room), skiff_session_plan_info(s, room),
+                      skiff_session_step_count(s, room), skiff_session_step_info(s, 0, room),
+                      skiff_session_share_state(s, session)});
   const auto expect_no_results = [&] {
     expect_all_invalid({skiff_session_output_data(s, 0, room, nullptr),
                         skiff_session_copy_output(s, 0, room, 256),

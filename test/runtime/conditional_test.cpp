@@ -166,7 +166,7 @@ TEST(Conditional, MarkIfNeededFollowsItsReference) {
 
 TEST(Conditional, StaticInferDecidesWhatPrepareFoldsButNotTheResult) {
   const std::pair<const char*, std::vector<std::string>> cases[] = {
-      {"shape_value", {}}, {"shape_only", {"Unary"}}, {"none", {"Unary", "Shape"}}};
+      {"shape_value", {}}, {"shape_only", {"Unary"}}, {"none", {"Unary"}}};
   for (const auto& [mode, expected] : cases) {
     ConditionalGraph g;
     const auto masks = g.test("case", {0, 1}, g.feed(floats({1}, {1})));

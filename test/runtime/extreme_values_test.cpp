@@ -133,11 +133,12 @@ TEST(RankThatChangesInARun, MovesASplitsNegativeAxis) {
   EXPECT_EQ(g.run().outputs[0].shape, Shape({2, 4}));
 }
 
-TEST(RankThatChangesInARun, IsRefusedByBatchNorm) {
+TEST(RankThatChangesInARun, MovesTheChannelsOfABatchNorm) {
   TestGraph g;
-  const TensorId ones = g.weights(floats({4}, {1, 1, 1, 1}));
-  g.output(g.op("BatchNorm", {of_lower_rank(g), ones, ones, ones, ones}));
-  EXPECT_TRUE(fails_with("the planned [3]", [&] { g.run(); }));
+  const TensorId zeros = g.weights(Array(DType::f32, {4}));
+  const TensorId bias = g.weights(floats({4}, {1, 2, 3, 4}));
+  g.output(g.op("BatchNorm", {of_lower_rank(g), zeros, bias, zeros, bias}));
+  EXPECT_EQ(g.run().outputs[0].values(), (Values{1, 2, 3, 4, 1, 2, 3, 4, 1, 2, 3, 4, 1, 2, 3, 4}));
 }
 
 TEST(FastKernelConditions, PaddingWithAnEmptyListOfAxes) {

@@ -150,23 +150,14 @@ TEST(GrowingState, FailsWhenFullAndThenGoesOn) {
   EXPECT_EQ(step(session, 1, floats({2, 1}, {2, 20})), (Values{2, 20}));
 }
 
-// Planning looks up operators, and a run does not. A plan's address would not tell, since a new
-// plan can take the memory of the old one.
-TEST(GrowingState, OnePlanServesEveryDeclaredLength) {
-  static bool planned = false;
-  const auto plans_again = [](const Options& options) {
+TEST(GrowingState, OnePlanServesEveryLength) {
+  Options bounded = tied();
+  bounded.largest_shapes["before"] = {2, 600};
+  for (const Options& options : {tied(), bounded}) {
     Session session(history(), options);
-    step(session, 1, floats({2, 1}, {1, 10}));
-    planned = false;
-    operator_usage_observer = [](std::string_view) { planned = true; };
-    for (int count = 2; count <= 600; ++count) step(session, 1, floats({2, 1}, {1, 10}));
-    operator_usage_observer = nullptr;
-    return planned;
-  };
-  Options options = tied();
-  EXPECT_TRUE(plans_again(options));
-  options.largest_shapes["before"] = {2, 600};
-  EXPECT_FALSE(plans_again(options));
+    for (int count = 1; count <= 600; ++count) step(session, 1, floats({2, 1}, {1, 10}));
+    EXPECT_EQ(session.compiles(), 1);
+  }
 }
 
 TEST(GrowingState, WithoutADeclaredLengthItFindsRoom) {

@@ -51,7 +51,8 @@ TEST(Threads, NewShapesAddPackingsWhileOthersRunAndTheModelGoes) {
   const Client client{};
   for (const char* kernels : {"skiff", "xnnpack"}) {
     const TemporaryFolder folder;
-    Settings settings{{"kernels", kernels}, {"threads", "2"}};
+    // With that policy each shape has a plan of its own, and the same bits in each session.
+    Settings settings{{"kernels", kernels}, {"threads", "2"}, {"policy", "reproducible"}};
     const Handle<skiff_session> alone = client.open(client.load(file, settings));
     std::vector<std::string> expected;
     for (const Array& input : inputs) {

@@ -1,0 +1,126 @@
+"""Shapes that change from run to run, extents that a run counts, and caches in exporters' forms."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import parser
+from onnx_graphs import assert_near, peer_session
+
+EXTENTS = (
+    "count-in-branch count-in-einsum count-meets-fixed-extent count-reshaped durations "
+    "few-keypoints few-masks fill-to-fixed list-in-loop masked-assignment"
+)
+
+
+def saved(folder, text, **weights):
+    model = parser.parse_model('<ir_version: 10, opset_import: ["" : 21]>' + text)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in weights.items())
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+def values(*shape, seed=0):
+    return np.random.default_rng(seed).uniform(-1, 1, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("name", EXTENTS.split())
+def test_counted_extents_fit_a_small_budget(skiff, data, name):
+    case = data / "cases" / "extents" / name
+    inputs = [np.load(path) for path in sorted(case.glob("input*.npy"))]
+    results = skiff.run(case / "model.onnx", inputs, "--memory-budget", "64MiB")
+    assert_near(results, [np.load(case / "expected0.npy")], 1e-4)
+
+
+@pytest.mark.parametrize("name", ["position-slice", "length-modulo"])
+def test_what_follows_from_the_length_of_a_state(package, data, name):
+    path = data / "cases" / "state" / f"{name}.onnx"
+    session = package.InferenceSession(path, state={"present": "past"})
+    peer, past = peer_session(path.read_bytes()), np.zeros((1, 0, 4), np.float32)
+    names = [output.name for output in peer.get_outputs()]
+    for step in range(20):
+        x = values(1, 1, 4, seed=step)
+        expected = peer.run(None, {"x": x, "past": past})
+        past = expected[names.index("present")]
+        assert_near(session.run(None, {"x": x}), expected)
+    assert session.compiles == 1
+
+
+MERGED = """
+merged (float[1,n,8] x, float[1,2,past_length,head] past, bool[1] use_cache)
+    => (float[1,n,8] y, float[1,2,total_length,head] present) {
+  split = Constant<value = int64[4] {1, -1, 2, 4}>()
+  joined = Constant<value = int64[3] {1, -1, 8}>()
+  heads = Reshape(x, split)
+  q = Transpose<perm = [0, 2, 1, 3]>(heads)
+  y, present = If(use_cache) <
+    then_branch = later () => (y1, k1) {
+      k1 = Concat<axis = 2>(past, q)
+      t1 = Transpose<perm = [0, 1, 3, 2]>(k1)
+      s1 = MatMul(q, t1)
+      p1 = Softmax(s1)
+      m1 = MatMul(p1, k1)
+      b1 = Transpose<perm = [0, 2, 1, 3]>(m1)
+      y1 = Reshape(b1, joined)
+    },
+    else_branch = first () => (y0, k0) {
+      k0 = Identity(q)
+      y0 = Neg(x)
+    }>
+}"""
+
+
+def test_a_merged_decoder_grows_its_cache_in_place(package, tmp_path):
+    path = saved(tmp_path, MERGED)
+    peer = peer_session(path.read_bytes())
+    session = package.InferenceSession(
+        path, state={"present": "past"}, max_shape={"past": (1, 2, 400, 4)}
+    )
+    for prompt in (3, 5, 4):
+        session.reset_state()
+        past = np.zeros((1, 2, 0, 4), np.float32)
+        for step in range(30):
+            x = values(1, 1 if step else prompt, 8, seed=step)
+            feeds = {"x": x, "use_cache": np.array([step != 0])}
+            y, past = peer.run(None, feeds | {"past": past})
+            assert_near(session.run(None, feeds), [y, past])
+    assert [step.op for step in session.steps] == ["CacheAppend", "StridedAttention"]
+    assert session.compiles <= 3
+
+
+def test_inspect_shows_symbols_stages_and_caches(skiff, tmp_path):
+    path = saved(
+        tmp_path,
+        """g (float[rows,4] x, float[old,4] a, float[old,4] b)
+          => (int64[2,n] y, float[new,4] a2, float[new,4] b2) {
+          found = NonZero(x)
+          y = Neg(found)
+          one = Constant<value = float[1,4] {1, 2, 3, 4}>()
+          a2 = Concat<axis = 0>(a, one)
+          b2 = Concat<axis = 0>(one, b)
+        }""",
+    )
+    flags = [path, "--state", "a2=a", "--state", "b2=b", "--max-extent", "found=9"]
+    shapes = skiff.json("inspect", *flags, "--max-shape", "x=64x4")["shapes"]
+    assert "old" in shapes["symbols"]
+    assert [(s["name"], s["max_extent"]) for s in shapes["stages"]] == [("found", 9)]
+    assert [(c["name"], c["in_place"]) for c in shapes["caches"]] == [("a", True), ("b", False)]
+    shown = skiff("inspect", *flags).stdout
+    assert '"b" is copied in each run: its Concat does not join the state itself' in shown
+    assert "int64 [2,found]" in shown
+
+
+def test_packed_weights_do_not_pile_up(package, tmp_path):
+    weights = values(96, 96, 3, 3)
+    path = saved(
+        tmp_path, "g (float[1,96,h,w] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, k) }", k=weights
+    )
+    sizes = np.random.default_rng(0).integers(2, 60, (40, 2))
+    for first in range(8):
+        session = package.InferenceSession(path, cache=tmp_path / "cache")
+        for height, width in sizes[first:]:
+            session.run(None, {"x": np.zeros((1, 96, height, width), np.float32)})
+        assert session.compiles <= 5
+        # The largest of Winograd's forms has 64 numbers for 9.
+        assert session.weight_bytes < 7.5 * weights.nbytes
+    (file,) = (tmp_path / "cache").iterdir()
+    assert file.stat().st_size < 12 * weights.nbytes
