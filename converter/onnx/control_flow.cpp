@@ -1,5 +1,8 @@
 // If, Loop and Scan. What a body reads from around it becomes further inputs of its node.
+#include <algorithm>
+#include <numeric>
 #include "converter/onnx/node.h"
+#include "converter/onnx/sequences.h"
 
 namespace skiff::onnx {
 namespace {
@@ -23,10 +26,44 @@ void loop(OnnxNode& node) {
   std::vector<TensorId> inputs = {
       node.has_input(0) ? node.input(0) : node.graph.integer(INT64_MAX),
       node.has_input(1) ? node.input(1) : node.graph.scalar(1, DType::boolean)};
-  for (size_t index = 2; index < node.input_count(); ++index) inputs.push_back(node.input(index));
+  // A sequence is not carried. What the body appends to it becomes a further stacked output.
+  Graph& body = *bodies.graphs[0];
+  std::vector<size_t> order(node.output_count());  // the node's outputs, as the Loop has them
+  std::iota(order.begin(), order.end(), 0);
+  size_t sequences = 0;
+  for (size_t index = 2; index < node.input_count(); ++index) {
+    const Value::Kind kind = node.value(index).kind;
+    const bool is_sequence = kind == Value::Kind::list || kind == Value::Kind::parts;
+    const auto at = static_cast<ptrdiff_t>(inputs.size());
+    if (at >= std::ssize(body.inputs) || !stands_for_sequence(body[body.inputs[at]])) {
+      inputs.push_back(node.input(index));
+      continue;
+    }
+    require_supported(is_sequence || kind == Value::Kind::refused,
+                      "its body takes a sequence that is not known before the run");
+    require(at - 1 < std::ssize(body.outputs) && order.size() + 1 == body.outputs.size() &&
+                index - 2 < order.size(),
+            "its outputs do not match those of its body");
+    body[body.inputs[at]] = {};
+    body.inputs.erase(body.inputs.begin() + at);
+    std::rotate(body.outputs.begin() + at - 1, body.outputs.begin() + at, body.outputs.end());
+    std::rotate(order.begin() + at - 2, order.begin() + at - 1, order.end());
+    ++sequences;
+  }
   const size_t carried = inputs.size() - 2;
-  emit_with_captures(node, "Loop", std::move(inputs), bodies,
-                     {{"body", bodies.graphs[0]}, {"carried", carried}});
+  inputs.insert(inputs.end(), bodies.captures.begin(), bodies.captures.end());
+  const std::vector<TensorId> results = node.graph.op_n(
+      "Loop", std::move(inputs), order.size(), {{"body", bodies.graphs[0]}, {"carried", carried}});
+  for (size_t index = 0; index < results.size(); ++index) {
+    if (index + sequences < results.size()) {
+      node.set_output(order[index], results[index]);
+    } else if (const Value start = node.value(order[index] + 2);
+               start.kind == Value::Kind::refused) {
+      node.set_value(order[index], start);
+    } else {
+      node.set_value(order[index], extended(node.graph, start, results[index]));
+    }
+  }
 }
 
 // In opset 8 every operand has a batch axis first: a scan over that, of the later operator.

@@ -6,6 +6,7 @@
 #include "converter/onnx/handlers.h"
 #include "converter/onnx/liveness.h"
 #include "converter/onnx/scope.h"
+#include "converter/onnx/sequences.h"
 #include "runtime/ops/registry.h"
 
 namespace skiff::onnx {
@@ -187,10 +188,15 @@ void import_inputs(Scope& scope, const GraphProto& proto, bool is_main) {
     scope.ledger().spend(sizeof(Tensor));
     const TensorId id = builder.tensor(info.name);
     builder.graph().inputs.push_back(id);
+    scope.declare(info.name);
+    if (!is_main && info.other_kind == "a sequence") {
+      mark_as_sequence(builder[id]);
+      scope.define(info.name, {.kind = Value::Kind::carried, .tensor = id});
+      continue;
+    }
     const bool done =
         scope.ledger().attempt([&] { return text("input ", Quoted{info.name}); },
                                [&] { apply_declaration(info, is_main, builder[id]); });
-    scope.declare(info.name);
     scope.define(info.name, done ? Value{.tensor = id} : Value{.kind = Value::Kind::refused});
   }
 }
@@ -200,7 +206,18 @@ void import_output(Scope& scope, const ValueInfoProto& info) {
   std::vector<TensorId>& outputs = builder.graph().outputs;
   // The place is taken even if the output is refused, since the enclosing node counts them.
   outputs.push_back(builder.tensor(info.name));
-  if (scope.value(info.name).kind == Value::Kind::refused) return;
+  const Value value = scope.value(info.name);
+  if (value.kind == Value::Kind::refused) return;
+  if (value.kind == Value::Kind::carried) {
+    // The loop makes a stacked output of what each iteration appends.
+    const std::vector<TensorId>& inputs = builder.graph().inputs;
+    require_supported(outputs.size() < inputs.size() && inputs[outputs.size()] == value.tensor &&
+                          !value.items.empty(),
+                      "a loop can carry a sequence only to append to it in every iteration");
+    builder.begin_node(info.name);
+    builder.assign(outputs.back(), stack(builder, value.items));
+    return;
+  }
   const TensorId source = scope.tensor(info.name);
   apply_declaration(info, false, builder[outputs.back()]);
   builder.begin_node(info.name);

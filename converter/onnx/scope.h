@@ -16,6 +16,7 @@ struct Value {
     tensor,   // also an optional value that holds one
     list,     // a sequence of `items`
     parts,    // a sequence cut from `tensor`; how many parts it has may depend on the shape
+    carried,  // a sequence that entered a loop's body as input `tensor`, and then gained `items`
     nothing,  // an empty optional value
     refused,  // made by a node that is already on the list of problems
     unset,    // an output for which the handler has no value

@@ -1,5 +1,6 @@
 // Sequences and optional values, which dissolve into plain tensors here.
 
+#include "converter/onnx/sequences.h"
 #include "converter/onnx/node.h"
 #include "converter/onnx/scope.h"
 
@@ -13,6 +14,8 @@ template <void (*action)(OnnxNode&, Value)>
 void with_sequence(OnnxNode& node) {
   Value sequence = node.value(0);
   if (sequence.kind == Kind::refused) return node.skip();
+  require_supported(sequence.kind != Kind::carried,
+                    "a loop can carry a sequence only to append to it");
   require_supported(sequence.kind == Kind::list || sequence.kind == Kind::parts,
                     "its sequence is not known before the run");
   action(node, std::move(sequence));
@@ -40,6 +43,37 @@ TensorId join(GraphBuilder& graph, std::vector<TensorId> items, int64_t axis, bo
     for (TensorId& item : items) item = graph.unsqueeze(item, {axis});
   }
   return graph.concat(std::move(items), axis);
+}
+
+bool is_stacked(const Value& sequence) {
+  return sequence.kind == Kind::parts && sequence.axis == 0 && !sequence.keep_axis;
+}
+
+// Makes one axis of two neighbours, the first of which is `axis`.
+TensorId merge_axes(GraphBuilder& graph, TensorId x, int64_t axis) {
+  const TensorId shape = graph.op("Shape", {x});
+  const auto part = [&](int64_t begin, int64_t end) {
+    return graph.slice(shape, 0, begin, end == 0 && axis < 0 ? kMaxRank : end);
+  };
+  std::vector<TensorId> extents{
+      graph.slice(shape, 0, 0, axis),
+      graph.binary("mul", part(axis, axis + 1), part(axis + 1, axis + 2))};
+  if (axis != -2) extents.push_back(part(axis + 2, kMaxRank));
+  return graph.op("Reshape", {x, graph.concat(extents, 0)});
+}
+
+// The rank is not known yet, and only Einsum moves an axis without it.
+TensorId join_stacked(GraphBuilder& graph, TensorId stacked, int64_t axis, bool new_axis) {
+  require(axis > -kMaxRank && axis < kMaxRank, "axis ", axis, " is out of range");
+  const int64_t place = axis < 0 && !new_axis ? axis - 1 : axis;
+  const std::string others =
+      std::string("bcdefghijklm").substr(0, static_cast<size_t>(place < 0 ? -place - 1 : place));
+  if (place != 0) {
+    const std::string equation = place > 0 ? text("a", others, "...->", others, "a...")
+                                           : text("a...", others, "->...a", others);
+    stacked = graph.op("Einsum", {stacked}, {{"equation", equation}});
+  }
+  return new_axis ? stacked : merge_axes(graph, stacked, place);
 }
 
 TensorId split_points(GraphBuilder& graph, const Value& parts) {
@@ -110,6 +144,13 @@ void insert(OnnxNode& node, Value sequence) {
   node.set_value(0, sequence);
 }
 
+void append_or_insert(OnnxNode& node) {
+  Value sequence = node.value(0);
+  if (sequence.kind != Kind::carried || node.has_input(2)) return with_sequence<insert>(node);
+  sequence.items.push_back(node.input(1));
+  node.set_value(0, sequence);
+}
+
 void erase(OnnxNode& node, Value sequence) {
   require_list(sequence);
   const ptrdiff_t count = std::ssize(sequence.items);
@@ -120,6 +161,10 @@ void erase(OnnxNode& node, Value sequence) {
 }
 
 void concat(OnnxNode& node, Value sequence) {
+  if (is_stacked(sequence)) {
+    return node.set_output(
+        join_stacked(node.graph, sequence.tensor, node.integer("axis"), node.flag("new_axis")));
+  }
   require_list(sequence);
   node.spend_on_tensors(sequence.items.size());
   node.set_output(
@@ -151,12 +196,24 @@ constexpr Handler kHandlers[] = {
     {"SequenceConstruct", construct},
     {"SequenceEmpty", construct},
     {"SequenceErase", with_sequence<erase>},
-    {"SequenceInsert", with_sequence<insert>},
+    {"SequenceInsert", append_or_insert},
     {"SequenceLength", with_sequence<length>},
     {"SplitToSequence", split_to_sequence},
 };
 
 }  // namespace
+
+TensorId stack(GraphBuilder& graph, std::vector<TensorId> items) {
+  return join(graph, std::move(items), 0, true);
+}
+
+Value extended(GraphBuilder& graph, const Value& start, TensorId appended) {
+  if (!is_stacked(start)) require_list(start);
+  TensorId all = merge_axes(graph, appended, 0);
+  if (is_stacked(start) || !start.items.empty())
+    all = graph.concat({is_stacked(start) ? start.tensor : stack(graph, start.items), all}, 0);
+  return {.kind = Kind::parts, .tensor = all, .keep_axis = false};
+}
 
 std::span<const Handler> sequences_handlers() { return kHandlers; }
 

@@ -12,10 +12,11 @@ bool lower_if(GraphBuilder& builder, const Node& node) {
                            &body_of(node, "then_branch", arguments.size(), node.outputs.size())};
   TensorId condition = node.input(0);
   require_single(graph, condition, "condition");
-  // Branches on shapes and flags are usually meant for different shapes, as in a merged decoder.
   const Example* example = graph.specialized_for();
-  if (graph[condition].has_value() ||
-      (example != nullptr && example->plans_each_branch && graph.follows_from_inputs(condition))) {
+  const Branches manner = example != nullptr && graph.follows_from_inputs(condition)
+                              ? example->branches
+                              : Branches::masked;
+  if (graph[condition].has_value() || manner == Branches::planned_apart) {
     condition = graph.as_constant(graph.cast(condition, DType::boolean));
   }
   if (const std::optional<double> value = graph.scalar_value(condition)) {
@@ -33,6 +34,7 @@ bool lower_if(GraphBuilder& builder, const Node& node) {
                  2, {{"mode", "case_fallback"}});
   std::vector<TensorId> operands;
   std::vector<TensorId> values;
+  std::string refusal;
   for (size_t side = 0; side < 2; ++side) {
     try {
       const std::vector<TensorId> results =
@@ -43,17 +45,26 @@ bool lower_if(GraphBuilder& builder, const Node& node) {
       // A branch may be meant for other shapes. That is a fault only in a run that takes it.
       const bool deferred =
           error.status() == Status::invalid_model || error.status() == Status::run_failed;
+      if (deferred && manner == Branches::masked_if_alike) throw BranchesDiffer();
       if (!deferred || (side == 1 && operands.empty())) throw;
       graph.begin_node(node.name, node.policy);
-      const std::string message = text("its ", side == 1 ? "then" : "else",
-                                       " branch does not fit these inputs: ", error.what());
-      graph.op_n("Fail", {predicates[side]}, 0, {{"message", message}});
+      refusal = text("its ", side == 1 ? "then" : "else",
+                     " branch does not fit these inputs: ", error.what());
+      graph.op_n("Fail", {predicates[side]}, 0, {{"message", refusal}});
     }
   }
   if (node.outputs.empty()) return true;
+  for (size_t index = 0; manner == Branches::masked_if_alike && index < node.outputs.size();
+       ++index) {
+    if (graph.symbols().simplest(graph[values[index]].shape) !=
+        graph.symbols().simplest(graph[values[node.outputs.size() + index]].shape)) {
+      throw BranchesDiffer();
+    }
+  }
   const size_t branches = operands.size();
   operands.insert(operands.end(), values.begin(), values.end());
-  graph.op_into(node.outputs, "MergeMasked", std::move(operands), {{"branches", branches}});
+  graph.op_into(node.outputs, "MergeMasked", std::move(operands),
+                {{"branches", branches}, {"message", refusal}});
   return true;
 }
 

@@ -134,7 +134,8 @@ class Merge final : public Operator {
       : mode_(node.attributes.choice<MergeMode>("mode", kMergeWords)),
         branches_(static_cast<size_t>(node.attributes.integer("branches"))),
         width_(node.outputs.size()),
-        has_defaults_(node.attributes.flag("shapes")) {}
+        has_defaults_(node.attributes.flag("shapes")),
+        refusal_(node.attributes.word("message", "")) {}
 
   // Which branch is on is not known yet, so the shapes have room for any.
   void infer(const Call& call) override {
@@ -186,6 +187,7 @@ class Merge final : public Operator {
     for (size_t branch = 0; branch < branches_; ++branch) {
       if (is_on(call.in(branch)) && count++ == 0) first = branch;
     }
+    if (count == 0 && !refusal_.empty()) throw Mispredicted(Error(Status::run_failed, refusal_));
     if (count != 1 && mode_ < MergeMode::sum) {
       fail(Status::run_failed, "exactly one of its branches must be on, but ", count, " are");
     }
@@ -196,6 +198,7 @@ class Merge final : public Operator {
   size_t branches_;
   size_t width_;
   bool has_defaults_;
+  std::string refusal_;  // of a branch that has been left out
 };
 
 bool lower_mark(GraphBuilder& graph, const Node& node) {
@@ -320,7 +323,7 @@ constexpr OpDef kOps[] = {
     {.name = "MergeMasked",
      .inputs = kSeveral,
      .outputs = kSeveral,
-     .attributes = "mode branches shapes",
+     .attributes = "mode branches shapes message",
      .never_fold = true,
      .internal = true,
      .lower = lower_merge,
@@ -328,7 +331,7 @@ constexpr OpDef kOps[] = {
     {.name = "Merge",
      .inputs = kSeveral,
      .outputs = kSeveral,
-     .attributes = "mode branches shapes",
+     .attributes = "mode branches shapes message",
      .never_fold = true,
      .internal = true,
      .extents = merge_extents,

@@ -221,10 +221,7 @@ std::vector<Shape> symbolic_shapes(Rewriter& graph, Node& node, const OpDef& def
 }  // namespace
 
 bool Spent::afford(double work, const Limits& limits) {
-  if (fold_work + work > static_cast<double>(limits.fold_work)) {
-    left_unfolded = true;
-    return false;
-  }
+  if (fold_work + work > static_cast<double>(limits.fold_work)) return false;
   fold_work += work;
   return true;
 }

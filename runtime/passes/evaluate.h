@@ -11,7 +11,6 @@ struct Spent {
   bool afford(double work, const Limits& limits);
 
   double fold_work = 0;
-  bool left_unfolded = false;  // some work was not afforded
   double recipe_work = 0;  // a recipe is charged once as folding, but runs each time it is loaded
   int64_t body_nodes = 0;
 };

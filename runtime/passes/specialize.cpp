@@ -31,26 +31,7 @@ bool depends_on_extents(const Error& error) {
          error.status() == Status::limit_exceeded;
 }
 
-}  // namespace
-
-Graph ready_to_specialize(const Graph& plain, const Example& example, const Options& options) {
-  Graph graph = plain;
-  graph.symbols = std::make_shared<Symbols>(options.limits.nodes + kExpressionsBeyondNodes);
-  for (size_t index = 0; index < example.inputs.size(); ++index) {
-    Tensor& input = graph[graph.inputs[index]];
-    input.has_shape = true;
-    if (input.is_constant()) continue;
-    input.shape = example.inputs[index].shape;
-    input.is_inferred = true;
-    input.example_bytes = checked_bytes(input.type, input.shape);
-  }
-  spell_out_quantization(graph);
-  make_masks_explicit(graph, options.limits);
-  open_axes(graph, example.inputs);
-  return graph;
-}
-
-Graph specialize(const Graph& plain, Example& example, const Options& options) {
+Graph specialize_once(const Graph& plain, Example& example, const Options& options) {
   Graph graph = ready_to_specialize(plain, example, options);
   std::optional<Error>& failure = graph.symbols->failure;
   std::vector<bool> follows_count(graph.tensors.size());
@@ -84,6 +65,34 @@ Graph specialize(const Graph& plain, Example& example, const Options& options) {
     id = rewriter.expressions(type, {0}, {});
   }
   return graph;
+}
+
+}  // namespace
+
+Graph ready_to_specialize(const Graph& plain, const Example& example, const Options& options) {
+  Graph graph = plain;
+  graph.symbols = std::make_shared<Symbols>(options.limits.nodes + kExpressionsBeyondNodes);
+  for (size_t index = 0; index < example.inputs.size(); ++index) {
+    Tensor& input = graph[graph.inputs[index]];
+    input.has_shape = true;
+    if (input.is_constant()) continue;
+    input.shape = example.inputs[index].shape;
+    input.is_inferred = true;
+    input.example_bytes = checked_bytes(input.type, input.shape);
+  }
+  spell_out_quantization(graph);
+  make_masks_explicit(graph, options.limits);
+  open_axes(graph, example.inputs);
+  return graph;
+}
+
+Graph specialize(const Graph& plain, Example& example, const Options& options) {
+  try {
+    return specialize_once(plain, example, options);
+  } catch (const BranchesDiffer&) {
+    example.branches = Branches::planned_apart;
+    return specialize_once(plain, example, options);
+  }
 }
 
 }  // namespace skiff

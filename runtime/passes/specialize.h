@@ -15,11 +15,22 @@ struct InputFacts {
   bool was_read = false;       // set where a shape depends on the data
 };
 
+// What becomes of an If whose condition follows from short inputs, such as a flag. Branches that
+// give different shapes, as a merged decoder's do, are faster with a plan each.
+enum class Branches {
+  masked,
+  masked_if_alike,  // specialize() changes this to `planned_apart` where they are not
+  planned_apart,
+};
+
+// Thrown within specialize(), which then starts again.
+struct BranchesDiffer : std::exception {};
+
 // What a graph is specialized for.
 struct Example {
   std::vector<InputFacts> inputs;
-  bool open_values = false;        // those that decide shapes become symbols
-  bool plans_each_branch = false;  // of an If whose condition follows from short inputs
+  bool open_values = false;  // those that decide shapes become symbols
+  Branches branches = Branches::masked;
   // A body is compiled before its inputs have data, so a step then measures them.
   bool is_body = false;
   const KnownCounts* counts = nullptr;

@@ -1,5 +1,6 @@
 #include "runtime/schedule/weight_store.h"
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdio>
 
@@ -12,7 +13,8 @@
 
 namespace skiff {
 
-void WeightStore::use_cache(const std::string& directory, Key model) {
+void WeightStore::use_cache(const std::string& directory, Key model, uint64_t model_bytes) {
+  model_bytes_ = model_bytes;
   // A phone runs 32-bit and 64-bit builds, which pack differently.
   identity_ = model.with(cpu_name(), active_isa(), kernel_version(), sizeof(void*));
   char name[48];
@@ -79,20 +81,29 @@ void WeightStore::keep(std::vector<Blob> weights) {
   if (!cache_path_.empty() && std::exchange(has_unsaved_, false)) save();
 }
 
-// What other shapes and entries have left in the file stays, up to half as much again.
+// The latest plan's weights come first. What other shapes and entries need stays within a bound, or
+// each shape could add another form of every weight.
 void WeightStore::save() {
+  std::vector<const std::byte*> latest;
+  for (const Blob& blob : kept_) latest.push_back(blob.data);
+  std::sort(latest.begin(), latest.end());
   std::map<Key, Blob> chosen;
-  size_t spare = 0;
+  std::vector<Key> others;
+  uint64_t spare = 2 * model_bytes_;
   for (const auto& [key, entry] : entries_) {
     if (!entry.is_lasting || entry.owner.expired()) continue;
-    spare += chosen.emplace(key, find(key)).first->second.size / 2;
+    if (!std::binary_search(latest.begin(), latest.end(), entry.bytes.data)) {
+      others.push_back(key);
+    } else if (Blob bytes = find(key); bytes.data != nullptr) {
+      spare += bytes.size / 4;
+      chosen.emplace(key, std::move(bytes));
+    }
   }
-  for (size_t index = 0; index < cache_.size(); ++index) {
-    const Key key = cache_.key_at(index);
-    const Blob old = chosen.contains(key) ? Blob() : cache_.find(key);
-    if (old.data == nullptr || old.size > spare) continue;
-    spare -= old.size;
-    chosen.emplace(key, old);
+  for (size_t index = 0; index < cache_.size(); ++index) others.push_back(cache_.key_at(index));
+  for (const Key& key : others) {
+    const Blob bytes = find(key);
+    if (bytes.data != nullptr && bytes.size <= spare && chosen.emplace(key, bytes).second)
+      spare -= bytes.size;
   }
   const std::vector<CacheFile::Entry> lasting(chosen.begin(), chosen.end());
   try {

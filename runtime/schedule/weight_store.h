@@ -17,7 +17,7 @@ class WeightStore {
   explicit WeightStore(const Limits& limits) : limits_(limits) {}
 
   // Keys must then follow from the constants' content. `model` tells models apart.
-  void use_cache(const std::string& directory, Key model);
+  void use_cache(const std::string& directory, Key model, uint64_t model_bytes);
 
   // An entry stays as long as some plan holds it, and only one that is not transient goes to the
   // cache file. Fails at the limit on weights.
@@ -52,6 +52,7 @@ class WeightStore {
 
   std::string cache_path_;
   Key identity_;
+  uint64_t model_bytes_ = 0;  // of its constants
   CacheFile cache_;
   bool has_unsaved_ = false;
 };

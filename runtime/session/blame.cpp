@@ -42,8 +42,10 @@ struct Attempt {
   Attempt(const Graph& plain, std::span<const InputFacts> inputs, const Options& options) {
     try {
       Example example{{inputs.begin(), inputs.end()}};
-      example.plans_each_branch = std::any_of(plain.inputs.begin(), plain.inputs.end(),
-                                              [&](TensorId id) { return !is_fixed(plain[id]); });
+      // A flag that has a value has been planned for.
+      const auto has_value = [](const InputFacts& input) { return input.data != nullptr; };
+      if (std::any_of(inputs.begin(), inputs.end(), has_value))
+        example.branches = Branches::planned_apart;
       graph = ready_to_specialize(plain, example, options);
       std::vector<InputBits> sources_of(graph.tensors.size());
       for (size_t index = 0; index < inputs.size(); ++index) {

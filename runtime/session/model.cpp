@@ -14,6 +14,7 @@ struct ConstantNamer {
   bool by_content;
   uint64_t count = 0;
   Key model;
+  uint64_t bytes = 0;
 
   void name(Graph& graph) {
     for (Tensor& tensor : graph.tensors) {
@@ -21,6 +22,7 @@ struct ConstantNamer {
       tensor.value = tensor.value.named(by_content ? tensor.value.key() : Key{++count, 0});
       if (!by_content) continue;
       model = model.with(tensor.value.key());
+      bytes += tensor.bytes();
       tensor.value.drop_source_pages();
     }
     for (const Node& node : graph.nodes) {
@@ -48,7 +50,7 @@ Model::Model(Module module, Options options, Blob file)
     }
     namer.name(graph);
   }
-  if (namer.by_content) weights_.use_cache(options_.cache_directory, namer.model);
+  if (namer.by_content) weights_.use_cache(options_.cache_directory, namer.model, namer.bytes);
 }
 
 void Model::check_file() const { check_mapping(file_); }

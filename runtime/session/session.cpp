@@ -83,6 +83,9 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
   for (size_t index = 0; index < inputs_.size(); ++index) {
     if (is_fixed(declared_input(index))) set_input_shape(index, declared_input(index).shape);
     ready = ready && (is_state(index) || inputs_[index].has_shape);
+    // Where all shapes are fixed or bounded, one plan has to serve every run.
+    if (!is_fixed(declared_input(index)) && !inputs_[index].largest)
+      branches_ = Branches::masked_if_alike;
   }
   if (!ready) return;
   try {
@@ -180,6 +183,7 @@ void Session::bind_input(size_t index, const TensorView& value) {
   Input& input = inputs_[index];
   input.bound = value.data;
   input.in_arena = input.is_staged = has_found_extents_ = false;
+  if (plans_.current() == nullptr || plans_.current()->symbols().empty()) input.staged = {};
 }
 
 void Session::bind_output(size_t index, void* data, size_t capacity) {

@@ -173,6 +173,7 @@ class Session {
   PlanCache plans_{control_};
   // The inputs, and then for each tie an empty tensor whose extent is the room of its cache.
   std::vector<TensorView> views_;
+  Branches branches_ = Branches::masked;
   bool is_prepared_ = false;
   bool has_results_ = false;
   bool has_found_extents_ = false;

@@ -114,13 +114,12 @@ void Session::guess_state_shapes() {
 // or a single token is common.
 Example Session::example_for(bool with_symbols, const KnownCounts& counts) {
   describe_inputs();
-  Example example{.open_values = with_symbols, .counts = &counts};
+  Example example{.open_values = with_symbols, .branches = branches_, .counts = &counts};
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Tensor& declared = declared_input(index);
     const Input& input = inputs_[index];
     const Shape& shape = views_[index].shape;
     InputFacts& facts = example.inputs.emplace_back(InputFacts{shape, views_[index].data});
-    example.plans_each_branch = example.plans_each_branch || !is_fixed(declared);
     for (int axis = 0; with_symbols && axis < shape.rank(); ++axis) {
       if (declared.has_shape && declared.shape[axis] != kUnknownExtent) continue;
       const int64_t largest =
@@ -134,17 +133,18 @@ Example Session::example_for(bool with_symbols, const KnownCounts& counts) {
 }
 
 Graph Session::specialize_for(Example& example) {
-  const auto note_reads = [&] {
+  const auto note_findings = [&] {
+    branches_ = example.branches;
     for (size_t index = 0; index < inputs_.size(); ++index)
       inputs_[index].decides_shapes =
           inputs_[index].decides_shapes || example.inputs[index].was_read;
   };
   try {
     Graph graph = specialize(plain_, example, options_);
-    note_reads();
+    note_findings();
     return graph;
   } catch (const Error&) {
-    note_reads();
+    note_findings();
     throw;
   }
 }

@@ -78,7 +78,9 @@ TEST(Endurance, WhatIsPackedForOneShapeGoesWithIt) {
   g.output(g.binary("mul", g.op("MatMul", {real(x), real(weights)}), rows));
   g.output(
       g.op("Gather", {x, g.weights(Random(2).array({200}, 0, 63, DType::i64))}, {{"axis", 1}}));
-  const Options options{.limits = {.weight_bytes = 1 << 16}};
+  // With this policy each shape has a plan of its own.
+  const Options options{.limits = {.weight_bytes = 1 << 16},
+                        .policy_flags = Policy::heuristic | Policy::reproducible};
   Session session(std::make_shared<Model>(g.module(), options), options);
   expect_flat(500, [&](int64_t index) {
     session.set_input_shape(0, {1000 - index, 64});

@@ -124,3 +124,54 @@ def test_packed_weights_do_not_pile_up(package, tmp_path):
         assert session.weight_bytes < 7.5 * weights.nbytes
     (file,) = (tmp_path / "cache").iterdir()
     assert file.stat().st_size < 12 * weights.nbytes
+
+
+@pytest.mark.parametrize("new_axis", [0, 1])
+@pytest.mark.parametrize("axis", [0, 1, -1, -2])
+def test_a_loop_appends_to_a_list(package, tmp_path, axis, new_axis):
+    path = saved(
+        tmp_path,
+        f"""g (float[n,2,3] x, float[2,3] first) => (float[] y, float[2,3] sum, int64 count) {{
+          start = SequenceConstruct(first)
+          shape = Shape<end = 1>(x)
+          trips = Squeeze(shape)
+          list, sum = Loop(trips, , start, first) <body = body (
+              int64 i, bool on, seq(float[]) rows, float[2,3] before
+            ) => (bool still, seq(float[]) more, float[2,3] after) {{
+              still = Identity(on)
+              row = Gather(x, i)
+              after = Add(before, row)
+              one_more = SequenceInsert(rows, row)
+              more = SequenceInsert(one_more, after)
+            }}>
+          y = ConcatFromSequence<axis = {axis}, new_axis = {new_axis}>(list)
+          count = SequenceLength(list)
+        }}""",
+    )
+    session, peer = package.InferenceSession(path), peer_session(path.read_bytes())
+    for rows in (3, 5, 1, 8):
+        feeds = {"x": values(rows, 2, 3), "first": values(2, 3, seed=1)}
+        assert_near(session.run(None, feeds), peer.run(None, feeds))
+    assert session.compiles == 2
+
+
+@pytest.mark.parametrize("fitting", ["then_branch", "else_branch"])
+def test_a_branch_that_fits_only_some_counts(package, tmp_path, fitting):
+    other = {"then_branch": "else_branch", "else_branch": "then_branch"}[fitting]
+    path = saved(
+        tmp_path,
+        f"""g (float[5] x, float[2] pair, bool flag) => (float[n] y) {{
+          zero = Constant<value = float {{0}}>()
+          keep = Greater(x, zero)
+          kept = Compress(x, keep)
+          y = If(flag) <{fitting} = a () => (p) {{ p = Add(kept, pair) }},
+                        {other} = b () => (q) {{ q = Neg(kept) }}>
+        }}""",
+    )
+    session, adds = package.InferenceSession(path), np.array(fitting == "then_branch")
+    pair, two, three = (np.float32(v) for v in ([10, 20], [1, 0, 2, 0, 0], [1, 0, 2, 3, 0]))
+    for _ in range(2):
+        assert session.run(None, {"x": two, "pair": pair, "flag": adds})[0].tolist() == [11, 22]
+        with pytest.raises(package.RunFailed, match="branch does not fit.*do not broadcast"):
+            session.run(None, {"x": three, "pair": pair, "flag": adds})
+        assert session.run(None, {"x": three, "pair": pair, "flag": ~adds})[0].size == 3

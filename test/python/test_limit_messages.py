@@ -60,7 +60,6 @@ CASES = [
     ("max_weight_bytes", network, 1000, "8MiB"),
     ("max_nesting_depth", loop, 0, 4),
     ("max_loop_iterations", loop, 10, 1000),
-    ("max_fold_work", computed_shape, 0, 10_000),
     ("memory_budget", network, 1000, "8MiB"),
     ("workspace_limit", product, 0, "8MiB"),
     ("deadline_ms", long_loop, 1, 600_000),
@@ -90,7 +89,7 @@ def test_a_refusal_names_its_option(package, skiff, suffix, option, case, low, e
         package.convert(path, path := path.with_suffix(suffix))
     # Under other policies, a kernel that needs too much workspace gives way to the reference.
     policy = "optimized" if option == "workspace_limit" else "heuristic"
-    kind = {"deadline_ms": package.Cancelled, "max_fold_work": package.Unsupported}
+    kind = {"deadline_ms": package.Cancelled}
     with pytest.raises(kind.get(option, package.LimitExceeded)) as caught:
         package.InferenceSession(path, policy=policy, **{option: low}).run(None, graph.feeds)
     assert names_only(option, caught.value), caught.value
@@ -98,6 +97,12 @@ def test_a_refusal_names_its_option(package, skiff, suffix, option, case, low, e
     refusal = skiff.refusal("run", path, *skiff.input_flags(graph.feeds), *flags, low)
     assert names_only(option, refusal), refusal
     assert len(skiff.run(path, graph.feeds, *flags, enough)) == 1
+
+
+def test_a_shape_that_folding_may_not_compute_is_left_to_the_run(package):
+    graph = Graph()
+    session = package.InferenceSession(computed_shape(graph).SerializeToString(), max_fold_work=0)
+    assert session.run(None, graph.feeds)[0].shape == (8, 3)
 
 
 def test_the_tighter_of_two_limits_on_the_arena_is_named(package):

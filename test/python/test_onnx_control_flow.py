@@ -73,11 +73,11 @@ def test_branches_of_different_shapes(skiff, flag):
 
 
 @pytest.mark.parametrize("flag", [True, False])
-def test_a_flag_decides_shapes_where_no_plan_fits_both(skiff, flag):
+def test_branches_of_different_shapes_meet_in_a_fixed_one(skiff, flag):
     g = Graph()
     x = g.input(2, 3)
     y = branches(g, g.feed(flag), lambda: [g.op("Transpose", x)], lambda: [x])
-    assert "Merge" not in check(skiff, g, g.op("Reshape", y, ints(6)))
+    check(skiff, g, g.op("Reshape", y, ints(6)))
 
 
 def test_a_branch_that_cannot_run_fails_only_when_taken(skiff, build):

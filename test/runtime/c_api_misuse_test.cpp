@@ -216,9 +216,8 @@ TEST_F(Misuse, CallsOutOfOrder) {
   expect_all_invalid({skiff_session_prepare(s), skiff_session_run(s),
                       skiff_session_set_input(s, 0, SKIFF_FLOAT32, room, 128),
                       skiff_session_bind_input(s, 0, SKIFF_FLOAT32, room, 128),
-                      skiff_session_memory_info(s, room), skiff_session_plan_info(s, room),
-                      skiff_session_step_count(s, room), skiff_session_step_info(s, 0, room),
-                      skiff_session_share_state(s, session)});
+                      skiff_session_memory_info(s, room), skiff_session_step_count(s, room),
+                      skiff_session_step_info(s, 0, room), skiff_session_share_state(s, session)});
   const auto expect_no_results = [&] {
     expect_all_invalid({skiff_session_output_data(s, 0, room, nullptr),
                         skiff_session_copy_output(s, 0, room, 256),

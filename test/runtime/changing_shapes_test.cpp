@@ -42,7 +42,10 @@ TEST(ChangingShapes, KeepEveryFusionOfAFixedShape) {
                               const std::vector<Array>& second) {
     Session session(model_of(module), {});
     run(session, first);
-    EXPECT_EQ(run(session, second).kernels, run(module, second).kernels);
+    std::vector<std::string> kernels = run(session, second).kernels;
+    std::erase(kernels,
+               "reference/slice");  // of the table of positions, which a fixed length folds
+    EXPECT_EQ(kernels, run(module, second).kernels);
     EXPECT_FALSE(session.plan()->symbols().open_symbols().empty());
   };
   same_steps(encoder_network(), sentences(random, 2, 5), sentences(random, 3, 9));
