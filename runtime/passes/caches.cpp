@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/ops/elementwise.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/rewriter.h"
 
@@ -117,20 +118,30 @@ class Readers {
 
   bool multiply(Rewriter& graph, const Node& node) const {
     const CacheUse* use = use_of(node.input(1));
-    if (use == nullptr || node.inputs.size() != 2) return false;
+    if (use == nullptr || node.input(kBiasInput) != kAbsent) return false;
     const Shape& a = graph[node.input(0)].shape;
     const Shape& b = graph[node.input(1)].shape;
     const int batch = b.rank() - 2;
     if (a.rank() != b.rank() || a.slice(0, batch) != b.slice(0, batch) ||
-        graph[node.input(0)].type != DType::f32 || node.attributes.flag("transpose_a") ||
-        node.attributes.has("activation")) {
+        graph[node.input(0)].type != DType::f32 || node.attributes.flag("transpose_a")) {
       return false;
     }
-    graph.op_into(node.outputs, "CacheMatMul", {node.input(0), use->store, use->length},
-                  {{"transpose_b", use->transposed != node.attributes.flag("transpose_b")},
-                   {"grows_in_rows", (use->axis == batch) != use->transposed},
-                   {"group", use->group},
-                   {"scale", use->scale}});
+    const Shape shape = graph[node.output()].shape;
+    TensorId result =
+        graph.op("CacheMatMul", {node.input(0), use->store, use->length},
+                 {{"transpose_b", use->transposed != node.attributes.flag("transpose_b")},
+                  {"grows_in_rows", (use->axis == batch) != use->transposed},
+                  {"group", use->group},
+                  {"scale", use->scale}});
+    graph.symbols().assume_equal(graph[result].shape, shape);
+    if (const TensorId residual = node.input(kResidualInput); residual != kAbsent)
+      result = graph.binary("add", result, graph.reshape(residual, shape));
+    if (node.attributes.has("activation")) {
+      Attributes function;
+      write_function(function, "kind", read_activation(node.attributes));
+      result = graph.op("Unary", {result}, function);
+    }
+    graph.assign(node.output(), result);
     return true;
   }
 

@@ -16,6 +16,18 @@ void rethrow_if_cancelled(const Error& error) {
   if (error.status() == Status::cancelled) throw error;
 }
 
+// Returns whether it had them already.
+bool give_extents(const Symbols& symbols, const Shape& planned, Shape& shape) {
+  bool had = shape.rank() == planned.rank();
+  if (!had) shape = planned;
+  for (int axis = 0; axis < planned.rank(); ++axis) {
+    const int64_t extent = symbols.value(planned[axis]);
+    had = had && shape[axis] == extent;
+    shape[axis] = extent;
+  }
+  return had;
+}
+
 }  // namespace
 
 bool Plan::is_bound_to(std::span<const TensorView> inputs) const {
@@ -69,7 +81,7 @@ void Plan::bind_stage(int stage, bool with_steps) {
   const StageWork& work = stages_[stage];
   for (const TensorId id : work.tensors) {
     TensorView& view = views_[id];
-    view.shape = symbols().value(graph_[id].shape);
+    give_extents(symbols(), graph_[id].shape, view.shape);
     const size_t bytes = checked_bytes(view.type, view.shape);
     if (with_steps && static_cast<int64_t>(bytes) > tensor_limit_) {
       fail_at_limit("max_tensor_bytes", "a tensor ", view.type, " ", view.shape,
@@ -90,10 +102,8 @@ void Plan::bind_stage(int stage, bool with_steps) {
 bool Plan::restore_outputs(const Step& step) {
   bool were_right = true;
   for (const TensorId id : step.node->outputs) {
-    if (id == kAbsent) continue;
-    const Shape planned = symbols().value(graph_[id].shape);
-    were_right = were_right && views_[id].shape == planned;
-    views_[id].shape = planned;
+    if (id != kAbsent && !give_extents(symbols(), graph_[id].shape, views_[id].shape))
+      were_right = false;
   }
   return were_right;
 }

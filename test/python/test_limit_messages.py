@@ -32,6 +32,19 @@ def computed_shape(g):
     return opened(g, 0)
 
 
+def slices_of_a_constant(g):
+    large = g.op("Expand", np.float32(1), ints(100_000))
+    parts = [g.op("Slice", large, ints(index), ints(index + 1)) for index in range(100)]
+    g.output("Add", g.input(100), g.op("Concat", *parts, axis=0))
+    return g.model()
+
+
+def counted(g):
+    g.nodes.append(helper.make_node("NonZero", [g.input(4, 6)], ["found"]))
+    g.output("Neg", "found")
+    return g.model()
+
+
 def loop(g, trips=1000):
     flag, value = np.array(True), np.zeros((64, 64), np.float32)
     nodes = [
@@ -60,6 +73,8 @@ CASES = [
     ("max_weight_bytes", network, 1000, "8MiB"),
     ("max_nesting_depth", loop, 0, 4),
     ("max_loop_iterations", loop, 10, 1000),
+    ("max_fold_work", slices_of_a_constant, 2**20, 2**30),
+    ("max_extent", counted, "found=3", "found=24"),
     ("memory_budget", network, 1000, "8MiB"),
     ("workspace_limit", product, 0, "8MiB"),
     ("deadline_ms", long_loop, 1, 600_000),

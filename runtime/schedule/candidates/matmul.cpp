@@ -2,6 +2,8 @@
 
 #include "runtime/schedule/candidates/gemm_support.h"
 
+#include "kernels/dispatch.h"
+#include "kernels/matrix_vector.h"
 #include "platform/interruption.h"
 
 namespace skiff {
@@ -12,6 +14,7 @@ class GemmMatMul final : public Kernel {
  public:
   GemmMatMul(const KernelRequest& request, Precision precision)
       : kernels_(gemm_kernels(request, precision)),
+        vectors_(float_kernels<MatrixVectorKernels>(request.isa)),
         geometry_(request.op_as<MatMul>().geometry()),
         activation_(Activation::of(request.op_as<MatMul>().activation())) {
     if (!request.is_constant(1)) return;
@@ -42,6 +45,7 @@ class GemmMatMul final : public Kernel {
   void run(const Call& call) override {
     const auto batches = static_cast<size_t>(geometry_.batch.elements());
     auto* scratch = reinterpret_cast<float*>(call.scratch);
+    if (reads_b_once(call)) return multiply_rows(call);
     if (batches == 1) return multiply_in_parallel(kernels_, product(call, 0, scratch), *call.pool);
     const double work =
         static_cast<double>(call.out().elements()) * static_cast<double>(geometry_.k);
@@ -60,15 +64,44 @@ class GemmMatMul final : public Kernel {
  private:
   size_t packed_floats() const { return kernels_.packed_floats(geometry_.n, geometry_.k); }
 
-  Gemm product(const Call& call, int64_t batch, float* scratch) const {
+  // For a single row, as in a decoder's attention, packing b would take longer than the product.
+  bool reads_b_once(const Call& call) const {
+    return packed_ == nullptr && geometry_.m == 1 && call.inputs.size() == 2 &&
+           activation_.kind == UnaryKind::identity && geometry_.k != 0 &&
+           static_cast<double>(geometry_.n * geometry_.k) <= kWorkPerSlice;
+  }
+
+  void multiply_rows(const Call& call) const {
     const MatMulGeometry& g = geometry_;
-    const int64_t c_offset = batch * g.m * g.n;
+    const bool by_rows = g.b_row == 1 && g.b_column == g.k;
+    const double work = 4 * static_cast<double>(call.out().elements()) * static_cast<double>(g.k);
+    call.pool->for_each(static_cast<size_t>(g.batch.elements()), work, [&](size_t batch, size_t) {
+      const auto [a_offset, b_offset] = offsets_of(static_cast<int64_t>(batch));
+      MatrixVector row;
+      row.matrix = call.in(1).as<float>() + b_offset;
+      row.x = call.in().as<float>() + a_offset;
+      row.y = call.out().as<float>() + static_cast<int64_t>(batch) * g.n;
+      row.rows = static_cast<size_t>(by_rows ? g.n : g.k);
+      row.columns = row.row_stride = static_cast<size_t>(by_rows ? g.k : g.n);
+      (by_rows ? vectors_.matrix_times_vector : vectors_.vector_times_matrix)(row);
+    });
+  }
+
+  std::pair<int64_t, int64_t> offsets_of(int64_t batch) const {
+    const MatMulGeometry& g = geometry_;
     int64_t a_offset = 0;
     int64_t b_offset = 0;
     for (int axis = g.batch.rank() - 1; batch != 0; batch /= g.batch[axis--]) {
       a_offset += batch % g.batch[axis] * g.a_batch[axis];
       b_offset += batch % g.batch[axis] * g.b_batch[axis];
     }
+    return {a_offset, b_offset};
+  }
+
+  Gemm product(const Call& call, int64_t batch, float* scratch) const {
+    const MatMulGeometry& g = geometry_;
+    const int64_t c_offset = batch * g.m * g.n;
+    const auto [a_offset, b_offset] = offsets_of(batch);
     if (packed_ == nullptr) {
       kernels_.pack(g.n, g.k, call.in(1).as<float>() + b_offset, g.b_row, g.b_column, scratch, 0,
                     SIZE_MAX);
@@ -89,6 +122,7 @@ class GemmMatMul final : public Kernel {
   }
 
   const GemmKernels& kernels_;
+  const MatrixVectorKernels& vectors_;
   const MatMulGeometry& geometry_;
   Activation activation_;
   const float* packed_ = nullptr;
