@@ -43,7 +43,7 @@ def try_seed(family, seed, arguments):
     if arguments.isa:
         skiff.set_isa(arguments.isa)
     try:
-        g, outputs = build(family, seed)
+        g, outputs = build(family, seed, arguments.changing)
         case = g.case(outputs)
         sessions = draw_options(g, case)
         outcome = check(skiff, case, sessions)
@@ -71,9 +71,10 @@ def outcomes(family, arguments):
 
 def report_failure(family, seed, outcome, arguments):
     folder = arguments.out / f"{family}-{seed}"
-    g, outputs = build(family, seed)
+    g, outputs = build(family, seed, arguments.changing)
     save(g.case(outputs), folder)
     flags = f"--family {family} --seeds {seed}" + f" --isa {arguments.isa}" * bool(arguments.isa)
+    flags += " --changing" * arguments.changing
     print(
         f"{family} {seed} failed with the options {outcome.options}: {outcome.reason}\n"
         f"  saved in {folder}; to repeat it, in test/python:\n"
@@ -95,6 +96,7 @@ def parse_arguments():
     add = parser.add_argument
     add("--family", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     add("--seeds", type=seeds, default="0..99", metavar="FIRST..LAST", help="for each family")
+    add("--changing", action="store_true", help="give each session many shapes, empty ones too")
     add("--isa", help="the instruction set, such as portable")
     add("--out", type=Path, default=BUILD / "differential", help="the folder for failing models")
     add("--shrink", action="store_true", help="also save a smaller model that fails")

@@ -7,20 +7,19 @@ rules of their own, and can fit scales and thresholds to the values.
 import contextlib
 
 from .case import Aim
-from .draw import Draw, Misfit, Value, is_fixed, need, shape_in
+from .draw import Draw, Misfit, Value, need, shape_in
 
 MOST_ELEMENTS = 400_000
 MOST_MULTIPLY_ADDS = 60_000_000
 
 
 class Builder(Draw):
-    def __init__(self, family, seed):
-        super().__init__(family, seed)
+    def __init__(self, family, seed, changing):
+        super().__init__(family, seed, changing)
         self.nodes, self.inputs, self.constants, self.values = [], [], [], []
         self.blocks, self.aims, self.ties = [], [], []
         self.tried = set()
         self.names = 0
-        self.feeds_open_extents = True
 
     def name(self, stem):
         self.names += 1
@@ -28,7 +27,6 @@ class Builder(Draw):
 
     def feed(self, dims, make=None):
         """A new input. `make` gives its array for a shape."""
-        need(self.feeds_open_extents or is_fixed(dims))
         arrays = [(make or self.normal)(shape_in(run, dims)) for run in range(self.runs)]
         self.inputs.append(Value(self.name("x"), arrays))
         return self.inputs[-1]

@@ -11,6 +11,8 @@ from .compare import Verdict, compare
 # Kernels that the rule chooses seldom, or only on other CPUs.
 PREFERENCES = ("xnnpack", "skiff") * 3 + ("conv_gemm", "paired_gemm", "paired_conv")
 PREFERENCES += ("winograd2", "winograd4", "winograd6")
+# Runs that compile, leaving aside those with an empty input and those that a budget forces.
+MOST_COMPILES = 6
 
 
 @dataclass
@@ -35,6 +37,11 @@ def draw_options(draw, case):
         bounded = {"max_shape": case.max_shapes}
         sessions = [{}, bounded, draw.pick(other, frugal) | draw.pick({}, bounded)]
         return [options | {"state": case.ties} for options in sessions]
+    if draw.changing:
+        shapes = {name: [feed[name].shape for feed in case.feeds] for name in case.feeds[0]}
+        largest = {name: tuple(map(max, zip(*s, strict=True))) for name, s in shapes.items()}
+        bounded = {"max_shape": {name: shape for name, shape in largest.items() if shape}}
+        return [draw.pick({}, other), draw.pick({}, other, frugal) | bounded, frugal]
     return sessions
 
 
@@ -60,7 +67,7 @@ def facts_of(steps, aims):
 def run_session(skiff, path, case, options, seen):
     """Returns (run, outputs) for each run."""
     session = skiff.InferenceSession(path, **options)
-    results, saved = [], None
+    results, saved, compiles = [], None, 0
     for run in order_of_runs(case):
         if case.ties and run == 0 and results:
             session.reset_state()
@@ -68,10 +75,17 @@ def run_session(skiff, path, case, options, seen):
             session.restore_state(saved)
         elif case.ties and run == 3:
             saved = session.save_state()
+        before = session.compiles
         results.append((run, session.run(case.outputs, case.feeds[run])))
+        if all(x.size for x in case.feeds[run].values()):
+            compiles += session.compiles > before
         seen |= facts_of(session.steps, case.aims)
         if session.arena_bytes > options.get("memory_budget", session.arena_bytes):
             raise skiff.Error(f"the arena of {session.arena_bytes} bytes exceeds the budget")
+    if "memory_budget" not in options:
+        seen.add(f"compiles {compiles}")
+        if compiles > MOST_COMPILES:
+            raise skiff.Error(f"{compiles} of {len(results)} runs compiled a plan")
     return results
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+CHANGING_RUNS = 9
+
 
 class Misfit(Exception):
     """A block does not suit its input, so another is drawn."""
@@ -76,11 +78,19 @@ def shape_in(run, dims):
 
 
 class Draw:
-    def __init__(self, family, seed):
+    def __init__(self, family, seed, changing):
+        """With `changing`, there are many runs, and nearly every open extent differs among them."""
         self.random = random.Random(f"{family} {seed}")
         # Unlike NumPy's newer generators, this one gives the same numbers in every version.
         self.numbers = np.random.RandomState([zlib.crc32(family.encode()), seed])
         self.runs = self.pick(1, 1, 1, 1, 3, 3, 3, 6)
+        self.changing = changing
+        if changing:
+            self.runs = CHANGING_RUNS
+            # Windows without padding fit only where no run has an extent of 1.
+            self.least_extent = self.pick(1, 1, 2, 5)
+            self.equal_extents = self.shuffled(range(2, 7))[: self.pick(0, 0, 2, 3)]
+            self.largest_run = self.between(len(self.equal_extents), self.runs - 1)
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -99,8 +109,20 @@ class Draw:
 
     def open_extent(self, *choices):
         """An extent that may change between runs."""
+        if self.changing:
+            return self.changing_extent(choices)
         drawn = [self.pick(*choices) for _ in range(self.runs)]
         return extent(drawn) if self.chance(0.8) else drawn[0]
+
+    def changing_extent(self, choices):
+        """All may be equal in the first runs. One run has the largest of each."""
+        choices = [each for each in choices if each >= self.least_extent] or [*choices, 4]
+        drawn = [self.pick(*choices) for _ in range(self.runs)]
+        if self.chance(0.1):
+            return drawn[0]
+        drawn[: len(self.equal_extents)] = self.equal_extents
+        drawn[self.largest_run] = max(drawn)
+        return extent(drawn)
 
     def channels(self):
         """Whole vectors, counts that leave a remainder, and now and then several panels."""

@@ -12,6 +12,7 @@ from .blocks import (
     movement,
     normalization,
     products,
+    shapes,
     state,
     tflite,
 )
@@ -87,18 +88,24 @@ def control_flow(g):
 
 def counts(g):
     """Layers after an extent that depends on data."""
-    g.runs = 3
+    g.runs = max(g.runs, 3)
     dims = [g.open_extent(4, 7, 12, 20), g.pick(4, 8, 11), *g.pick([], [g.channels()], [6, 9])]
     x = g.feed(dims)
     (x,) = g.chain(x, [products.linear, elementwise.function, convolutions.conv], 1)
     (x,) = g.chain(x, control.COUNTS, 1)
-    # A count cannot meet an input's extent or an earlier value's.
-    for earlier in g.values[:-1] + g.inputs:
-        earlier.is_data = False
-    g.feeds_open_extents = False
     blocks = elementwise.BLOCKS + products.BLOCKS * 2 + [normalization.normalization] * 2
     blocks += [normalization.softmax, convolutions.conv, convolutions.pool, movement.reduction]
-    return network(g, x, blocks + [movement.concat, attention.packed_attention], 4)
+    blocks += [movement.concat, attention.packed_attention, control.branch, control.loop]
+    blocks += [*control.COUNTS, *control.AFTER_COUNTS * 2, *g.shuffled(shapes.BLOCKS)[:5]]
+    return network(g, x, blocks, 4)
+
+
+def exported(g):
+    """Arithmetic on shapes between the layers."""
+    g.runs = max(g.runs, 3)
+    blocks = shapes.BLOCKS * 2 + [control.branch_on_extent] * 3 + [control.loop_over_extent]
+    blocks += [convolutions.conv, convolutions.pool, products.linear, normalization.normalization]
+    return network(g, g.pick(image, tokens)(g), blocks + movement.LAYOUTS, 3 if g.quantized else 5)
 
 
 def caches(g):
@@ -137,6 +144,8 @@ FAMILIES = {
     "quantized": (QUANTIZED, either(*[quantized] * 7, streaming)),
     "float16": (HALF, either(arithmetic, vision, channels, transformer, transformer, caches)),
     "control": (OnnxBuilder, control_flow),
+    "shapes": (OnnxBuilder, exported),
+    "shapes-quantized": (QUANTIZED, exported),
     "counts": (OnnxBuilder, counts),
     "caches": (OnnxBuilder, caches),
     "tflite": (TfliteBuilder, mobile),
@@ -144,8 +153,8 @@ FAMILIES = {
 }
 
 
-def build(family, seed):
+def build(family, seed, changing=False):
     """The builder with the graph of this seed, and its outputs."""
     make_builder, make_graph = FAMILIES[family]
-    g = make_builder(family, seed)
+    g = make_builder(family, seed, changing)
     return g, make_graph(g)

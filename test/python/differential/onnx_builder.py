@@ -12,14 +12,15 @@ from .onnx_peer import evaluate_node
 
 
 class OnnxBuilder(Builder):
-    def __init__(self, family, seed, half=False, quantized=False):
-        super().__init__(family, seed)
+    def __init__(self, family, seed, changing, half=False, quantized=False):
+        super().__init__(family, seed, changing)
         self.opset = self.pick(13, 13, 17, 18, 20, 21, 23, 23)
         self.half, self.quantized = half, quantized
         self.byte = self.pick(np.int8, np.uint8)
         # A cache ends up full, or its capacity may equal the depth of its heads.
         self.cache_unit = self.pick(1, 1, 8, 16, 32)
         self.recipes = {}
+        self.declares = self.pick("names", "names", "no names", "ranks") if changing else "names"
 
     def case(self, outputs, cuts=()):
         return onnx_case(self, outputs, cuts)

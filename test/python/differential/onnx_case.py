@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx_graphs import untyped
 
 from .case import Case
-from .onnx_peer import ROUNDING, declared, model_of, run_model
+from .onnx_peer import ROUNDING, declared, model_of, run_model, runs_apart
 
 HALF_ROUNDING = 2.0**-11
 
@@ -28,9 +28,24 @@ def nodes_for(g, outputs, cuts):
     return nodes[::-1], names
 
 
-def declared_input(x):
-    dims = [each if isinstance(each, int) else "_".join(map(str, ("n", *each))) for each in x.dims]
-    return declared(x.name, x.dtype, dims)
+def declared_input(x, declares):
+    def dim(each):
+        if isinstance(each, int):
+            return None if declares == "ranks" else each
+        return "_".join(map(str, ("n", *each))) if declares == "names" else None
+
+    return declared(x.name, x.dtype, [dim(each) for each in x.dims])
+
+
+def empty_feeds(model, inputs):
+    """For each open extent, a feed in which it is 0, where the peer takes that."""
+    for dim in dict.fromkeys(d for x in inputs for d in x.dims if not isinstance(d, int)):
+        feed = {
+            x.name: x.arrays[-1][(*(slice(0 if each == dim else None) for each in x.dims), ...)]
+            for x in inputs
+        }
+        if runs_apart(model, feed):
+            yield feed
 
 
 def largest_shape(x, unit):
@@ -69,13 +84,17 @@ def onnx_case(g, outputs, cuts=()):
     graph = helper.make_graph(
         nodes,
         "random",
-        [declared_input(x) for x in inputs],
+        [declared_input(x, "names" if ties else g.declares) for x in inputs],
         [untyped(y.name) for y in returned],
         [numpy_helper.from_array(c.arrays[0], c.name) for c in g.constants if c.name in names],
     )
     model = model_of(graph, g.opset)
     tied = {present.name: past.name for present, past in ties.items()}
     feeds = [{x.name: x.arrays[run] for x in inputs} for run in range(g.runs)]
+    if g.changing and not ties:
+        # Some sessions meet an empty input first, some when they change, and some last.
+        place = (0, 1, g.runs, g.runs)[len(nodes) % 4]
+        feeds[place:place] = empty_feeds(model, inputs)
     stored = halved if g.half else np.asarray
 
     def peer(sign):

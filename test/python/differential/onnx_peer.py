@@ -1,6 +1,8 @@
 """ONNX Runtime, with its optimizations off."""
 
+import faulthandler
 import functools
+import os
 
 import numpy as np
 import onnx
@@ -96,3 +98,16 @@ def run_model(model, feeds, ties, rounding):
     except ERRORS as error:
         raise PeerRefusal(str(error)) from None
     return results
+
+
+def runs_apart(model, feed):
+    """Whether the peer gives finite results. An empty input can crash it, so a child tries."""
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            faulthandler.disable()
+            (results,) = run_model(model, [feed], {}, 0)
+            status = int(not all(np.isfinite(y).all() for y in results.values()))
+        finally:
+            os._exit(status)
+    return os.waitpid(child, 0)[1] == 0

@@ -25,8 +25,8 @@ class Node:
 
 
 class TfliteBuilder(Builder):
-    def __init__(self, family, seed, quantized=False):
-        super().__init__(family, seed)
+    def __init__(self, family, seed, changing, quantized=False):
+        super().__init__(family, seed, changing)
         self.quantized = quantized
         self.byte = self.pick(np.int8, np.int8, np.int8, np.uint8) if quantized else None
         self.half_weights = not quantized and self.chance(0.25)
