@@ -106,55 +106,130 @@ class NodeRule final : public Symbols::Rule {
   bool runs_;
 };
 
-// Multiples keep whatever divides an extent. The first trial tells all operands apart, the second
-// keeps those equal that are, and the last is the example itself.
-int64_t trial_value(int trial, size_t operand, int64_t example, bool is_float) {
-  constexpr int64_t kFactor = 16, kFloatDoubling = 1 << 23;
-  if (trial == 2 || (!is_float && (example > kMaxExtent || example < -kMaxExtent))) return example;
-  if (is_float) return example == 0 || example == INT64_MAX ? example : example ^ kFloatDoubling;
-  if (trial == 1) return example == 1 ? 1 : example * kFactor;
-  return (example == 0 ? 1 : example) * kFactor * static_cast<int64_t>(operand + 1);
-}
+// Multiples keep whatever divides an extent.
+constexpr int64_t kTrialFactor = 16;
+// Each costs a few more trials, and a Concat may have very many.
+constexpr size_t kMostProbedOperands = 32;
 
-// Guards each result that a trial shows to be an operand, or a number.
-void guess_results(Symbols& symbols, NodeRule& rule, std::span<const Extent> results) {
-  const std::vector<Extent>& operands = rule.operands;
-  for (int trial = 0; trial < 3; ++trial) {
-    const auto value_of = [&](Extent x) {
-      if (!is_symbolic(x)) return x;
-      const auto at =
-          static_cast<size_t>(std::find(operands.begin(), operands.end(), x) - operands.begin());
-      return trial_value(trial, at, symbols.example(x), rule.are_floats[at]);
+// Tries a shape rule on other values than the examples, to learn what it asks of its operands and
+// how its results follow from them. A guess becomes a guard, so a wrong one costs only a compile.
+class Trials {
+ public:
+  Trials(Symbols& symbols, NodeRule& rule) : symbols_(symbols), rule_(rule) {}
+
+  void guess(std::span<const Extent> results) {
+    const auto apart = [&](Extent x) { return moved(x, kTrialFactor * (position(x) + 1), 1); };
+    const auto alike = [&](Extent x) {
+      return symbols_.example(x) == 1 ? 1 : moved(x, kTrialFactor, 0);
     };
-    std::vector<int64_t> tried;
+    if (guess_from(apart, results)) return;
+    if (rule_.operands.size() <= kMostProbedOperands) guess_constraints();
+    if (guess_from(apart, results) || guess_from(alike, results)) return;
+    guess_from([&](Extent x) { return symbols_.example(x); }, results);
+  }
+
+ private:
+  using Values = FunctionRef<int64_t(Extent)>;
+
+  int64_t position(Extent x) const {
+    return std::find(rule_.operands.begin(), rule_.operands.end(), x) - rule_.operands.begin();
+  }
+
+  // A multiple of the example, or of `for_zero` where that is 0. A float is doubled or halved.
+  int64_t moved(Extent x, int64_t factor, int64_t for_zero) const {
+    constexpr int64_t kFloatDoubling = 1 << 23;
+    const int64_t example = symbols_.example(x);
+    if (is_float_operand(x)) return example == 0 ? 0 : example ^ kFloatDoubling;
+    if (example > kMaxExtent || example < -kMaxExtent) return example;
+    return (example == 0 ? for_zero : example) * factor;
+  }
+
+  bool is_float_operand(Extent x) const {
+    const auto at = static_cast<size_t>(position(x));
+    return at < rule_.are_floats.size() && rule_.are_floats[at];
+  }
+
+  int64_t value_in(Values values, Extent x) const {
+    x = symbols_.simplest(x);
+    return is_symbolic(x) ? values(x) : x;
+  }
+
+  bool accepts(Values values) {
     try {
-      rule.infer(value_of);
-      tried = rule.results();
+      rule_.infer([&](Extent x) { return value_in(values, x); });
+      rule_.results();
+      return true;
     } catch (const Error& error) {
       if (error.status() == Status::cancelled) throw;
-      continue;
+      return false;
     }
+  }
+
+  bool can_grow(std::span<const Extent> together) {
+    return accepts([&](Extent x) {
+      const bool grows = std::count(together.begin(), together.end(), x) != 0;
+      return grows ? moved(x, kTrialFactor, 1) : symbols_.example(x);
+    });
+  }
+
+  bool can_change_alone(Extent operand) {
+    const int64_t example = symbols_.example(operand);
+    const auto can_be = [&](int64_t value) {
+      return accepts([&](Extent x) { return x == operand ? value : symbols_.example(x); });
+    };
+    // An extent of 1 may pass only because it broadcasts.
+    return is_float_operand(operand) || example > kMaxExtent || can_grow({&operand, 1}) ||
+           can_be(example + 1) || (example > 2 && can_be(example - 1));
+  }
+
+  // Operands that change only together are equal, as the batches of two factors are. Those that
+  // cannot change at all are fixed, as the channels that weights take are.
+  void guess_constraints() {
+    std::map<int64_t, std::vector<Extent>> tied;  // by example
+    for (const Extent x : rule_.operands) {
+      if (symbols_.simplest(x) == x && !can_change_alone(x)) tied[symbols_.example(x)].push_back(x);
+    }
+    std::vector<Extent> rest;
+    for (const auto& [example, group] : tied) {
+      if (!can_grow(group)) {
+        rest.insert(rest.end(), group.begin(), group.end());
+        continue;
+      }
+      for (const Extent x : group) symbols_.assume_equal(group[0], x);
+    }
+    if (can_grow(rest)) return;
+    for (const Extent x : rest) symbols_.fix(x);
+  }
+
+  // Guards each result that the trial shows to be an operand, or a number.
+  bool guess_from(Values values, std::span<const Extent> results) {
+    if (!accepts(values)) return false;
+    const std::vector<int64_t> tried = rule_.results();
+    const std::vector<Extent>& operands = rule_.operands;
     for (size_t index = 0; index < results.size(); ++index) {
-      const int64_t example = symbols.example(results[index]);
+      const int64_t example = symbols_.example(results[index]);
       const auto same = std::find_if(operands.begin(), operands.end(), [&](Extent x) {
-        return symbols.example(x) == example && value_of(x) == tried[index];
+        return symbols_.example(x) == example && value_in(values, x) == tried[index];
       });
       if (same != operands.end()) {
-        symbols.assume_equal(results[index], *same);
+        symbols_.assume_equal(results[index], *same);
       } else if (tried[index] == example) {
-        symbols.fix(results[index]);
+        symbols_.fix(results[index]);
       }
     }
-    return;
+    return true;
   }
-}
+
+  Symbols& symbols_;
+  NodeRule& rule_;
+};
 
 std::vector<Extent> apply_rule(Rewriter& graph, const Node& node, const OpDef& def, bool runs) {
   auto* const rule = new NodeRule(graph.graph(), node, def, runs);
   std::unique_ptr<Symbols::Rule> owner(rule);
   std::vector<Extent> results =
       graph.symbols().apply(rule->key, rule->operands, rule->results(), !runs, owner);
-  if (!runs && !owner) guess_results(graph.symbols(), *rule, results);
+  if (!runs && !owner) Trials(graph.symbols(), *rule).guess(results);
   for (Extent& result : results) result = graph.symbols().simplest(result);
   return results;
 }
