@@ -89,6 +89,14 @@ Extent Symbols::intern(Kind kind, Terms parts) {
     if (kind == Kind::quotient)
       range = a.low >= 0 && b.low >= 0 ? Range{0, a.high} : Range{-HUGE_VAL, HUGE_VAL};
   }
+  // With so large a number, it may well wrap around.
+  const auto is_huge = [](int64_t x) { return std::abs(static_cast<double>(x)) > kLargestBound; };
+  if ((kind == Kind::sum || kind == Kind::product) &&
+      (is_huge(made.parts.number) ||
+       std::any_of(made.parts.terms.begin(), made.parts.terms.end(),
+                   [&](const Term& term) { return is_huge(term.factor); }))) {
+    range = {-HUGE_VAL, HUGE_VAL};
+  }
   made.example = compute(made, true);
   return known_[key] = append(std::move(made));
 }

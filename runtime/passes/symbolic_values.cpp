@@ -66,6 +66,9 @@ std::optional<Extent> one_element(Rewriter& graph, const Node& node, std::span<c
   if (node.op == "Cast")
     return graph[node.output()].type == DType::boolean ? differs(symbols, x[0], 0) : x[0];
   if (node.op == "Select") {
+    // A number that stands for "to the end" would hide the other from all that follows.
+    const auto is_huge = [](Extent e) { return !is_symbolic(e) && e / kMaxExtent != 0; };
+    if (is_huge(x[1]) || is_huge(x[2])) return symbols.fix(x[0]) != 0 ? x[1] : x[2];
     return symbols.add(symbols.multiply(x[0], x[1]),
                        symbols.multiply(symbols.subtract(1, x[0]), x[2]));
   }
