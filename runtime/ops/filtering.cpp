@@ -58,8 +58,6 @@ class SliceFilter : public Operator {
     shape_ = given_axis_ ? x.shape : Shape{x.elements()};
     axis_ = resolve_axis(given_axis_.value_or(0), shape_.rank());
     split_ = AxisSplit::of(shape_, axis_, axis_ + 1);
-    // With no element to write, run() would never be asked for the count.
-    require_supported(split_.length == 0 || x.elements() != 0, "its slices are empty");
   }
   // Unique's output 2 has an element for each slice of the input.
   int counted_axis(size_t output) const override {

@@ -70,6 +70,11 @@ Window WindowAttributes::forward(const Shape& input, const Shape& kernel, bool r
     }
     const int64_t room = axis->input + axis->pad_begin + axis->pad_end - axis->span() +
                          (round_up ? axis->stride - 1 : 0);
+    // Layers may follow a selection that has kept nothing.
+    if (axis->input == 0 && room < 0) {
+      axis->output = 0;
+      continue;
+    }
     require(room >= 0, "its window of ", axis->span(), " does not fit the input ", input,
             " (channels last)");
     axis->output = room / axis->stride + 1;
