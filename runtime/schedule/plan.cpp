@@ -131,6 +131,7 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
   }
   step.op = def.create(node);
   step.op->infer(step.call);
+  may_mispredict_ = may_mispredict_ || node.begins_stage != 0 || node.op == "Fail";
   step.always_runs = has_effect(node) || node.begins_stage != 0;
   if (!dynamic && !has_work(step.call) && !step.always_runs) return {};
   if (auto* session_op = dynamic_cast<SessionOperator*>(step.op.get())) {

@@ -129,6 +129,8 @@ class Plan {
   Shape planned_output(size_t index) const;
   // Whether the run writes an input or output at the size that it has before the run.
   bool has_final_size(TensorId id) const;
+  // Whether a run may give way to another plan, whose outputs can have other sizes.
+  bool may_mispredict() const { return may_mispredict_; }
 
   // `arena` has at least memory().arena_bytes, aligned. Undoes every redirect().
   void place(std::span<std::byte> arena);
@@ -217,6 +219,7 @@ class Plan {
   size_t given_inputs_;  // without the caches' stores
   int64_t tensor_limit_;
   bool is_bound_ = false;
+  bool may_mispredict_ = false;
   bool reads_values_ = false;
   std::vector<Shape> bound_shapes_;
   std::vector<StageWork> stages_;

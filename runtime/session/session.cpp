@@ -280,8 +280,9 @@ void Session::connect_outputs(bool delivers) {
     const bool is_final = plan.has_final_size(id) && !plan.symbols().failure;
     bool direct = delivers && output.bound != nullptr && output.tie == nullptr && is_final;
     if (direct) {
-      check_capacity(index, plan.view(id).bytes());
-      direct = is_aligned(output.bound, element_size(plan.view(id).type)) &&
+      if (!plan.may_mispredict()) check_capacity(index, plan.view(id).bytes());
+      direct = output.capacity >= plan.view(id).bytes() &&
+               is_aligned(output.bound, element_size(plan.view(id).type)) &&
                !plan.needs_slack(id) && !plan.is_conditional(index);
     }
     for (size_t input = 0; direct && input < inputs_.size(); ++input) {
@@ -411,7 +412,7 @@ void Session::find_output_extents() {
 
 bool Session::has_exact_layout(size_t index) const {
   return outputs_[index].tie == nullptr && !plan()->symbols().failure &&
-         plan()->has_final_size(plan()->graph().outputs[index]);
+         !plan()->may_mispredict() && plan()->has_final_size(plan()->graph().outputs[index]);
 }
 
 TensorView Session::output_layout(size_t index) const {
