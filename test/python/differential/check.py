@@ -40,6 +40,8 @@ def draw_options(draw, case):
     if draw.changing:
         shapes = {name: [feed[name].shape for feed in case.feeds] for name in case.feeds[0]}
         largest = {name: tuple(map(max, zip(*s, strict=True))) for name, s in shapes.items()}
+        if not any(largest == {k: x.shape for k, x in feed.items()} for feed in case.feeds):
+            largest = dict([*largest.items()][:1])  # they might not fit together
         bounded = {"max_shape": {name: shape for name, shape in largest.items() if shape}}
         return [draw.pick({}, other), draw.pick({}, other, frugal) | bounded, frugal]
     return sessions

@@ -16,6 +16,7 @@ ERRORS = native.Fail, native.InvalidArgument, native.InvalidGraph, native.NotImp
 ERRORS += (native.RuntimeException,)
 # What sums in another order differ by, as a share of the largest value.
 ROUNDING = 1e-5
+MEANS = "ReduceMean", "GlobalAveragePool"
 
 
 def model_of(graph, opset):
@@ -101,13 +102,20 @@ def run_model(model, feeds, ties, rounding):
 
 
 def runs_apart(model, feed):
-    """Whether the peer gives finite results. An empty input can crash it, so a child tries."""
+    """Whether the results are finite and defined, which the mean of nothing is not.
+
+    An empty input can crash the peer, so a child process tries.
+    """
     if (child := os.fork()) == 0:
         status = 1
         try:
             faulthandler.disable()
-            (results,) = run_model(model, [feed], {}, 0)
-            status = int(not all(np.isfinite(y).all() for y in results.values()))
+            returned = [y.name for y in model.graph.output]
+            means = [(n.input[0], n.output[0]) for n in model.graph.node if n.op_type in MEANS]
+            model.graph.output.extend(map(untyped, set(sum(means, ())) - set(returned)))
+            (found,) = run_model(model, [feed], {}, 0)
+            defined = all(found[x].size or not found[y].size for x, y in means)
+            status = int(not (defined and all(np.isfinite(found[y]).all() for y in returned)))
         finally:
             os._exit(status)
     return os.waitpid(child, 0)[1] == 0

@@ -9,7 +9,17 @@ from .convolutions import conv_with_epilogue, inverted_residual
 from .elementwise import activation, arithmetic, formula
 from .normalization import normalization
 from .products import feed_forward
-from .shapes import INT64, computed_pad, computed_slice, extent, open_axis, pad_axis, part_of, scalar, tiled
+from .shapes import (
+    INT64,
+    computed_pad,
+    computed_slice,
+    extent,
+    open_axis,
+    pad_axis,
+    part_of,
+    scalar,
+    tiled,
+)
 
 BODIES = [activation, arithmetic, formula, normalization, feed_forward]
 BODIES += [conv_with_epilogue, inverted_residual]
@@ -40,7 +50,9 @@ def branch_on_extent(g, x):
     """The branches may give different shapes."""
     n = extent(g, x, open_axis(g, x))
     middle = int(g.pick(*n.arrays)[0])
-    condition = g.Equal(g.Mod(n, 2), 0) if g.chance(0.3) else g.op(g.pick("Less", "Equal"), n, middle)
+    condition = (
+        g.Equal(g.Mod(n, 2), 0) if g.chance(0.3) else g.op(g.pick("Less", "Equal"), n, middle)
+    )
     resizing = [computed_slice, computed_pad, tiled] * 2
     (then, a), (otherwise, b) = (subgraph(g, [], x, resizing=resizing) for _ in range(2))
     arrays = [(a if on else b).arrays[run] for run, (on,) in enumerate(condition.arrays)]

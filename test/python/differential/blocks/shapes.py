@@ -255,7 +255,9 @@ def computed_mask(g, scores):
     keys = g.Range(0, scalar(g, columns), 1)
     form = g.pick("range", "triangle", "lengths")
     if form == "triangle" and g.opset >= 14:
-        return g.Add(scores, g.Trilu(g.Expand(g.pick(-np.inf, LOWEST), joined(g, rows, columns)), 1))
+        return g.Add(
+            scores, g.Trilu(g.Expand(g.pick(-np.inf, LOWEST), joined(g, rows, columns)), 1)
+        )
     if form == "lengths":
         lengths = g.feed([scores.dims[0]], lambda shape: g.numbers.randint(1, 9, shape))
         visible = g.Less(keys, g.Unsqueeze(lengths, [1, 2, 3]))
