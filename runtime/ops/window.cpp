@@ -70,8 +70,8 @@ Window WindowAttributes::forward(const Shape& input, const Shape& kernel, bool r
     }
     const int64_t room = axis->input + axis->pad_begin + axis->pad_end - axis->span() +
                          (round_up ? axis->stride - 1 : 0);
-    // Layers may follow a selection that has kept nothing.
-    if (axis->input == 0 && room < 0) {
+    // Rounding down gives 0, which suits a layer after a selection that has kept nothing.
+    if (axis->input == 0 && room < 0 && room >= -axis->stride) {
       axis->output = 0;
       continue;
     }
