@@ -33,7 +33,10 @@ class NodeRule final : public Symbols::Rule {
     evaluation_.infer();
     for (const TensorView* output : evaluation_.call.outputs) {
       key = key.with(output != nullptr);
+      const int counted = evaluation_.op->counted_axis(shapes_.size());
       shapes_.push_back(output != nullptr ? output->shape : Shape());
+      for (int axis = 0; axis < shapes_.back().rank(); ++axis)
+        is_capacity.push_back(axis == counted);
     }
     if (runs) evaluation_.run();
   }
@@ -73,6 +76,7 @@ class NodeRule final : public Symbols::Rule {
   Key key;
   std::vector<Extent> operands;  // the expressions among its extents and values, each once
   std::vector<bool> are_floats;
+  std::vector<bool> is_capacity;  // by result: the step counts that extent, so nothing relies on it
 
  private:
   struct Input {
@@ -207,6 +211,7 @@ class Trials {
     const std::vector<int64_t> tried = rule_.results();
     const std::vector<Extent>& operands = rule_.operands;
     for (size_t index = 0; index < results.size(); ++index) {
+      if (rule_.is_capacity[index]) continue;
       const int64_t example = symbols_.example(results[index]);
       const auto same = std::find_if(operands.begin(), operands.end(), [&](Extent x) {
         return symbols_.example(x) == example && value_in(values, x) == tried[index];

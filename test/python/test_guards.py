@@ -60,3 +60,11 @@ def test_output_whose_guarded_count_changes(package, tmp_path, counts):
     }"""
     feeds = [{"x": values(4), "keep": np.arange(4) < n} for n in counts]
     compiles(package, saved(tmp_path, text, w=values(3)), feeds)
+
+
+def test_suppression_of_more_and_of_fewer_boxes_than_it_keeps(package, tmp_path):
+    text = """g (float[1,n,4] boxes, float[1,1,n] scores) => (y) {
+      y = NonMaxSuppression(boxes, scores, most)
+    }"""
+    feeds = [{"boxes": values(1, n, 4), "scores": values(1, 1, n)} for n in (9, 8, 3, 20)]
+    assert compiles(package, saved(tmp_path, text, most=ints(5)), feeds) == 2
