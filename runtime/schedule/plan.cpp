@@ -218,7 +218,9 @@ void Plan::plan_stages(const OutsideArena& outside) {
       stages_[latest_of(tensor.elements)].values.push_back(id);
     if (block == kNoBlock || !tensor.is_dynamic()) continue;
     const int stage = latest_of({tensor.shape.begin(), tensor.shape.end()});
-    stages_[stage].tensors.push_back(id);
+    stages_[stage].tensors.emplace_back(&views_[id], block);
+    for (int axis = 0; axis < tensor.shape.rank(); ++axis)
+      stages_[stage].extents.emplace_back(&views_[id].shape[axis], tensor.shape[axis]);
     let_grow(block, stage, stage > 0);
   }
   size_t longest_list = kMaxRank;
@@ -228,6 +230,11 @@ void Plan::plan_stages(const OutsideArena& outside) {
     let_grow(memory_.scratch[index_of(step)], stage, begun != 0 || stage > 0);
     if (begun == 0) {
       stages_[stage].steps.push_back(&step);
+      step.has_own_check =
+          std::any_of(step.node->outputs.begin(), step.node->outputs.end(), [&](TensorId id) {
+            return id != kAbsent &&
+                   latest_of({graph_[id].shape.begin(), graph_[id].shape.end()}) != stage;
+          });
       continue;
     }
     stages_[begun].first_step = &step;

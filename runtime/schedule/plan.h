@@ -81,6 +81,7 @@ struct Step {
   bool can_fall_back = false;  // to the reference kernel, for extents that `fast` does not take
   bool falls_back = false;
   bool sums_floats = false;
+  bool has_own_check = false;                   // of outputs that are not among its stage's tensors
   int mask = 0;                                 // it runs only while this is on
   int first_mask_set = 0;                       // of those that its outputs set, or 0
   size_t skip_to = 0;                           // the next step that is not under its mask
@@ -163,7 +164,10 @@ class Plan {
  private:
   // What gets its extents when a stage begins.
   struct StageWork {
-    std::vector<TensorId> tensors, values;
+    // Flat, since the weights have pushed all else out of the cache by the next shape.
+    std::vector<std::pair<int64_t*, Extent>> extents;        // every axis of the views below
+    std::vector<std::pair<const TensorView*, int>> tensors;  // with their blocks
+    std::vector<TensorId> values;
     std::vector<Step*> steps;
     Step* first_step = nullptr;  // which computes its symbols
     bool has_begun = false;      // in this run

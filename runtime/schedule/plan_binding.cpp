@@ -79,24 +79,27 @@ void Plan::need(int block, size_t bytes) {
 
 void Plan::bind_stage(int stage, bool with_steps) {
   const StageWork& work = stages_[stage];
-  for (const TensorId id : work.tensors) {
-    TensorView& view = views_[id];
-    give_extents(symbols(), graph_[id].shape, view.shape);
-    const size_t bytes = checked_bytes(view.type, view.shape);
+  for (const auto& [place, extent] : work.extents) *place = symbols().value(extent);
+  for (const auto& [view, block] : work.tensors) {
+    const size_t bytes = checked_bytes(view->type, view->shape);
     if (with_steps && static_cast<int64_t>(bytes) > tensor_limit_) {
-      fail_at_limit("max_tensor_bytes", "a tensor ", view.type, " ", view.shape,
+      fail_at_limit("max_tensor_bytes", "a tensor ", view->type, " ", view->shape,
                     " is above the limit of ", tensor_limit_, " bytes");
     }
-    need(memory_.tensors[id].block, bytes);
+    need(block, bytes);
   }
   for (const TensorId id : work.values) write_elements(symbols(), graph_[id].elements, views_[id]);
   if (!with_steps) return;
+  bool as_planned = true;
   for (Step* step : work.steps) {
     step->op->infer(step->call);
-    if (!restore_outputs(*step)) fail(Status::run_failed, "a step has other extents than planned");
+    if (step->has_own_check) as_planned = restore_outputs(*step) && as_planned;
     bind_kernel(*step);
     need(memory_.scratch[index_of(*step)], step->scratch_bytes);
   }
+  for (const auto& [place, extent] : work.extents)
+    as_planned = as_planned && *place == symbols().value(extent);
+  if (!as_planned) fail(Status::run_failed, "a step has other extents than planned");
 }
 
 bool Plan::restore_outputs(const Step& step) {

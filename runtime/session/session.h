@@ -141,6 +141,7 @@ class Session {
   Budget budget() const;
   std::unique_ptr<Plan> plan_within_arena(FunctionRef<std::unique_ptr<Plan>(Budget budget)> plan);
   std::span<std::byte> enlarge_arena(size_t bytes, bool keeps_bytes);
+  bool gives_arena_back(size_t need);
   void place_in_arena();
   void lay_out_state();
 
@@ -170,6 +171,8 @@ class Session {
   Buffer own_arena_;
   std::span<std::byte> lent_arena_;
   bool arena_is_for_largest_ = false;
+  bool has_shrunk_ = false;
+  int64_t small_shapes_ = 0, patience_ = 0;  // in a row; how many it takes to shrink
   PlanCache plans_{control_};
   // The inputs, and then for each tie an empty tensor whose extent is the room of its cache.
   std::vector<TensorView> views_;

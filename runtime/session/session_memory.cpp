@@ -71,6 +71,9 @@ std::span<std::byte> Session::enlarge_arena(size_t bytes, bool keeps_bytes) {
   if (bytes > budget().bytes)
     throw Mispredicted(Error(Status::limit_exceeded, over_budget(bytes, budget())));
   control_.check_unplanned("enlarge its arena");
+  constexpr int64_t kLeastPatience = 16, kMostPatience = 1024;
+  if (bytes > own_arena_.size() && std::exchange(has_shrunk_, false))
+    patience_ = std::clamp(4 * patience_, kLeastPatience, kMostPatience);
   // What has grown once will grow again, and pages that stay untouched cost nothing.
   if (own_arena_.size() != 0 && bytes > own_arena_.size() && !plans_.current()->symbols().empty())
     bytes = static_cast<size_t>(
@@ -133,14 +136,24 @@ void Session::lay_out_state() {
   if (has_grown) check_state_bytes(static_cast<double>(state_.held_bytes()));
 }
 
+// New pages cost more than a small model's run. So each time that the arena has had to grow back,
+// it waits for many more small shapes before it shrinks again.
+bool Session::gives_arena_back(size_t need) {
+  const uint32_t shift = std::min(model_->module().shift_factor, 24U);
+  const bool too_large = shift != 0 && !arena_is_for_largest_ && !options_.prepared_only &&
+                         own_arena_.size() >= uint64_t{need} << shift;
+  small_shapes_ = too_large ? small_shapes_ + 1 : 0;
+  if (small_shapes_ <= patience_) return false;
+  has_shrunk_ = true;
+  return true;
+}
+
 // Gives the plan that has just been bound all the memory that it needs.
 void Session::place_in_arena() {
   Plan& plan = *plans_.current();
   const size_t need = plan.memory().arena_bytes;
-  const uint32_t shift = std::min(model_->module().shift_factor, 24U);
-  const bool too_large = shift != 0 && !arena_is_for_largest_ && !options_.prepared_only &&
-                         own_arena_.size() >= uint64_t{need} << shift;
-  if (lent_arena_.empty() && (need > own_arena_.size() || too_large)) enlarge_arena(need, false);
+  if (lent_arena_.empty() && (need > own_arena_.size() || gives_arena_back(need)))
+    enlarge_arena(need, false);
   plan.place(lent_arena_.empty() ? std::span(own_arena_.data(), own_arena_.size()) : lent_arena_);
   lay_out_state();
 

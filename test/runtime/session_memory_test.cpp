@@ -72,6 +72,11 @@ TEST(Arena, ShrinksAsTheShiftFactorSays) {
   arena_after(shrinking, 100'000);
   EXPECT_EQ(arena_after(shrinking, 26'000), large);
   EXPECT_LT(arena_after(shrinking, 24'000), large / 4);
+
+  // Having grown back, it outlasts a few small shapes, but not many.
+  const size_t again = arena_after(shrinking, 100'000);
+  for (int64_t length = 1; length <= 16; ++length) EXPECT_EQ(arena_after(shrinking, length), again);
+  EXPECT_LT(arena_after(shrinking, 17), large / 4);
 }
 
 TEST(Arena, OneServesEveryShapeUpToTheLargest) {
