@@ -87,6 +87,7 @@ void record_plans(const std::shared_ptr<const Model>& model, const Options& tria
     if (index != chosen) {
       for_entry.state.clear();
       for_entry.largest_shapes.clear();
+      for_entry.largest_extents.clear();
     }
     Session session(model, for_entry);
     bool exact = session.plan() != nullptr && for_entry.largest_shapes.empty();

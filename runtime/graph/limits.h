@@ -16,7 +16,7 @@ struct Limits {
   int64_t weight_bytes = int64_t{8} << 30;
   int64_t nesting_depth = 32;
   int64_t loop_iterations = 1'000'000;
-  int64_t fold_work = int64_t{1} << 36;  // bytes and multiply-adds, for each stage of a prepare
+  int64_t fold_work = int64_t{1} << 36;  // bytes and multiply-adds, for each phase of a compile
 
   bool operator==(const Limits&) const = default;
 };

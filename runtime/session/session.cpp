@@ -77,6 +77,7 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
   control_.seed = options_.seed;
   model_->check_file();
   check_bounded_names(plain_, options_);
+  add_stored_extents(module(), options_);
   views_.resize(inputs_.size() + state_.ties.size());
   start_at_largest_shapes();
   bool ready = true;

@@ -12,6 +12,7 @@ namespace {
 // Followed by the name of an output, and of an input.
 constexpr std::string_view kTiePrefix = "skiff.state.";
 constexpr std::string_view kLargestPrefix = "skiff.largest.";
+constexpr std::string_view kExtentPrefix = "skiff.extent.";  // and of a tensor that a run counts
 
 using Positions = std::map<std::string_view, size_t>;
 
@@ -208,7 +209,21 @@ size_t State::held_bytes() const {
   return total;
 }
 
+void add_stored_extents(const Module& module, Options& options) {
+  for (const auto& [key, value] : module.metadata) {
+    if (!key.starts_with(kExtentPrefix)) continue;
+    const std::string name = key.substr(kExtentPrefix.size());
+    int64_t extent = -1;
+    std::from_chars(value.data(), value.data() + value.size(), extent);
+    require(extent >= 0 && extent <= kMaxExtent, "the largest extent of ", Quoted{name}, " is ",
+            Quoted{value});
+    options.largest_extents.emplace(name, extent);
+  }
+}
+
 void store_state(Module& module, const Options& options) {
+  for (const auto& [name, extent] : options.largest_extents)
+    module.metadata[text(kExtentPrefix, name)] = text(extent);
   for (const auto& [output, input] : options.state) {
     module.metadata[text(kTiePrefix, output)] = input;
   }

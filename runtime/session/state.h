@@ -81,7 +81,10 @@ struct State {
 std::optional<Shape> largest_shape(const Module& module, const Options& options,
                                    const std::string& input);
 
-// Writes Options::state and Options::largest_shapes to the module's metadata.
+// Those that the options do not set.
+void add_stored_extents(const Module& module, Options& options);
+
+// Writes Options::state and the largest shapes and extents to the module's metadata.
 void store_state(Module& module, const Options& options);
 
 }  // namespace skiff

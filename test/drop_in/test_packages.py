@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import use_package
 
-# Every float that is compared is a probability, a time in seconds or a whole number of pixels.
+# Every float that is compared is a probability, a time in seconds, a whole number of pixels or a
+# sample of sound.
 TOLERANCE = 1e-4
 
 
@@ -48,3 +49,7 @@ def test_silero_vad(tmp_path):
 
 def test_basic_pitch(tmp_path):
     assert {60, 64, 67, 72} <= set(compare("basic_pitch", tmp_path)["pitches"])
+
+
+def test_piper(tmp_path):
+    assert compare("piper", tmp_path)["noisy_is_audible"]

@@ -87,6 +87,26 @@ def basic_pitch(folder):
     }
 
 
+def piper(folder):
+    from huggingface_hub import hf_hub_download
+    from piper import PiperVoice, SynthesisConfig
+
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    voice = PiperVoice.load(
+        *(hf_hub_download("rhasspy/piper-voices", name + end) for end in ("", ".json"))
+    )
+
+    def say(line, **scales):
+        chunks = voice.synthesize(line, SynthesisConfig(normalize_audio=False, **scales))
+        return np.concatenate([chunk.audio_float_array for chunk in chunks])
+
+    # With its noise, no two runtimes or runs give the same samples.
+    noisy = say(LINES[0])
+    results = {f"line{n}": say(line, noise_scale=0, noise_w_scale=0) for n, line in enumerate(LINES)}
+    lasts_as_long = 0.5 < noisy.size / results["line0"].size < 2
+    return results | {"noisy_is_audible": lasts_as_long and 0.05 < np.abs(noisy).max() < 1.01}
+
+
 if __name__ == "__main__":
     runtime, package, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3])
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -104,7 +104,9 @@ def test_inspect_shows_symbols_stages_and_caches(skiff, tmp_path):
     assert "old" in shapes["symbols"]
     assert [(s["name"], s["max_extent"]) for s in shapes["stages"]] == [("found", 9)]
     assert [(c["name"], c["in_place"]) for c in shapes["caches"]] == [("a", True), ("b", False)]
-    shown = skiff("inspect", *flags).stdout
+    skiff("convert", *flags, "-o", tmp_path / "model.ms")
+    shown = skiff("inspect", tmp_path / "model.ms").stdout
+    assert 'has found "found", at most 9' in shown
     assert '"b" is copied in each run: its Concat does not join the state itself' in shown
     assert "int64 [2,found]" in shown
 

@@ -17,10 +17,10 @@ def path_bytes(path: FilePath) -> bytes:
     return encoded
 
 
-def assignments(values: Mapping[str, str | Sequence[int]]) -> list[str]:
+def assignments(values: Mapping[str, str | int | Sequence[int]]) -> list[str]:
     """{"image": (1, 3, 8, 8)} becomes ["image=1x3x8x8"]."""
     return [
-        f"{name}={value if isinstance(value, str) else 'x'.join(map(str, value))}"
+        f"{name}={value if isinstance(value, str | int) else 'x'.join(map(str, value))}"
         for name, value in values.items()
     ]
 
