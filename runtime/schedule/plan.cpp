@@ -253,12 +253,15 @@ void Plan::plan_stages(const OutsideArena& outside) {
   std::erase_if(growing_, [&](const Growing& each) { return growing_index_[each.block] < 0; });
   for (Growing& each : growing_) {
     growing_index_[each.block] = static_cast<int>(&each - growing_.data());
+    size_t before_run = 0;
     for (const TensorId id : block_tensors_[each.block]) {
-      if (!graph_[id].is_dynamic())
-        each.fixed = std::max(each.fixed, memory_.tensors[id].offset + graph_[id].bytes());
+      const int stage = latest_of({graph_[id].shape.begin(), graph_[id].shape.end()});
+      const size_t end = memory_.tensors[id].offset + graph_[id].bytes();
+      if (stage < 0) each.fixed = std::max(each.fixed, end);
+      if (stage <= 0) before_run = std::max(before_run, end);
     }
     size_t& size = memory_.blocks[each.block].size;
-    each.need = is_guessed[each.block] ? each.fixed : size;
+    each.need = is_guessed[each.block] ? before_run : size;
     size = std::max<size_t>(size, 1);  // or it would have no place in the order
   }
   memory_.arena_bytes = assign_offsets(memory_.blocks) + kSlack;
