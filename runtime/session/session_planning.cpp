@@ -126,7 +126,14 @@ Example Session::example_for(bool with_symbols, const KnownCounts& counts) {
           input.largest && state_.ties.empty() ? (*input.largest)[axis] : shape[axis];
       const bool grows = input.tie != nullptr && input.tie->growing_axis == axis &&
                          (shape[axis] != 0 || !input.tie->takes_prompt);
-      if (largest > 1 || grows) facts.open_axes |= uint32_t{1} << axis;
+      // Or there might be a plan for each set of axes that are 1 together.
+      bool stays_open = false;
+      plans_.for_each([&](const Plan& plan) {
+        const Shape& planned = plan.graph()[plan.graph().inputs[index]].shape;
+        stays_open = stays_open || (compiles() > 2 && shape[axis] == 1 && axis < planned.rank() &&
+                                    is_symbolic(planned[axis]));
+      });
+      if (largest > 1 || grows || stays_open) facts.open_axes |= uint32_t{1} << axis;
     }
   }
   return example;
