@@ -195,19 +195,26 @@ class ReverseSequence final : public Operator {
 bool lower_max_unpool(GraphBuilder& graph, const Node& node) {
   const Tensor& x = graph[node.input(0)];
   const int rank = x.shape.rank();
-  const Shape channels_last = permuted(x.shape, order_to_canonical("NC*", rank, 'N', 'C'));
+  Symbols& symbols = graph.symbols();
+  const Shape channels_last =
+      permuted(symbols.example(x.shape), order_to_canonical("NC*", rank, 'N', 'C'));
   Window window = WindowAttributes(node.attributes)
                       .transposed(channels_last, node.attributes.shape("kernel"), {}, {});
   Shape shape = x.shape.slice(0, 2);
   for (int index = 0; index < rank - 2; ++index) {
-    shape.push_back(window_axis(window, rank - 2, index).output);
+    const WindowAxis& axis = window_axis(window, rank - 2, index);
+    const Extent more = symbols.subtract(x.shape[2 + index], axis.input);
+    shape.push_back(symbols.add(symbols.multiply(more, axis.stride), axis.output));
   }
   const TensorId extents = node.input(2) != kAbsent ? node.input(2) : graph.integers(shape);
   const TensorId zeros = graph.op("Expand", {graph.scalar(0, x.type), extents});
   const Shape& given = graph[zeros].shape;
-  require(given.rank() == rank && given.slice(0, 2) == shape.slice(0, 2), "its output shape ",
-          given, " does not fit its input ", x.shape);
-  const auto flat = [&](TensorId id) { return graph.reshape(id, {graph[id].shape.elements()}); };
+  require(given.rank() == rank && symbols.assume_equal(given.slice(0, 2), shape.slice(0, 2)),
+          "its output shape ", symbols.example(given), " does not fit its input ",
+          symbols.example(x.shape));
+  const auto flat = [&](TensorId id) {
+    return graph.reshape(id, {symbols.elements(graph[id].shape)});
+  };
   const TensorId result =
       graph.op("ScatterElements", {flat(zeros), flat(node.input(1)), flat(node.input(0))});
   graph.assign(node.output(), graph.reshape(result, given));
@@ -237,7 +244,8 @@ constexpr OpDef kOps[] = {
      .inputs = {2, 3},
      .attributes = "kernel strides pads",
      .shape_values = input_set(2),
-     .lower = lower_max_unpool},
+     .lower = lower_max_unpool,
+     .lowers_dynamic = true},
 };
 
 }  // namespace

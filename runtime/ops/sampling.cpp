@@ -133,11 +133,14 @@ class DeformedColumns final : public Operator {
 
 // Inputs are x, weights [O, C / groups, height, width], offsets, and optionally bias and mask.
 bool lower_deform_conv(GraphBuilder& graph, const Node& node) {
-  const Shape x = graph[node.input(0)].shape, weights = graph[node.input(1)].shape;
+  Symbols& symbols = graph.symbols();
+  Shape x = graph[node.input(0)].shape, weights = graph[node.input(1)].shape;
   require_supported(x.rank() == 4 && weights.rank() == 4, "it takes only 2 spatial axes");
+  x[1] = symbols.fix(x[1]);
+  for (Extent& extent : weights) extent = symbols.fix(extent);
   const int64_t groups = positive_extent(node.attributes.integer("groups", 1), "groups");
   require(x[1] == groups * weights[1] && weights[0] % groups == 0, "its weights ", weights, " in ",
-          groups, " groups do not fit its input ", x);
+          groups, " groups do not fit its input ", symbols.example(x));
   Attributes attributes = node.attributes;
   attributes.erase("groups").set({"kernel", weights.slice(2, 4)});
   const TensorId columns =
@@ -146,7 +149,7 @@ bool lower_deform_conv(GraphBuilder& graph, const Node& node) {
   const int64_t depth = weights.product(1, 4);
   const TensorId product =
       graph.op("MatMul", {graph.reshape(node.input(1), {groups, weights[0] / groups, depth}),
-                          graph.reshape(columns, {x[0], groups, depth, image.elements()})});
+                          graph.reshape(columns, {x[0], groups, depth, symbols.elements(image)})});
   TensorId result = graph.reshape(product, {x[0], weights[0], image[0], image[1]});
   if (node.input(3) != kAbsent) {
     result = graph.binary("add", result, graph.reshape(node.input(3), {weights[0], 1, 1}));
@@ -172,7 +175,8 @@ constexpr OpDef kOps[] = {
     {.name = "DeformConv",
      .inputs = {3, 5},
      .attributes = "strides dilations pads groups offset_groups",
-     .lower = lower_deform_conv},
+     .lower = lower_deform_conv,
+     .lowers_dynamic = true},
     {.name = "DeformedColumns",
      .inputs = {2, 3},
      .attributes = "kernel strides dilations pads offset_groups",
