@@ -190,18 +190,25 @@ class Trials {
   // cannot change at all are fixed, as the channels that weights take are.
   void guess_constraints() {
     std::map<int64_t, std::vector<Extent>> tied;  // by example
+    std::vector<Extent> loose, rest;
     for (const Extent x : rule_.operands) {
-      if (symbols_.simplest(x) == x && !can_change_alone(x)) tied[symbols_.example(x)].push_back(x);
+      if (symbols_.simplest(x) != x) continue;
+      (can_change_alone(x) ? loose : tied[symbols_.example(x)]).push_back(x);
     }
-    std::vector<Extent> rest;
+    // A loose one may bound them, as the extents of scattered data bound those of the indices.
+    const auto can_change = [&](std::vector<Extent> group) {
+      if (can_grow(group)) return true;
+      group.insert(group.end(), loose.begin(), loose.end());
+      return can_grow(group);
+    };
     for (const auto& [example, group] : tied) {
-      if (!can_grow(group)) {
+      if (!can_change(group)) {
         rest.insert(rest.end(), group.begin(), group.end());
         continue;
       }
       for (const Extent x : group) symbols_.assume_equal(group[0], x);
     }
-    if (can_grow(rest)) return;
+    if (can_change(rest)) return;
     for (const Extent x : rest) symbols_.fix(x);
   }
 

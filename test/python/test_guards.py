@@ -1,5 +1,7 @@
 """A plan with symbols is right for every shape that passes its guards, and few shapes fail them."""
 
+import re
+
 import numpy as np
 import pytest
 from onnx_graphs import assert_near, ints, peer_session
@@ -68,3 +70,72 @@ def test_suppression_of_more_and_of_fewer_boxes_than_it_keeps(package, tmp_path)
     }"""
     feeds = [{"boxes": values(1, n, 4), "scores": values(1, 1, n)} for n in (9, 8, 3, 20)]
     assert compiles(package, saved(tmp_path, text, most=ints(5)), feeds) == 2
+
+
+def test_unpooling_follows_the_area(package, tmp_path):
+    text = """g (float[1,2,h,w] x) => (y) {
+      small, places = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
+      y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(small, places)
+    }"""
+    feeds = [{"x": values(1, 2, n, n + 2)} for n in (4, 6, 10, 8)]
+    assert compiles(package, saved(tmp_path, text), feeds) == 2
+
+
+def test_deformable_convolution_follows_the_area(package, tmp_path):
+    """Without offsets it is a plain convolution."""
+    text = """g (float[1,2,h,w] x, float[1,18,h,w] offsets) => (y, plain) {
+      y = DeformConv<pads = [1, 1, 1, 1]>(x, w, offsets)
+      plain = Conv<pads = [1, 1, 1, 1]>(x, w)
+    }"""
+    session = package.InferenceSession(saved(tmp_path, text, w=values(4, 2, 3, 3)))
+    for n in (4, 6, 3, 8):
+        feed = {"x": values(1, 2, n, n + 1), "offsets": np.zeros((1, 18, n, n + 1), np.float32)}
+        y, plain = session.run(None, feed)
+        assert_near([y], [plain], 1e-4)
+    assert session.compiles == 2
+
+
+def test_extents_of_one_in_turn(package, tmp_path):
+    path = saved(tmp_path, "g (float[a,b,c] x) => (y) { y = Relu(x) }")
+    shapes = (1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 2), (2, 2, 1), (2, 1, 2), (1, 2, 2), (2, 2, 2)
+    assert compiles(package, path, [{"x": values(*shape)} for shape in shapes]) == 4
+
+
+def test_indices_as_large_as_their_data(package, tmp_path):
+    text = """g (float[?,5] x, int64[?,2] places, float[?,2] updates) => (y) {
+      y = ScatterElements<axis = 1>(x, places, updates)
+    }"""
+    feeds = [
+        {"x": values(n, 5), "places": np.tile(ints(3, 1), (n, 1)), "updates": values(n, 2)}
+        for n in range(2, 7)
+    ]
+    assert compiles(package, saved(tmp_path, text), feeds) == 2
+
+
+def test_budget_of_a_block_that_a_count_takes_over(package, tmp_path):
+    """Each refusal names a larger budget, until one suffices."""
+    text = """g (float[n,8] x, float[m,k] other) => (y) {
+      soft = Softplus(x)
+      best = ReduceMax<keepdims = 0>(soft, zero)
+      keep = Greater(best, threshold)
+      places = NonZero(keep)
+      columns = Squeeze(places, zero)
+      kept = Gather<axis = 1>(soft, columns)
+      flat = Reshape(kept, all)
+      shares = Softmax(flat)
+      shape = Shape<end = 1>(kept)
+      rows = Concat<axis = 0>(shape, all)
+      back = Reshape(shares, rows)
+      y = Mul(back, other)
+    }"""
+    path = saved(tmp_path, text, zero=ints(0), all=ints(-1), threshold=np.float32(0))
+    feeds = [{"x": values(n, 8), "other": values(n, 8)} for n in (5, 40)]
+    budget, largest = 1, {"x": (40, 8), "other": (40, 8)}
+    while True:
+        try:
+            compiles(package, path, feeds, memory_budget=budget, max_shape=largest)
+            break
+        except package.LimitExceeded as refusal:
+            asked = int(re.findall(r"needs (\d+) bytes", str(refusal))[0])
+        assert asked > budget
+        budget = asked
