@@ -6,12 +6,11 @@ import sys
 import numpy as np
 import use_package
 
-# Every float that is compared is a probability, a time in seconds, a whole number of pixels or a
-# sample of sound.
+# Every float that is compared is a probability, a time in seconds or a whole number of pixels.
 TOLERANCE = 1e-4
 
 
-def compare(package, folder):
+def compare(package, folder, tolerance=TOLERANCE):
     """Returns Skiff's results."""
     results = []
     for runtime in ("skiff", "onnxruntime"):
@@ -24,7 +23,7 @@ def compare(package, folder):
     largest = 0
     for name, expected in theirs.items():
         if expected.dtype.kind == "f":
-            np.testing.assert_allclose(ours[name], expected, 0, TOLERANCE, False, name, strict=True)
+            np.testing.assert_allclose(ours[name], expected, 0, tolerance, False, name, strict=True)
             largest = max(largest, np.abs(ours[name] - expected).max())
         else:
             np.testing.assert_array_equal(ours[name], expected, name, strict=True)
@@ -52,4 +51,5 @@ def test_basic_pitch(tmp_path):
 
 
 def test_piper(tmp_path):
-    assert compare("piper", tmp_path)["noisy_is_audible"]
+    # On samples of sound, ONNX Runtime differs by 2e-4 from itself without its optimizations.
+    assert compare("piper", tmp_path, 5e-4)["noisy_is_audible"]

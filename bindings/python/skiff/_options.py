@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ._errors import InvalidArgument
 
 FilePath = str | os.PathLike[str]
-Option = bool | int | FilePath | Mapping[str, str | Sequence[int]] | None
+Option = bool | int | FilePath | Mapping[str, str | int | Sequence[int]] | None
 
 
 def path_bytes(path: FilePath) -> bytes:
