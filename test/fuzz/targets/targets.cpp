@@ -86,6 +86,55 @@ double work_of(const Plan& plan) {
 
 uint64_t hash_of(const Blob& bytes) { return Key::of_bytes(bytes.data, bytes.size).low; }
 
+// Returns the outputs' shapes, unless the run is refused or counts some of them.
+std::vector<Shape> shapes_after_run(Session& session, const std::vector<Shape>& shapes) {
+  std::vector<Shape> results;
+  unless_refused([&] {
+    std::vector<Array> inputs;
+    for (size_t index = 0; index < shapes.size(); ++index) {
+      session.set_input_shape(index, shapes[index]);
+      session.bind_input(index, inputs.emplace_back(input_for(session, index, kSetSmall)));
+    }
+    session.prepare();
+    if (work_of(*session.plan()) > static_cast<double>(kMostWork)) return false;
+    const testing::Outcome outcome = testing::run(session, inputs);
+    if (!session.plan()->symbols().stages().empty()) return false;
+    for (const Array& output : outcome.outputs) results.push_back(output.shape);
+    return true;
+  });
+  return results;
+}
+
+// Opens every axis of the inputs. Each round changes all extents of one value, and a plan with
+// symbols must then give the shapes that a new session gives.
+void run_with_other_shapes(Module module, Options options, const Session& first, uint64_t choice) {
+  std::vector<Shape> shapes;
+  std::vector<int64_t> extents;
+  Graph& entry = module.entries[0];
+  for (size_t index = 0; index < first.input_count(); ++index) {
+    const Shape& shape = shapes.emplace_back(*first.input_shape(index));
+    extents.insert(extents.end(), shape.begin(), shape.end());
+    entry[entry.inputs[index]].shape = Shape::filled(shape.rank(), kUnknownExtent);
+  }
+  const auto model = std::make_shared<const Model>(std::move(module), options);
+  Options with_symbols = options;
+  with_symbols.starts_with_symbols = true;
+  Session session(model, with_symbols);
+  shapes_after_run(session, shapes);
+  for (int round = 0; round < 3 && !extents.empty(); ++round, choice >>= 16) {
+    const int64_t old = extents[choice % extents.size()];
+    const int64_t others[] = {0, 1, old + 1, old + 3, 2 * old, old / 2};
+    std::vector<Shape> changed = shapes;
+    for (Shape& shape : changed)
+      std::replace(shape.begin(), shape.end(), old, others[(choice >> 8) % 6]);
+    const std::vector<Shape> got = shapes_after_run(session, changed);
+    if (got.empty() || !session.module().metadata.empty()) continue;
+    Session fresh(model, options);
+    const std::vector<Shape> expected = shapes_after_run(fresh, changed);
+    if (!expected.empty() && got != expected) fail(Status::internal, "symbols give other shapes");
+  }
+}
+
 // Inputs and outputs are bound to memory that ends at a guard page.
 bool run_entries(Module module, Options options, const Blob& source) {
 #ifdef SKIFF_SANITIZED
@@ -113,6 +162,11 @@ bool run_entries(Module module, Options options, const Blob& source) {
     }
     unless_refused([&] {
       session.run();
+      return true;
+    });
+    if (entry != 0 || hash_of(source) % 3 == 0) continue;
+    unless_refused([&] {
+      run_with_other_shapes(model->module(), options, session, hash_of(source) / 3);
       return true;
     });
   }
