@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "runtime/ops/extents.h"
+
 namespace skiff {
 namespace {
 
@@ -146,12 +148,14 @@ constexpr OpDef kOps[] = {
      .attributes = "axis block_size to bits",
      .lower = check_scales,
      .lowers_dynamic = true,
+     .extents = same_extents,
      .create = make<Quantize>},
     {.name = "Dequantize",
      .inputs = {2, 3},
      .attributes = "axis block_size to",
      .lower = check_scales,
      .lowers_dynamic = true,
+     .extents = same_extents,
      .create = make<Dequantize>},
     {.name = "DynamicQuantize",
      .outputs = {3, 3},

@@ -79,6 +79,11 @@ void Rewriter::assign(TensorId target, TensorId source) {
   source = resolve(source);
   // Whoever made `target` may go on to look at it.
   Tensor& replaced = graph_[target];
+  if (replaced.is_inferred && !symbols().empty()) {
+    // The readers of `target` keep the expressions that they have from it.
+    symbols().assume_equal(replaced.shape, graph_[source].shape);
+    simplify_extents(graph_[source]);
+  }
   // Names can be long and a source can stand for many targets, so they stay out of the copy.
   Tensor& given = graph_[source];
   std::string name = std::exchange(given.name, {});
