@@ -87,8 +87,9 @@ constexpr OpDef kOps[] = {
      .internal = true,
      .create = make<IntegerBinary>},
     {.name = "IntegerPool",
-     .attributes = SKIFF_SCALE_ATTRIBUTES "kind kernel strides dilations pads pad_mode ceil_mode "
-                                          "count_include_pad p data_layout out_layout",
+     .attributes =
+         SKIFF_SCALE_ATTRIBUTES "kind kernel strides dilations pads pad_mode ceil_mode "
+                                "count_include_pad p output_extents data_layout out_layout",
      .internal = true,
      .create = make<IntegerPool>},
     {.name = "IntegerResize",

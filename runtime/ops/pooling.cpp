@@ -57,6 +57,7 @@ void Pooling::infer(const Call& call) {
   for (int index = 0; geometry_.adaptive && index < spatial_rank; ++index) {
     WindowAxis& axis = window_axis(window, spatial_rank, index);
     axis = {axis.input, per_axis(output_extents_, spatial_rank, index, axis.input)};
+    if (axis.output == 1) axis.kernel = axis.input;  // as IntegerPool reads it
   }
   geometry_.channels = x.shape.back();
   const Shape shape = output_shape(window, spatial_rank, geometry_.channels);

@@ -175,13 +175,12 @@ bool quantize_mean(Rewriter& graph, const Node& node, const Bytes& result) {
   const Shape& shape = graph[x.id].shape;
   const uint32_t axes = reduced_axes_of(graph, node);
   const int first = std::countr_zero(axes), last = first + std::popcount(axes);
-  if (axes == 0 || axes >> last != 0 || graph.is_empty(x.id) || shape.product(first, last) < 0 ||
-      shape.product(first, last) > kMostAveraged) {
-    return false;
-  }
-  const int64_t count = shape.product(first, last);
+  if (axes == 0 || axes >> last != 0 || graph.is_empty(x.id)) return false;
+  const Extent count = graph.symbols().product(shape, first, last);
+  if (!graph.symbols().assume_at_most(count, kMostAveraged)) return false;
+  graph.symbols().assume_at_most(1, count);
   Attributes attributes{
-      {"kind", "average"}, {"kernel", {1, count}}, {"data_layout", kChannelsLast}};
+      {"kind", "average"}, {"output_extents", {1, 1}}, {"data_layout", kChannelsLast}};
   x.scale.write(attributes, "a_");
   result.scale.write(attributes);
   const TensorId lines = graph.reshape(x.id, {graph.symbols().product(shape, 0, first), 1, count,

@@ -139,3 +139,21 @@ def test_budget_of_a_block_that_a_count_takes_over(package, tmp_path):
             asked = int(re.findall(r"needs (\d+) bytes", str(refusal))[0])
         assert asked > budget
         budget = asked
+
+
+def test_bytes_stay_bytes_over_an_open_area(package, tmp_path):
+    text = """g (uint8[1,8,h,w] x) => (y) {
+      real = DequantizeLinear(x, scale)
+      peaks = MaxPool<kernel_shape = [2, 2]>(real)
+      levels = QuantizeLinear(peaks, scale)
+      again = DequantizeLinear(levels, scale)
+      mean = GlobalAveragePool(again)
+      y = QuantizeLinear(mean, scale)
+    }"""
+    path = saved(tmp_path, text, scale=np.float32(0.5))
+    session, peer = package.InferenceSession(path), peer_session(path.read_bytes())
+    for side in 4, 6, 10, 2:  # an odd number of peaks has no tie for a mean
+        feed = {"x": (values(1, 8, side, side) * 100 + 100).astype(np.uint8)}
+        assert_near(session.run(None, feed), peer.run(None, feed))
+    assert session.compiles == 2
+    assert not {"Quantize", "Dequantize"} & {step.op for step in session.steps}

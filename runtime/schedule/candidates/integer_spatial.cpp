@@ -16,9 +16,10 @@ class FastIntegerPool final : public RowKernel {
 
   static Fit fit(const KernelRequest& request) {
     const Call& call = request.call;
-    const bool fits = call.in().rank() == 4 && is_byte(call.in().type) && !call.has_output(1) &&
-                      !request.node.attributes.has("output_extents") &&
-                      can_stop(*job_of(request).geometry);
+    const bool fits =
+        call.in().rank() == 4 && is_byte(call.in().type) && !call.has_output(1) &&
+        (request.node.op != "Pool" || !request.node.attributes.has("output_extents")) &&
+        can_stop(*job_of(request).geometry);
     return fits ? Fit::good : Fit::no;
   }
 
