@@ -185,7 +185,19 @@ std::vector<Extent> Symbols::apply(Key key, std::span<const Extent> operands,
 Symbols::Terms Symbols::factors_of(Extent x) const {
   x = simplest(x);
   if (!is_symbolic(x)) return {x, {}};
-  return entry(x).kind == Kind::product ? entry(x).parts : Terms{1, {{x, 1}}};
+  if (entry(x).kind != Kind::product) return {1, {{x, 1}}};
+  // Guards may have made its factors simpler since it was built.
+  Terms factors{entry(x).parts.number, {}};
+  for (const Term& term : entry(x).parts.terms) {
+    const Extent factor = simplest(term.of);
+    if (is_symbolic(factor)) {
+      factors.terms.push_back({factor, 1});
+    } else {
+      factors.number = wrapping_product(factors.number, factor);
+    }
+  }
+  std::sort(factors.terms.begin(), factors.terms.end());
+  return factors;
 }
 
 Extent Symbols::from_factors(Terms factors) {
@@ -317,6 +329,15 @@ bool Symbols::assume_equal(Extent a, Extent b) {
   a = simplest(a);
   b = simplest(b);
   if (a == b || example(a) != example(b)) return a == b;
+  // From 3 * x = 3 * y follows x = y, which says more.
+  if (const Terms left = factors_of(a), right = factors_of(b);
+      left.number == right.number && left.number > 1 && left.number <= kMaxExtent &&
+      left.terms.size() == 1 && right.terms.size() == 1) {
+    assume_equal(left.terms[0].of, right.terms[0].of);
+    a = simplest(a);
+    b = simplest(b);
+    if (a == b) return true;
+  }
   // What is known earlier stands for the other, so no symbol leaves the branch that computes it.
   if (std::pair(stage_of(a), a) > std::pair(stage_of(b), b)) std::swap(a, b);
   Entry& replaced = entries_[index_of(b)];
