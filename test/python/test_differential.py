@@ -53,6 +53,8 @@ AIMS = {
     ),
     "float16": (60, each("kernel", "gemm_compact, conv_gemm, attention, formula, normalize_rows")),
     "control": (30, each("op", "Merge, RunLoop")),
+    "shapes": (50, each("op", "Range, Expand, Tile, Pad, Resize, StridedAttention")),
+    "shapes-quantized": (25, each("kernel", "int8_conv, int8_matmul")),
     "counts": (
         60,
         each("op", "NonZero, Compress, NonMaxSuppression, Unique")
@@ -96,6 +98,12 @@ def test_family(tmp_path, family):
     assert [aim for aim in aims if aim not in seen] == []
     often_tried = [name for name, count in seen.items() if name.startswith("tried") and count > 20]
     assert [name for name in often_tried if name.replace("tried", "block") not in seen] == []
+
+
+@pytest.mark.usefixtures("package")
+def test_changing_shapes(tmp_path):
+    summary = differential(tmp_path, "--changing", "--seeds", "1..6")
+    assert all(compared(summary[family]["verdicts"]) >= 5 for family in FAMILIES), summary
 
 
 @pytest.mark.usefixtures("package")
