@@ -25,13 +25,13 @@ struct RowOperand {
 };
 
 struct ElementwiseKernels {
-  // Every kind up to erf. y may be x.
+  // Every kind up to cos. y may be x.
   void (*unary)(const Activation& function, const float* x, float* y, size_t count);
   // Every kind up to squared_difference. y is dense, and may be a dense operand.
   void (*binary)(BinaryKind kind, RowOperand a, RowOperand b, float* y, size_t rows, size_t length);
 };
 
-constexpr bool has_fast_kernel(UnaryKind kind) { return kind <= UnaryKind::erf; }
+constexpr bool has_fast_kernel(UnaryKind kind) { return kind <= UnaryKind::cos; }
 constexpr bool has_fast_kernel(BinaryKind kind) { return kind <= BinaryKind::squared_difference; }
 
 }  // namespace skiff

@@ -19,6 +19,23 @@ SKIFF_INLINE void map(const float* x, float* y, size_t count, const Function& fu
   store_first(tail, load(spare), rest);
 }
 
+// Angles too large for sine() pass through it unchanged, and are left to the C library.
+void sine_or_cosine(bool is_cosine, const float* x, float* y, size_t count) {
+  const float half_turns = is_cosine ? 0.5F : 0;
+  Vec any_large{};
+  map(
+      x, y, count, [&](Vec v) __attribute__((always_inline)) {
+        const auto is_large = abs(v) > kLargestAngle;
+        any_large = is_large ? splat(1) : any_large;
+        return is_large ? v : sine(v, half_turns);
+      });
+  if (max_lanes(any_large) == 0) return;
+  for (size_t i = 0; i < count; ++i) {
+    if (__builtin_fabsf(y[i]) > kLargestAngle)
+      y[i] = is_cosine ? __builtin_cosf(y[i]) : __builtin_sinf(y[i]);
+  }
+}
+
 template <bool kRepeats>
 SKIFF_INLINE Vec operand(const float* row, size_t i, size_t count) {
   return kRepeats ? splat(*row) : load_first(row + i, count);
@@ -107,6 +124,8 @@ void apply_unary(const Activation& function, const float* x, float* y, size_t co
     SKIFF_CASE(exp, exp(v));
     SKIFF_CASE(log, log(v));
     SKIFF_CASE(erf, erf(v));
+    case UnaryKind::sin:
+    case UnaryKind::cos: return sine_or_cosine(function.kind == UnaryKind::cos, x, y, count);
     default: __builtin_memmove(y, x, count * sizeof(float));
   }
 #undef SKIFF_CASE

@@ -117,6 +117,21 @@ SKIFF_INLINE Vec softplus(Vec x) {
   return at_least(x, Vec{}) + (high ? y + 0.693147181F : y);
 }
 
+// Up to here, the multiple of pi below has at most 15 bits.
+inline constexpr float kLargestAngle = 32768;
+
+// sin(x + half_turns pi), where half_turns is 0 or 1/2, and |x| is at most kLargestAngle.
+SKIFF_INLINE Vec sine(Vec x, float half_turns) {
+  const Vec shifted = fma(x, splat(0.318309886F), splat(half_turns)) + 0x1.8p23F;
+  const Vec n = shifted - 0x1.8p23F - half_turns;
+  // Cody and Waite's reduction: pi in parts of 9 bits, whose products with n are exact.
+  Vec r = fma(n, splat(-0x1.fbp-11F), fma(n, splat(-0x1.92p1F), x));
+  r = fma(n, splat(-1.21542010e-10F), fma(n, splat(-0x1.51p-21F), r));
+  const Vec y =
+      r * polynomial(r * r, 2.60387108e-6F, -0.000198087814F, 0.00833305569F, -0.166666592F, 1.0F);
+  return from_bits(bits_of(clamp(y, splat(-1), splat(1))) ^ (bits_of(shifted) << 31));
+}
+
 // To the nearest integer, ties to even.
 SKIFF_INLINE Vec round(Vec x) {
   return abs(x) < 0x1p23F ? with_sign_of(abs(x) + 0x1p23F - 0x1p23F, x) : x;

@@ -50,6 +50,26 @@ TEST(Unary, EachElementIsCloseToTheReference) {
   }
 }
 
+TEST(Unary, SineAndCosineTakeAnyAngle) {
+  Random random(13);
+  std::vector<double> angles;
+  for (int i = 0; i < 20000; ++i) {
+    const double size = i % 2 == 0 ? std::exp(random.real(-3, i % 10 == 0 ? 88 : 12))
+                                   : static_cast<double>(random.between(1, 22000)) * M_PI / 2;
+    angles.push_back(static_cast<float>(random.chance() ? size : -size));
+  }
+  for (const bool is_sine : {true, false}) {
+    TestGraph g;
+    g.output(g.unary(is_sine ? "sin" : "cos", g.feed(floats({std::ssize(angles)}, angles))));
+    const std::vector<double> actual = g.run().outputs[0].values();
+    for (size_t i = 0; i < angles.size(); ++i) {
+      const double expected = is_sine ? std::sin(angles[i]) : std::cos(angles[i]);
+      ASSERT_NEAR(actual[i], expected, 1e-12 + 3e-7 * std::abs(expected)) << angles[i];
+      ASSERT_LE(std::abs(actual[i]), 1) << angles[i];
+    }
+  }
+}
+
 TEST(Unary, SigmoidEndsAtZero) {
   TestGraph g;
   g.output(g.unary("sigmoid", g.feed(floats({4}, {-104, -1e4, -1e30, -INFINITY}))));
