@@ -128,12 +128,16 @@ void normalize_rows(const NormalizedRows& rows, const NormalizeData& data, size_
 
 void column_moments(const float* x, size_t rows, size_t columns, bool centers, float* means,
                     float* squares) {
+  // The hardware does not foresee a walk down columns, so the rows after these are fetched in
+  // order.
+  auto ahead = reinterpret_cast<uintptr_t>(x + rows * columns);
   for_each_vector(columns, [&](size_t column, size_t count) SKIFF_LAMBDA {
     const auto sum_down = [&](const auto& term) SKIFF_LAMBDA {
       Vec even{};
       Vec odd{};
       size_t row = 0;
-      for (; row + 2 <= rows; row += 2) {
+      for (; row + 2 <= rows; row += 2, ahead += sizeof(Vec)) {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
         even += term(load_first(x + row * columns + column, count));
         odd += term(load_first(x + (row + 1) * columns + column, count));
       }

@@ -191,20 +191,25 @@ Shape natural_parameter_shape(Rewriter& graph, const Node& norm) {
   return natural;
 }
 
-bool fold_parameter(Rewriter& graph, const Node& node, BinaryKind kind) {
-  const size_t side = graph[node.input(0)].is_constant() ? 1 : 0;
+bool fold_parameter(Rewriter& graph, const Node& node, BinaryKind kind, size_t side) {
   const Node* norm = graph.private_producer(node.input(side), "Normalize");
   const TensorId other = node.input(1 - side);
-  if (norm == nullptr || !graph[other].is_constant()) return false;
+  if (norm == nullptr) return false;
   const Shape natural = natural_parameter_shape(graph, *norm);
   if (natural.elements() < 0) return false;
+  // One that the run computes, as in adaptive normalization, is worth it if it is small as it is.
+  if (!graph[other].is_constant() &&
+      (graph[other].shape != natural || natural == graph[node.output()].shape)) {
+    return false;
+  }
   Node fused = *norm;
   fused.inputs.resize(4, kAbsent);
   TensorId& scale = fused.inputs[Normalize::kScale];
   TensorId& bias = fused.inputs[Normalize::kBias];
   const auto is_foldable = [&](TensorId id) {
-    return id == kAbsent || (graph[id].is_constant() && graph[id].type == graph[other].type &&
-                             broadcast(natural, graph[id].shape) == natural);
+    return id == kAbsent ||
+           (graph[id].type == graph[other].type && graph[id].shape.elements() >= 0 &&
+            broadcast(natural, graph[id].shape) == natural);
   };
   if (!is_foldable(other) || !is_foldable(scale) || !is_foldable(bias)) return false;
   const TensorId value = graph[other].shape.elements() == natural.elements()
@@ -246,7 +251,7 @@ void fuse_normalization_parameters(Rewriter& graph) {
   graph.sweep([&](const Node& node) {
     const std::optional<BinaryKind> kind = float_arithmetic(graph, node);
     return (kind == BinaryKind::mul || kind == BinaryKind::add) &&
-           fold_parameter(graph, node, *kind);
+           (fold_parameter(graph, node, *kind, 0) || fold_parameter(graph, node, *kind, 1));
   });
 }
 

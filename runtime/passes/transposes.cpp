@@ -31,13 +31,26 @@ bool moves_data(const Shape& shape, const Shape& order) {
   return false;
 }
 
-// The order after a convolution, which another is likely to undo.
-bool restores_channels_first(const Shape& order) {
-  if (order.rank() < 4 || order[0] != 0) return false;
+// Whether a convolution is among the nearest nodes that lead to `id` and keep its layout.
+bool follows_convolution(Rewriter& graph, TensorId id, int& nodes_left) {
+  const Node* node = id != kAbsent ? graph.producer(id) : nullptr;
+  if (node == nullptr || --nodes_left < 0) return false;
+  if (node->op == "Conv" || node->op == "ConvTranspose") return true;
+  if (word_index("Unary Binary Normalize Concat Slice Pad Resize", node->op) < 0) return false;
+  return std::any_of(node->inputs.begin(), node->inputs.end(),
+                     [&](TensorId input) { return follows_convolution(graph, input, nodes_left); });
+}
+
+// The order after a convolution, which another is likely to undo. With three axes the order alone
+// does not tell, since it also transposes a batch of matrices.
+bool restores_channels_first(Rewriter& graph, const Transposed& tensor) {
+  const Shape& order = tensor.order;
+  if (order.rank() < 3 || order[0] != 0) return false;
   for (int axis = 2; axis < order.rank(); ++axis) {
     if (order[axis] != axis - 1) return false;
   }
-  return true;
+  int nodes_left = 32;
+  return order.rank() > 3 || follows_convolution(graph, tensor.source, nodes_left);
 }
 
 // Gives the node's output as a transpose of `result`.
@@ -82,7 +95,7 @@ bool sink_through_all_inputs(Rewriter& graph, const Node& node) {
     return graph[id].is_constant() || as_transposed(graph, id).order == lead.order ||
            !moves_data(full_shape(id), undo);
   });
-  if (!is_free && !restores_channels_first(lead.order)) return false;
+  if (!is_free && !restores_channels_first(graph, lead)) return false;
 
   const auto undone = [&](TensorId id) {
     const Transposed input = as_transposed(graph, id);
@@ -127,7 +140,7 @@ bool sink_through_axes(Rewriter& graph, const Node& node, size_t axes_input, int
 // Only for a list of channels, since a shuffle is one.
 bool sink_through_gather(Rewriter& graph, const Node& node) {
   const Transposed input = as_transposed(graph, node.input(0));
-  if (input.source == kAbsent || !restores_channels_first(input.order) ||
+  if (input.source == kAbsent || !restores_channels_first(graph, input) ||
       graph[node.input(1)].shape.rank() != 1 || node.attributes.has("batch_dims") ||
       resolve_axis(node.attributes.integer("axis", 0), input.order.rank()) != 1) {
     return false;
@@ -189,7 +202,7 @@ bool sink_through_normalize(Rewriter& graph, const Node& node) {
   const bool gains =
       has_channels ? how.channel_axis == rank - 1 : how.axes == uint32_t{1} << (rank - 1);
   if (!gains &&
-      !(restores_channels_first(input.order) && how.axes == (uint32_t{1} << (rank - 1)) - 2))
+      !(restores_channels_first(graph, input) && how.axes == (uint32_t{1} << (rank - 1)) - 2))
     return false;
   std::vector<TensorId> inputs = node.inputs;
   inputs[0] = input.source;

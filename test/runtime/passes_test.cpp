@@ -20,6 +20,24 @@ TEST(Passes, FoldAResidualBlockIntoTwoChannelsLastConvolutions) {
   EXPECT_EQ(g.expect_as_plain(options).ops, (Names{"Transpose", "Conv", "Conv", "Transpose"}));
 }
 
+TEST(Passes, KeepChannelsLastThroughAdaptiveNormalizationAlongOneAxis) {
+  Random random(2);
+  TestGraph g;
+  const auto convolve = [&](TensorId x) {
+    return g.op("Conv", {x, g.weights(random.array({8, 8, 3}))}, {{"pads", 1}});
+  };
+  const TensorId x = convolve(g.feed(random.array({1, 8, 40})));
+  const TensorId centered = g.binary("sub", x, g.reduce("mean", x, {2}, true));
+  const TensorId variance = g.reduce("mean", g.unary("square", centered), {2}, true);
+  TensorId y = g.binary("div", centered, g.unary("sqrt", g.binary("add", variance, g.scalar(0.1))));
+  y = g.binary("mul", g.feed(random.array({1, 8, 1})), y);
+  y = g.binary("add", y, g.feed(random.array({1, 8, 1})));
+  g.output(convolve(g.binary("add", y, g.unary("square", g.unary("sin", y)))));
+  Names ops = g.expect_as_plain({.kernels = "conv_gemm"}).ops;
+  std::erase(ops, "Reshape");
+  EXPECT_EQ(ops, (Names{"Transpose", "Conv", "Normalize", "Formula", "Conv", "Transpose"}));
+}
+
 TEST(Passes, ShapeArithmeticCostsNoStep) {
   TestGraph g;
   const TensorId x = g.feed(floats({2, 3}, {1, 2, 3, 4, 5, 6}));

@@ -192,7 +192,7 @@ class NormalizeColumns final : public Kernel {
   }
 
  private:
-  static constexpr size_t kBandElements = 4096;
+  static constexpr size_t kBandElements = 16384;
 
   static bool has_columns(const NormalizedAxes& axes) {
     const int rank = axes.shape.rank();
