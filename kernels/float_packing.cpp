@@ -62,28 +62,55 @@ Buffer pack_winograd(const WinogradKernels& winograd, const ConvGeometry& g, int
   return packed;
 }
 
+Buffer pack_winograd_1d(const GemmKernels& gemm, const Winograd1dKernels& winograd,
+                        const Winograd1d& w, const float* weights, const ThreadPool& pool) {
+  constexpr size_t kPoints = Winograd1d::kPoints;
+  const auto n = static_cast<size_t>(w.outputs), k = static_cast<size_t>(w.depth());
+  const size_t count = static_cast<size_t>(w.groups) * kPoints, floats = gemm.packed_floats(n, k);
+  Buffer packed(float_bytes(floats, count));
+  const Buffer scratch(float_bytes(n * k, static_cast<size_t>(pool.threads())));
+  pack_in_ranges(pool, count, packed.size(), [&](size_t begin, size_t end, size_t thread) {
+    float* const matrix = scratch.as<float>() + thread * n * k;
+    for (size_t index = begin; index < end; ++index) {
+      winograd.transform_weights(w, index % kPoints,
+                                 weights + index / kPoints * n * w.axis.kernel * w.inputs, matrix);
+      gemm.pack(n, k, matrix, 1, static_cast<ptrdiff_t>(k), packed.as<float>() + index * floats, 0,
+                SIZE_MAX);
+    }
+  });
+  return packed;
+}
+
+Buffer phase_weights(const GemmKernels& gemm, const ConvGeometry& g, int64_t phase,
+                     const float* weights) {
+  const Shape extents{phase_axis(g.height).kernel, phase_axis(g.width).kernel, g.width.stride};
+  const auto inputs = static_cast<size_t>(g.input_channels);
+  const auto outputs = static_cast<size_t>(g.output_channels);
+  const auto k = static_cast<size_t>(extents.product(0, 2)) * inputs;
+  Buffer matrix = Buffer::zeroed(float_bytes(k, static_cast<size_t>(g.width.stride) * outputs));
+  Shape at = Shape::filled(3, 0);
+  for (int64_t left = extents.elements(); left != 0; --left, advance(at, extents)) {
+    const int64_t kh = (extents[0] - 1 - at[0]) * g.height.stride + phase;
+    const int64_t kw = (extents[1] - 1 - at[1]) * g.width.stride + at[2];
+    if (kh >= g.height.kernel || kw >= g.width.kernel) continue;
+    gemm.transpose(inputs, outputs, weights + (kh * g.width.kernel + kw) * outputs,
+                   static_cast<ptrdiff_t>(g.taps() * g.output_channels),
+                   matrix.as<float>() + at[2] * outputs * k + (at[0] * extents[1] + at[1]) * inputs,
+                   static_cast<ptrdiff_t>(k));
+  }
+  return matrix;
+}
+
 Buffer pack_phases(const GemmKernels& gemm, const ConvGeometry& g, const float* weights,
                    const ThreadPool& pool) {
-  const auto taps = [](const WindowAxis& axis) {
-    return (axis.kernel + axis.stride - 1) / axis.stride;
-  };
-  const Shape extents{taps(g.height), taps(g.width), g.input_channels, g.width.stride};
-  const auto channels = static_cast<size_t>(g.output_channels);
-  const size_t n = static_cast<size_t>(g.width.stride) * channels;
-  const auto k = static_cast<size_t>(extents.product(0, 3));
+  const auto n = static_cast<size_t>(g.width.stride * g.output_channels);
+  const auto k = static_cast<size_t>(phase_axis(g.height).kernel * phase_axis(g.width).kernel *
+                                     g.input_channels);
   const size_t floats = gemm.packed_floats(n, k);
   Buffer packed(float_bytes(floats, static_cast<size_t>(g.height.stride)));
   for (int64_t phase = 0; phase < g.height.stride; ++phase) {
-    const Buffer matrix = Buffer::zeroed(float_bytes(k, n));
-    Shape at = Shape::filled(4, 0);
-    for (size_t index = 0; index < k * n; index += channels, advance(at, extents)) {
-      const int64_t kh = (extents[0] - 1 - at[0]) * g.height.stride + phase;
-      const int64_t kw = (extents[1] - 1 - at[1]) * g.width.stride + at[3];
-      if (kh >= g.height.kernel || kw >= g.width.kernel) continue;
-      std::copy_n(weights + ((at[2] * g.height.kernel + kh) * g.width.kernel + kw) * channels,
-                  channels, matrix.as<float>() + index);
-    }
-    pack_into(gemm, {matrix.as<float>(), 1, n, k, static_cast<ptrdiff_t>(n), 1},
+    const Buffer matrix = phase_weights(gemm, g, phase, weights);
+    pack_into(gemm, {matrix.as<float>(), 1, n, k, 1, static_cast<ptrdiff_t>(k)},
               packed.as<float>() + phase * floats, pool);
   }
   return packed;

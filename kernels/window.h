@@ -27,6 +27,14 @@ struct WindowAxis {
   }
 };
 
+// A transposed convolution is an ordinary one of stride 1 along this axis, whose position q gives
+// the uncropped outputs [q stride, (q + 1) stride).
+[[gnu::always_inline]] inline WindowAxis phase_axis(const WindowAxis& axis) {
+  const int64_t taps = (axis.kernel + axis.stride - 1) / axis.stride;
+  return {axis.input, (axis.output + axis.pad_begin + axis.stride - 1) / axis.stride, taps, 1, 1,
+          taps - 1};
+}
+
 struct Window {
   int64_t batch = 1;
   WindowAxis depth, height, width;

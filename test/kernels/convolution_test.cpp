@@ -177,6 +177,28 @@ TEST(Convolution, WinogradWithLeftoverTiles) {
   }
 }
 
+TEST(Convolution, WinogradAlongOneAxis) {
+  Random random(12);
+  for (int round = 0; round < 300; ++round) {
+    ConvCase c = random_case(random, 1, 1);
+    const bool transposed = round % 3 == 2;
+    const int64_t stride = transposed ? random.between(1, 5) : random.one_of({1, 1, 1, 2, 3});
+    const int64_t dilation = transposed ? 1 : random.one_of({1, 1, 2, 5});
+    const int64_t kernel = stride + random.one_of({1, 2, 3, 4, 5, 6, 7, 10, 30});
+    const int64_t span = (kernel - 1) * dilation + 1;
+    const Shape pads{random.between(0, (span - 1) / 2), random.between(0, (span - 1) / 2)};
+    c.op = transposed ? "ConvTranspose" : "Conv";
+    c.kernel = {kernel};
+    c.extents[0] +=
+        random.one_of({0, 0, 40, 700}) + (transposed ? 0 : span - 1 - pads[0] - pads[1]);
+    c.groups = transposed || c.inputs == 1 ? 1 : random.one_of({1, 1, 3});
+    if (round < 6) c.inputs = 130;
+    c.attributes = {{"strides", stride}, {"dilations", dilation}, {"pads", pads}};
+    if (transposed) c.attributes.set({"output_padding", random.between(0, stride - 1)});
+    expect_kernel_matches(random, c, "winograd1d");
+  }
+}
+
 TEST(Pooling, MatchesReference) {
   Random random(9);
   for (int round = 0; round < 80; ++round) {

@@ -158,6 +158,22 @@ void convolution(Case& c, std::string_view op) {
        layer.attributes.set({"activation", c.pick("identity leaky_relu")}));
 }
 
+// Long enough for several blocks of tiles.
+void convolution_along_one_axis(Case& c, std::string_view op) {
+  const int64_t stride = c.random.between(1, 3), kernel = 2 * c.random.between(stride, 6) + 1;
+  const int64_t inputs = c.random.one_of({3, 16, 21}), outputs = c.random.one_of({1, 16, 37});
+  const Shape weights =
+      op == "Conv" ? Shape{outputs, kernel, inputs} : Shape{inputs, kernel, outputs};
+  c.largest.w = 400;
+  c.op(op,
+       {c.varying({N, W, inputs}), c.fixed(weights), c.maybe(c.fixed({outputs})),
+        c.maybe(c.residual())},
+       {{"strides", stride},
+        {"dilations", op == "Conv" ? c.random.between(1, 4) : 1},
+        {"pad_mode", c.pick("same_upper same_lower")},
+        {"activation", c.pick("identity leaky_relu")}});
+}
+
 Attributes scales(Case& c, std::initializer_list<std::string_view> prefixes, DType type,
                   Attributes attributes = {}) {
   for (const std::string_view prefix : prefixes)
@@ -500,7 +516,8 @@ class Driver {
 // Returns whether the candidate fits the case of that seed.
 bool follows_extents(const Candidate& candidate, Isa isa, unsigned seed) {
   Case c(seed);
-  builder_of(candidate.op)(c, candidate.op);
+  (candidate.name == "winograd1d" ? convolution_along_one_axis : builder_of(candidate.op))(
+      c, candidate.op);
   const Extents most = c.largest;
   const auto any = [&] {
     return Extents{c.random.between(1, most.n), c.random.between(1, most.h),

@@ -10,13 +10,6 @@
 namespace skiff {
 namespace {
 
-// Position q of the phases' convolution gives the uncropped outputs [q stride, (q + 1) stride).
-WindowAxis phase_axis(const WindowAxis& axis) {
-  const int64_t taps = (axis.kernel + axis.stride - 1) / axis.stride;
-  return {axis.input, (axis.output + axis.pad_begin + axis.stride - 1) / axis.stride, taps, 1, 1,
-          taps - 1};
-}
-
 // Of one output row. Most of it may go to padding, which the node's multiply-adds leave out.
 double row_work(const ConvGeometry& g) {
   const WindowAxis height = phase_axis(g.height), width = phase_axis(g.width);

@@ -8,10 +8,11 @@
 namespace skiff {
 namespace {
 
+constexpr double kWeightBytesPerCycle = 6;
+
 // An estimate in cycles, for a core with two vector multiply-adds a cycle. Tile 0 is the plain
 // matrix product. A larger tile multiplies less, but its larger weights take longer to arrive.
 double estimated_cycles(const KernelRequest& request, int tile) {
-  constexpr double kWeightBytesPerCycle = 6;
   const ConvGeometry& g = request.op_as<Convolution>().geometry();
   const size_t lanes = float_kernels<GemmKernels>(request.isa).lanes;
   const auto vectors = [&](int64_t count) {
@@ -98,6 +99,133 @@ class WinogradConv : public ConvBandKernel {
   int tile_;
 };
 
+// Conv and ConvTranspose along one axis.
+class WinogradConv1d final : public ConvBandKernel {
+ public:
+  explicit WinogradConv1d(const KernelRequest& request)
+      : ConvBandKernel(request),
+        kernels_(float_kernels<Winograd1dKernels>(request.isa)),
+        transposed_(request.node.op == "ConvTranspose"),
+        form_(form_of(geometry_, transposed_)) {
+    const auto pack = [&] {
+      const auto& gemm = float_kernels<GemmKernels>(request.isa);
+      const LoadedConstant given(request.input(1));
+      const Buffer phases =
+          transposed_ ? phase_weights(gemm, geometry_, 0, given.as<float>()) : Buffer();
+      return pack_winograd_1d(gemm, kernels_, form_,
+                              transposed_ ? phases.as<float>() : given.as<float>(),
+                              *request.call.pool);
+    };
+    const Key method = Key{}.with("winograd1d", transposed_, geometry_.width.stride, form_.groups);
+    weights_ = request.pack(method, {request.node.input(1)}, pack).as<float>();
+    if (!transposed_ || bias_ == nullptr) return;
+    for (int64_t column = 0; column < form_.outputs; ++column)
+      wide_bias_.push_back(bias_[column % geometry_.output_channels]);
+    bias_ = wide_bias_.data();
+  }
+
+  static Fit fit(const KernelRequest& request) {
+    const ConvGeometry& g = request.op_as<Convolution>().geometry();
+    const bool transposed = request.node.op == "ConvTranspose";
+    // Taps must overlap those of the next output, or there is nothing to share.
+    if (!applies(request) || request.call.out().rank() != 3 || g.width.kernel <= g.width.stride ||
+        g.width.dilation > 4096 || g.width.stride > 64 || (g.groups > 1 && g.group_inputs() == 1) ||
+        (transposed && (g.groups != 1 || g.width.dilation != 1))) {
+      return Fit::no;
+    }
+    return gains(request, form_of(g, transposed), g.batch) ? Fit::good : Fit::poor;
+  }
+
+  void reshape(const Call& call) override {
+    ConvBandKernel::reshape(call);
+    form_ = form_of(geometry_, transposed_);
+    work_ = static_cast<double>(Winograd1d::kPoints * tiles() * form_.groups) *
+            static_cast<double>(form_.depth() + 16) * static_cast<double>(form_.outputs + 16);
+  }
+
+  size_t row_scratch_bytes(int64_t) const override {
+    return kernels_.scratch_bytes(form_, tiles());
+  }
+  // A line is one row.
+  void run_rows(const RowCall& call) const override {
+    Band band = band_of(call);
+    band.last = form_.line_tiles();
+    kernels_.run(form_, band);
+  }
+
+  void run(const Call& call) override {
+    const size_t scratch = align_up(row_scratch_bytes(1));
+    call.pool->for_ranges(tiles(), work_, [&](size_t begin, size_t end, size_t part) {
+      Band band = whole_image(call, 0);
+      band.first = static_cast<int64_t>(begin);
+      band.last = static_cast<int64_t>(end);
+      band.scratch = call.scratch + part * scratch;
+      kernels_.run(form_, band);
+    });
+  }
+
+ private:
+  // With the segments that take the fewest products for each output.
+  static Winograd1d form_of(const ConvGeometry& g, bool transposed) {
+    Winograd1d best{2,
+                    g.width,
+                    g.groups,
+                    g.group_inputs(),
+                    g.group_outputs(),
+                    g.width.output * g.output_channels};
+    if (transposed) {
+      best.axis = phase_axis(g.width);
+      best.outputs *= g.width.stride;
+      best.cropped_floats = g.width.pad_begin * g.output_channels;
+    }
+    for (Winograd1d other = best; other.tile() >= 3; ++other.taps) {
+      if (other.segments() * best.tile() < best.segments() * other.tile()) best = other;
+    }
+    return best;
+  }
+
+  // By an estimate in cycles, as for two axes.
+  static bool gains(const KernelRequest& request, const Winograd1d& w, int64_t batch) {
+    const auto lanes = static_cast<double>(float_kernels<GemmKernels>(request.isa).lanes);
+    const double inputs = std::ceil(static_cast<double>(w.inputs) / lanes);
+    const double outputs = std::ceil(static_cast<double>(w.outputs) / lanes);
+    const double pairs = static_cast<double>(w.inputs) * outputs;
+    const double tap_bytes = pairs * lanes * sizeof(float);
+    const auto taps = static_cast<double>(w.axis.kernel);
+    const auto points = static_cast<double>(Winograd1d::kPoints * w.segments());
+    // Short kernels gain least, and their weights grow most. Large ones are worth that memory only
+    // on a long line, and a length that the run computes may be a guess.
+    const Extent length = request.input(0).shape[1];
+    const bool is_long = w.axis.output >= 1024 &&
+                         (!is_symbolic(length) || request.graph.symbols->stage_of(length) == 0);
+    if (points > 2 * taps && points * tap_bytes > 4 << 20 && !is_long) return false;
+    const double arrival = tap_bytes / kWeightBytesPerCycle;
+    const double plain =
+        taps * (arrival + static_cast<double>(batch * w.axis.output) *
+                              (pairs / (takes_bfloat16(request) ? 4 : 2) + inputs));
+    const double tiled =
+        points * arrival + static_cast<double>(batch * w.line_tiles()) *
+                               (points * (pairs / 2 + 3 * inputs + 2) + 40 * outputs);
+    return tiled < 0.9 * plain;
+  }
+
+  int64_t tiles() const { return geometry_.batch * form_.line_tiles(); }
+
+  const Winograd1dKernels& kernels_;
+  bool transposed_;
+  Winograd1d form_;
+  std::vector<float> wide_bias_;
+};
+
+constexpr Candidate along_one_axis(std::string_view op) {
+  return {.op = op,
+          .name = "winograd1d",
+          .fit = WinogradConv1d::fit,
+          .create = make_kernel<WinogradConv1d>,
+          .packs = ConvBandKernel::kPacked,
+          .in_place = input_set(kResidualInput)};
+}
+
 template <int kTile>
 constexpr Candidate with_tile(std::string_view name) {
   return {.op = "Conv",
@@ -111,7 +239,8 @@ constexpr Candidate with_tile(std::string_view name) {
 }
 
 constexpr Candidate kCandidates[] = {with_tile<2>("winograd2"), with_tile<4>("winograd4"),
-                                     with_tile<6>("winograd6")};
+                                     with_tile<6>("winograd6"), along_one_axis("Conv"),
+                                     along_one_axis("ConvTranspose")};
 
 }  // namespace
 
