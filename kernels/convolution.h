@@ -50,43 +50,4 @@ struct WinogradKernels {
   void (*run)(const ConvGeometry&, int tile, const Band&, int64_t first_chunk, int64_t last_chunk);
 };
 
-// 1-D convolution of any kernel, stride and dilation by Winograd's F(11 - taps, taps). The kernel
-// is cut into segments of `taps` taps that lie a stride apart, and their products are summed before
-// the output transform. A tile is 11 - taps outputs that lie a dilation apart.
-struct Winograd1d {
-  static constexpr int64_t kPoints = 10;
-
-  int64_t taps = 0;
-  WindowAxis axis;
-  int64_t groups = 1, inputs = 1, outputs = 1;  // channels of each group
-  // A line of the output is `line_floats` long, and lacks the first `cropped_floats` of the result.
-  int64_t line_floats = 0, cropped_floats = 0;
-
-  [[gnu::always_inline]] int64_t tile() const { return kPoints + 1 - taps; }
-  [[gnu::always_inline]] int64_t segments() const { return runs(axis.kernel, taps, axis.stride); }
-  [[gnu::always_inline]] int64_t line_tiles() const {
-    return runs(axis.output, tile(), axis.dilation);
-  }
-  // The K of each point's matrix product.
-  [[gnu::always_inline]] int64_t depth() const { return segments() * inputs; }
-
-  // How many runs of `length` positions, `step` apart, cover `count`; and where each starts.
-  [[gnu::always_inline]] static int64_t runs(int64_t count, int64_t length, int64_t step) {
-    const int64_t rest = count % (length * step);
-    return count / (length * step) * step + (rest < step ? rest : step);
-  }
-  [[gnu::always_inline]] static int64_t run_start(int64_t run, int64_t length, int64_t step) {
-    return run / step * length * step + run % step;
-  }
-};
-
-struct Winograd1dKernels {
-  // From one group's [outputs][kernel][inputs], writes one point's [outputs][depth].
-  void (*transform_weights)(const Winograd1d&, size_t point, const float* weights, float* to);
-  size_t (*scratch_bytes)(const Winograd1d&, int64_t tiles);
-  // The band's rows are the lines of a batch, and [first, last) counts the tiles of all of them.
-  // Its weights are a packed matrix for each group and point.
-  void (*run)(const Winograd1d&, const Band&);
-};
-
 }  // namespace skiff

@@ -65,7 +65,7 @@ Buffer pack_winograd(const WinogradKernels& winograd, const ConvGeometry& g, int
 Buffer pack_winograd_1d(const GemmKernels& gemm, const Winograd1dKernels& winograd,
                         const Winograd1d& w, const float* weights, const ThreadPool& pool) {
   constexpr size_t kPoints = Winograd1d::kPoints;
-  const auto n = static_cast<size_t>(w.outputs), k = static_cast<size_t>(w.depth());
+  const auto n = static_cast<size_t>(w.outputs), k = static_cast<size_t>(w.segments * w.inputs);
   const size_t count = static_cast<size_t>(w.groups) * kPoints, floats = gemm.packed_floats(n, k);
   Buffer packed(float_bytes(floats, count));
   const Buffer scratch(float_bytes(n * k, static_cast<size_t>(pool.threads())));

@@ -3,6 +3,7 @@
 
 #include "kernels/convolution.h"
 #include "kernels/gemm.h"
+#include "kernels/winograd_1d.h"
 #include "platform/memory.h"
 #include "platform/thread_pool.h"
 

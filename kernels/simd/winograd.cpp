@@ -10,6 +10,9 @@ namespace skiff::SKIFF_ISA {
 namespace {
 
 constexpr size_t kChunk = WinogradKernels::kChunk;
+constexpr size_t kTileRows = 6;  // of the tallest common tile of the matrix product
+
+constexpr size_t whole_vectors(size_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
 
 // The scratch: zeros for the padding, then for each point its inputs [tiles][channels], then for
 // each point its products [tiles][chunk].

@@ -5,8 +5,6 @@
 
 namespace skiff::SKIFF_ISA {
 
-inline constexpr size_t kTileRows = 6;  // of the tallest common tile of the matrix product
-
 // Points are ordered 0, +p0, -p0, +p1, ..., infinity.
 template <size_t kTile>
 struct Transform {
@@ -114,7 +112,5 @@ struct Transform {
     return fma(g0, splat(k.weight[at][0]), fma(g1, splat(k.weight[at][1]), g2 * k.weight[at][2]));
   }
 };
-
-constexpr size_t whole_vectors(size_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
 
 }  // namespace skiff::SKIFF_ISA

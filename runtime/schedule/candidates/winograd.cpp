@@ -104,24 +104,25 @@ class WinogradConv1d final : public ConvBandKernel {
  public:
   explicit WinogradConv1d(const KernelRequest& request)
       : ConvBandKernel(request),
+        gemm_(float_kernels<GemmKernels>(request.isa)),
         kernels_(float_kernels<Winograd1dKernels>(request.isa)),
         transposed_(request.node.op == "ConvTranspose"),
-        form_(form_of(geometry_, transposed_)) {
+        form_(Winograd1d::of(geometry_, transposed_)) {
     const auto pack = [&] {
-      const auto& gemm = float_kernels<GemmKernels>(request.isa);
       const LoadedConstant given(request.input(1));
       const Buffer phases =
-          transposed_ ? phase_weights(gemm, geometry_, 0, given.as<float>()) : Buffer();
-      return pack_winograd_1d(gemm, kernels_, form_,
+          transposed_ ? phase_weights(gemm_, geometry_, 0, given.as<float>()) : Buffer();
+      return pack_winograd_1d(gemm_, kernels_, form_,
                               transposed_ ? phases.as<float>() : given.as<float>(),
                               *request.call.pool);
     };
     const Key method = Key{}.with("winograd1d", transposed_, geometry_.width.stride, form_.groups);
     weights_ = request.pack(method, {request.node.input(1)}, pack).as<float>();
     if (!transposed_ || bias_ == nullptr) return;
+    wide_bias_ = Buffer(float_bytes(static_cast<size_t>(form_.outputs), 1));
     for (int64_t column = 0; column < form_.outputs; ++column)
-      wide_bias_.push_back(bias_[column % geometry_.output_channels]);
-    bias_ = wide_bias_.data();
+      wide_bias_.as<float>()[column] = bias_[column % geometry_.output_channels];
+    bias_ = wide_bias_.as<float>();
   }
 
   static Fit fit(const KernelRequest& request) {
@@ -133,24 +134,25 @@ class WinogradConv1d final : public ConvBandKernel {
         (transposed && (g.groups != 1 || g.width.dilation != 1))) {
       return Fit::no;
     }
-    return gains(request, form_of(g, transposed), g.batch) ? Fit::good : Fit::poor;
+    return gains(request, Winograd1d::of(g, transposed), g.batch) ? Fit::good : Fit::poor;
   }
 
   void reshape(const Call& call) override {
     ConvBandKernel::reshape(call);
-    form_ = form_of(geometry_, transposed_);
-    work_ = static_cast<double>(Winograd1d::kPoints * tiles() * form_.groups) *
-            static_cast<double>(form_.depth() + 16) * static_cast<double>(form_.outputs + 16);
+    form_ = Winograd1d::of(geometry_, transposed_);
+    work_ = Winograd1d::kPoints * static_cast<double>(tiles() * form_.groups) *
+            static_cast<double>(form_.segments * form_.inputs + 16) *
+            static_cast<double>(form_.outputs + 16);
   }
 
   size_t row_scratch_bytes(int64_t) const override {
-    return kernels_.scratch_bytes(form_, tiles());
+    return winograd_1d_scratch_bytes(gemm_, form_, tiles());
   }
   // A line is one row.
   void run_rows(const RowCall& call) const override {
     Band band = band_of(call);
-    band.last = form_.line_tiles();
-    kernels_.run(form_, band);
+    band.last = form_.line_tiles;
+    run_winograd_1d(gemm_, kernels_, form_, band);
   }
 
   void run(const Call& call) override {
@@ -160,30 +162,11 @@ class WinogradConv1d final : public ConvBandKernel {
       band.first = static_cast<int64_t>(begin);
       band.last = static_cast<int64_t>(end);
       band.scratch = call.scratch + part * scratch;
-      kernels_.run(form_, band);
+      run_winograd_1d(gemm_, kernels_, form_, band);
     });
   }
 
  private:
-  // With the segments that take the fewest products for each output.
-  static Winograd1d form_of(const ConvGeometry& g, bool transposed) {
-    Winograd1d best{2,
-                    g.width,
-                    g.groups,
-                    g.group_inputs(),
-                    g.group_outputs(),
-                    g.width.output * g.output_channels};
-    if (transposed) {
-      best.axis = phase_axis(g.width);
-      best.outputs *= g.width.stride;
-      best.cropped_floats = g.width.pad_begin * g.output_channels;
-    }
-    for (Winograd1d other = best; other.tile() >= 3; ++other.taps) {
-      if (other.segments() * best.tile() < best.segments() * other.tile()) best = other;
-    }
-    return best;
-  }
-
   // By an estimate in cycles, as for two axes.
   static bool gains(const KernelRequest& request, const Winograd1d& w, int64_t batch) {
     const auto lanes = static_cast<double>(float_kernels<GemmKernels>(request.isa).lanes);
@@ -192,7 +175,7 @@ class WinogradConv1d final : public ConvBandKernel {
     const double pairs = static_cast<double>(w.inputs) * outputs;
     const double tap_bytes = pairs * lanes * sizeof(float);
     const auto taps = static_cast<double>(w.axis.kernel);
-    const auto points = static_cast<double>(Winograd1d::kPoints * w.segments());
+    const double points = Winograd1d::kPoints * static_cast<double>(w.segments);
     // Short kernels gain least, and their weights grow most. Large ones are worth that memory only
     // on a long line, and a length that the run computes may be a guess.
     const Extent length = request.input(0).shape[1];
@@ -204,17 +187,18 @@ class WinogradConv1d final : public ConvBandKernel {
         taps * (arrival + static_cast<double>(batch * w.axis.output) *
                               (pairs / (takes_bfloat16(request) ? 4 : 2) + inputs));
     const double tiled =
-        points * arrival + static_cast<double>(batch * w.line_tiles()) *
+        points * arrival + static_cast<double>(batch * w.line_tiles) *
                                (points * (pairs / 2 + 3 * inputs + 2) + 40 * outputs);
     return tiled < 0.9 * plain;
   }
 
-  int64_t tiles() const { return geometry_.batch * form_.line_tiles(); }
+  int64_t tiles() const { return geometry_.batch * form_.line_tiles; }
 
+  const GemmKernels& gemm_;
   const Winograd1dKernels& kernels_;
   bool transposed_;
   Winograd1d form_;
-  std::vector<float> wide_bias_;
+  Buffer wide_bias_;
 };
 
 constexpr Candidate along_one_axis(std::string_view op) {
