@@ -4,19 +4,10 @@
 namespace skiff::SKIFF_ISA {
 namespace {
 
-// The last, partial vector goes through the same code as the others, by way of the stack.
+// Of whole vectors.
 template <class Function>
 SKIFF_INLINE void map(const float* x, float* y, size_t count, const Function& function) {
-  const size_t rest = count % kLanes;
-  float spare[kLanes];
-  float* const tail = y + count - rest;
-  for (size_t whole = count - rest, pass = 0; pass < 2; ++pass, whole = kLanes) {
-    for (size_t i = 0; i < whole; i += kLanes) store(y + i, function(load(x + i)));
-    if (rest == 0) return;
-    if (pass == 0) store(spare, load_first(x + whole, rest));
-    x = y = spare;
-  }
-  store_first(tail, load(spare), rest);
+  for (size_t i = 0; i < count; i += kLanes) store(y + i, function(load(x + i)));
 }
 
 // Angles too large for sine() pass through it unchanged, and are left to the C library.
@@ -80,11 +71,8 @@ void binary(BinaryKind kind, RowOperand a, RowOperand b, float* y, size_t rows, 
   }
 }
 
-constexpr ElementwiseKernels kKernels{apply_unary, binary};
-
-}  // namespace
-
-void apply_unary(const Activation& function, const float* x, float* y, size_t count) {
+[[gnu::noinline]] void apply_to_vectors(const Activation& function, const float* x, float* y,
+                                        size_t count) {
   const Vec alpha = splat(function.alpha);
   const Vec beta = splat(function.beta);
   const Vec zero{};
@@ -129,6 +117,21 @@ void apply_unary(const Activation& function, const float* x, float* y, size_t co
     default: __builtin_memmove(y, x, count * sizeof(float));
   }
 #undef SKIFF_CASE
+}
+
+constexpr ElementwiseKernels kKernels{apply_unary, binary};
+
+}  // namespace
+
+// The last, partial vector goes through the same code as the others, by way of the stack.
+void apply_unary(const Activation& function, const float* x, float* y, size_t count) {
+  const size_t rest = count % kLanes, whole = count - rest;
+  if (whole != 0) apply_to_vectors(function, x, y, whole);
+  if (rest == 0) return;
+  float spare[kLanes];
+  store(spare, load_first(x + whole, rest));
+  apply_to_vectors(function, spare, spare, kLanes);
+  store_first(y + whole, load(spare), rest);
 }
 
 }  // namespace skiff::SKIFF_ISA
