@@ -26,7 +26,7 @@ struct Link {
   int64_t band = 1;
   int64_t capacity = 1;  // of the ring that holds its output
   int64_t multiple = 1;  // of rows, of which the capacity is one
-  size_t ring_offset = 0;
+  size_t ring_offset = 0, row_bytes = 0;
   RowRange todo;  // while a share is being ordered
   // The most extreme so far.
   int64_t least_band = INT64_MAX, most_rows = 0;
@@ -245,13 +245,14 @@ class StreamKernel final : public Kernel {
       const int64_t rounded = (link.capacity + link.multiple - 1) / link.multiple * link.multiple;
       link.capacity = std::min(rounded, link.member->height());
       link.ring_offset = part_bytes_;
-      const size_t ring = align_up(static_cast<size_t>(link.capacity) * link.member->row_bytes());
+      link.row_bytes = link.member->row_bytes();
+      const size_t ring = align_up(static_cast<size_t>(link.capacity) * link.row_bytes);
       part_bytes_ = checked_size(static_cast<int64_t>(part_bytes_) + static_cast<int64_t>(ring));
     }
   }
 
   static Rows ring_of(const Link& link, std::byte* scratch) {
-    return {scratch + link.ring_offset, link.member->row_bytes(), link.capacity};
+    return {scratch + link.ring_offset, link.row_bytes, link.capacity};
   }
 
   void run_task(const Call& call, int64_t image, const Task& task, std::byte* scratch) const {
