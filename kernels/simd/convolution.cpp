@@ -131,6 +131,14 @@ void gather_planar_patches(const ConvGeometry& g, const float* image, const Patc
           clear(to, valid.first);
           clear(to + valid.last, count - valid.last);
           if (valid.first == valid.last) continue;
+          // Each short copy would start with a wait for memory, so the next output row's inputs are
+          // fetched now.
+          if (kw == 0 && kh + g.height.stride >= g.height.kernel &&
+              h + g.height.stride < g.height.input) {
+            const float* below = image + c * plane + start + g.height.stride * w.input;
+            for (int64_t i = 0; i < (valid.last - valid.first) * w.stride; i += 16)
+              __builtin_prefetch(below + i, 0, 2);
+          }
           copy_strided(image + c * plane + start, w.stride, to + valid.first,
                        valid.last - valid.first);
         }

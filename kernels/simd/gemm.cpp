@@ -100,9 +100,13 @@ void multiply_strip(Strip& strip) {
       for (size_t v = 0; v < kVectors; ++v, b += kLanes) weights[v] = load(b);
       SKIFF_UNROLL
       for (size_t r = 0; r < kRows; ++r) {
-        const Vec x = splat(rows[r][offset]);
-        SKIFF_UNROLL
-        for (size_t v = 0; v < kVectors; ++v) accumulate(sums[r][v], x, weights[v]);
+        if constexpr (kVectors == 1) {
+          accumulate_once(sums[r][0], rows[r][offset], weights[0]);
+        } else {
+          const Vec x = splat(rows[r][offset]);
+          SKIFF_UNROLL
+          for (size_t v = 0; v < kVectors; ++v) accumulate(sums[r][v], x, weights[v]);
+        }
       }
       offset += kDense ? 1 : a_column;
       if (!kDense) asm("" : "+r"(offset));

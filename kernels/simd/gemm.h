@@ -26,6 +26,15 @@ SKIFF_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
+// The same for a number that serves one vector only. AVX-512 broadcasts it within the instruction.
+SKIFF_INLINE void accumulate_once(Vec& sum, const float& a, Vec b) {
+#if defined(__AVX512F__) && !defined(SKIFF_ISA_AVX512BF16)
+  asm volatile("vfmadd231ps %1%{1to16%}, %2, %0" : "+v"(sum) : "m"(a), "v"(b));
+#else
+  accumulate(sum, splat(a), b);
+#endif
+}
+
 size_t gemm_packed_floats(size_t n, size_t k);
 void gemm_pack(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column,
                float* packed, size_t first_panel = 0, size_t last_panel = SIZE_MAX);

@@ -10,10 +10,11 @@ struct Taps {
   size_t first, count, step;  // along a row, in floats
 };
 
-// `width` is the lanes in use of each vector.
+// `width` is the lanes in use of each vector. The vectors are neighbours, or of neighbouring
+// pixels.
 template <bool kMax, size_t kVectors>
 SKIFF_INLINE void pool_vectors(const Taps& taps, size_t channel, size_t width, float scale,
-                               float* y) {
+                               float* y, size_t x_step = kLanes, size_t y_step = kLanes) {
   Vec results[kVectors];
   Vec probes[kVectors];  // sums of magnitudes, which keep the NaN that a maximum may drop
   SKIFF_UNROLL
@@ -26,7 +27,7 @@ SKIFF_INLINE void pool_vectors(const Taps& taps, size_t channel, size_t width, f
     for (size_t tap = 0; tap < taps.count; ++tap, x += taps.step) {
       SKIFF_UNROLL
       for (size_t v = 0; v < kVectors; ++v) {
-        const Vec value = load_first(x + v * kLanes, width);
+        const Vec value = load_first(x + v * x_step, width);
         results[v] = kMax ? at_least(results[v], value) : results[v] + value;
         if (kMax) probes[v] = fma(value, value, probes[v]);
       }
@@ -35,7 +36,7 @@ SKIFF_INLINE void pool_vectors(const Taps& taps, size_t channel, size_t width, f
   SKIFF_UNROLL
   for (size_t v = 0; v < kVectors; ++v) {
     const Vec result = kMax ? (probes[v] >= 0 ? results[v] : probes[v]) : results[v] * scale;
-    store_first(y + channel + v * kLanes, result, width);
+    store_first(y + channel + v * y_step, result, width);
   }
 }
 
@@ -67,6 +68,15 @@ void pool_band(const PoolGeometry& g, const Band& band) {
       const int64_t divisor = kMax ? 1 : counted(h, row, down) * counted(w, x, across);
       const float scale = 1 / static_cast<float>(larger<int64_t>(divisor, 1));
       size_t c = 0;
+      // Few channels would not pay for the loops over the taps, so four pixels share them.
+      if (channels < 4 * kLanes && channels % kLanes == 0 && x + 4 <= w.output &&
+          w.source(x, 0) >= 0 && w.source(x + 3, w.kernel - 1) < w.input) {
+        for (; c < channels; c += kLanes)
+          pool_vectors<kMax, 4>(taps, c, kLanes, scale, y, w.stride * channels, channels);
+        x += 3;
+        y += 3 * channels;
+        continue;
+      }
       for (; c + 4 * kLanes <= channels; c += 4 * kLanes)
         pool_vectors<kMax, 4>(taps, c, kLanes, scale, y);
       for (; c + kLanes <= channels; c += kLanes) pool_vectors<kMax, 1>(taps, c, kLanes, scale, y);
