@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "kernels/reference/access.h"
 #include "platform/interruption.h"
@@ -122,15 +123,19 @@ struct CellAxis {
   double position(int64_t index) const { return start + static_cast<double>(index) * step; }
 };
 
-// Following ONNX, the maximum is that of the weighted pixels, not of the samples.
-double pool_cell(bool maximum, const CellAxis& rows, const CellAxis& columns, const Shape& extents,
-                 const TensorView& x, int64_t plane) {
-  if (columns.first >= columns.end) return 0;
+// The channels that share the work of finding each sample's taps.
+constexpr int64_t kChannelBlock = 32;
+
+// One cell of `channels` planes from `plane` on. Following ONNX, the maximum is that of the
+// weighted pixels, not of the samples.
+void pool_cell(bool maximum, const CellAxis& rows, const CellAxis& columns, const Shape& extents,
+               const TensorView& x, int64_t plane, int64_t channels, double* results) {
   const GridSampling clamped{Interpolation::linear, Outside::border};
-  double result = maximum ? -std::numeric_limits<double>::infinity() : 0;
+  const int64_t pixels = extents.elements();
+  std::fill_n(results, channels, maximum ? -std::numeric_limits<double>::infinity() : 0);
   double inside = 0;
   PointTaps taps;
-  for (int64_t row = rows.first; row < rows.end; ++row) {
+  for (int64_t row = rows.first; row < rows.end && columns.first < columns.end; ++row) {
     for (int64_t column = columns.first; column < columns.end; ++column) {
       double at[2] = {rows.position(row), columns.position(column)};
       const auto height = static_cast<double>(extents[0]), width = static_cast<double>(extents[1]);
@@ -139,16 +144,24 @@ double pool_cell(bool maximum, const CellAxis& rows, const CellAxis& columns, co
       at[1] = std::max(std::min(at[1], width - 1), 0.0);
       point_taps(clamped, at, extents, taps);
       ++inside;
-      if (!maximum) result += taps.sample(x, plane);
-      for (int i = 0; maximum && i < taps.count; ++i) {
-        result = std::max(result, taps.weights[i] * load(x, plane + taps.pixels[i]));
+      for (int64_t c = 0, first = plane * pixels; c < channels; ++c, first += pixels) {
+        if (!maximum) results[c] += taps.sample(x, first);
+        for (int i = 0; maximum && i < taps.count; ++i) {
+          results[c] = std::max(results[c], taps.weights[i] * load(x, first + taps.pixels[i]));
+        }
       }
     }
   }
-  if (inside == 0) return 0;
   const double count = rows.count * columns.count;
-  if (!maximum) return result / count;
-  return inside < count ? std::max(result, 0.0) : result;
+  for (double& result : std::span(results, static_cast<size_t>(channels))) {
+    if (inside == 0) {
+      result = 0;
+    } else if (!maximum) {
+      result /= count;
+    } else if (inside < count) {
+      result = std::max(result, 0.0);
+    }
+  }
 }
 
 }  // namespace
@@ -210,14 +223,17 @@ void roi_align(const RoiSampling& sampling, const TensorView& x, const TensorVie
   for (int64_t box = 0; box < y.shape[0]; ++box) {
     const int64_t image = load_position(images, box, x.shape[0]);
     const auto edge = [&](int side) { return load(boxes, 4 * box + side); };
-    for (int64_t cell = 0; cell < height * width; ++cell) {
-      const CellAxis rows(sampling, edge(1), edge(3), cell / width, height, extents[0]);
-      const CellAxis columns(sampling, edge(0), edge(2), cell % width, width, extents[1]);
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        meter.add((rows.end - rows.first) * (columns.end - columns.first));
-        const int64_t plane = (image * channels + channel) * extents.elements();
-        store(y, (box * channels + channel) * height * width + cell,
-              pool_cell(sampling.maximum, rows, columns, extents, x, plane));
+    for (int64_t first = 0; first < channels; first += kChannelBlock) {
+      const int64_t count = std::min(kChannelBlock, channels - first);
+      for (int64_t cell = 0; cell < height * width; ++cell) {
+        const CellAxis rows(sampling, edge(1), edge(3), cell / width, height, extents[0]);
+        const CellAxis columns(sampling, edge(0), edge(2), cell % width, width, extents[1]);
+        meter.add(count * (1 + (rows.end - rows.first) * (columns.end - columns.first)));
+        double results[kChannelBlock];
+        pool_cell(sampling.maximum, rows, columns, extents, x, image * channels + first, count,
+                  results);
+        for (int64_t c = 0; c < count; ++c)
+          store(y, (box * channels + first + c) * height * width + cell, results[c]);
       }
     }
   }

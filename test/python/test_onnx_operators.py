@@ -93,10 +93,10 @@ def test_positions_that_are_huge_or_nan_stay_inside_the_image(skiff):
         assert np.all((y >= 0) & (y <= 9))
 
 
-@pytest.mark.parametrize("opset", [10, 16])
-def test_roi_align_with_boxes_over_the_edge(skiff, opset):
+@pytest.mark.parametrize(("opset", "channels"), [(10, 3), (16, 3), (16, 70)])
+def test_roi_align_with_boxes_over_the_edge(skiff, opset, channels):
     graph = Graph(opset)
-    x = graph.input(2, 3, 9, 11)
+    x = graph.input(2, channels, 9, 11)
     corners = 25 * graph.values(8, 2, 2) + 10
     boxes = graph.feed(np.sort(corners, 1).reshape(8, 4))
     for mode, ratio in product(("avg", "max"), (0, 3)):
