@@ -94,6 +94,62 @@ Variant choose_variant(const ConvGeometry& g) {
   return best;
 }
 
+// The commonest window needs no table: 3x3 with a stride of 1 and a pad of 1 along the row. On
+// short rows it would spend too long loading its taps. It gains only where a vector is a whole
+// cache line.
+bool slides(const ConvGeometry& g) {
+  const WindowAxis& w = g.width;
+  return kLanes == 16 && g.height.kernel == 3 && w.kernel == 3 && w.stride == 1 &&
+         w.dilation == 1 && w.pad_begin == 1 && w.output == w.input && w.input >= 16 &&
+         static_cast<size_t>(g.input_channels) >= kLanes;
+}
+
+// One output row. A vector of channels keeps its taps in registers all along it, and each input
+// column ends one sum, continues the next and begins a third.
+void slide(const ConvGeometry& g, const Band& band, int64_t y, const StoreActivation& activation,
+           float* output) {
+  const auto channels = static_cast<size_t>(g.input_channels);
+  const float* const zeros = band.weights + 9 * channels;
+  const float* rows[3];
+  size_t steps[3];
+  SKIFF_UNROLL
+  for (size_t r = 0; r < 3; ++r) {
+    const int64_t h = g.height.source(y, static_cast<int64_t>(r));
+    const bool is_inside = h >= 0 && h < g.height.input;
+    rows[r] = is_inside ? band.input.at<float>(h) : zeros;
+    steps[r] = is_inside ? channels : 0;
+  }
+  const Vec low = splat(activation.low), high = splat(activation.high);
+  const int64_t width = g.width.input;
+  for (size_t next = 0; next < channels; next += kLanes) {
+    const size_t c = smaller(next, channels - kLanes);
+    Vec taps[9];
+    SKIFF_UNROLL
+    for (size_t t = 0; t < 9; ++t) taps[t] = load(band.weights + t * channels + c);
+    const Vec bias = load((band.bias != nullptr ? band.bias : zeros) + c);
+    const float* from[] = {rows[0] + c, rows[1] + c, rows[2] + c};
+    Vec middle = bias, last = bias;
+    const auto take_column = [&]() __attribute__((always_inline)) {
+      Vec ended = last;
+      last = middle;
+      middle = bias;
+      SKIFF_UNROLL
+      for (size_t r = 0; r < 3; ++r) {
+        const Vec x = load(from[r]);
+        from[r] += steps[r];
+        ended = fma(x, taps[3 * r + 2], ended);
+        last = fma(x, taps[3 * r + 1], last);
+        middle = fma(x, taps[3 * r], middle);
+      }
+      return ended;
+    };
+    take_column();
+    float* to = output + c;
+    for (int64_t x = 1; x < width; ++x, to += channels) store(to, clamp(take_column(), low, high));
+    store(to, clamp(last, low, high));
+  }
+}
+
 void add_residual(const Band& band, size_t offset, size_t count) {
   float* y = band.output + offset;
   for (size_t i = 0; i < count; i += kLanes) {
@@ -112,6 +168,7 @@ size_t depthwise_scratch_bytes(const ConvGeometry& g) {
 
 void depthwise(const ConvGeometry& g, const Band& band) {
   const WindowAxis& w = g.width;
+  const bool sliding = slides(g);
   const Variant variant = choose_variant(g);
   const auto channels = static_cast<size_t>(g.input_channels);
   const float* zeros = band.weights + g.taps() * channels;
@@ -133,7 +190,8 @@ void depthwise(const ConvGeometry& g, const Band& band) {
     const Span rows =
         inside(g.height.source(y, 0), g.height.dilation, g.height.kernel, g.height.input);
     const size_t row_offset = static_cast<size_t>(y - band.first) * row_floats;
-    for (int64_t block = 0; block < blocks;) {
+    if (sliding) slide(g, band, y, activation, band.output + row_offset);
+    for (int64_t block = 0; !sliding && block < blocks;) {
       const int64_t x = block * variant.outputs;
       const float** entry = table;
       for (int64_t kh = rows.first; kh < rows.last; ++kh) {

@@ -167,6 +167,24 @@ TEST(Convolution, Depthwise) {
   }
 }
 
+TEST(Convolution, Depthwise3x3OnLongRows) {
+  Random random(13);
+  for (int round = 0; round < 30; ++round) {
+    const Shape pads{random.between(1, 2), 1, random.between(1, 2), 1};
+    expect_kernel_matches(random,
+                          {"Conv",
+                           {random.between(3, 7), random.between(15, 40)},
+                           {3, 3},
+                           random.one_of({16, 17, 40, 64}),
+                           1,
+                           1,
+                           {{"pads", pads},
+                            {"strides", {random.between(1, 2), 1}},
+                            {"dilations", {random.between(1, 2), 1}}}},
+                          "depthwise");
+  }
+}
+
 TEST(Convolution, WinogradWithLeftoverTiles) {
   Random random(8);
   for (int round = 0; round < 60; ++round) {
@@ -201,12 +219,12 @@ TEST(Convolution, WinogradAlongOneAxis) {
 
 TEST(Pooling, MatchesReference) {
   Random random(9);
-  for (int round = 0; round < 80; ++round) {
+  for (int round = 0; round < 140; ++round) {
     const int rank = random.chance(0.8) ? 2 : 1;
     ConvCase c = random_case(random, rank, 5);
     Shape shape{random.between(1, 2)};
     shape.append(c.extents);
-    shape.push_back(c.outputs);
+    shape.push_back(round < 80 ? c.outputs : random.one_of({8, 16, 32, 48}));
     const Array x = random.array(shape);
     if (random.chance(0.3)) x.set_real(random.between(0, x.elements() - 1), std::nan(""));
     c.attributes.set({"kind", random.chance() ? "max" : "average"})
