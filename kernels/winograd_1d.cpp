@@ -36,6 +36,8 @@ struct Layout {
     // Each block reads all weights, so it grows with them, though it then leaves the nearer caches.
     const size_t weights = kPoints * depth * product_row;
     block = std::min<int64_t>(tiles, weights > 1 << 20 ? 96 : (weights > 1 << 17 ? 48 : 24));
+    // Very wide layers get smaller blocks, so that a plane stays within a few MiB.
+    block = std::min(block, static_cast<int64_t>((1 << 20) / (depth + product_row)) + 1);
     // An odd number of cache lines keeps the points out of each other's cache sets. The last vector
     // of inputs may reach past its row.
     input_plane = ((static_cast<size_t>(block) * depth / kLineFloats + 2) | 1) * kLineFloats;
