@@ -199,10 +199,12 @@ class PythonSession {
       for (size_t index = 0; index < results.size(); ++index) {
         check(skiff_session_bind_output(&handle_, index, nullptr, 0));
       }
-      check(skiff_session_prepare(&handle_));
+      const bool prepares =
+          !handle_.session.options().prepared_only || handle_.session.compiles() == 0;
+      if (prepares) check(skiff_session_prepare(&handle_));
       for (const size_t index : wanted) {
         const std::optional<OutputArray>& destination = destinations.at(index);
-        if (!handle_.session.has_exact_layout(index)) continue;
+        if (!prepares || !handle_.session.has_exact_layout(index)) continue;
         const size_t bytes = handle_.session.output_layout(index).bytes();
         in_place[index] = destination && suits(*destination, index);
         if (!in_place[index]) results[index] = Buffer(bytes);

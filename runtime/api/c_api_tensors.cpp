@@ -106,7 +106,7 @@ skiff_status skiff_session_output_info(skiff_session* session, size_t index,
       found = describe_tensor(declared, declared.type, nullptr, session->outputs[index]);
       return;
     }
-    self.find_output_extents();
+    self.find_output_extents(index);
     const TensorView view = self.output_layout(index);
     found = describe_tensor(declared, view.type, &view.shape, session->outputs[index]);
   });

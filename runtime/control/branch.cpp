@@ -1,9 +1,23 @@
 // If(condition, arguments...): the chosen body alone where prepare knows the condition, and else
 // both under masks.
+#include <algorithm>
+
 #include "runtime/control/bodies.h"
 #include "runtime/passes/specialize.h"
 
 namespace skiff {
+namespace {
+
+Branches manner_of(Rewriter& graph, TensorId condition, Key key) {
+  const Example* example = graph.specialized_for();
+  if (example == nullptr || !graph.follows_from_inputs(condition)) return Branches::masked;
+  if (example->branches != Branches::masked_if_alike) return example->branches;
+  if (std::count(example->apart.begin(), example->apart.end(), key) != 0)
+    return Branches::planned_apart;
+  return example->apart.size() < kMostBranchesApart ? Branches::masked_if_alike : Branches::masked;
+}
+
+}  // namespace
 
 bool lower_if(GraphBuilder& builder, const Node& node) {
   Rewriter& graph = as_rewriter(builder);
@@ -12,10 +26,8 @@ bool lower_if(GraphBuilder& builder, const Node& node) {
                            &body_of(node, "then_branch", arguments.size(), node.outputs.size())};
   TensorId condition = node.input(0);
   require_single(graph, condition, "condition");
-  const Example* example = graph.specialized_for();
-  const Branches manner = example != nullptr && graph.follows_from_inputs(condition)
-                              ? example->branches
-                              : Branches::masked;
+  const Key key = Key{}.with(node.name, graph[condition].name);
+  const Branches manner = manner_of(graph, condition, key);
   if (graph[condition].has_value() || manner == Branches::planned_apart) {
     condition = graph.as_constant(graph.cast(condition, DType::boolean));
   }
@@ -45,7 +57,7 @@ bool lower_if(GraphBuilder& builder, const Node& node) {
       // A branch may be meant for other shapes. That is a fault only in a run that takes it.
       const bool deferred =
           error.status() == Status::invalid_model || error.status() == Status::run_failed;
-      if (deferred && manner == Branches::masked_if_alike) throw BranchesDiffer();
+      if (deferred && manner == Branches::masked_if_alike) throw BranchesDiffer(key);
       if (!deferred || (side == 1 && operands.empty())) throw;
       graph.begin_node(node.name, node.policy);
       refusal = text("its ", side == 1 ? "then" : "else",
@@ -58,7 +70,7 @@ bool lower_if(GraphBuilder& builder, const Node& node) {
        ++index) {
     if (graph.symbols().simplest(graph[values[index]].shape) !=
         graph.symbols().simplest(graph[values[node.outputs.size() + index]].shape)) {
-      throw BranchesDiffer();
+      throw BranchesDiffer(key);
     }
   }
   const size_t branches = operands.size();

@@ -36,6 +36,7 @@ class LoopRunner final : public SessionOperator {
         carried_(static_cast<size_t>(node.attributes.integer("carried"))),
         shapes_(shapes_in(node, "shapes")),
         rooms_(shapes_in(node, "room")),
+        counts_(node.begins_stage != 0),
         bytes_(shapes_.size()),
         inputs_(node.inputs.size()) {}
 
@@ -47,7 +48,7 @@ class LoopRunner final : public SessionOperator {
       }
       const DType type = body_[body_.outputs[1 + index]].type;
       call.set_output(index, type, shape);
-      bytes_[index] = std::max(plain_ != nullptr ? bytes_[index] : 0, checked_bytes(type, shape));
+      bytes_[index] = std::max(counts_ ? bytes_[index] : 0, checked_bytes(type, shape));
     }
   }
 
@@ -65,6 +66,12 @@ class LoopRunner final : public SessionOperator {
     }
     if (plan().bind(inputs_, arena_limit()))
       scratch_bytes_ = std::max(scratch_bytes_, plan().memory().arena_bytes);
+    first_scratch_bytes_ = scratch_bytes_;
+  }
+
+  void give_up_room() override {
+    std::fill(bytes_.begin(), bytes_.end(), 0);
+    scratch_bytes_ = first_scratch_bytes_;
   }
 
   const Plan* nested_plan() const override { return plans_->current(); }
@@ -206,8 +213,9 @@ class LoopRunner final : public SessionOperator {
   const Graph* plain_;  // null where the body has no symbols, and so needs no other plan
   size_t carried_;
   std::vector<Shape> shapes_, rooms_;
+  bool counts_;
   std::vector<size_t> bytes_;  // the room in each output
-  size_t scratch_bytes_ = 0;
+  size_t scratch_bytes_ = 0, first_scratch_bytes_ = 0;
   std::vector<TensorView> inputs_;  // of the body
   std::optional<PlanContext> context_;
   std::optional<PlanCache> plans_;

@@ -76,6 +76,10 @@ Extent Symbols::intern(Kind kind, Terms parts) {
   };
   for (const Term& term : made.parts.terms) {
     made.stage = std::max(made.stage, stage_of(term.of));
+    const bool is_divisor = kind == Kind::quotient && &term != made.parts.terms.data();
+    const bool lowers = term.factor < 0 || is_divisor || kind == Kind::less ||
+                        (kind == Kind::product && made.parts.number < 0);
+    if (!has_largest(term.of) || (lowers && stage_of(term.of) > 0)) made.has_largest = false;
     const auto factor = static_cast<double>(term.factor);
     const Range part = times(range_of(term.of), {factor, factor});
     range = kind == Kind::sum ? Range{range.low + part.low, range.high + part.high}
@@ -155,7 +159,15 @@ int Symbols::add_stage(Stage stage) {
 
 Extent Symbols::computed(int number, int64_t example, bool is_extent) {
   const Range range = is_extent ? Range{0, kMaxExtent} : Range{-HUGE_VAL, HUGE_VAL};
-  return append({Kind::computed, number, {}, example, range, 0, stage(number).name});
+  return append({Kind::computed,
+                 number,
+                 {},
+                 example,
+                 range,
+                 0,
+                 stage(number).name,
+                 {},
+                 stage(number).has_largest});
 }
 
 std::vector<Extent> Symbols::apply(Key key, std::span<const Extent> operands,
@@ -163,7 +175,11 @@ std::vector<Extent> Symbols::apply(Key key, std::span<const Extent> operands,
                                    std::unique_ptr<Rule>& rule) {
   const auto [found, is_new] = known_.try_emplace(key, kFirstHandle + std::ssize(entries_));
   int stage = 0;
-  for (const Extent x : operands) stage = std::max(stage, stage_of(x));
+  bool have_largest = true;
+  for (const Extent x : operands) {
+    stage = std::max(stage, stage_of(x));
+    have_largest = have_largest && has_largest(x);
+  }
   const Range range = are_extents ? Range{0, kMaxExtent} : Range{-HUGE_VAL, HUGE_VAL};
   // A rule without results still checks its operands.
   for (size_t index = 0; is_new && index < std::max<size_t>(examples.size(), 1); ++index) {
@@ -174,7 +190,8 @@ std::vector<Extent> Symbols::apply(Key key, std::span<const Extent> operands,
             range,
             0,
             {},
-            std::exchange(rule, nullptr)});
+            std::exchange(rule, nullptr),
+            have_largest});
   }
   std::vector<Extent> results(examples.size());
   std::iota(results.begin(), results.end(), found->second);

@@ -34,7 +34,8 @@ struct Stage {
   std::string name;                          // of the tensor whose extents or values the step finds
   std::vector<std::vector<Extent>> extents;  // as Counts; each is a new symbol, or a guard
   bool is_guess = false;                     // its examples come from no run
-  int64_t bound = INT64_MAX;                 // on its symbols, by the option max_extent
+  bool has_largest = true;    // its step can tell how much it may count, or it has a bound
+  int64_t bound = INT64_MAX;  // on its symbols, by the option max_extent
 };
 
 // Thrown in a run that a plan turns out not to be made for. If no other plan can be, it is the
@@ -99,6 +100,8 @@ class Symbols {
   size_t simplifications() const { return simplifications_; }
   // -1 for a number.
   int stage_of(Extent x) const { return is_symbolic(x) ? entry(x).stage : -1; }
+  // Whether it is at its largest where all counts are.
+  bool has_largest(Extent x) const { return !is_symbolic(x) || entry(x).has_largest; }
 
   // Each answers for the examples, and guards that answer if it is true. A false one is not.
   bool assume_equal(Extent a, Extent b);
@@ -170,6 +173,7 @@ class Symbols {
     Extent same = 0;  // a simpler one, or itself
     std::string name = {};
     std::unique_ptr<Rule> rule = {};  // with the first of its results
+    bool has_largest = true;
   };
   struct Work {
     std::vector<uint32_t> entries;

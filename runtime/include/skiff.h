@@ -181,7 +181,8 @@ SKIFF_API skiff_status skiff_session_find_output(const skiff_session* session, c
 
 /* The info lives as long as the session, and is brought up to date when it is asked for again.
  * An output whose extents depend on data shows its capacity before a run, and its extents after.
- * Where it has no capacity, asking before a run takes as long as one, and needs the inputs set. */
+ * Where it has no capacity, asking between skiff_session_prepare and a run takes as long as a run,
+ * and needs the inputs set; at other times such an extent is -1. */
 SKIFF_API skiff_status skiff_session_input_info(skiff_session* session, size_t index,
                                                 const skiff_tensor_info** info);
 SKIFF_API skiff_status skiff_session_output_info(skiff_session* session, size_t index,

@@ -283,8 +283,10 @@ bool lower_merge(GraphBuilder& graph, const Node& node) {
   merge.inputs.insert(merge.inputs.end(), values + static_cast<ptrdiff_t>(has_shapes ? width : 0),
                       node.inputs.end());
   merge.attributes.set({"shapes", !defaults.empty()});
-  // A scalar has no extent that could stand for the difference.
-  if (ranks_differ || !defaults.empty()) merge.begins_stage = kNewStage;
+  // A scalar has no extent that could stand for the difference. And a branch that has refused a
+  // guessed count may yet run, and give any shape.
+  const bool may_return = !node.attributes.word("message", "").empty() && !symbols.stages().empty();
+  if (ranks_differ || !defaults.empty() || may_return) merge.begins_stage = kNewStage;
   graph.add(std::move(merge));
   return true;
 }

@@ -125,6 +125,14 @@ void Rewriter::begin_stage(Node& node, const Tensor& named, std::vector<std::vec
   const auto bound = options_.largest_extents.find(stage.name);
   if (bound != options_.largest_extents.end() && (are_extents || !is_float(named.type)))
     stage.bound = bound->second;
+  const auto has_largest = [&](Extent x) { return symbols().has_largest(x); };
+  const auto has_largest_shape = [&](TensorId id) {
+    return id == kAbsent ||
+           std::all_of(graph_[id].shape.begin(), graph_[id].shape.end(), has_largest);
+  };
+  stage.has_largest =
+      stage.bound != INT64_MAX ||
+      (are_extents && std::all_of(node.inputs.begin(), node.inputs.end(), has_largest_shape));
 
   const KnownCounts* known = example_ != nullptr ? example_->counts : nullptr;
   const auto found = known != nullptr ? known->find(stage.key) : KnownCounts::const_iterator();

@@ -31,6 +31,29 @@ bool depends_on_extents(const Error& error) {
          error.status() == Status::limit_exceeded;
 }
 
+// A bound may also name a later tensor, one of whose extents is the count itself.
+void bound_stages(Graph& graph, const Options& options) {
+  Symbols& symbols = *graph.symbols;
+  for (const Tensor& tensor : graph.tensors) {
+    const auto bound = options.largest_extents.find(tensor.name);
+    if (bound == options.largest_extents.end() || !tensor.is_inferred) continue;
+    const auto is_its_stage = [&](const Stage& stage) { return stage.name == tensor.name; };
+    if (std::any_of(symbols.stages().begin(), symbols.stages().end(), is_its_stage)) continue;
+    for (const Extent extent : symbols.simplest(tensor.shape)) {
+      if (symbols.stage_of(extent) <= 0) continue;
+      Stage& stage = symbols.stage(symbols.stage_of(extent));
+      const auto has_it = [&](const std::vector<Extent>& list) {
+        return std::count(list.begin(), list.end(), extent) != 0;
+      };
+      require_argument(std::any_of(stage.extents.begin(), stage.extents.end(), has_it),
+                       "a largest extent is declared for ", Quoted{tensor.name},
+                       ", whose extents only follow from a count; declare one for ",
+                       Quoted{stage.name});
+      stage.bound = std::min(stage.bound, bound->second);
+    }
+  }
+}
+
 Graph specialize_once(const Graph& plain, Example& example, const Options& options) {
   Graph graph = ready_to_specialize(plain, example, options);
   std::optional<Error>& failure = graph.symbols->failure;
@@ -58,6 +81,7 @@ Graph specialize_once(const Graph& plain, Example& example, const Options& optio
     }
     return true;
   });
+  bound_stages(graph, options);
   if (!failure) return graph;
 
   for (TensorId& id : graph.outputs) {
@@ -87,11 +111,19 @@ Graph ready_to_specialize(const Graph& plain, const Example& example, const Opti
 }
 
 Graph specialize(const Graph& plain, Example& example, const Options& options) {
-  try {
-    return specialize_once(plain, example, options);
-  } catch (const BranchesDiffer&) {
-    example.branches = Branches::planned_apart;
-    return specialize_once(plain, example, options);
+  for (;;) {
+    try {
+      return specialize_once(plain, example, options);
+    } catch (const BranchesDiffer& differing) {
+      example.apart.push_back(differing.key);
+    } catch (const Error& error) {
+      // Under masks, a flag need not be set yet.
+      if (error.status() != Status::invalid_argument || example.apart.empty() ||
+          std::exchange(example.branches, Branches::masked) == Branches::masked) {
+        throw;
+      }
+      for (InputFacts& input : example.inputs) input.was_read = false;
+    }
   }
 }
 

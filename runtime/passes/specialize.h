@@ -19,18 +19,25 @@ struct InputFacts {
 // give different shapes, as a merged decoder's do, are faster with a plan each.
 enum class Branches {
   masked,
-  masked_if_alike,  // specialize() changes this to `planned_apart` where they are not
+  masked_if_alike,  // specialize() adds those that are not to Example::apart
   planned_apart,
 };
 
 // Thrown within specialize(), which then starts again.
-struct BranchesDiffer : std::exception {};
+struct BranchesDiffer : std::exception {
+  explicit BranchesDiffer(Key of) : key(of) {}
+  Key key;
+};
+
+// Each may double the plans.
+inline constexpr size_t kMostBranchesApart = 2;
 
 // What a graph is specialized for.
 struct Example {
   std::vector<InputFacts> inputs;
   bool open_values = false;  // those that decide shapes become symbols
   Branches branches = Branches::masked;
+  std::vector<Key> apart = {};
   // A body is compiled before its inputs have data, so a step then measures them.
   bool is_body = false;
   const KnownCounts* counts = nullptr;

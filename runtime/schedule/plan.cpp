@@ -374,6 +374,7 @@ void Plan::run_counting(Step& step, const ArenaSource& source) {
       bind_counting(step, true);
       make_room(now, source);
     } catch (...) {
+      if (step.session_op != nullptr) step.session_op->give_up_room();
       restore_outputs(step);
       throw;
     }

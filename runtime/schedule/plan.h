@@ -41,6 +41,8 @@ class SessionOperator : public Operator {
   virtual size_t output_bytes(const Call& call, size_t output) const {
     return call.out(output).bytes();
   }
+  // What it has asked for by Outgrown cannot be had.
+  virtual void give_up_room() {}
   // Where output 0 stays once the run is over, if not in the arena.
   virtual void* kept_output() const { return nullptr; }
   // Adds whole lines about the last run.
@@ -81,11 +83,11 @@ struct Step {
   bool can_fall_back = false;  // to the reference kernel, for extents that `fast` does not take
   bool falls_back = false;
   bool sums_floats = false;
-  bool has_own_check = false;                   // of outputs that are not among its stage's tensors
-  int mask = 0;                                 // it runs only while this is on
-  int first_mask_set = 0;                       // of those that its outputs set, or 0
-  size_t skip_to = 0;                           // the next step that is not under its mask
-  const SessionOperator* session_op = nullptr;  // `op`, where it is one
+  bool has_own_check = false;             // of outputs that are not among its stage's tensors
+  int mask = 0;                           // it runs only while this is on
+  int first_mask_set = 0;                 // of those that its outputs set, or 0
+  size_t skip_to = 0;                     // the next step that is not under its mask
+  SessionOperator* session_op = nullptr;  // `op`, where it is one
   size_t scratch_bytes = 0;
   double multiply_adds = 0;
   bool flushes_denormals = false;
@@ -136,6 +138,7 @@ class Plan {
   // `arena` has at least memory().arena_bytes, aligned. Undoes every redirect().
   void place(std::span<std::byte> arena);
 
+  std::span<std::byte> arena() const { return arena_; }
   // Where an input or an output lies in the arena.
   std::byte* slot(TensorId id) const;
   // Has the steps use other memory for an input or an output.
@@ -198,7 +201,9 @@ class Plan {
   void bind_counting(Step& step, bool with_kernel);
   bool restore_outputs(const Step& step);
   std::span<int64_t> found_by(const Step& step, size_t list);
-  int bind_largest_counts(bool with_steps);
+  int bind_largest_counts(bool of_all, bool with_steps);
+  size_t tight_bytes();
+  bool keep_room(bool of_all, uint64_t arena_limit);
   void look_ahead(uint64_t arena_limit);
   void need(int block, size_t bytes);
   size_t lay_out(bool tight);
@@ -231,7 +236,9 @@ class Plan {
   std::vector<int> growing_index_;  // by block; -1 for a fixed one
   Stacking stacking_;
   size_t reserved_bytes_ = 0;
-  int foreseen_stages_ = 0;  // those that have largest counts
+  int foreseen_stages_ = 0;      // those whose guards hold at the largest counts
+  bool follows_counts_ = false;  // the largest have once cost too much
+  size_t largest_start_ = 0;     // of the arena before any count, since late blocks last shrank
   std::vector<Shape> largest_outputs_;
   std::vector<std::pair<size_t, size_t>> old_places_;  // offset and size, while blocks move
   std::vector<int64_t> found_;                         // one list of a stage

@@ -1,7 +1,8 @@
 // The part of a Plan that follows new extents: it evaluates them, tells the kernels, and places the
-// blocks. None of this allocates, unless it fails.
+// blocks. Only a run that outgrows its arena, or a kernel whose tables grow, allocates here.
 #include <algorithm>
 #include <cstring>
+#include <tuple>
 
 #include "platform/limit.h"
 #include "runtime/schedule/plan.h"
@@ -11,6 +12,8 @@ namespace {
 
 // What it may add to an arena, beyond doubling it, to have room for the largest counts.
 constexpr uint64_t kCheapBytes = uint64_t{32} << 20;
+// Inputs that need so many times less memory are unlikely to have the counts of earlier runs.
+constexpr size_t kForgetsCountsBelow = 16;
 
 void rethrow_if_cancelled(const Error& error) {
   if (error.status() == Status::cancelled) throw error;
@@ -151,12 +154,14 @@ std::span<int64_t> Plan::found_by(const Step& step, size_t list) {
   return std::span(found_).first(count);
 }
 
-// Returns how many stages have a largest count for which their guards hold.
-int Plan::bind_largest_counts(bool with_steps) {
+// Of all stages, or of those with a bound. A count that has no largest stays at its example.
+// Returns how many stages have guards that then hold.
+int Plan::bind_largest_counts(bool of_all, bool with_steps) {
   for (int number = 1; number < std::ssize(stages_); ++number) {
     Step& step = *stages_[number].first_step;
     const Stage& stage = symbols().stage(number);
-    bool holds = !step.call.outputs.empty() || stage.bound != INT64_MAX;
+    const bool at_largest = stage.bound != INT64_MAX || (of_all && stage.has_largest);
+    bool holds = true;
     try {
       bind_counting(step, with_steps);
       for (size_t list = 0; holds && list < stage.extents.size(); ++list) {
@@ -167,8 +172,9 @@ int Plan::bind_largest_counts(bool with_steps) {
                                              : found_by(step, list);
         for (size_t index = 0; index < std::min(found.size(), extents.size()); ++index) {
           if (step.call.outputs.empty()) found[index] = stage.bound;
-          if (symbols().stage_of(extents[index]) == number)
-            found[index] = std::min(found[index], stage.bound);
+          if (symbols().stage_of(extents[index]) != number) continue;
+          found[index] =
+              std::min(found[index], at_largest ? stage.bound : symbols().example(extents[index]));
         }
         holds = symbols().assign(number, list, found);
       }
@@ -184,35 +190,52 @@ int Plan::bind_largest_counts(bool with_steps) {
   return static_cast<int>(stages_.size()) - 1;
 }
 
-// Where the largest counts cost little or are declared, their room is kept, so that no run
-// allocates. Otherwise a block keeps the largest size that a run has needed.
-void Plan::look_ahead(uint64_t arena_limit) {
-  for (Growing& block : growing_) {
-    block.first_need = block.need;
-    block.old_size = memory_.blocks[block.block].size;
-  }
-  const auto restore_sizes = [&] {
-    for (const Growing& block : growing_) memory_.blocks[block.block].size = block.old_size;
-  };
-  const auto is_bounded = [](const Stage& stage) { return stage.bound != INT64_MAX; };
-  const std::vector<Stage>& stages = symbols().stages();
-  if (std::none_of(stages.begin(), stages.end(), is_bounded))
-    arena_limit = std::min(arena_limit, 2 * uint64_t{lay_out(true)} + kCheapBytes);
-  restore_sizes();
+size_t Plan::tight_bytes() {
+  for (Growing& block : growing_) block.old_size = memory_.blocks[block.block].size;
+  const size_t bytes = lay_out(true);
+  for (const Growing& block : growing_) memory_.blocks[block.block].size = block.old_size;
+  return bytes;
+}
 
-  foreseen_stages_ = bind_largest_counts(false);
-  for (size_t index = 0; index < graph_.outputs.size(); ++index)
-    largest_outputs_[index] = symbols().value(graph_[graph_.outputs[index]].shape);
-  bool is_cheap = false;
+// After bind_largest_counts() without the steps, whose tables may be large.
+bool Plan::keep_room(bool of_all, uint64_t arena_limit) {
+  for (Growing& block : growing_) block.old_size = memory_.blocks[block.block].size;
+  bool fits = false;
   try {
-    is_cheap = lay_out(false) <= arena_limit;
-    if (is_cheap) bind_largest_counts(true);
-    is_cheap = is_cheap && lay_out(false) <= arena_limit;
+    if (arena_limit != 0 && lay_out(false) <= arena_limit) {
+      bind_largest_counts(of_all, true);
+      fits = lay_out(false) <= arena_limit;
+    }
   } catch (const Error& error) {
     rethrow_if_cancelled(error);
   }
-  if (!is_cheap) restore_sizes();
-  for (Growing& block : growing_) block.need = block.first_need;
+  for (Growing& block : growing_) {
+    if (!fits) memory_.blocks[block.block].size = block.old_size;
+    block.need = block.first_need;
+  }
+  return fits;
+}
+
+// Where the largest counts are declared or cost little, their room is kept, so that no run
+// allocates. Otherwise a block keeps the largest size that a run has needed.
+void Plan::look_ahead(uint64_t arena_limit) {
+  for (Growing& block : growing_) block.first_need = block.need;
+  uint64_t needed = tight_bytes();
+  if (needed < largest_start_ / kForgetsCountsBelow) largest_start_ = lay_out(true);
+  largest_start_ = std::max(largest_start_, static_cast<size_t>(needed));
+
+  const auto is_bounded = [](const Stage& stage) { return stage.bound != INT64_MAX; };
+  if (std::any_of(symbols().stages().begin(), symbols().stages().end(), is_bounded)) {
+    bind_largest_counts(false, false);
+    needed = tight_bytes();
+    keep_room(false, arena_limit);
+  }
+  foreseen_stages_ = bind_largest_counts(true, false);
+  for (size_t index = 0; index < graph_.outputs.size(); ++index)
+    largest_outputs_[index] = symbols().value(graph_[graph_.outputs[index]].shape);
+  // The choice lasts, or a smaller shape could need a larger arena.
+  follows_counts_ =
+      !keep_room(true, follows_counts_ ? 0 : std::min(arena_limit, 2 * needed + kCheapBytes));
 }
 
 size_t Plan::lay_out(bool tight) {
@@ -228,9 +251,9 @@ Shape Plan::planned_output(size_t index) const {
   Shape shape = planned;
   for (int axis = 0; axis < shape.rank(); ++axis) {
     const int stage = symbols().stage_of(planned[axis]);
-    shape[axis] =
-        stage <= 0 ? symbols().value(planned[axis])
-                   : (stage <= foreseen_stages_ ? largest_outputs_[index][axis] : kUnknownExtent);
+    const bool is_foreseen = stage <= foreseen_stages_ && symbols().has_largest(planned[axis]);
+    shape[axis] = stage <= 0 ? symbols().value(planned[axis])
+                             : (is_foreseen ? largest_outputs_[index][axis] : kUnknownExtent);
   }
   return shape;
 }
@@ -243,12 +266,17 @@ void Plan::make_room(int now, const ArenaSource& source) {
   if (std::none_of(growing_.begin(), growing_.end(), is_short)) return;
   for (size_t index = 0; index < memory_.blocks.size(); ++index)
     old_places_[index] = {memory_.blocks[index].offset, memory_.blocks[index].size};
-  is_bound_ = false;  // until the arena is known to hold the new places
-  size_t bytes = lay_out(false);
-  if (bytes > source.limit) bytes = lay_out(true);
-  if (bytes > arena_.size()) arena_ = source.enlarge(bytes);
+  size_t bytes = 0;
+  try {
+    bytes = lay_out(false);
+    if (bytes > source.limit) bytes = lay_out(true);
+    if (bytes > arena_.size()) arena_ = source.enlarge(bytes);
+  } catch (...) {
+    for (size_t index = 0; index < memory_.blocks.size(); ++index)
+      std::tie(memory_.blocks[index].offset, memory_.blocks[index].size) = old_places_[index];
+    throw;
+  }
   memory_.arena_bytes = std::max(memory_.arena_bytes, bytes);
-  is_bound_ = true;
 
   const auto move = [&](int index, bool up) {
     const Block& block = memory_.blocks[index];

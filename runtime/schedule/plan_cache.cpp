@@ -1,4 +1,5 @@
 #include "runtime/schedule/plan_cache.h"
+#include "platform/error.h"
 
 #include <algorithm>
 
@@ -24,7 +25,9 @@ void PlanCache::clear() {
 }
 
 void PlanCache::insert(Entry entry) {
-  entry.symbols = entry.plan->graph().symbols->open_symbols().size();
+  // One that is cut short knows no outputs, and so comes last.
+  const Symbols& symbols = entry.plan->symbols();
+  entry.symbols = symbols.failure ? SIZE_MAX : symbols.open_symbols().size();
   entry.last_use = ++uses_;
   entries_.reserve(kMostPlans);
   if (entries_.size() == kMostPlans) {
@@ -93,7 +96,9 @@ void PlanCache::run(const Request& request, FunctionRef<void(bool)> attempt) {
         entry.is_refuted = (tries != 0 && entry.is_refuted) || entry.plan.get() == current_;
       control_.rewind(draws);
       if (bind_known(request)) continue;
-      if (!std::exchange(has_news, false) || ++compiles > kMostCompilesInRun) throw Error(error);
+      if (!std::exchange(has_news, false)) throw Error(error);
+      require_supported(++compiles <= kMostCompilesInRun, "over ", kMostCompilesInRun,
+                        " of the model's counts each need a plan of their own");
       try {
         compile(request, counts);
       } catch (const Error& second) {

@@ -47,8 +47,12 @@ bool has_name(const Graph& graph, std::string_view name) {
 
 void check_bounded_names(const Graph& graph, const Options& options) {
   for (const auto& entry : options.largest_extents) {
-    require_argument(entry.first.starts_with("count ") || has_name(graph, entry.first),
-                     "a largest extent is declared for ", Quoted{entry.first},
+    constexpr std::string_view kUnnamed = "count ";
+    const bool is_number =
+        entry.first.starts_with(kUnnamed) &&
+        entry.first.find_first_not_of("0123456789", kUnnamed.size()) == std::string::npos;
+    require_argument(is_number || has_name(graph, entry.first), "a largest extent is declared for ",
+                     Quoted{entry.first},
                      ", which the model does not have; `skiff inspect` names its stages");
   }
 }
@@ -90,7 +94,8 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
   }
   if (!ready) return;
   try {
-    prepare();
+    bind_outside_run();
+    may_find_extents_ = plan()->symbols().failure.has_value();
   } catch (const Error&) {
     // It has turned out to need the value of an input, which comes later.
     const auto decides = [](const Input& input) { return input.decides_shapes; };
@@ -226,6 +231,7 @@ void Session::with_request(FunctionRef<void(const PlanCache::Request&)> action) 
 }
 
 void Session::bind() {
+  may_leave_lent_arena_ = false;
   guess_state_shapes();
   describe_inputs();
   const auto is_laid_out = [](const Tie& tie) { return tie.laid_out; };
@@ -243,11 +249,16 @@ void Session::bind() {
   if (compiles() == compiled) bind_seconds_ += monotonic_seconds() - start;
 }
 
-void Session::prepare() {
-  has_found_extents_ = false;
+void Session::bind_outside_run() {
   control_.begin(0);
   model_->check_file();
   bind();
+}
+
+void Session::prepare() {
+  has_found_extents_ = false;
+  bind_outside_run();
+  may_find_extents_ = true;
 }
 
 // A caller's buffer is used where it lies if the kernels can, and else copied.
@@ -356,19 +367,22 @@ void Session::execute(const Plan::Observer& after_step, bool delivers) {
   forget_results();
   control_.begin(options_.deadline_ms);
   model_->check_file();
-  const RunControl::InRun in_run(control_, options_.prepared_only);
+  const RunControl::InRun in_run(control_, options_.prepared_only && delivers);
   bind();
   const auto check_control = [this] { control_.check(); };
   const Interruptible::Check check(check_control);
   const Interruptible interruptible(&check);
   const auto enlarge = [this](size_t bytes) { return enlarge_arena(bytes, true); };
+  const ArenaSource source{budget().bytes, enlarge};
+  // The lender cannot have known what this run will count.
+  may_leave_lent_arena_ = !options_.prepared_only;
   const auto attempt = [&](bool is_new_plan) {
     if (is_new_plan) place_in_arena();
     connect_inputs();
     connect_outputs(delivers);
     state_.storage->begin_run();
     try {
-      plans_.current()->run({budget().bytes, enlarge}, after_step);
+      plans_.current()->run(source, after_step);
     } catch (const Mispredicted&) {
       is_prepared_ = false;
       move_inputs_out_of_arena();
@@ -391,23 +405,39 @@ void Session::execute(const Plan::Observer& after_step, bool delivers) {
 }
 
 void Session::run(const Plan::Observer& after_step) {
+  may_find_extents_ = false;
   execute(after_step, true);
   deliver_outputs();
   has_results_ = true;
 }
 
 void Session::find_output_extents() {
-  bool is_needed = plan()->symbols().failure.has_value();
-  for (size_t index = 0; index < outputs_.size(); ++index)
-    is_needed = is_needed || output_layout(index).elements() < 0;
-  for (size_t index = 0; index < inputs_.size(); ++index)
-    is_needed = is_needed && (input_data(index) != nullptr || input_bytes(index) == 0);
-  if (!is_needed || has_results_) return;
+  for (size_t index = 0; index < outputs_.size(); ++index) find_output_extents(index);
+}
+
+void Session::find_output_extents(size_t index) {
+  bool is_needed = may_find_extents_ && !has_results_ && !has_found_extents_ &&
+                   (plan()->symbols().failure || output_layout(index).elements() < 0);
+  for (size_t input = 0; input < inputs_.size(); ++input)
+    is_needed = is_needed && (input_data(input) != nullptr || input_bytes(input) == 0);
+  if (!is_needed) return;
+  // A lent arena may hold the results of another session.
+  const std::span<std::byte> lent = lent_arena_;
+  if (!lent.empty()) use_arena(nullptr, 0);
   const uint64_t draws = control_.draws();
-  execute({}, false);
-  control_.rewind(draws);
-  for (size_t index = 0; index < outputs_.size(); ++index)
-    outputs_[index].found = plan()->view(plan()->graph().outputs[index]).shape;
+  const auto restore = [&] {
+    control_.rewind(draws);
+    if (!lent.empty()) use_arena(lent.data(), lent.size());
+  };
+  try {
+    execute({}, false);
+  } catch (...) {
+    restore();
+    throw;
+  }
+  for (size_t each = 0; each < outputs_.size(); ++each)
+    outputs_[each].found = plan()->view(plan()->graph().outputs[each]).shape;
+  restore();
   has_found_extents_ = true;
 }
 
@@ -450,13 +480,13 @@ TensorView Session::output(size_t index) const {
 }
 
 void Session::reset_state() {
-  has_results_ = false;
+  forget_results();
   state_.reset();
 }
 
 void Session::restore_state(std::span<const std::byte> saved) {
   state_.restore(saved, module(), options_.limits);
-  has_results_ = false;
+  forget_results();
 }
 
 void Session::share_storage(const Session& other) {
@@ -467,7 +497,7 @@ void Session::share_storage(const Session& other) {
   plans_.clear();
   const std::shared_ptr<Storage> own = std::exchange(state_.storage, other.state_.storage);
   try {
-    if (was_prepared) prepare();
+    if (was_prepared) bind_outside_run();
   } catch (...) {
     state_.storage = own;
     throw;

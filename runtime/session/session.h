@@ -74,6 +74,7 @@ class Session {
 
   // Null unless prepared.
   const Plan* plan() const { return is_prepared_ ? plans_.current() : nullptr; }
+  const Options& options() const { return options_; }
   int threads() const { return pool_.threads(); }
   // Needs a plan. Has data only after a run that succeeded, and until the next call that changes
   // the session.
@@ -83,7 +84,9 @@ class Session {
   TensorView output_layout(size_t index) const;
   // Whether a run will give the output that very shape.
   bool has_exact_layout(size_t index) const;
-  // Finds the extents that have no largest, by a run that changes nothing, if the inputs are set.
+  // Between prepare() and a run, with the inputs set: if this output has extents without a largest,
+  // finds those of all outputs, by a run that changes nothing.
+  void find_output_extents(size_t index);
   void find_output_extents();
   bool has_results() const { return has_results_; }
   // After a run that succeeded: false where the output's mask was off.
@@ -126,6 +129,7 @@ class Session {
   void stage_input(size_t index, const void* data);
   void describe_inputs();
   void bind();
+  void bind_outside_run();
   void with_request(FunctionRef<void(const PlanCache::Request&)> action);
   void execute(const Plan::Observer& after_step, bool delivers);
   void connect_inputs();
@@ -177,6 +181,9 @@ class Session {
   // The inputs, and then for each tie an empty tensor whose extent is the room of its cache.
   std::vector<TensorView> views_;
   Branches branches_ = Branches::masked;
+  std::vector<Key> branches_apart_;
+  bool may_find_extents_ = false;  // from prepare() to the next run
+  bool may_leave_lent_arena_ = false;
   bool is_prepared_ = false;
   bool has_results_ = false;
   bool has_found_extents_ = false;

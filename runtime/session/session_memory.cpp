@@ -49,7 +49,7 @@ Budget Session::budget() const {
   // The budget may come from the file, so it cannot lift the caller's limit.
   const auto limit = static_cast<uint64_t>(options_.limits.arena_bytes);
   if (budget.bytes == 0 || budget.bytes > limit) budget = {limit, "max_arena_bytes"};
-  if (!lent_arena_.empty() && lent_arena_.size() < budget.bytes)
+  if (!lent_arena_.empty() && lent_arena_.size() < budget.bytes && !may_leave_lent_arena_)
     return {lent_arena_.size(), nullptr};
   return budget;
 }
@@ -80,7 +80,8 @@ std::span<std::byte> Session::enlarge_arena(size_t bytes, bool keeps_bytes) {
         std::min<uint64_t>({budget().bytes, bytes + uint64_t{bytes} / 4, SIZE_MAX}));
   if (!keeps_bytes) own_arena_ = {};
   const Buffer larger(bytes);
-  if (own_arena_.size() != 0) std::memcpy(larger.data(), own_arena_.data(), own_arena_.size());
+  const std::span<std::byte> before = plans_.current()->arena();
+  if (keeps_bytes) std::memcpy(larger.data(), before.data(), before.size());
   own_arena_ = larger;
   return {larger.data(), larger.size()};
 }
@@ -152,9 +153,10 @@ bool Session::gives_arena_back(size_t need) {
 void Session::place_in_arena() {
   Plan& plan = *plans_.current();
   const size_t need = plan.memory().arena_bytes;
-  if (lent_arena_.empty() && (need > own_arena_.size() || gives_arena_back(need)))
-    enlarge_arena(need, false);
-  plan.place(lent_arena_.empty() ? std::span(own_arena_.data(), own_arena_.size()) : lent_arena_);
+  const bool is_lent = !lent_arena_.empty() && need <= lent_arena_.size();
+  if (is_lent) own_arena_ = {};
+  if (!is_lent && (need > own_arena_.size() || gives_arena_back(need))) enlarge_arena(need, false);
+  plan.place(is_lent ? lent_arena_ : std::span(own_arena_.data(), own_arena_.size()));
   lay_out_state();
 
   bool has_largest = false;
@@ -196,7 +198,7 @@ void Session::use_arena(void* data, size_t bytes) {
   const std::span<std::byte> lent(static_cast<std::byte*>(data), data != nullptr ? bytes : 0);
   const std::span<std::byte> before = std::exchange(lent_arena_, lent);
   try {
-    if (std::exchange(is_prepared_, false)) prepare();
+    if (std::exchange(is_prepared_, false)) bind_outside_run();
   } catch (...) {
     lent_arena_ = before;
     throw;

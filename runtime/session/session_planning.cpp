@@ -114,7 +114,10 @@ void Session::guess_state_shapes() {
 // or a single token is common.
 Example Session::example_for(bool with_symbols, const KnownCounts& counts) {
   describe_inputs();
-  Example example{.open_values = with_symbols, .branches = branches_, .counts = &counts};
+  Example example{.open_values = with_symbols,
+                  .branches = branches_,
+                  .apart = branches_apart_,
+                  .counts = &counts};
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Tensor& declared = declared_input(index);
     const Input& input = inputs_[index];
@@ -122,8 +125,8 @@ Example Session::example_for(bool with_symbols, const KnownCounts& counts) {
     InputFacts& facts = example.inputs.emplace_back(InputFacts{shape, views_[index].data});
     for (int axis = 0; with_symbols && axis < shape.rank(); ++axis) {
       if (declared.has_shape && declared.shape[axis] != kUnknownExtent) continue;
-      const int64_t largest =
-          input.largest && state_.ties.empty() ? (*input.largest)[axis] : shape[axis];
+      const bool is_bounded = input.largest && (state_.ties.empty() || options_.prepared_only);
+      const int64_t largest = is_bounded ? (*input.largest)[axis] : shape[axis];
       const bool grows = input.tie != nullptr && input.tie->growing_axis == axis &&
                          (shape[axis] != 0 || !input.tie->takes_prompt);
       // Or there might be a plan for each set of axes that are 1 together.
@@ -141,7 +144,7 @@ Example Session::example_for(bool with_symbols, const KnownCounts& counts) {
 
 Graph Session::specialize_for(Example& example) {
   const auto note_findings = [&] {
-    branches_ = example.branches;
+    branches_apart_ = example.apart;
     for (size_t index = 0; index < inputs_.size(); ++index)
       inputs_[index].decides_shapes =
           inputs_[index].decides_shapes || example.inputs[index].was_read;
@@ -209,7 +212,7 @@ std::vector<Cache> Session::find_caches(const Graph& graph) {
     const int axis = tie.growing_axis = growing_axis(tie.shape, result.shape);
     if (axis < 0) continue;
     if (tie.initial.rank() == tie.shape.rank()) tie.initial[axis] = 0;
-    tie.takes_prompt = tie.shape[axis] == 0 && result.shape[axis] > 1;
+    tie.takes_prompt = tie.shape[axis] == 0 && result.shape[axis] > 1 && !options_.prepared_only;
     if (!tie.takes_prompt && !decides_shapes(tie.input))
       caches.push_back({tie.input, tie.output, axis});
   }
@@ -307,7 +310,6 @@ std::unique_ptr<Plan> Session::compile(bool with_symbols, const KnownCounts& cou
     try {
       plan = make_plan(with_symbols, counts);
     } catch (const Error& error) {
-      if (getenv("SKIFF_DEBUG")) fprintf(stderr, "COMPILE(%d): %s\n", with_symbols, error.what());
       if (with_symbols && follows_from_inputs(error)) continue;
       if (counts.empty()) blame_inputs_for_plan(error);
       throw;

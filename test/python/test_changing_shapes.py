@@ -177,3 +177,13 @@ def test_a_branch_that_fits_only_some_counts(package, tmp_path, fitting):
         with pytest.raises(package.RunFailed, match="branch does not fit.*do not broadcast"):
             session.run(None, {"x": three, "pair": pair, "flag": adds})
         assert session.run(None, {"x": three, "pair": pair, "flag": ~adds})[0].size == 3
+
+
+def test_only_the_first_run_prepares_under_prepared_only(package, tmp_path):
+    path = saved(tmp_path, "g (float[n] x) => (float[n] y) { y = Neg(x) }")
+    session = package.InferenceSession(path, prepared_only=True)
+    x = values(3)
+    assert_near(session.run(None, {"x": x}), [-x])
+    with pytest.raises(Exception, match="prepared_only"):
+        session.run(None, {"x": values(30)})
+    assert_near(session.run(None, {"x": x}), [-x])

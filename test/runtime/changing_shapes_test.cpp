@@ -153,6 +153,7 @@ TEST(CountedExtents, AnOutputWithoutALargestExtentIsFoundBeforeTheRunOnRequest) 
   for (int turn = 0; turn < 5; ++turn) {
     session.bind_output(0, nullptr, 0);
     EXPECT_EQ(session.output_layout(0).shape, Shape{kUnknownExtent});
+    session.prepare();
     session.find_output_extents();
     const Shape found = session.output_layout(0).shape;
     session.run();

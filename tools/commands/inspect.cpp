@@ -1,4 +1,5 @@
 #include "converter/probe.h"
+#include <algorithm>
 #include "platform/file.h"
 #include "tools/commands/model_arguments.h"
 #include "tools/commands/plan_plot.h"
@@ -161,7 +162,8 @@ Json findings_json(const Findings& found) {
       .set("weight_bytes", plan != nullptr ? Json(plan->weight_bytes()) : Json())
       .set("steps", plan != nullptr ? steps_json(*plan) : Json::array());
   if (plan != nullptr) {
-    report.set("lower_bound_bytes", plan->memory().peak.bytes).set("shapes", shapes_json(found));
+    report.set("lower_bound_bytes", find_peak(plan->memory().blocks).bytes)
+        .set("shapes", shapes_json(found));
   }
   if (found.entry.recorded_arena_bytes != 0) {
     report.set("recorded_plan", recorded_plan_json(found.entry));
@@ -226,7 +228,8 @@ void print_findings(const Findings& found) {
                *found.session.input_shape(index), index == 0 ? " (choose with --shape)" : "");
   }
   const MemoryPlan& memory = found.plan->memory();
-  print_line("arena     ", memory.arena_bytes, " bytes; the lower bound is ", memory.peak.bytes);
+  print_line("arena     ", memory.arena_bytes, " bytes; the lower bound is ",
+             find_peak(memory.blocks).bytes);
   if (found.entry.recorded_arena_bytes != 0) {
     print_line("recorded  ", found.entry.recorded_arena_bytes, " bytes of arena at conversion");
   }
@@ -256,7 +259,8 @@ class InspectCommand : public Subcommand {
     for (size_t index = 0; index < session.input_count(); ++index) {
       open.push_back(session.input_shape(index) == nullptr);
     }
-    prepare_with_guesses(session, given);
+    const bool has_all = std::count(given.begin(), given.end(), true) == std::ssize(given);
+    if (prepare_with_guesses(session, given) && has_all) session.find_output_extents();
 
     if (!plot_.empty()) {
       require_argument(session.plan() != nullptr,
