@@ -131,6 +131,7 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
   }
   step.op = def.create(node);
   step.op->infer(step.call);
+  may_mispredict_ = may_mispredict_ || node.begins_stage != 0 || node.op == "Fail";
   step.always_runs = has_effect(node) || node.begins_stage != 0;
   if (!dynamic && !has_work(step.call) && !step.always_runs) return {};
   if (auto* session_op = dynamic_cast<SessionOperator*>(step.op.get())) {
@@ -217,7 +218,9 @@ void Plan::plan_stages(const OutsideArena& outside) {
       stages_[latest_of(tensor.elements)].values.push_back(id);
     if (block == kNoBlock || !tensor.is_dynamic()) continue;
     const int stage = latest_of({tensor.shape.begin(), tensor.shape.end()});
-    stages_[stage].tensors.push_back(id);
+    stages_[stage].tensors.emplace_back(&views_[id], block);
+    for (int axis = 0; axis < tensor.shape.rank(); ++axis)
+      stages_[stage].extents.emplace_back(&views_[id].shape[axis], tensor.shape[axis]);
     let_grow(block, stage, stage > 0);
   }
   size_t longest_list = kMaxRank;
@@ -227,6 +230,11 @@ void Plan::plan_stages(const OutsideArena& outside) {
     let_grow(memory_.scratch[index_of(step)], stage, begun != 0 || stage > 0);
     if (begun == 0) {
       stages_[stage].steps.push_back(&step);
+      step.has_own_check =
+          std::any_of(step.node->outputs.begin(), step.node->outputs.end(), [&](TensorId id) {
+            return id != kAbsent &&
+                   latest_of({graph_[id].shape.begin(), graph_[id].shape.end()}) != stage;
+          });
       continue;
     }
     stages_[begun].first_step = &step;
@@ -252,12 +260,15 @@ void Plan::plan_stages(const OutsideArena& outside) {
   std::erase_if(growing_, [&](const Growing& each) { return growing_index_[each.block] < 0; });
   for (Growing& each : growing_) {
     growing_index_[each.block] = static_cast<int>(&each - growing_.data());
+    size_t before_run = 0;
     for (const TensorId id : block_tensors_[each.block]) {
-      if (!graph_[id].is_dynamic())
-        each.fixed = std::max(each.fixed, memory_.tensors[id].offset + graph_[id].bytes());
+      const int stage = latest_of({graph_[id].shape.begin(), graph_[id].shape.end()});
+      const size_t end = memory_.tensors[id].offset + graph_[id].bytes();
+      if (stage < 0) each.fixed = std::max(each.fixed, end);
+      if (stage <= 0) before_run = std::max(before_run, end);
     }
     size_t& size = memory_.blocks[each.block].size;
-    each.need = is_guessed[each.block] ? each.fixed : size;
+    each.need = is_guessed[each.block] ? before_run : size;
     size = std::max<size_t>(size, 1);  // or it would have no place in the order
   }
   memory_.arena_bytes = assign_offsets(memory_.blocks) + kSlack;

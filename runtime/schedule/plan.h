@@ -81,6 +81,7 @@ struct Step {
   bool can_fall_back = false;  // to the reference kernel, for extents that `fast` does not take
   bool falls_back = false;
   bool sums_floats = false;
+  bool has_own_check = false;                   // of outputs that are not among its stage's tensors
   int mask = 0;                                 // it runs only while this is on
   int first_mask_set = 0;                       // of those that its outputs set, or 0
   size_t skip_to = 0;                           // the next step that is not under its mask
@@ -129,6 +130,8 @@ class Plan {
   Shape planned_output(size_t index) const;
   // Whether the run writes an input or output at the size that it has before the run.
   bool has_final_size(TensorId id) const;
+  // Whether a run may give way to another plan, whose outputs can have other sizes.
+  bool may_mispredict() const { return may_mispredict_; }
 
   // `arena` has at least memory().arena_bytes, aligned. Undoes every redirect().
   void place(std::span<std::byte> arena);
@@ -161,7 +164,10 @@ class Plan {
  private:
   // What gets its extents when a stage begins.
   struct StageWork {
-    std::vector<TensorId> tensors, values;
+    // Flat, since the weights have pushed all else out of the cache by the next shape.
+    std::vector<std::pair<int64_t*, Extent>> extents;        // every axis of the views below
+    std::vector<std::pair<const TensorView*, int>> tensors;  // with their blocks
+    std::vector<TensorId> values;
     std::vector<Step*> steps;
     Step* first_step = nullptr;  // which computes its symbols
     bool has_begun = false;      // in this run
@@ -217,6 +223,7 @@ class Plan {
   size_t given_inputs_;  // without the caches' stores
   int64_t tensor_limit_;
   bool is_bound_ = false;
+  bool may_mispredict_ = false;
   bool reads_values_ = false;
   std::vector<Shape> bound_shapes_;
   std::vector<StageWork> stages_;

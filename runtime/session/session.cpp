@@ -77,12 +77,16 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
   control_.seed = options_.seed;
   model_->check_file();
   check_bounded_names(plain_, options_);
+  add_stored_extents(module(), options_);
   views_.resize(inputs_.size() + state_.ties.size());
   start_at_largest_shapes();
   bool ready = true;
   for (size_t index = 0; index < inputs_.size(); ++index) {
     if (is_fixed(declared_input(index))) set_input_shape(index, declared_input(index).shape);
     ready = ready && (is_state(index) || inputs_[index].has_shape);
+    // Where all shapes are fixed or bounded, one plan has to serve every run.
+    if (!is_fixed(declared_input(index)) && !inputs_[index].largest)
+      branches_ = Branches::masked_if_alike;
   }
   if (!ready) return;
   try {
@@ -142,7 +146,8 @@ void Session::set_input_shape(size_t index, const Shape& shape) {
   input.bound = nullptr;
 }
 
-// With null, only makes room.
+// With symbols, blocks move from one shape to the next, so a copy stays outside the arena. Null
+// only makes room for it.
 void Session::stage_input(size_t index, const void* data) {
   Input& input = inputs_[index];
   const size_t bytes = input_bytes(index);
@@ -179,6 +184,7 @@ void Session::bind_input(size_t index, const TensorView& value) {
   Input& input = inputs_[index];
   input.bound = value.data;
   input.in_arena = input.is_staged = has_found_extents_ = false;
+  if (plans_.current() == nullptr || plans_.current()->symbols().empty()) input.staged = {};
 }
 
 void Session::bind_output(size_t index, void* data, size_t capacity) {
@@ -257,13 +263,11 @@ void Session::connect_inputs() {
     void* data = const_cast<void*>(input_data(index));
     require_argument(data != nullptr || input_bytes(index) == 0, "input ",
                      Quoted{declared_input(index).name}, " has not been set");
-    if (data == nullptr) {
+    if (data == nullptr ||
+        (input.bound != nullptr &&
+         (plan.needs_slack(id) || !is_aligned(data, element_size(plain_[id].type))))) {
+      copy_bytes(plan.slot(id), data, input_bytes(index));
       data = plan.slot(id);
-    } else if (input.bound != nullptr &&
-               (plan.needs_slack(id) || !is_aligned(data, element_size(plain_[id].type)))) {
-      const bool has_slot = plan.symbols().empty();
-      has_slot ? copy_bytes(plan.slot(id), data, input_bytes(index)) : stage_input(index, data);
-      data = has_slot ? plan.slot(id) : input.staged.data();
     }
     plan.redirect(id, data);
   }
@@ -277,8 +281,9 @@ void Session::connect_outputs(bool delivers) {
     const bool is_final = plan.has_final_size(id) && !plan.symbols().failure;
     bool direct = delivers && output.bound != nullptr && output.tie == nullptr && is_final;
     if (direct) {
-      check_capacity(index, plan.view(id).bytes());
-      direct = is_aligned(output.bound, element_size(plan.view(id).type)) &&
+      if (!plan.may_mispredict()) check_capacity(index, plan.view(id).bytes());
+      direct = output.capacity >= plan.view(id).bytes() &&
+               is_aligned(output.bound, element_size(plan.view(id).type)) &&
                !plan.needs_slack(id) && !plan.is_conditional(index);
     }
     for (size_t input = 0; direct && input < inputs_.size(); ++input) {
@@ -408,7 +413,7 @@ void Session::find_output_extents() {
 
 bool Session::has_exact_layout(size_t index) const {
   return outputs_[index].tie == nullptr && !plan()->symbols().failure &&
-         plan()->has_final_size(plan()->graph().outputs[index]);
+         !plan()->may_mispredict() && plan()->has_final_size(plan()->graph().outputs[index]);
 }
 
 TensorView Session::output_layout(size_t index) const {

@@ -114,37 +114,44 @@ void Session::guess_state_shapes() {
 // or a single token is common.
 Example Session::example_for(bool with_symbols, const KnownCounts& counts) {
   describe_inputs();
-  Example example{.open_values = with_symbols, .counts = &counts};
+  Example example{.open_values = with_symbols, .branches = branches_, .counts = &counts};
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Tensor& declared = declared_input(index);
     const Input& input = inputs_[index];
     const Shape& shape = views_[index].shape;
     InputFacts& facts = example.inputs.emplace_back(InputFacts{shape, views_[index].data});
-    example.plans_each_branch = example.plans_each_branch || !is_fixed(declared);
     for (int axis = 0; with_symbols && axis < shape.rank(); ++axis) {
       if (declared.has_shape && declared.shape[axis] != kUnknownExtent) continue;
       const int64_t largest =
           input.largest && state_.ties.empty() ? (*input.largest)[axis] : shape[axis];
       const bool grows = input.tie != nullptr && input.tie->growing_axis == axis &&
                          (shape[axis] != 0 || !input.tie->takes_prompt);
-      if (largest > 1 || grows) facts.open_axes |= uint32_t{1} << axis;
+      // Or there might be a plan for each set of axes that are 1 together.
+      bool stays_open = false;
+      plans_.for_each([&](const Plan& plan) {
+        const Shape& planned = plan.graph()[plan.graph().inputs[index]].shape;
+        stays_open = stays_open || (compiles() > 2 && shape[axis] == 1 && axis < planned.rank() &&
+                                    is_symbolic(planned[axis]));
+      });
+      if (largest > 1 || grows || stays_open) facts.open_axes |= uint32_t{1} << axis;
     }
   }
   return example;
 }
 
 Graph Session::specialize_for(Example& example) {
-  const auto note_reads = [&] {
+  const auto note_findings = [&] {
+    branches_ = example.branches;
     for (size_t index = 0; index < inputs_.size(); ++index)
       inputs_[index].decides_shapes =
           inputs_[index].decides_shapes || example.inputs[index].was_read;
   };
   try {
     Graph graph = specialize(plain_, example, options_);
-    note_reads();
+    note_findings();
     return graph;
   } catch (const Error&) {
-    note_reads();
+    note_findings();
     throw;
   }
 }
@@ -264,12 +271,12 @@ std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& c
     read_in_place(graph, options_);
   }
 
-  // With symbols, blocks move between one shape and the next, and inputs have to outlast that.
-  for (size_t index = 0; index < graph.inputs.size(); ++index) {
-    if (!graph.symbols->empty() || index >= inputs_.size() || is_state(index))
-      outside.inputs.push_back(index);
+  for (size_t index = inputs_.size(); index < graph.inputs.size(); ++index)
+    outside.inputs.push_back(index);
+  for (const Tie& tie : state_.ties) {
+    outside.inputs.push_back(tie.input);
+    outside.outputs.push_back(tie.output);
   }
-  for (const Tie& tie : state_.ties) outside.outputs.push_back(tie.output);
   const PlanContext context{options_, model_->policy(), model_->weights(),
                             pool_,    control_,         state_.storage.get()};
   std::unique_ptr<Plan> plan = plan_within_arena([&](Budget budget) {
@@ -290,6 +297,8 @@ std::unique_ptr<Plan> Session::compile(bool with_symbols, const KnownCounts& cou
   // Folding must not depend on how the caller treats denormals.
   const FloatMode mode(false);
   const auto is_bounded = [](const Input& input) { return input.largest.has_value(); };
+  // Kernels are chosen for the shapes of the moment, so with symbols the rounding depends on those.
+  if (model_->policy().has(Policy::reproducible)) with_symbols = false;
   with_symbols = with_symbols || options_.starts_with_symbols ||
                  std::any_of(inputs_.begin(), inputs_.end(), is_bounded);
   std::unique_ptr<Plan> plan;

@@ -52,6 +52,7 @@ class Misuse : public ::testing::Test {
             skiff_session_save_state(session, nullptr, 0, p),
             skiff_session_share_state(session, p),
             skiff_session_memory_info(session, p),
+            skiff_session_plan_info(session, p),
             skiff_session_step_count(session, p),
             skiff_session_step_info(session, 0, p),
             skiff_frame_to_input(p, &picture, room, 16),
@@ -124,6 +125,7 @@ TEST_F(Misuse, NullPointers) {
                       skiff_session_share_state(nullptr, session),
                       skiff_session_set_arena(nullptr, nullptr, 0),
                       skiff_session_memory_info(nullptr, room),
+                      skiff_session_plan_info(nullptr, room),
                       skiff_session_step_count(nullptr, room),
                       skiff_frame_to_input(&frame, &picture, nullptr, 16)});
   EXPECT_EQ(loaded, nullptr);
