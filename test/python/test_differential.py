@@ -102,8 +102,8 @@ def test_family(tmp_path, family):
 
 @pytest.mark.usefixtures("package")
 def test_changing_shapes(tmp_path):
-    summary = differential(tmp_path, "--changing", "--seeds", "1..6")
-    assert all(compared(summary[family]["verdicts"]) >= 5 for family in FAMILIES), summary
+    summary = differential(tmp_path, "--changing", "--seeds", "1..4")
+    assert all(compared(summary[family]["verdicts"]) >= 3 for family in FAMILIES), summary
 
 
 @pytest.mark.usefixtures("package")

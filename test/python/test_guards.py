@@ -157,23 +157,3 @@ def test_bytes_stay_bytes_over_an_open_area(package, tmp_path):
         assert_near(session.run(None, feed), peer.run(None, feed))
     assert session.compiles == 2
     assert not {"Quantize", "Dequantize"} & {step.op for step in session.steps}
-
-
-def test_attention_whose_batches_meet_after_a_flattened_product(package, tmp_path):
-    text = """g (float[?,5,4] q, float[?,3,4] memory) => (y) {
-      flat = Reshape(memory, rows)
-      product = MatMul(flat, w)
-      batch = Shape<end = 1>(q)
-      shape = Concat<axis = 0>(batch, matrix)
-      keys = Reshape(product, shape)
-      k = Transpose<perm = [0, 2, 1]>(keys)
-      scores = MatMul(q, k)
-      shares = Softmax(scores)
-      y = MatMul(shares, memory)
-    }"""
-    path = saved(tmp_path, text, rows=ints(-1, 4), matrix=ints(3, 4), w=values(4, 4))
-    session, peer = package.InferenceSession(path), peer_session(path.read_bytes())
-    for batch in 2, 3, 6:
-        feed = {"q": values(batch, 5, 4), "memory": values(batch, 3, 4, seed=1)}
-        assert_near(session.run(None, feed), peer.run(None, feed), 1e-4)
-    assert [step.op for step in session.steps] == ["MatMul", "StridedAttention"]

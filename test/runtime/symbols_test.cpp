@@ -38,6 +38,15 @@ Extent symbolically(Symbols& symbols, int64_t operation, Extent a, Extent b) {
   }
 }
 
+TEST(Symbols, ProductsFollowWhatGuardsMakeOfTheirFactors) {
+  Symbols symbols(100);
+  const Extent a = symbols.input_axis(0, 0, 5, "a"), b = symbols.input_axis(1, 0, 5, "b");
+  const Extent area = symbols.multiply(b, symbols.input_axis(1, 1, 7, "c"));
+  ASSERT_TRUE(symbols.assume_equal(symbols.multiply(a, 3), symbols.multiply(b, 3)));
+  EXPECT_EQ(symbols.simplest(b), a);
+  EXPECT_EQ(symbols.common_factor(area, a), a);
+}
+
 TEST(Symbols, SimplifyingNeverChangesAValue) {
   for (unsigned seed = 0; seed < 300; ++seed) {
     Random random(seed);

@@ -57,10 +57,10 @@ def facts_of(steps, aims):
     facts = set()
     for step in steps:
         kernel, *members = re.split(r"[(+)]", step.kernel.rstrip(")"))
-        maker, _, name = kernel.rpartition("/")
+        maker, _, name = kernel.removesuffix("_vnni").rpartition("/")
         facts.add(f"op {step.op}")
         facts.add(f"kernel {kernel if maker in ('xnnpack', 'reference') else name}")
-        facts.update(f"streamed {member}" for member in members)
+        facts.update(f"streamed {member.removesuffix('_vnni')}" for member in members)
     if "op Stream" not in facts:  # a chain hides the names of its nodes
         facts.update(f"fused {aim.label}" for aim in aims if aim.is_met(steps))
     return facts
@@ -84,7 +84,8 @@ def run_session(skiff, path, case, options, seen):
         seen |= facts_of(session.steps, case.aims)
         if session.arena_bytes > options.get("memory_budget", session.arena_bytes):
             raise skiff.Error(f"the arena of {session.arena_bytes} bytes exceeds the budget")
-    if "memory_budget" not in options:
+    # XNNPACK's convolutions keep their pads, so the rule avoids them where those change.
+    if "memory_budget" not in options and options.get("kernels") != "xnnpack":
         seen.add(f"compiles {compiles}")
         if compiles > MOST_COMPILES:
             raise skiff.Error(f"{compiles} of {len(results)} runs compiled a plan")

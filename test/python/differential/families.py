@@ -117,7 +117,10 @@ def caches(g):
     for _ in range(g.between(1, 3)):
         (x,) = g.chain(x, state.BLOCKS, 1)
         (x,) = g.chain(x, between, 1)
-    return [x, *(present for present, _ in g.ties if g.chance(0.2))]
+    presents = [present for present, _ in g.ties if g.chance(0.2)]
+    # Attention that returns its weights stays unfused, and its products read the caches.
+    softmaxes = {node.name for node in g.nodes if node.op_type == "Softmax"}
+    return [x, *presents, *(y for y in g.values if y.name in softmaxes and g.chance(0.3))]
 
 
 def mobile(g):
