@@ -6,6 +6,7 @@
 #include "platform/file.h"
 #include "runtime/format/foreign_files.h"
 #include "runtime/format/reader.h"
+#include "runtime/session/operators.h"
 
 namespace skiff {
 
@@ -13,6 +14,7 @@ Module import_model(const Blob& bytes, const std::string& path, const Limits& li
   require(bytes.size != 0, "the model file is empty");
   refuse_foreign_model(bytes);
   const ModelFormat format = recognise_format(bytes);
+  register_operators();
   if (format == ModelFormat::ms) return read_module(bytes, limits);
   Module module =
       format == ModelFormat::onnx ? import_onnx(bytes, path, limits) : import_tflite(bytes, limits);

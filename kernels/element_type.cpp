@@ -13,15 +13,14 @@ namespace {
 struct TypeFacts {
   DType type;
   const char* name;
-  size_t size;
 };
 
 constexpr TypeFacts kTypes[] = {
-    {DType::f32, "float32", 4},   {DType::i64, "int64", 8},   {DType::i32, "int32", 4},
-    {DType::i8, "int8", 1},       {DType::u8, "uint8", 1},    {DType::boolean, "bool", 1},
-    {DType::f16, "float16", 2},   {DType::f64, "float64", 8}, {DType::i16, "int16", 2},
-    {DType::u16, "uint16", 2},    {DType::u32, "uint32", 4},  {DType::u64, "uint64", 8},
-    {DType::bf16, "bfloat16", 2},
+    {DType::f32, "float32"},   {DType::i64, "int64"},   {DType::i32, "int32"},
+    {DType::i8, "int8"},       {DType::u8, "uint8"},    {DType::boolean, "bool"},
+    {DType::f16, "float16"},   {DType::f64, "float64"}, {DType::i16, "int16"},
+    {DType::u16, "uint16"},    {DType::u32, "uint32"},  {DType::u64, "uint64"},
+    {DType::bf16, "bfloat16"},
 };
 
 struct Half {
@@ -125,10 +124,9 @@ void convert_through(DType from_type, const void* from, DType to_type, void* to,
 }  // namespace
 
 size_t element_size(DType type) {
-  for (const TypeFacts& facts : kTypes) {
-    if (facts.type == type) return facts.size;
-  }
-  return 0;
+  size_t size = 0;
+  visit_type(type, [&](auto element) { size = sizeof element; });
+  return size;
 }
 
 bool is_float(DType type) {

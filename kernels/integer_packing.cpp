@@ -23,6 +23,44 @@ void transform_weights(int a, int b, int c, int* to, size_t stride) {
   for (size_t index = 0; index < 6; ++index) to[index * stride] = values[index];
 }
 
+// The loops over whole vectors below are apart from their tails, so that -O2 vectorizes them.
+constexpr size_t kVectorBytes = 16;
+
+// The sum of |weight - zero|, with both counted as uint8.
+uint32_t total_distance(const uint8_t* bytes, size_t count, uint8_t flip, uint8_t zero) {
+  const auto distance = [&](size_t at) {
+    return static_cast<uint32_t>(std::abs(static_cast<uint8_t>(bytes[at] ^ flip) - zero));
+  };
+  const size_t whole = count / kVectorBytes * kVectorBytes;
+  uint32_t total = 0;
+  for (size_t at = 0; at < whole; ++at) total += distance(at);
+  for (size_t at = whole; at < count; ++at) total += distance(at);
+  return total;
+}
+
+void widen(const uint8_t* __restrict bytes, size_t count, int32_t flip, int32_t base,
+           int16_t* __restrict to) {
+  const size_t whole = count / kVectorBytes * kVectorBytes;
+  for (size_t at = 0; at < whole; ++at) to[at] = static_cast<int16_t>((bytes[at] ^ flip) - base);
+  for (size_t at = whole; at < count; ++at)
+    to[at] = static_cast<int16_t>((bytes[at] ^ flip) - base);
+}
+
+// Stores the weights as int8, four to a lane.
+void scatter_quads(const uint8_t* bytes, size_t count, int32_t flip, size_t step_stride,
+                   std::byte* to) {
+  const auto to_signed = static_cast<uint32_t>(flip ^ 0x80);
+  const uint8_t* const last = bytes + count / 4 * 4;
+#pragma GCC unroll 4
+  for (; bytes != last; bytes += 4, to += step_stride) {
+    uint32_t quad = 0;
+    std::memcpy(&quad, bytes, 4);
+    quad ^= to_signed * 0x01010101;
+    std::memcpy(to, &quad, 4);
+  }
+  for (size_t at = 0; at < count % 4; ++at) to[at] = static_cast<std::byte>(bytes[at] ^ to_signed);
+}
+
 template <class Stored, size_t Group>
 void scatter(std::span<const int16_t> values, size_t member_stride, size_t step_stride,
              Stored* to) {
@@ -71,12 +109,11 @@ const IntegerMethod& IntegerPacking::method() const {
 
 // From [taps, inputs] to the order in which the kernel reads. The gaps stay zero.
 void IntegerPacking::arrange(std::span<const int16_t> values, std::span<int16_t> arranged) const {
-  if (kind_ == IntegerMethodKind::product) {
-    std::copy(values.begin(), values.end(), arranged.begin());
-  } else if (kind_ == IntegerMethodKind::depthwise) {
-    for (size_t tap = 0; tap < depth_; ++tap) {
-      arranged[tap % kernel_width_ * (arranged.size() / kernel_width_) + tap / kernel_width_] =
-          values[tap];
+  if (kind_ == IntegerMethodKind::depthwise) {
+    const size_t column_stride = arranged.size() / kernel_width_;
+    for (size_t row = 0; row < kernel_height_; ++row) {
+      for (size_t column = 0; column < kernel_width_; ++column)
+        arranged[column * column_stride + row] = values[row * kernel_width_ + column];
     }
   } else {
     const size_t inputs = depth_ / 9, point_stride = arranged.size() / 36;
@@ -99,14 +136,16 @@ void IntegerPacking::pack_channel(const IntegerWeights& weights, size_t channel,
                                   int32_t x_zero, std::byte* to) const {
   const int32_t zero = weights.zeros[channel];
   const int32_t base = wide_ ? zero : 128;
-  const int32_t flip = weights.flip;
   const uint8_t* source = weights.bytes + channel * depth_;
-  uint32_t sum = 0;
-  for (size_t index = 0; index < values.size(); ++index) {
-    values[index] = static_cast<int16_t>((source[index] ^ flip) - base);
-    sum += static_cast<uint32_t>((source[index] ^ flip) - zero);
+  const uint32_t sum = total_distance(source, depth_, static_cast<uint8_t>(weights.flip), 0) -
+                       static_cast<uint32_t>(depth_) * static_cast<uint32_t>(zero);
+  const bool is_product = kind_ == IntegerMethodKind::product;
+  if (!is_product) {
+    widen(source, depth_, weights.flip, base, values.data());
+    arrange(values, arranged);
+  } else if (lane_values_ == 2) {
+    widen(source, depth_, weights.flip, base, arranged.data());
   }
-  arrange(values, arranged);
 
   const size_t column = channel % channels_;
   const size_t granule = method().channel_granule;
@@ -118,7 +157,9 @@ void IntegerPacking::pack_channel(const IntegerWeights& weights, size_t channel,
                     lane * (planar ? 1 : lane_values_);
   const size_t member_stride = planar ? kernels_.lanes : 1;
   std::byte* stored = to + kTables * 4 * padded_channels_;
-  if (wide_) {
+  if (is_product && lane_values_ == 4) {
+    scatter_quads(source, depth_, weights.flip, step_stride, stored + at);
+  } else if (wide_) {
     scatter<int16_t, 2>(arranged, member_stride, step_stride,
                         reinterpret_cast<int16_t*>(stored) + at);
   } else if (lane_values_ == 2) {
@@ -230,12 +271,13 @@ PackedIntegers IntegerPacking::group(const std::byte* packed, size_t index) cons
 }
 
 bool suits_winograd(const ConvGeometry& geometry, const IntegerWeights& weights) {
-  const int64_t depth = geometry.taps() * geometry.group_inputs();
+  const auto depth = static_cast<size_t>(geometry.taps() * geometry.group_inputs());
+  if (depth > UINT32_MAX / 255) return false;
   const uint8_t* next = weights.bytes;
   for (const int32_t zero : weights.zeros) {
-    int64_t total = 0;
-    for (int64_t index = 0; index < depth; ++index)
-      total += std::abs((*next++ ^ weights.flip) - zero);
+    const int64_t total =
+        total_distance(next, depth, static_cast<uint8_t>(weights.flip), static_cast<uint8_t>(zero));
+    next += depth;
     if (128 * total >= int64_t{1} << 25) return false;
   }
   return true;

@@ -16,6 +16,12 @@ uint8_t ByteCoding::encode(float steps) const {
   return static_cast<uint8_t>(std::clamp(value, low, high) ^ flip);
 }
 
+void read_zeros(const TensorView& zero_points, std::span<int32_t> zeros) {
+  const int32_t flip = ByteCoding::of(zero_points.type, 0).flip;
+  const uint8_t* next = zero_points.as<uint8_t>();
+  for (int32_t& zero : zeros) zero = *next++ ^ flip;
+}
+
 uint8_t BinaryRule::apply(uint8_t a_byte, uint8_t b_byte) const {
   const auto left = static_cast<float>(a.decode(a_byte));
   const auto right = static_cast<float>(b.decode(b_byte));

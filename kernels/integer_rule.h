@@ -7,6 +7,7 @@
 
 #include "kernels/element_type.h"
 #include "kernels/elementwise.h"
+#include "kernels/tensor_view.h"
 
 namespace skiff {
 
@@ -21,6 +22,9 @@ struct ByteCoding {
   int32_t decode(uint8_t byte) const { return (byte ^ flip) - zero; }
   uint8_t encode(float steps) const;
 };
+
+// Zero points of either type, counted as uint8.
+void read_zeros(const TensorView& zero_points, std::span<int32_t> zeros);
 
 // Of two tensors: a * a_factor + b * b_factor, or the product a * b * a_factor, in steps of `out`.
 struct BinaryRule {

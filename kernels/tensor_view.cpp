@@ -140,6 +140,7 @@ Shape identity_order(int rank) {
 
 double TensorView::real(int64_t index) const {
   if (type == DType::f32) return as<float>()[index];
+  if (type == DType::f64) return as<double>()[index];
   double value = 0;
   load_elements(type, address(index), 1, &value);
   return value;
@@ -147,6 +148,8 @@ double TensorView::real(int64_t index) const {
 
 int64_t TensorView::integer(int64_t index) const {
   if (type == DType::i64) return as<int64_t>()[index];
+  if (type == DType::i8) return as<int8_t>()[index];
+  if (type == DType::u8) return as<uint8_t>()[index];
   int64_t value = 0;
   load_elements(type, address(index), 1, &value);
   return value;

@@ -45,7 +45,7 @@ function(skiff_select_objects name models out)
                              ${SKIFF_SELECT_FLAGS}
                      DEPENDS ${command} ${models} WORKING_DIRECTORY "${CMAKE_SOURCE_DIR}" VERBATIM)
   add_custom_target(${name}_lists DEPENDS ${lists})
-  add_library(${name} OBJECT "${PROJECT_SOURCE_DIR}/runtime/ops/registry.cpp"
+  add_library(${name} OBJECT "${PROJECT_SOURCE_DIR}/runtime/session/operators.cpp"
               "${PROJECT_SOURCE_DIR}/runtime/passes/optimize.cpp"
               "${PROJECT_SOURCE_DIR}/runtime/schedule/candidate.cpp")
   add_dependencies(${name} ${name}_lists)
@@ -54,7 +54,7 @@ function(skiff_select_objects name models out)
   skiff_compile_for_size(${name})
   set(objects ${SKIFF_OBJECTS})
   list(TRANSFORM objects REPLACE ".+:skiff_runtime>"
-       "$<FILTER:\\0,EXCLUDE,/(ops/registry|passes/optimize|schedule/candidate)[.]cpp>")
+       "$<FILTER:\\0,EXCLUDE,/(session/operators|passes/optimize|schedule/candidate)[.]cpp>")
   set(${out} ${objects} "$<TARGET_OBJECTS:${name}>" PARENT_SCOPE)
 endfunction()
 

@@ -6,6 +6,7 @@
 #include "converter/quantize/weights.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/quantization.h"
+#include "runtime/ops/registry.h"
 #include "runtime/passes/specialize.h"
 
 namespace skiff {
@@ -44,9 +45,8 @@ std::vector<bool> nodes_named(const Graph& graph, const std::vector<std::string>
 void require_float_model(const Graph& graph) {
   const bool quantized = std::any_of(graph.tensors.begin(), graph.tensors.end(),
                                      [](const Tensor& each) { return bool{each.quantization}; }) ||
-                         std::any_of(graph.nodes.begin(), graph.nodes.end(), [](const Node& each) {
-                           return word_index("Quantize Dequantize DynamicQuantize", each.op) >= 0;
-                         });
+                         std::any_of(graph.nodes.begin(), graph.nodes.end(),
+                                     [](const Node& each) { return has_trait(each, kQuantizes); });
   require_argument(!quantized, "the model is already quantized; start from its float original");
 }
 
@@ -255,7 +255,7 @@ std::vector<LayerLoss> Quantizer::layer_losses(std::span<const Sample> samples,
     for (const TensorId id : {exact, builder.binary("sub", rounded, exact)}) {
       graph.outputs.push_back(builder.reduce("sum_square", id, {}, false));
     }
-    losses.push_back({node.name, node.op});
+    losses.push_back({node.name, node.op.str()});
   }
   if (losses.empty()) return losses;
   Session session = observe(std::move(graph));

@@ -2,6 +2,7 @@
 #include "platform/file.h"
 #include "runtime/api/c_api.h"
 #include "runtime/format/reader.h"
+#include "runtime/session/operators.h"
 
 using namespace skiff;
 using namespace skiff::c_api;
@@ -14,6 +15,7 @@ skiff_status load(FunctionRef<Blob(const Limits&)> bytes, const skiff_options* g
     skiff_model*& loaded = result(model, "model");
     const Options options = model_options(values_of(given));
     const Blob file = bytes(options.limits);
+    register_operators();
     loaded =
         new skiff_model{std::make_shared<Model>(read_module(file, options.limits), options, file)};
   });

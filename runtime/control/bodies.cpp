@@ -3,9 +3,9 @@
 #include <set>
 
 #include "platform/limit.h"
-#include "runtime/graph/mask_rules.h"
 #include "runtime/ops/conditional.h"
 #include "runtime/ops/effects.h"
+#include "runtime/ops/mask_rules.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/quantized_tensors.h"
 

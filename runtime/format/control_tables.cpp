@@ -1,7 +1,7 @@
 #include "runtime/format/control_tables.h"
 
-#include "runtime/graph/mask_rules.h"
 #include "runtime/ops/collective.h"
+#include "runtime/ops/mask_rules.h"
 
 namespace skiff {
 namespace {

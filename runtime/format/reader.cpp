@@ -74,7 +74,7 @@ void complete_original(Graph& graph) {
   for (const Node& node : graph.nodes) {
     const auto is_consumed = [&](TensorId id) { return !is_tensor(id, count) || is_read[id]; };
     if (std::any_of(node.outputs.begin(), node.outputs.end(), is_consumed)) continue;
-    const bool only_marks = node.outputs.empty() && node.op == fb::EnumNameOpT(fb::OpT::NetOutput);
+    const bool only_marks = node.outputs.empty() && node.op == "NetOutput";
     const std::vector<TensorId>& results = only_marks ? node.inputs : node.outputs;
     graph.outputs.insert(graph.outputs.end(), results.begin(), results.end());
   }
@@ -161,7 +161,13 @@ class Reader {
     require_supported(tag <= fb::OpT::MAX, "node ", Quoted{node.name}, " has operator tag ",
                       static_cast<int>(tag), ", unknown to this version of Skiff");
     const fb::Generic* generic = stored.attr_as_Generic();
-    node.op = generic != nullptr ? file_.string(generic->op()) : fb::EnumNameOpT(tag);
+    const std::string op = generic != nullptr ? file_.string(generic->op()) : fb::EnumNameOpT(tag);
+    try {
+      node.op = op;
+    } catch (Error& error) {
+      error.locate(describe(node.name, op));
+      throw;
+    }
     at_node(node, [&] {
       if (stored.policy() != nullptr) node.policy = read_policy(*stored.policy());
       if (is_original_op(tag)) return;

@@ -81,7 +81,7 @@ size_t size_bound(const Module& module, const std::vector<Part>& parts) {
       if (tensor.is_constant()) size += tensor.bytes();
     }
     for (const Node& node : graph.nodes) {
-      size += 2 * kTable + node.name.size() + node.op.size() +
+      size += 2 * kTable + node.name.size() + std::string_view(node.op).size() +
               4 * (node.inputs.size() + node.outputs.size());
       for (const Attribute& attribute : node.attributes) {
         size += kTable + attribute.name.size() + attribute.word.size() +
@@ -235,7 +235,7 @@ class Writer {
   Offset<fb::NodeDef> write_node(const Part& part, const Node& node) {
     std::vector<Offset<fb::AttributeDef>> attributes;
     for (const Attribute& each : node.attributes) attributes.push_back(write_attribute(each));
-    const auto op = word(node.op);
+    const auto op = word(node.op.str());
     const auto generic = fb::CreateGeneric(out_, op, list(attributes));
     const auto name = string(node.name);
     const auto inputs = indices(part, node.inputs);

@@ -40,25 +40,26 @@ Attributes::Attributes(std::initializer_list<Attribute> attributes) {
 }
 
 Attributes& Attributes::set(Attribute attribute) {
-  const auto place = std::find_if(list_.begin(), list_.end(), [&](const Attribute& other) {
-    return other.name >= attribute.name;
-  });
-  if (place != list_.end() && place->name == attribute.name) {
-    *place = std::move(attribute);
+  auto made = std::make_shared<const Attribute>(std::move(attribute));
+  auto place = list_.end();
+  while (place != list_.begin() && place[-1]->name >= made->name) --place;
+  if (place != list_.end() && (*place)->name == made->name) {
+    *place = std::move(made);
   } else {
-    list_.insert(place, std::move(attribute));
+    list_.insert(place, std::move(made));
   }
   return *this;
 }
 
 Attributes& Attributes::erase(std::string_view name) {
-  std::erase_if(list_, [&](const Attribute& attribute) { return attribute.name == name; });
+  const Attribute* found = find(name);
+  std::erase_if(list_, [&](const auto& attribute) { return attribute.get() == found; });
   return *this;
 }
 
 const Attribute* Attributes::find(std::string_view name) const {
-  for (const Attribute& attribute : list_) {
-    if (attribute.name == name) return &attribute;
+  for (const auto& attribute : list_) {
+    if (attribute->name.size() == name.size() && attribute->name == name) return attribute.get();
   }
   return nullptr;
 }
@@ -132,17 +133,21 @@ int Attributes::choice_index(std::string_view name, std::string_view words) cons
 
 Key Attributes::key() const {
   Key key;
-  for (const Attribute& attribute : list_) {
+  for (const Attribute& attribute : *this) {
     key = key.with(attribute.name, attribute.integers, attribute.reals, attribute.word);
   }
   return key;
 }
 
 int word_index(std::string_view words, std::string_view word) {
-  for (int index = 0; !words.empty(); ++index) {
-    const size_t length = std::min(words.find(' '), words.size());
-    if (words.substr(0, length) == word) return index;
-    words.remove_prefix(std::min(length + 1, words.size()));
+  const char* const end = words.data() + words.size();
+  const char* next = words.data();
+  for (int index = 0; next != end; ++index) {
+    const char* const first = next;
+    while (next != end && *next != ' ') ++next;
+    const auto length = static_cast<size_t>(next - first);
+    if (length == word.size() && std::string_view(first, length) == word) return index;
+    if (next != end) ++next;
   }
   return -1;
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <iterator>
 #include <memory>
 #include <span>
 #include <string>
@@ -87,14 +88,28 @@ class Attributes {
   // Covers everything but graphs.
   Key key() const;
 
-  auto begin() const { return list_.begin(); }
-  auto end() const { return list_.end(); }
+  struct Iterator {
+    using iterator_category = std::input_iterator_tag;
+    using value_type = Attribute;
+    using difference_type = std::ptrdiff_t;
+    using pointer = const Attribute*;
+    using reference = const Attribute&;
+
+    reference operator*() const { return **place; }
+    Iterator& operator++() { return ++place, *this; }
+    bool operator==(const Iterator&) const = default;
+
+    const std::shared_ptr<const Attribute>* place;
+  };
+  Iterator begin() const { return {list_.data()}; }
+  Iterator end() const { return {list_.data() + list_.size()}; }
 
  private:
   const Attribute* find(std::string_view name, Attribute::Kind kind) const;
   int choice_index(std::string_view name, std::string_view words) const;
 
-  std::vector<Attribute> list_;  // sorted by name
+  // Sorted by name. Passes copy a node to change an attribute or two, and share the others.
+  std::vector<std::shared_ptr<const Attribute>> list_;
 };
 
 // For space-separated lists. -1 and "" mean that there is none.

@@ -5,7 +5,7 @@
 namespace skiff {
 
 void GraphBuilder::begin_node(std::string_view name, std::optional<Policy> policy) {
-  node_name_ = name;
+  node_name_ = own_name_ = std::string(name);
   node_policy_ = policy;
 }
 
@@ -26,7 +26,7 @@ std::vector<TensorId> GraphBuilder::op_n(std::string_view op, std::vector<Tensor
 
 void GraphBuilder::op_into(std::vector<TensorId> outputs, std::string_view op,
                            std::vector<TensorId> inputs, Attributes attributes) {
-  add({node_name_, std::string(op), std::move(inputs), std::move(outputs), std::move(attributes),
+  add({std::string(node_name_), op, std::move(inputs), std::move(outputs), std::move(attributes),
        node_policy_});
 }
 

@@ -62,8 +62,11 @@ class GraphBuilder {
 
  protected:
   Graph& graph_;
-  std::string node_name_;
+  std::string_view node_name_;
   std::optional<Policy> node_policy_;
+
+ private:
+  std::string own_name_;  // what begin_node() was given
 };
 
 }  // namespace skiff

@@ -14,6 +14,7 @@
 #include "runtime/graph/attributes.h"
 #include "runtime/graph/constant.h"
 #include "runtime/graph/limits.h"
+#include "runtime/graph/op_name.h"
 #include "runtime/graph/symbols.h"
 
 namespace skiff {
@@ -73,7 +74,7 @@ inline constexpr int kNewStage = -1;
 
 struct Node {
   std::string name;
-  std::string op;
+  OpName op;
   std::vector<TensorId> inputs;  // kAbsent for an optional one that is left out
   std::vector<TensorId> outputs;
   Attributes attributes;

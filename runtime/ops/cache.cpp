@@ -74,6 +74,7 @@ constexpr OpDef kOps[] = {
      .internal = true,
      .create = make<CacheAppend>},
     {.name = "CacheRead",
+     .traits = kRestrides,
      .inputs = {2, 2},
      .attributes = "axis",
      .shape_values = input_set(1),

@@ -11,6 +11,7 @@ constexpr size_t kFieldsOfRun = 5;
 
 constexpr OpDef kOps[] = {
     {.name = "Channels",
+     .traits = kMapsChannels,
      .inputs = {1, kAnyNumber},
      .attributes = "runs channels",
      .internal = true,

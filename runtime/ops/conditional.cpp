@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "runtime/graph/mask_rules.h"
 #include "runtime/ops/extents.h"
+#include "runtime/ops/mask_rules.h"
 #include "runtime/ops/operands.h"
 
 namespace skiff {
@@ -294,17 +294,20 @@ constexpr Arity kSeveral = {1, kAnyNumber};
 // The two without a kernel or a lowering are rewritten by make_masks_explicit().
 constexpr OpDef kOps[] = {
     {.name = "CondExecPred",
+     .traits = kConditional | kSetsMasks,
      .inputs = {2, kAnyNumber},
      .outputs = kSeveral,
      .attributes = "mode eps",
      .never_fold = true,
      .create = make<Test>},
     {.name = "CondExecPredLogical",
+     .traits = kConditional | kSetsMasks,
      .inputs = kSeveral,
      .attributes = "mode",
      .never_fold = true,
      .create = make<Logical>},
     {.name = "CondExecMark",
+     .traits = kConditional,
      .inputs = {2, kAnyNumber},
      .outputs = kSeveral,
      .attributes = "static_infer grad_mode",
@@ -312,10 +315,12 @@ constexpr OpDef kOps[] = {
      .lower = lower_mark,
      .lowers_dynamic = true},
     {.name = "CondExecMarkIfNeed",
+     .traits = kConditional,
      .inputs = {2, 2},
      .attributes = "static_infer grad_mode",
      .never_fold = true},
     {.name = "CondExecMerge",
+     .traits = kConditional,
      .inputs = kSeveral,
      .outputs = kSeveral,
      .attributes = "mode nr_output nr_shape",

@@ -223,6 +223,7 @@ bool lower_max_unpool(GraphBuilder& graph, const Node& node) {
 
 constexpr OpDef kOps[] = {
     {.name = "GatherElements",
+     .traits = kMovesInput | kShrinks | kStaysNarrow,
      .inputs = {2, 2},
      .attributes = "axis",
      .create = make<GatherElements>},
@@ -232,6 +233,7 @@ constexpr OpDef kOps[] = {
      .in_place = input_set(0),
      .create = make<ScatterElements>},
     {.name = "TensorScatter",
+     .traits = kStaysNarrow,
      .inputs = {2, 3},
      .attributes = "axis mode",
      .in_place = input_set(0),

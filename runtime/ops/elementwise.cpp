@@ -106,11 +106,13 @@ bool lower_cast_like(GraphBuilder& graph, const Node& node) {
 
 constexpr OpDef kOps[] = {
     {.name = "Unary",
+     .traits = kTabulates | kFormulaTerm,
      .attributes = "kind alpha beta",
      .in_place = input_set(0),
      .extents = same_extents,
      .create = make<Unary>},
     {.name = "Binary",
+     .traits = kTabulates | kFormulaTerm,
      .inputs = {2, 2},
      .attributes = "kind activation alpha beta",
      .in_place = input_set(0, 1),
@@ -122,6 +124,7 @@ constexpr OpDef kOps[] = {
      .extents = broadcast_extents,
      .create = make<Select>},
     {.name = "Cast",
+     .traits = kTypeBound | kConverts | kTabulates,
      .attributes = "to",
      .in_place = input_set(0),
      .lower = drop_idle_cast,

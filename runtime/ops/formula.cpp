@@ -10,6 +10,7 @@ constexpr size_t kFieldsOfTerm = 5;
 
 constexpr OpDef kOps[] = {
     {.name = "Formula",
+     .traits = kFormulaTerm,
      .inputs = {1, Formula::kMostInputs},
      .attributes = "terms",
      .internal = true,

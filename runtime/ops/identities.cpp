@@ -50,7 +50,11 @@ bool lower_dropout(GraphBuilder& graph, const Node& node) {
 }
 
 constexpr OpDef kOps[] = {
-    {.name = "BitCast", .attributes = "to", .in_place = input_set(0), .create = make<BitCast>},
+    {.name = "BitCast",
+     .traits = kTypeBound,
+     .attributes = "to",
+     .in_place = input_set(0),
+     .create = make<BitCast>},
     {.name = "Dropout",
      .inputs = {1, 3},
      .outputs = {1, 2},

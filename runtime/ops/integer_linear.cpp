@@ -186,8 +186,8 @@ void IntegerLinear::fill_tables(const TensorView* bias, const TensorView& units,
                                 ChannelRule* rules) const {
   const bool to_bytes = result_.kind == IntegerResult::Kind::bytes;
   const int64_t depth = geometry_.taps() * geometry_.group_inputs();
+  read_zeros(zero_points, {zeros, static_cast<size_t>(geometry_.output_channels)});
   for (int64_t channel = 0; channel < geometry_.output_channels; ++channel) {
-    zeros[channel] = ByteCoding::of(zero_points.type, zero_points.integer(channel)).zero;
     const int64_t largest_sum = depth * 255 * std::max(zeros[channel], 255 - zeros[channel]);
     rules[channel] = ChannelRule::of(units.real(channel), bias != nullptr ? bias->real(channel) : 0,
                                      own_.scale, to_bytes ? INT32_MAX - largest_sum : 0);

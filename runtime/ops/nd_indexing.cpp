@@ -121,8 +121,13 @@ class ScatterND final : public Operator {
 };
 
 constexpr OpDef kOps[] = {
-    {.name = "GatherND", .inputs = {2, 2}, .attributes = "batch_dims", .create = make<GatherND>},
+    {.name = "GatherND",
+     .traits = kMovesInput | kShrinks | kStaysNarrow,
+     .inputs = {2, 2},
+     .attributes = "batch_dims",
+     .create = make<GatherND>},
     {.name = "ScatterND",
+     .traits = kStaysNarrow,
      .inputs = {3, 3},
      .attributes = "reduction",
      .in_place = input_set(0),

@@ -89,8 +89,26 @@ constexpr bool contains(InputSet set, size_t index) {
 
 class ExtentCall;
 
+// What a pass may assume of an operator. Leaving one out is always safe for a new operator.
+enum OpTrait : uint32_t {
+  kMovesInput = 1 << 0,      // every output element is an element of input 0
+  kMovesAllInputs = 1 << 1,  // or of any input
+  kShrinks = 1 << 2,         // its input may be far larger than its output
+  kRestrides = 1 << 3,       // StridedView::through() can follow it
+  kMapsChannels = 1 << 4,    // channel_map() can follow it
+  kStaysNarrow = 1 << 5,     // it only copies, so widening float16 would cost and gain nothing
+  kTypeBound = 1 << 6,       // its operands' types are part of its meaning, so none is widened
+  kConverts = 1 << 7,        // it sees a quantized tensor's integers, not their real values
+  kQuantizes = 1 << 8,       // to or from quantized values
+  kTabulates = 1 << 9,       // element by element, so that a table can stand for it on bytes
+  kFormulaTerm = 1 << 10,    // it can join a Formula
+  kConditional = 1 << 11,    // ops/mask_rules.h has a rule for it
+  kSetsMasks = 1 << 12,      // its outputs are predicates
+};
+
 struct OpDef {
   std::string_view name;
+  uint32_t traits = 0;  // of OpTrait
   Arity inputs = {};
   Arity outputs = {};
   std::string_view attributes = {};  // space-separated; any other is refused

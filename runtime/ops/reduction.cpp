@@ -5,6 +5,7 @@ namespace {
 
 constexpr OpDef kOps[] = {
     {.name = "Reduce",
+     .traits = kShrinks,
      .inputs = {1, 2},
      .attributes = "kind keep_dims from_axis empty_axes_keep",
      .shape_values = input_set(1),

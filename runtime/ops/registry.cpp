@@ -1,29 +1,23 @@
 #include "runtime/ops/registry.h"
 
 #include <algorithm>
+#include <atomic>
 
-#include "platform/fork.h"
 #include "platform/limit.h"
-#include "runtime/graph/mask_rules.h"
 #include "runtime/graph/structure.h"
+#include "runtime/ops/mask_rules.h"
 #include "runtime/ops/usage.h"
 
 namespace skiff {
 
-#define SKIFF_OP_FAMILY(family) std::span<const OpDef> family##_ops();
-#include "runtime/ops/families.def"
-#undef SKIFF_OP_FAMILY
-
 namespace {
 
-std::vector<const OpDef*> collect_ops() {
-  std::vector<const OpDef*> ops;
-#define SKIFF_OP_FAMILY(family) \
-  for (const OpDef& def : family##_ops()) ops.push_back(&def);
-#include "runtime/ops/families.def"
-#undef SKIFF_OP_FAMILY
-  std::sort(ops.begin(), ops.end(), [](auto* a, auto* b) { return a->name < b->name; });
-  return ops;
+constinit std::atomic<const OpTable*> installed{nullptr};
+
+const OpTable& op_table() {
+  const OpTable* table = installed.load(std::memory_order_acquire);
+  if (table == nullptr) fail(Status::internal, "no operators are registered");
+  return *table;
 }
 
 void check_operands(const std::vector<TensorId>& operands, Arity arity, const char* role) {
@@ -60,19 +54,41 @@ void check_nested(Graph& graph, const Limits& limits, int depth) {
 
 }  // namespace
 
-const std::vector<const OpDef*>& all_ops() { return made_once<collect_ops>(); }
+void OpTable::add(std::span<const OpDef> family) {
+  for (const OpDef& def : family) {
+    size_t slot = op_number(def.name) % kSlots;
+    while (slots_[slot] != nullptr) slot = (slot + 1) % kSlots;
+    slots_[slot] = &def;
+  }
+}
+
+void OpTable::install() const { installed.store(this, std::memory_order_release); }
+
+const OpDef* OpTable::find(const OpName& name) const {
+  size_t slot = name.number() % kSlots;
+  while (slots_[slot] != nullptr && name != slots_[slot]->name) slot = (slot + 1) % kSlots;
+  return slots_[slot];
+}
+
+std::vector<const OpDef*> OpTable::sorted() const {
+  std::vector<const OpDef*> ops(std::begin(slots_), std::end(slots_));
+  std::erase(ops, nullptr);
+  std::sort(ops.begin(), ops.end(), [](auto* a, auto* b) { return a->name < b->name; });
+  return ops;
+}
+
+std::vector<const OpDef*> all_ops() { return op_table().sorted(); }
 
 void (*operator_usage_observer)(std::string_view) = nullptr;
 
-const OpDef& op_def(std::string_view name) {
-  const std::vector<const OpDef*>& ops = all_ops();
-  const auto found = std::partition_point(ops.begin(), ops.end(),
-                                          [&](const OpDef* def) { return def->name < name; });
-  require_supported(found != ops.end() && (*found)->name == name,
-                    "this build of Skiff has no operator ", Quoted{name});
-  if (operator_usage_observer != nullptr) operator_usage_observer((*found)->name);
-  return **found;
+const OpDef& op_def(const OpName& name) {
+  const OpDef* def = op_table().find(name);
+  if (def == nullptr) fail_on_unknown_op(name);
+  if (operator_usage_observer != nullptr) operator_usage_observer(def->name);
+  return *def;
 }
+
+bool has_trait(const Node& node, OpTrait trait) { return (op_def(node.op).traits & trait) != 0; }
 
 void check_signature(const Node& node, const OpDef& def) {
   check_operands(node.inputs, def.inputs, "input");

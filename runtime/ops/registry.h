@@ -6,11 +6,27 @@
 
 namespace skiff {
 
+// Operators by the numbers of their names. session/operators.h makes the one that is used.
+class OpTable {
+ public:
+  void add(std::span<const OpDef> family);
+  // For the functions below. The table must never be destroyed.
+  void install() const;
+
+  const OpDef* find(const OpName& name) const;
+  std::vector<const OpDef*> sorted() const;
+
+ private:
+  static constexpr size_t kSlots = 512;  // several times the operators, so that few collide
+  const OpDef* slots_[kSlots] = {};
+};
+
 // Sorted by name.
-const std::vector<const OpDef*>& all_ops();
+std::vector<const OpDef*> all_ops();
 
 // Fails with `unsupported` on an unknown name.
-const OpDef& op_def(std::string_view name);
+const OpDef& op_def(const OpName& name);
+bool has_trait(const Node& node, OpTrait trait);
 
 // Checks the number of operands and the names of attributes.
 void check_signature(const Node& node, const OpDef& def);

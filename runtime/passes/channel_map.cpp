@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "runtime/ops/registry.h"
 #include "runtime/passes/patterns.h"
 
 namespace skiff {
@@ -60,7 +61,7 @@ bool follow(Rewriter& graph, const Node& node, ChannelMap& map) {
 }  // namespace
 
 ChannelMap channel_map(Rewriter& graph, const Node& node) {
-  if (word_index("Channels Concat Slice Pad Gather", node.op) < 0) return {};
+  if (!has_trait(node, kMapsChannels)) return {};
   const Shape& from = graph[node.input(0)].shape;
   const Shape& to = graph[node.output()].shape;
   if (to.rank() != 4 || from.rank() != 4 || from.slice(0, 3) != to.slice(0, 3) ||

@@ -2,6 +2,7 @@
 // whatever only moves or selects elements.
 #include <algorithm>
 
+#include "runtime/ops/registry.h"
 #include "runtime/passes/integers.h"
 #include "runtime/passes/quantized_tensors.h"
 
@@ -96,8 +97,7 @@ const Node* passable_producer(Rewriter& graph, TensorId id) {
     return nullptr;
   }
   // Above these there would be much more to quantize.
-  const bool picks = word_index("Slice Gather GatherND GatherElements Reduce", node->op) >= 0;
-  return picks ? nullptr : node;
+  return has_trait(*node, kShrinks) ? nullptr : node;
 }
 
 TensorId quantize_early(Rewriter& graph, TensorId real, const ByteScale& scale, int depth) {

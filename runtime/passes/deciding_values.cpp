@@ -107,11 +107,11 @@ TensorId Rewriter::measure(TensorId id) {
   const Tensor& tensor = graph_[id];
   const TensorId guess = scalar(kGuessedCount, tensor.type);
   const auto count = static_cast<size_t>(tensor.shape.elements());
-  Node node{node_name_, "Measure", {id}};
+  Node node{std::string(node_name_), "Measure", {id}};
   std::vector<std::vector<Extent>> lists{std::vector<Extent>(count, kUnknownExtent)};
   begin_stage(node, tensor, lists, {std::vector<int64_t>(count, elements_of(graph_, guess)[0])});
   op_def(node.op);  // a selective build must have it
-  keep(std::move(node));
+  keep(added_.emplace_back(std::move(node)));
   return expressions(tensor.type, tensor.shape, lists[0]);
 }
 

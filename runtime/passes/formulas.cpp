@@ -4,6 +4,7 @@
 
 #include "kernels/float_elementwise.h"
 #include "runtime/ops/formula.h"
+#include "runtime/ops/registry.h"
 #include "runtime/passes/optimize.h"
 
 namespace skiff {
@@ -12,7 +13,7 @@ namespace {
 using Term = Formula::Term;
 
 bool can_join(Rewriter& graph, const Node& node) {
-  if (word_index("Unary Binary Formula", node.op) < 0) return false;
+  if (!has_trait(node, kFormulaTerm)) return false;
   const auto is_float32 = [&](TensorId id) {
     return graph[id].type == DType::f32 && graph[id].shape.elements() != 0;
   };

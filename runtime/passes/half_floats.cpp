@@ -9,12 +9,6 @@
 namespace skiff {
 namespace {
 
-// These gain nothing from wide data, and widening an embedding table or a cache would cost much.
-constexpr char kMovers[] =
-    "Concat Expand Gather GatherElements GatherND Pad ScatterND Slice TensorScatter Tile Transpose";
-// For these the narrow type is part of the meaning.
-constexpr char kTypeBound[] = "BitCast Cast Copy Dequantize Quantize Shape";
-
 class Widening {
  public:
   explicit Widening(Rewriter& graph) : graph_(graph) {}
@@ -57,14 +51,14 @@ class Widening {
       any_wide = any_wide || wide_.contains(id);
       all_wide = all_wide && wide_.contains(id);
     }
-    if (!any || word_index(kTypeBound, node.op) >= 0) return false;
+    if (!any || has_trait(node, kTypeBound)) return false;
     const OpDef& def = op_def(node.op);
     if (def.never_fold || def.has_effect ||
         std::any_of(node.attributes.begin(), node.attributes.end(),
                     [](const Attribute& attribute) { return attribute.graph != nullptr; })) {
       return false;
     }
-    return (any_wide && all_wide) || (!def.view && word_index(kMovers, node.op) < 0);
+    return (any_wide && all_wide) || (!def.view && !has_trait(node, kStaysNarrow));
   }
 
   TensorId widened(TensorId narrow) {

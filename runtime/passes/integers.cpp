@@ -34,7 +34,7 @@ class Tabulator {
       if (positions == kAbsent) return kAbsent;
       return graph_.op("Lookup", {positions, node.input(1)});
     }
-    if (word_index("Quantize Dequantize Cast Unary Binary", node.op) < 0) return kAbsent;
+    if (!has_trait(node, kTabulates)) return kAbsent;
     std::vector<TensorId> inputs = node.inputs;
     for (TensorId& id : inputs) {
       if (id == kAbsent) continue;
@@ -162,7 +162,7 @@ bool quantize_unary(Rewriter& graph, Node& node) {
                              (node.op == "Resize" && is_bilinear(graph, node)) ||
                              (node.op == "Softmax" && !node.attributes.flag("log")));
   if (!applies) return false;
-  node.op = "Integer" + node.op;
+  node.op = text("Integer", node.op);
   node.inputs[0] = x.id;
   x.scale.write(node.attributes, "a_");
   return true;

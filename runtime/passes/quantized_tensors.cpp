@@ -30,7 +30,7 @@ bool moves_between_equals(const Graph& graph, const Node& node) {
 
 bool sees_integers(const Graph& graph, const Node& node) {
   const auto is_body = [](const Attribute& each) { return each.kind == Attribute::Kind::graph; };
-  return word_index("Quantize Dequantize Cast", node.op) >= 0 ||
+  return has_trait(node, kConverts) ||
          std::any_of(node.attributes.begin(), node.attributes.end(), is_body) ||
          moves_between_equals(graph, node);
 }
@@ -102,11 +102,8 @@ void carry_compact_form(GraphBuilder& graph, const Node& node, Tensor& result) {
 }  // namespace
 
 std::vector<size_t> moved_inputs(const Node& node) {
-  constexpr std::string_view kMoveFirstInput =
-      "Identity Reshape Squeeze Unsqueeze Flatten Transpose Slice Split Expand Tile Gather "
-      "GatherND GatherElements DepthToSpace SpaceToDepth";
-  std::vector<size_t> moved(word_index(kMoveFirstInput, node.op) >= 0 ? 1 : 0);
-  if (node.op == "Concat") moved.resize(node.inputs.size());
+  std::vector<size_t> moved(has_trait(node, kMovesInput) ? 1 : 0);
+  if (has_trait(node, kMovesAllInputs)) moved.resize(node.inputs.size());
   std::iota(moved.begin(), moved.end(), 0);
   return moved;
 }

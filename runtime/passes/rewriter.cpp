@@ -51,7 +51,8 @@ void Rewriter::add(Node node) {
   check_signature(node, def);
   const bool must_fold = node.output() != kAbsent && node.output() == must_fold_;
   prepare_operands(node, def);
-  if (!lower(node, def) && !infer_and_fold(*this, node, def, must_fold)) keep(std::move(node));
+  if (!lower(node, def) && !infer_and_fold(*this, node, def, must_fold))
+    keep(added_.emplace_back(std::move(node)));
 }
 
 void Rewriter::prepare_operands(Node& node, const OpDef& def) {
@@ -97,14 +98,14 @@ void Rewriter::assign(TensorId target, TensorId source) {
   usage(target).replacement = source;
 }
 
-void Rewriter::keep(Node node) {
+void Rewriter::keep(Node& node) {
   for (const TensorId id : node.inputs) {
     if (id != kAbsent) ++usage(id).reads;
   }
   for (const TensorId id : node.outputs) {
     if (id != kAbsent) usage(id).producer = static_cast<int>(entries_.size());
   }
-  entries_.push_back({std::move(node)});
+  entries_.push_back({&node});
 }
 
 bool Rewriter::is_needed(const Node& node) const {
@@ -119,9 +120,9 @@ void Rewriter::release_inputs(const Node& node) {
     released.pop_back();
     if (id == kAbsent || --usage(id).reads > 0 || usage(id).producer < 0) continue;
     Entry& entry = entries_[usage(id).producer];
-    if (!entry.alive || is_needed(entry.node)) continue;
+    if (!entry.alive || is_needed(*entry.node)) continue;
     entry.alive = false;
-    released.insert(released.end(), entry.node.inputs.begin(), entry.node.inputs.end());
+    released.insert(released.end(), entry.node->inputs.begin(), entry.node->inputs.end());
   }
 }
 
@@ -146,7 +147,8 @@ bool Rewriter::sweep(FunctionRef<bool(const Node&)> rule) {
   bool changed = false;
   for (Node& node : graph_.nodes) {
     for (TensorId& id : node.inputs) id = resolve(id);
-    begin_node(node.name, node.policy);
+    node_name_ = node.name;
+    node_policy_ = node.policy;
     if (at_node(node, [&] { return rule(node); })) {
       release_inputs(node);
       changed = true;
@@ -155,11 +157,17 @@ bool Rewriter::sweep(FunctionRef<bool(const Node&)> rule) {
     for (const TensorId id : node.inputs) {
       if (id != kAbsent) --usage(id).reads;
     }
-    keep(std::move(node));
+    keep(node);
   }
-  graph_.nodes.clear();
-  for (Entry& entry : entries_) {
-    if (entry.alive) graph_.nodes.push_back(std::move(entry.node));
+  begin_node(node_name_, node_policy_);  // the node is about to move
+  if (changed || !added_.empty()) {
+    std::vector<Node> nodes;
+    nodes.reserve(entries_.size());
+    for (const Entry& entry : entries_) {
+      if (entry.alive) nodes.push_back(std::move(*entry.node));
+    }
+    graph_.nodes = std::move(nodes);
+    added_.clear();
   }
   entries_.clear();
   for (TensorId& id : graph_.outputs) id = resolve(id);
@@ -177,7 +185,7 @@ int Rewriter::uses(TensorId id) const { return usage_of(resolve(id)).reads; }
 const Node* Rewriter::producer(TensorId id, std::string_view op) const {
   const int index = usage_of(resolve(id)).producer;
   if (index < 0) return nullptr;
-  const Node& node = entries_[index].node;
+  const Node& node = *entries_[index].node;
   return op.empty() || node.op == op ? &node : nullptr;
 }
 

@@ -68,7 +68,7 @@ class Rewriter final : public GraphBuilder {
 
  private:
   struct Entry {
-    Node node;
+    Node* node;  // among the graph's or in added_
     bool alive = true;
   };
   struct Usage {
@@ -82,7 +82,7 @@ class Rewriter final : public GraphBuilder {
   TensorId resolve(TensorId id) const;
   bool lower(const Node& node, const OpDef& def);
   bool is_needed(const Node& node) const;
-  void keep(Node node);
+  void keep(Node& node);
   void release_inputs(const Node& node);
   void drop_dead_nodes();
 
@@ -101,7 +101,8 @@ class Rewriter final : public GraphBuilder {
   std::map<Key, int64_t> stage_keys_;  // how often each has been used
   TensorId must_fold_ = kAbsent;
   size_t simplified_at_ = 0;  // Symbols::simplifications() when all tensors were last simplified
-  std::deque<Entry> entries_;
+  std::vector<Entry> entries_;
+  std::deque<Node> added_;
   std::vector<Usage> usage_;
   std::shared_ptr<Spent> spent_;
 };

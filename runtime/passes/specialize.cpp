@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/graph/mask_rules.h"
+#include "runtime/ops/mask_rules.h"
 #include "runtime/passes/quantized_tensors.h"
 #include "runtime/passes/rewriter.h"
 

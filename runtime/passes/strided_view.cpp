@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "runtime/ops/movement.h"
+#include "runtime/ops/registry.h"
 #include "runtime/passes/patterns.h"
 
 namespace skiff {
@@ -103,7 +104,7 @@ bool StridedView::slice(int axis, Extent begin, Extent extent, int64_t step) {
 }
 
 bool StridedView::can_follow(Rewriter& graph, const Node& node) {
-  if (word_index("Gather Reshape Transpose Slice Expand CacheRead", node.op) < 0) return false;
+  if (!has_trait(node, kRestrides)) return false;
   return node.op != "Gather" ||
          (graph.scalar_value(node.input(1)) && node.attributes.integer("batch_dims", 0) == 0);
 }

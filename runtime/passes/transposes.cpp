@@ -219,7 +219,7 @@ bool absorb_into_matmul(Rewriter& graph, const Node& node) {
 }
 
 bool sink(Rewriter& graph, const Node& node) {
-  const std::string& op = node.op;
+  const OpName& op = node.op;
   if (op == "Transpose") return merge_transposes(graph, node);
   if (op == "Reduce") return sink_through_reduce(graph, node);
   if (op == "Gather") return sink_through_gather(graph, node);

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "runtime/graph/mask_rules.h"
 #include "runtime/ops/conditional.h"
+#include "runtime/ops/mask_rules.h"
 #include "runtime/schedule/masks.h"
 
 namespace skiff {

@@ -6,6 +6,7 @@
 
 #include "runtime/graph/graph.h"
 #include "runtime/memory/memory_plan.h"
+#include "runtime/ops/registry.h"
 
 namespace skiff {
 
@@ -26,7 +27,7 @@ struct Masks {
   bool is_within(int mask, int outer) const;
 };
 
-inline bool sets_masks(const Node& node) { return node.op.starts_with("CondExecPred"); }
+inline bool sets_masks(const Node& node) { return has_trait(node, kSetsMasks); }
 
 // Reorders the nodes so that each branch is one stretch, which a run skips in one jump.
 void gather_branches(Graph& graph);

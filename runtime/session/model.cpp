@@ -4,6 +4,7 @@
 #include "platform/file.h"
 #include "runtime/graph/structure.h"
 #include "runtime/ops/registry.h"
+#include "runtime/session/operators.h"
 
 namespace skiff {
 namespace {
@@ -40,6 +41,7 @@ Model::Model(Module module, Options options, Blob file)
     : module_(std::move(module)), options_(std::move(options)), weights_(options_.limits) {
   if (file.mapped) file_ = std::move(file);
   active_isa();
+  register_operators();
   require(!module_.entries.empty(), "the model has no graph");
   ConstantNamer namer{!options_.cache_directory.empty()};
   for (Graph& graph : module_.entries) {

@@ -104,7 +104,11 @@ TEST(OperatorPage, IsCurrent) {
 // The tables are sorted, and a name that two families define would hide one of them.
 TEST(OperatorPage, NamesAreUnique) {
   std::set<std::string> names;
-  for (const OpDef* def : all_ops()) EXPECT_TRUE(names.emplace(def->name).second) << def->name;
+  std::set<uint32_t> numbers;  // by which names are compared
+  for (const OpDef* def : all_ops()) {
+    EXPECT_TRUE(names.emplace(def->name).second) << def->name;
+    EXPECT_TRUE(numbers.insert(OpName(def->name).number()).second) << def->name;
+  }
   for (const onnx::Handler* handler : onnx::all_handlers()) {
     EXPECT_TRUE(names.insert(text(handler->domain, ":", handler->op_type)).second)
         << handler->op_type;

@@ -5,9 +5,11 @@
 #include <cstdlib>
 
 #include "platform/cpu.h"
+#include "runtime/session/operators.h"
 
 // XNNPACK detects the CPU once, so each instruction set gets a process: SKIFF_TEST_ISA names it.
 int main(int argc, char** argv) {
+  skiff::register_operators();
   testing::InitGoogleTest(&argc, argv);
   if (const char* name = std::getenv("SKIFF_TEST_ISA")) {
     const skiff::Isa isa = skiff::parse_isa(name);

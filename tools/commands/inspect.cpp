@@ -127,7 +127,7 @@ Json steps_json(const Plan& plan) {
   for (const Step& step : plan.steps()) {
     steps.push(Json::object()
                    .set("name", step.node->name)
-                   .set("op", step.node->op)
+                   .set("op", step.node->op.str())
                    .set("kernel", step.kernel_name)
                    .set("multiply_adds", step.multiply_adds)
                    .set("scratch_bytes", step.scratch_bytes));
@@ -200,7 +200,7 @@ void print_steps(const Plan& plan) {
       output =
           text(tensor.type, " ", extents_text(plan, {tensor.shape.begin(), tensor.shape.end()}));
     }
-    rows.push_back({step.node->op, step.kernel_name, output, printable(step.node->name)});
+    rows.push_back({step.node->op.str(), step.kernel_name, output, printable(step.node->name)});
   }
   print_line("steps     ", plan.steps().size());
   if (!plan.steps().empty()) print_table(rows, "llll");

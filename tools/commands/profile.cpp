@@ -55,8 +55,8 @@ void Profile::print() const {
   for (size_t index = 0; index < steps_.size(); ++index) {
     const Step& step = steps_[index];
     rows.push_back({with_decimals(seconds_[index] * 1e3, 4), percent(seconds_[index] / total),
-                    step.multiply_adds > 0 ? percent(share_of_peak(index)) : "", step.node->op,
-                    step.kernel_name, printable(step.node->name)});
+                    step.multiply_adds > 0 ? percent(share_of_peak(index)) : "",
+                    step.node->op.str(), step.kernel_name, printable(step.node->name)});
     by_kernel[step.kernel_name].first += seconds_[index];
     by_kernel[step.kernel_name].second += 1;
   }
@@ -81,7 +81,7 @@ void Profile::add_to(Json& report) const {
     const Step& step = steps_[index];
     steps.push(Json::object()
                    .set("name", step.node->name)
-                   .set("op", step.node->op)
+                   .set("op", step.node->op.str())
                    .set("kernel", step.kernel_name)
                    .set("ms", seconds_[index] * 1e3)
                    .set("multiply_adds", step.multiply_adds)
@@ -95,8 +95,8 @@ void Profile::write_trace(const std::string& path) const {
   for (const Event& event : last_run_) {
     const Step& step = steps_[event.step];
     events.push(Json::object()
-                    .set("name", step.node->name.empty() ? step.node->op : step.node->name)
-                    .set("cat", step.node->op)
+                    .set("name", step.node->name.empty() ? step.node->op.str() : step.node->name)
+                    .set("cat", step.node->op.str())
                     .set("ph", "X")
                     .set("ts", event.start * 1e6)
                     .set("dur", event.seconds * 1e6)

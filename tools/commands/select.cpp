@@ -28,7 +28,7 @@ std::set<std::string, std::less<>> running_ops;
 // Bodies and chains count with all that they hold.
 void note_running_ops(const Graph& graph) {
   for (const Node& node : graph.nodes) {
-    running_ops.insert(node.op);
+    running_ops.insert(node.op.str());
     for (const Attribute& attribute : node.attributes) {
       if (!attribute.graph) continue;
       note_running_ops(*attribute.graph);

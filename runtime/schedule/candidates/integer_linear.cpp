@@ -290,9 +290,7 @@ std::span<const Candidate> integer_linear_candidates() { return kCandidates; }
 ChannelTables::ChannelTables(const KernelRequest& request)
     : zeros(static_cast<size_t>(request.call.in(Input::kUnits).elements())),
       x_coding(ByteCoding::of(request.call.in().type, 0)) {
-  const LoadedConstant zero_points(request.input(Input::kWeightZeros));
-  for (int64_t channel = 0; channel < std::ssize(zeros); ++channel)
-    zeros[channel] = ByteCoding::of(zero_points.type, zero_points.integer(channel)).zero;
+  read_zeros(LoadedConstant(request.input(Input::kWeightZeros)), zeros);
   const Tensor& zero_point = request.input(Input::kZeroPoint);
   const bool is_known =
       zero_point.is_constant() && request.call.in(Input::kZeroPoint).elements() == 1;

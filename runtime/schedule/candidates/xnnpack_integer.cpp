@@ -56,6 +56,12 @@ class XnnpackInteger final : public Kernel {
         !ChannelTables::exist(request)) {
       return Fit::no;
     }
+    // A poor fit loses to int8_conv unless an option or a limit decides, so spare the checks below.
+    const Fit fit = xnnpack_fit(request, op.geometry());
+    if (fit == Fit::poor && request.options.kernels.empty() &&
+        !request.policy.has(Policy::profile) && request.policy.workspace_limit == UINT64_MAX) {
+      return Fit::no;
+    }
     const ChannelTables tables(request);
     const auto is_expressible = [](const ChannelRule& rule) {
       return rule.factor >= 0x1p-32F && rule.factor < 256 && std::abs(rule.offset) <= 0.25F;
@@ -74,7 +80,7 @@ class XnnpackInteger final : public Kernel {
               .as<bool>()) {
       return Fit::no;
     }
-    return xnnpack_fit(request, op.geometry());
+    return fit;
   }
 
   bool takes(const Call&) const override { return xnnpack::can_reshape(created_, geometry_); }

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "runtime/session/operators.h"
 #include "test/fuzz/libfuzzer/tree.h"
 #include "test/fuzz/targets/targets.h"
 
@@ -68,6 +69,7 @@ int LLVMFuzzerInitialize(int* count, char*** arguments) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  skiff::register_operators();
   const Blob bytes{reinterpret_cast<const std::byte*>(data), size};
   target(bytes, options_for(bytes));
   return 0;

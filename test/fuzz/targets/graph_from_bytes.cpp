@@ -61,7 +61,7 @@ class Generator {
   Graph generate() {
     constexpr size_t kMostNodes = 5;
     constexpr int kAttempts = 64;
-    const std::vector<const OpDef*>& ops = all_ops();
+    static const std::vector<const OpDef*> ops = all_ops();
     while (next_ < bytes_.size && graph_.nodes.size() < kMostNodes) {
       // The operators with most fast kernels and passes get a larger share.
       const OpDef& def =

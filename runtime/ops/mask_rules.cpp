@@ -1,4 +1,4 @@
-#include "runtime/graph/mask_rules.h"
+#include "runtime/ops/mask_rules.h"
 
 #include <algorithm>
 #include <map>
@@ -8,11 +8,12 @@
 #include "platform/limit.h"
 #include "runtime/graph/builder.h"
 #include "runtime/graph/structure.h"
+#include "runtime/ops/registry.h"
 
 namespace skiff {
 namespace {
 
-bool is_conditional(const Node& node) { return node.op.starts_with("CondExec"); }
+bool is_conditional(const Node& node) { return has_trait(node, kConditional); }
 
 // Checks the nodes in order, and writes each in its explicit form. A mask is named by its
 // predicate, and kAbsent is no mask.
