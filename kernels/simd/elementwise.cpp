@@ -4,19 +4,27 @@
 namespace skiff::SKIFF_ISA {
 namespace {
 
-// The last, partial vector goes through the same code as the others, by way of the stack.
+// Of whole vectors.
 template <class Function>
 SKIFF_INLINE void map(const float* x, float* y, size_t count, const Function& function) {
-  const size_t rest = count % kLanes;
-  float spare[kLanes];
-  float* const tail = y + count - rest;
-  for (size_t whole = count - rest, pass = 0; pass < 2; ++pass, whole = kLanes) {
-    for (size_t i = 0; i < whole; i += kLanes) store(y + i, function(load(x + i)));
-    if (rest == 0) return;
-    if (pass == 0) store(spare, load_first(x + whole, rest));
-    x = y = spare;
+  for (size_t i = 0; i < count; i += kLanes) store(y + i, function(load(x + i)));
+}
+
+// Angles too large for sine() pass through it unchanged, and are left to the C library.
+void sine_or_cosine(bool is_cosine, const float* x, float* y, size_t count) {
+  const float half_turns = is_cosine ? 0.5F : 0;
+  Vec any_large{};
+  map(
+      x, y, count, [&](Vec v) __attribute__((always_inline)) {
+        const auto is_large = abs(v) > kLargestAngle;
+        any_large = is_large ? splat(1) : any_large;
+        return is_large ? v : sine(v, half_turns);
+      });
+  if (max_lanes(any_large) == 0) return;
+  for (size_t i = 0; i < count; ++i) {
+    if (__builtin_fabsf(y[i]) > kLargestAngle)
+      y[i] = is_cosine ? __builtin_cosf(y[i]) : __builtin_sinf(y[i]);
   }
-  store_first(tail, load(spare), rest);
 }
 
 template <bool kRepeats>
@@ -63,11 +71,8 @@ void binary(BinaryKind kind, RowOperand a, RowOperand b, float* y, size_t rows, 
   }
 }
 
-constexpr ElementwiseKernels kKernels{apply_unary, binary};
-
-}  // namespace
-
-void apply_unary(const Activation& function, const float* x, float* y, size_t count) {
+[[gnu::noinline]] void apply_to_vectors(const Activation& function, const float* x, float* y,
+                                        size_t count) {
   const Vec alpha = splat(function.alpha);
   const Vec beta = splat(function.beta);
   const Vec zero{};
@@ -107,9 +112,26 @@ void apply_unary(const Activation& function, const float* x, float* y, size_t co
     SKIFF_CASE(exp, exp(v));
     SKIFF_CASE(log, log(v));
     SKIFF_CASE(erf, erf(v));
+    case UnaryKind::sin:
+    case UnaryKind::cos: return sine_or_cosine(function.kind == UnaryKind::cos, x, y, count);
     default: __builtin_memmove(y, x, count * sizeof(float));
   }
 #undef SKIFF_CASE
+}
+
+constexpr ElementwiseKernels kKernels{apply_unary, binary};
+
+}  // namespace
+
+// The last, partial vector goes through the same code as the others, by way of the stack.
+void apply_unary(const Activation& function, const float* x, float* y, size_t count) {
+  const size_t rest = count % kLanes, whole = count - rest;
+  if (whole != 0) apply_to_vectors(function, x, y, whole);
+  if (rest == 0) return;
+  float spare[kLanes];
+  store(spare, load_first(x + whole, rest));
+  apply_to_vectors(function, spare, spare, kLanes);
+  store_first(y + whole, load(spare), rest);
 }
 
 }  // namespace skiff::SKIFF_ISA

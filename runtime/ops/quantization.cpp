@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "runtime/ops/extents.h"
+
 namespace skiff {
 namespace {
 
@@ -147,6 +149,7 @@ constexpr OpDef kOps[] = {
      .attributes = "axis block_size to bits",
      .lower = check_scales,
      .lowers_dynamic = true,
+     .extents = same_extents,
      .create = make<Quantize>},
     {.name = "Dequantize",
      .traits = kTypeBound | kConverts | kQuantizes | kTabulates,
@@ -154,6 +157,7 @@ constexpr OpDef kOps[] = {
      .attributes = "axis block_size to",
      .lower = check_scales,
      .lowers_dynamic = true,
+     .extents = same_extents,
      .create = make<Dequantize>},
     {.name = "DynamicQuantize",
      .traits = kQuantizes,

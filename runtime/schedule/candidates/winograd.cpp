@@ -8,10 +8,11 @@
 namespace skiff {
 namespace {
 
+constexpr double kWeightBytesPerCycle = 6;
+
 // An estimate in cycles, for a core with two vector multiply-adds a cycle. Tile 0 is the plain
 // matrix product. A larger tile multiplies less, but its larger weights take longer to arrive.
 double estimated_cycles(const KernelRequest& request, int tile) {
-  constexpr double kWeightBytesPerCycle = 6;
   const ConvGeometry& g = request.op_as<Convolution>().geometry();
   const size_t lanes = float_kernels<GemmKernels>(request.isa).lanes;
   const auto vectors = [&](int64_t count) {
@@ -98,6 +99,117 @@ class WinogradConv : public ConvBandKernel {
   int tile_;
 };
 
+// Conv and ConvTranspose along one axis.
+class WinogradConv1d final : public ConvBandKernel {
+ public:
+  explicit WinogradConv1d(const KernelRequest& request)
+      : ConvBandKernel(request),
+        gemm_(float_kernels<GemmKernels>(request.isa)),
+        kernels_(float_kernels<Winograd1dKernels>(request.isa)),
+        transposed_(request.node.op == "ConvTranspose"),
+        form_(Winograd1d::of(geometry_, transposed_)) {
+    const auto pack = [&] {
+      const LoadedConstant given(request.input(1));
+      const Buffer phases =
+          transposed_ ? phase_weights(gemm_, geometry_, 0, given.as<float>()) : Buffer();
+      return pack_winograd_1d(gemm_, kernels_, form_,
+                              transposed_ ? phases.as<float>() : given.as<float>(),
+                              *request.call.pool);
+    };
+    const Key method = Key{}.with("winograd1d", transposed_, geometry_.width.stride, form_.groups);
+    weights_ = request.pack(method, {request.node.input(1)}, pack).as<float>();
+    if (!transposed_ || bias_ == nullptr) return;
+    wide_bias_ = Buffer(float_bytes(static_cast<size_t>(form_.outputs), 1));
+    for (int64_t column = 0; column < form_.outputs; ++column)
+      wide_bias_.as<float>()[column] = bias_[column % geometry_.output_channels];
+    bias_ = wide_bias_.as<float>();
+  }
+
+  static Fit fit(const KernelRequest& request) {
+    const ConvGeometry& g = request.op_as<Convolution>().geometry();
+    const bool transposed = request.node.op == "ConvTranspose";
+    // Taps must overlap those of the next output, or there is nothing to share.
+    if (!applies(request) || request.call.out().rank() != 3 || g.width.kernel <= g.width.stride ||
+        g.width.dilation > 4096 || g.width.stride > 64 || (g.groups > 1 && g.group_inputs() == 1) ||
+        (transposed && (g.groups != 1 || g.width.dilation != 1))) {
+      return Fit::no;
+    }
+    return gains(request, Winograd1d::of(g, transposed), g.batch) ? Fit::good : Fit::poor;
+  }
+
+  void reshape(const Call& call) override {
+    ConvBandKernel::reshape(call);
+    form_ = Winograd1d::of(geometry_, transposed_);
+    work_ = Winograd1d::kPoints * static_cast<double>(tiles() * form_.groups) *
+            static_cast<double>(form_.segments * form_.inputs + 16) *
+            static_cast<double>(form_.outputs + 16);
+  }
+
+  size_t row_scratch_bytes(int64_t) const override {
+    return winograd_1d_scratch_bytes(gemm_, form_, tiles());
+  }
+  // A line is one row.
+  void run_rows(const RowCall& call) const override {
+    Band band = band_of(call);
+    band.last = form_.line_tiles;
+    run_winograd_1d(gemm_, kernels_, form_, band);
+  }
+
+  void run(const Call& call) override {
+    const size_t scratch = align_up(row_scratch_bytes(1));
+    call.pool->for_ranges(tiles(), work_, [&](size_t begin, size_t end, size_t part) {
+      Band band = whole_image(call, 0);
+      band.first = static_cast<int64_t>(begin);
+      band.last = static_cast<int64_t>(end);
+      band.scratch = call.scratch + part * scratch;
+      run_winograd_1d(gemm_, kernels_, form_, band);
+    });
+  }
+
+ private:
+  // By an estimate in cycles, as for two axes.
+  static bool gains(const KernelRequest& request, const Winograd1d& w, int64_t batch) {
+    const auto lanes = static_cast<double>(float_kernels<GemmKernels>(request.isa).lanes);
+    const double inputs = std::ceil(static_cast<double>(w.inputs) / lanes);
+    const double outputs = std::ceil(static_cast<double>(w.outputs) / lanes);
+    const double pairs = static_cast<double>(w.inputs) * outputs;
+    const double tap_bytes = pairs * lanes * sizeof(float);
+    const auto taps = static_cast<double>(w.axis.kernel);
+    const double points = Winograd1d::kPoints * static_cast<double>(w.segments);
+    // Short kernels gain least, and their weights grow most. Large ones are worth that memory only
+    // on a long line, and a length that the run computes may be a guess.
+    const Extent length = request.input(0).shape[1];
+    const bool is_long = w.axis.output >= 1024 &&
+                         (!is_symbolic(length) || request.graph.symbols->stage_of(length) == 0);
+    if (points > 2 * taps && points * tap_bytes > 4 << 20 && !is_long) return false;
+    const double arrival = tap_bytes / kWeightBytesPerCycle;
+    const double plain =
+        taps * (arrival + static_cast<double>(batch * w.axis.output) *
+                              (pairs / (takes_bfloat16(request) ? 4 : 2) + inputs));
+    const double tiled =
+        points * arrival + static_cast<double>(batch * w.line_tiles) *
+                               (points * (pairs / 2 + 3 * inputs + 2) + 40 * outputs);
+    return tiled < 0.9 * plain;
+  }
+
+  int64_t tiles() const { return geometry_.batch * form_.line_tiles; }
+
+  const GemmKernels& gemm_;
+  const Winograd1dKernels& kernels_;
+  bool transposed_;
+  Winograd1d form_;
+  Buffer wide_bias_;
+};
+
+constexpr Candidate along_one_axis(std::string_view op) {
+  return {.op = op,
+          .name = "winograd1d",
+          .fit = WinogradConv1d::fit,
+          .create = make_kernel<WinogradConv1d>,
+          .packs = ConvBandKernel::kPacked,
+          .in_place = input_set(kResidualInput)};
+}
+
 template <int kTile>
 constexpr Candidate with_tile(std::string_view name) {
   return {.op = "Conv",
@@ -111,7 +223,8 @@ constexpr Candidate with_tile(std::string_view name) {
 }
 
 constexpr Candidate kCandidates[] = {with_tile<2>("winograd2"), with_tile<4>("winograd4"),
-                                     with_tile<6>("winograd6")};
+                                     with_tile<6>("winograd6"), along_one_axis("Conv"),
+                                     along_one_axis("ConvTranspose")};
 
 }  // namespace
 
