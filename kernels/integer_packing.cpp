@@ -23,27 +23,36 @@ void transform_weights(int a, int b, int c, int* to, size_t stride) {
   for (size_t index = 0; index < 6; ++index) to[index * stride] = values[index];
 }
 
-// The loops over whole vectors below are apart from their tails, so that -O2 vectorizes them.
-constexpr size_t kVectorBytes = 16;
-
 // The sum of |weight - zero|, with both counted as uint8.
 uint32_t total_distance(const uint8_t* bytes, size_t count, uint8_t flip, uint8_t zero) {
-  const auto distance = [&](size_t at) {
-    return static_cast<uint32_t>(std::abs(static_cast<uint8_t>(bytes[at] ^ flip) - zero));
-  };
-  const size_t whole = count / kVectorBytes * kVectorBytes;
-  uint32_t total = 0;
-  for (size_t at = 0; at < whole; ++at) total += distance(at);
-  for (size_t at = whole; at < count; ++at) total += distance(at);
-  return total;
+  // Compilers vectorize a sum of absolute differences best where it has no tail and two arrays.
+  constexpr size_t kRun = 16;
+  uint8_t zeros[kRun];
+  std::memset(zeros, zero, kRun);
+  size_t at = 0;
+  uint32_t sum = 0;
+  for (; at + kRun <= count; at += kRun) {
+    int total = 0;
+    for (size_t index = 0; index < kRun; ++index)
+      total += std::abs(static_cast<uint8_t>(bytes[at + index] ^ flip) - zeros[index]);
+    sum += static_cast<uint32_t>(total);
+  }
+  for (; at < count; ++at) sum += static_cast<uint32_t>(std::abs((bytes[at] ^ flip) - zero));
+  return sum;
 }
 
-void widen(const uint8_t* __restrict bytes, size_t count, int32_t flip, int32_t base,
-           int16_t* __restrict to) {
-  const size_t whole = count / kVectorBytes * kVectorBytes;
-  for (size_t at = 0; at < whole; ++at) to[at] = static_cast<int16_t>((bytes[at] ^ flip) - base);
-  for (size_t at = whole; at < count; ++at)
-    to[at] = static_cast<int16_t>((bytes[at] ^ flip) - base);
+void widen(const uint8_t* bytes, size_t count, int32_t flip, int32_t base, int16_t* to) {
+  using Bytes = uint8_t __attribute__((vector_size(8)));
+  using Words = int16_t __attribute__((vector_size(16)));
+  size_t at = 0;
+  for (; at + sizeof(Bytes) <= count; at += sizeof(Bytes)) {
+    Bytes given;
+    std::memcpy(&given, bytes + at, sizeof given);
+    const Words words = (__builtin_convertvector(given, Words) ^ static_cast<int16_t>(flip)) -
+                        static_cast<int16_t>(base);
+    std::memcpy(to + at, &words, sizeof words);
+  }
+  for (; at < count; ++at) to[at] = static_cast<int16_t>((bytes[at] ^ flip) - base);
 }
 
 // Stores the weights as int8, four to a lane.
@@ -191,7 +200,8 @@ void IntegerPacking::set_tables(const IntegerWeights& weights, size_t channel, u
 }
 
 // Empty where so many extra octets are needed that pairs are faster.
-Buffer IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero) const {
+Blob IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero,
+                                 Allocate allocate) const {
   const size_t granule = method().channel_granule;
   const size_t panels = (channels_ + granule - 1) / granule;
   const size_t regular = (depth_ + 7) / 8;
@@ -220,30 +230,32 @@ Buffer IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero
   const auto used = static_cast<size_t>(end - draft.as<int8_t>());
   draft.as<Header>()->octet_bytes = used - tables;
   first_extra.insert(first_extra.end(), positions.begin(), positions.end());
-  Buffer packed(used + first_extra.size() * sizeof(uint32_t));
-  std::memcpy(packed.data(), draft.data(), used);
-  std::memcpy(packed.data() + used, first_extra.data(), packed.size() - used);
+  Blob packed = allocate(used + first_extra.size() * sizeof(uint32_t));
+  auto* to = const_cast<std::byte*>(packed.data);
+  std::memcpy(to, draft.data(), used);
+  std::memcpy(to + used, first_extra.data(), packed.size - used);
   return packed;
 }
 
-Buffer IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero,
-                            const ThreadPool& pool) const {
+Blob IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero, const ThreadPool& pool,
+                          Allocate allocate) const {
   if (kernels_.has_octets && kind_ == IntegerMethodKind::product && groups_ == 1) {
-    if (Buffer octets = pack_octets(weights, x_zero); octets.size() != 0) return octets;
+    if (Blob octets = pack_octets(weights, x_zero, allocate); octets.size != 0) return octets;
   }
-  Buffer packed = Buffer::zeroed(
-      sizeof(Header) + checked_size(checked_multiply(static_cast<int64_t>(groups_),
-                                                     static_cast<int64_t>(group_bytes_))));
+  Blob packed =
+      allocate(sizeof(Header) + checked_size(checked_multiply(static_cast<int64_t>(groups_),
+                                                              static_cast<int64_t>(group_bytes_))));
+  std::byte* to = const_cast<std::byte*>(packed.data) + sizeof(Header);
   // Whole panels, so that no two threads write to one cache line.
   const size_t granule = method().channel_granule, all = groups_ * channels_;
   const auto pack_panels = [&](size_t begin, size_t end, size_t) {
     std::vector<int16_t> values(depth_), arranged(steps_ * lane_values_);
     for (size_t channel = begin * granule; channel < std::min(end * granule, all); ++channel) {
       pack_channel(weights, channel, values, arranged, x_zero,
-                   packed.data() + sizeof(Header) + channel / channels_ * group_bytes_);
+                   to + channel / channels_ * group_bytes_);
     }
   };
-  pack_in_ranges(pool, (all + granule - 1) / granule, packed.size(), pack_panels);
+  pack_in_ranges(pool, (all + granule - 1) / granule, packed.size, pack_panels);
   return packed;
 }
 

@@ -22,8 +22,12 @@ class IntegerPacking {
   size_t groups() const { return groups_; }
   size_t channels() const { return channels_; }  // of each group
 
+  // Gives zeroed bytes that may be written.
+  using Allocate = FunctionRef<Blob(size_t)>;
+
   // `x_zero`, counted as uint8, is negative where only the run knows it.
-  Buffer pack(const IntegerWeights& weights, int32_t x_zero, const ThreadPool& pool) const;
+  Blob pack(const IntegerWeights& weights, int32_t x_zero, const ThreadPool& pool,
+            Allocate allocate) const;
   PackedIntegers group(const std::byte* packed, size_t index) const;
 
  private:
@@ -35,7 +39,7 @@ class IntegerPacking {
 
   void pack_channel(const IntegerWeights& weights, size_t channel, std::span<int16_t> values,
                     std::span<int16_t> arranged, int32_t x_zero, std::byte* to) const;
-  Buffer pack_octets(const IntegerWeights& weights, int32_t x_zero) const;
+  Blob pack_octets(const IntegerWeights& weights, int32_t x_zero, Allocate allocate) const;
   // `sum` is that of the channel's weights less their zero point.
   void set_tables(const IntegerWeights& weights, size_t channel, uint32_t sum, int32_t x_zero,
                   std::byte* to) const;

@@ -29,7 +29,7 @@ bool lower_layouts(GraphBuilder& graph, const Node& node) {
     sum_type = DType::f64;
   }
   for (TensorId& input : inputs) {
-    if (input != kAbsent) input = graph.cast(input, sum_type);
+    if (input != kAbsent && graph[input].type != sum_type) input = graph.cast(input, sum_type);
   }
   Attributes attributes = node.attributes;
   attributes.set({"data_layout", kChannelsLast}).set({"kernel_layout", canonical});

@@ -50,6 +50,17 @@ void convert(GraphBuilder& graph, std::string_view op, TensorId from, TensorId t
                 {{"axis", parameters.axis}});
 }
 
+// Every quantized weight comes through here, and a folded Reshape would cost a node and two
+// tensors.
+TensorId reshaped(GraphBuilder& graph, TensorId id, const Shape& shape) {
+  const Tensor& tensor = graph[id];
+  if (tensor.shape == shape) return id;
+  if (!tensor.is_constant() || tensor.compact != kAbsent ||
+      tensor.shape.elements() != shape.elements())
+    return graph.reshape(id, shape);
+  return graph.constant(tensor.type, shape, tensor.value);
+}
+
 void record_dequantized(GraphBuilder& graph, const Node& node, Tensor& result) {
   const Shape& given = graph[node.input(1)].shape;
   Shape shape = Shape::filled(result.shape.rank(), 1);
@@ -61,8 +72,10 @@ void record_dequantized(GraphBuilder& graph, const Node& node, Tensor& result) {
     if (given.rank() > 1) shape = given;
   }
   result.compact = node.input(0);
-  result.compact_scale = graph.cast(graph.reshape(node.input(1), shape), DType::f32);
-  if (node.input(2) != kAbsent) result.compact_zero_point = graph.reshape(node.input(2), shape);
+  result.compact_scale = reshaped(graph, node.input(1), shape);
+  if (graph[result.compact_scale].type != DType::f32)
+    result.compact_scale = graph.cast(result.compact_scale, DType::f32);
+  if (node.input(2) != kAbsent) result.compact_zero_point = reshaped(graph, node.input(2), shape);
 }
 
 // The shape that scales take when their tensor goes from `from` to `to`, if it can be said.
@@ -87,7 +100,12 @@ void carry_compact_form(GraphBuilder& graph, const Node& node, Tensor& result) {
   const Shape order = transposes ? transpose_order(node.attributes, source.shape.rank()) : Shape();
   const auto move = [&](TensorId id, const Shape& shape) {
     if (id == kAbsent) return kAbsent;
-    return transposes ? graph.transpose(id, order) : graph.reshape(id, shape);
+    if (!transposes) return reshaped(graph, id, shape);
+    // The elements of a vector stay in their order.
+    const Shape& own = graph[id].shape;
+    const bool is_vector = std::count(own.begin(), own.end(), 1) + 1 >= own.rank();
+    return is_vector && own.rank() == order.rank() ? reshaped(graph, id, permuted(own, order))
+                                                   : graph.transpose(id, order);
   };
   std::optional<Shape> scales = Shape();
   if (!transposes && source.compact_scale != kAbsent) {

@@ -26,6 +26,31 @@ Graph on_own_kernels(Graph graph, Policy policy, uint64_t workspace_limit) {
   return graph;
 }
 
+bool may_chain(const Options& options) {
+  return options.optimize && options.kernels != "reference";
+}
+
+size_t smallest_worth_chaining() { return l2_cache_bytes() / 4; }
+
+void expect_weights(const Graph& graph, WeightStore& store) {
+  uint64_t bytes = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.op != "IntegerConv" && node.op != "IntegerMatMul") continue;
+    constexpr uint64_t kTableBytes = 20;  // of each channel
+    const Tensor& weights = graph[node.input(1)];
+    bytes += weights.bytes() +
+             kTableBytes * static_cast<uint64_t>(std::max<int64_t>(weights.shape[0], 0));
+  }
+  store.expect(static_cast<size_t>(std::min<uint64_t>(bytes, SIZE_MAX)));
+}
+
+std::unique_ptr<Plan> with_weights_kept(std::unique_ptr<Plan> plan, WeightStore& store) {
+  std::vector<Blob> weights;
+  plan->collect_weights(weights);
+  store.keep(std::move(weights));
+  return plan;
+}
+
 class BudgetSearch {
  public:
   BudgetSearch(uint64_t budget, const PlanContext& context, PlanMaker make_plan)
@@ -65,7 +90,7 @@ class BudgetSearch {
 
   // The fastest cut, and then ever more frugal ones.
   void search_chains(const Graph& graph) {
-    const ChainFinder finder(graph, context_, l2_cache_bytes() / 4);
+    const ChainFinder finder(graph, context_, smallest_worth_chaining());
     consider(make_plan_(finder.chained(finder.fastest())));
     for (const uint64_t workspace : {UINT64_MAX, kFrugalWorkspace * context_.pool.threads()}) {
       if (fits()) break;
@@ -100,19 +125,31 @@ std::string over_budget(size_t bytes, Budget budget, std::string_view detail) {
                   : "; the arena that skiff_session_set_arena lends sets this limit");
 }
 
+std::unique_ptr<Plan> fastest_plan(Graph graph, const PlanContext& context, PlanMaker make_plan) {
+  expect_weights(graph, context.weights);
+  std::vector<Blob> packed;  // or the plan would pack them again
+  if (may_chain(context.options)) {
+    std::vector<Node> nodes;
+    {
+      const ChainFinder finder(graph, context, smallest_worth_chaining());
+      nodes = finder.chained_nodes(finder.fastest());
+      packed = finder.weights();
+    }
+    graph.nodes = std::move(nodes);
+  }
+  return with_weights_kept(make_plan(std::move(graph)), context.weights);
+}
+
 std::unique_ptr<Plan> plan_within(Budget budget, const Graph& graph, const PlanContext& context,
                                   PlanMaker make_plan) {
+  expect_weights(graph, context.weights);
   BudgetSearch search(budget.bytes, context, make_plan);
-  if (!context.options.optimize || context.options.kernels == "reference") {
+  if (!may_chain(context.options)) {
     search.consider(make_plan(graph));
   } else {
     search.search_chains(graph);
   }
-  std::unique_ptr<Plan> plan = search.result(budget.option);
-  std::vector<Blob> weights;
-  plan->collect_weights(weights);
-  context.weights.keep(std::move(weights));
-  return plan;
+  return with_weights_kept(search.result(budget.option), context.weights);
 }
 
 }  // namespace skiff

@@ -254,7 +254,11 @@ Graph ChainFinder::with_chains_gathered() const {
 
 Graph ChainFinder::chained(const Cut& cut) const {
   Graph graph = graph_;
-  if (cut.chains.empty()) return graph;
+  if (!cut.chains.empty()) graph.nodes = chained_nodes(cut);
+  return graph;
+}
+
+std::vector<Node> ChainFinder::chained_nodes(const Cut& cut) const {
   std::vector<Node> nodes;
   auto chain = cut.chains.begin();
   for (size_t index = 0; index < graph_.nodes.size(); ++index) {
@@ -265,8 +269,7 @@ Graph ChainFinder::chained(const Cut& cut) const {
     nodes.push_back(chain_node(*chain, cut.tight));
     index = chain++->last;
   }
-  graph.nodes = std::move(nodes);
-  return graph;
+  return nodes;
 }
 
 }  // namespace skiff

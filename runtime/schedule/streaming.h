@@ -23,6 +23,8 @@ class ChainFinder {
   // Nodes whose outputs are smaller than `smallest_bytes` stay as they are.
   ChainFinder(const Graph& graph, const PlanContext& context, size_t smallest_bytes);
 
+  const std::vector<Blob>& weights() const { return held_; }
+
   Cut fastest() const;
   // `unchained` is the graph's own memory plan. Sizes are estimates, and leave out fragmentation.
   std::optional<Cut> fastest_within(const MemoryPlan& unchained, size_t bytes, bool tight) const;
@@ -32,6 +34,8 @@ class ChainFinder {
   Graph with_chains_gathered() const;
   // The graph with a Stream node for each chain.
   Graph chained(const Cut& cut) const;
+  // Only its nodes.
+  std::vector<Node> chained_nodes(const Cut& cut) const;
 
  private:
   // A chain that ends at some node. Its cost is in multiply-adds, against no chain.

@@ -68,6 +68,26 @@ Blob WeightStore::get(const Key& key, bool transient, FunctionRef<Blob()> make) 
   return bytes;
 }
 
+void WeightStore::expect(size_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  // One weight that outlives its plan keeps the whole block.
+  constexpr size_t kLargestBlock = 16 * kHugePage;
+  const ForkSafeLock lock(mutex_);
+  if (!entries_.empty()) return;
+  block_bytes_ = (std::min(bytes, kLargestBlock) + kHugePage / 4) / kHugePage * kHugePage;
+}
+
+Blob WeightStore::allocate(size_t bytes) {
+  const ForkSafeLock lock(mutex_);
+  if (block_bytes_ != 0) unused_ = Buffer::zeroed(std::exchange(block_bytes_, 0) - kSlack);
+  if (bytes >= unused_.size || align_up(bytes + kSlack) > unused_.size)
+    return Buffer::zeroed(bytes);
+  Blob part = unused_.slice(unused_.data, bytes);
+  unused_.data += align_up(bytes + kSlack);
+  unused_.size -= align_up(bytes + kSlack);
+  return part;
+}
+
 bool WeightStore::afford_timing(double work) {
   const ForkSafeLock lock(mutex_);
   if (timing_work_ + work > static_cast<double>(limits_.fold_work)) return false;
@@ -78,6 +98,8 @@ bool WeightStore::afford_timing(double work) {
 void WeightStore::keep(std::vector<Blob> weights) {
   const ForkSafeLock lock(mutex_);
   kept_ = std::move(weights);
+  block_bytes_ = 0;
+  unused_ = {};
   if (!cache_path_.empty() && std::exchange(has_unsaved_, false)) save();
 }
 

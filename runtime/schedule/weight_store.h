@@ -25,6 +25,12 @@ class WeightStore {
   // Without data where there is none.
   Blob find(const Key& key);
 
+  // Faulting in small pages takes longer than packing 8-bit weights. So where the first plan is
+  // about to pack this many bytes, they share a block of huge pages, until keep().
+  void expect(size_t bytes);
+  // Zeroed bytes for packed weights, which the caller may write.
+  Blob allocate(size_t bytes);
+
   // Counts work spent on timing kernels, unless the model's total would pass that on folding.
   bool afford_timing(double work);
 
@@ -49,6 +55,8 @@ class WeightStore {
   size_t next_cleaning_ = 64;
   int64_t bytes_ = 0;  // of the entries, expired ones included
   double timing_work_ = 0;
+  size_t block_bytes_ = 0;  // to allocate when first needed
+  Blob unused_;             // what is left of that block
 
   std::string cache_path_;
   Key identity_;

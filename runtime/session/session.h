@@ -152,7 +152,8 @@ class Session {
   Graph specialize_with_state(bool with_symbols, const KnownCounts& counts);
   std::vector<Cache> find_caches(const Graph& graph);
   void reserve_for_growth(Plan& plan);
-  std::unique_ptr<Plan> make_plan(bool with_symbols, const KnownCounts& counts);
+  std::unique_ptr<Plan> make_plan(bool with_symbols, const KnownCounts& counts,
+                                  bool is_tight = false);
   std::unique_ptr<Plan> compile(bool with_symbols, const KnownCounts& counts);
 
   // In session_errors.cpp. Each throws in place of `error` where the inputs are its cause.

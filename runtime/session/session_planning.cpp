@@ -240,7 +240,8 @@ void Session::reserve_for_growth(Plan& plan) {
   plan.reserve(full, budget().bytes);
 }
 
-std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& counts) {
+std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& counts,
+                                         bool is_tight) {
   Graph graph = specialize_with_state(with_symbols, counts);
   OutsideArena outside{.caches = find_caches(graph)};
   std::vector<Cache>& caches = outside.caches;
@@ -279,11 +280,20 @@ std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& c
   }
   const PlanContext context{options_, model_->policy(), model_->weights(),
                             pool_,    control_,         state_.storage.get()};
-  std::unique_ptr<Plan> plan = plan_within_arena([&](Budget budget) {
-    return plan_within(budget, graph, context, [&](Graph chosen) {
-      return std::make_unique<Plan>(std::move(chosen), context, outside);
-    });
-  });
+  const auto make = [&](Graph chosen) {
+    return std::make_unique<Plan>(std::move(chosen), context, outside);
+  };
+  std::unique_ptr<Plan> plan;
+  const uint64_t limit = budget().bytes;
+  if (is_tight || arena_is_for_largest_ ||
+      limit < static_cast<uint64_t>(options_.limits.arena_bytes)) {
+    plan =
+        plan_within_arena([&](Budget budget) { return plan_within(budget, graph, context, make); });
+  } else {
+    // Without a budget the first plan all but always fits, so the graph is not kept for another.
+    plan = fastest_plan(std::move(graph), context, make);
+    if (plan->memory().arena_bytes > limit) return make_plan(with_symbols, counts, true);
+  }
   check_state_bytes(static_cast<double>(state_.held_bytes()) + kept_bytes(*plan));
   reserve_for_growth(*plan);
   return plan;

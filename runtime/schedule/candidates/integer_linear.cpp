@@ -54,7 +54,8 @@ class FastIntegerLinear final : public RowKernel {
         streams_(request.node.op == "IntegerConv" && request.call.out().rank() == 4 &&
                  x_coding_.zero >= 0 && !request.call.has_input(Input::kScale)) {
     const auto pack = [&](const IntegerWeights& weights) -> Blob {
-      return packing_.pack(weights, x_coding_.zero, *request.call.pool);
+      return packing_.pack(weights, x_coding_.zero, *request.call.pool,
+                           [&](size_t bytes) { return request.weights.allocate(bytes); });
     };
     packed_ =
         tables.pack(request, Key{}.with("integer", kind, packing_.wide(), g_.groups), pack).data;
