@@ -120,7 +120,7 @@ void time_layer(benchmark::State& state, const Layer& layer, std::string_view ke
 
 void register_benchmarks() {
   for (const auto& [name, layer] : layers()) {
-    const std::string op = session_for(layer, "")->plan()->steps().back().node->op;
+    const std::string op = session_for(layer, "")->plan()->steps().back().node->op.str();
     std::set<std::string> seen;
     for (const Candidate* candidate : all_candidates()) {
       if (candidate->op != op) continue;

@@ -140,7 +140,7 @@ TEST(Fuzz, HostileGraphsReachMostOperators) {
   for (int trial = 0; trial < 400; ++trial) {
     const Blob bytes = blob_of(random_bytes(random));
     for (const Node& node : fuzz::graph_from(bytes, fuzz::options_for(bytes)).nodes) {
-      reached.insert(node.op);
+      reached.insert(node.op.str());
     }
   }
   std::string missed;

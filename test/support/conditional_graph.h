@@ -44,7 +44,7 @@ class ConditionalGraph : public TestGraph {
     Session session(std::make_shared<Model>(module(), options), options);
     for (size_t index = 0; index < fed().size(); ++index) session.bind_input(index, fed()[index]);
     steps_run_.clear();
-    session.run([&](const Step& step) { steps_run_.push_back(step.node->op); });
+    session.run([&](const Step& step) { steps_run_.push_back(step.node->op.str()); });
     return results_of(session);
   }
   const std::vector<std::string>& steps_run() const { return steps_run_; }

@@ -106,7 +106,7 @@ Outcome run(Session& session, const std::vector<Array>& inputs) {
     session.bind_output(index, nullptr, 0);
   }
   for (const Step& step : session.plan()->steps()) {
-    outcome.ops.push_back(step.node->op);
+    outcome.ops.push_back(step.node->op.str());
     outcome.kernels.push_back(step.kernel_name);
   }
   outcome.arena_bytes = session.plan()->memory().arena_bytes;
