@@ -23,6 +23,53 @@ void transform_weights(int a, int b, int c, int* to, size_t stride) {
   for (size_t index = 0; index < 6; ++index) to[index * stride] = values[index];
 }
 
+// The sum of |weight - zero|, with both counted as uint8.
+uint32_t total_distance(const uint8_t* bytes, size_t count, uint8_t flip, uint8_t zero) {
+  // Compilers vectorize a sum of absolute differences best where it has no tail and two arrays.
+  constexpr size_t kRun = 16;
+  uint8_t zeros[kRun];
+  std::memset(zeros, zero, kRun);
+  size_t at = 0;
+  uint32_t sum = 0;
+  for (; at + kRun <= count; at += kRun) {
+    int total = 0;
+    for (size_t index = 0; index < kRun; ++index)
+      total += std::abs(static_cast<uint8_t>(bytes[at + index] ^ flip) - zeros[index]);
+    sum += static_cast<uint32_t>(total);
+  }
+  for (; at < count; ++at) sum += static_cast<uint32_t>(std::abs((bytes[at] ^ flip) - zero));
+  return sum;
+}
+
+void widen(const uint8_t* bytes, size_t count, int32_t flip, int32_t base, int16_t* to) {
+  using Bytes = uint8_t __attribute__((vector_size(8)));
+  using Words = int16_t __attribute__((vector_size(16)));
+  size_t at = 0;
+  for (; at + sizeof(Bytes) <= count; at += sizeof(Bytes)) {
+    Bytes given;
+    std::memcpy(&given, bytes + at, sizeof given);
+    const Words words = (__builtin_convertvector(given, Words) ^ static_cast<int16_t>(flip)) -
+                        static_cast<int16_t>(base);
+    std::memcpy(to + at, &words, sizeof words);
+  }
+  for (; at < count; ++at) to[at] = static_cast<int16_t>((bytes[at] ^ flip) - base);
+}
+
+// Stores the weights as int8, four to a lane.
+void scatter_quads(const uint8_t* bytes, size_t count, int32_t flip, size_t step_stride,
+                   std::byte* to) {
+  const auto to_signed = static_cast<uint32_t>(flip ^ 0x80);
+  const uint8_t* const last = bytes + count / 4 * 4;
+#pragma GCC unroll 4
+  for (; bytes != last; bytes += 4, to += step_stride) {
+    uint32_t quad = 0;
+    std::memcpy(&quad, bytes, 4);
+    quad ^= to_signed * 0x01010101;
+    std::memcpy(to, &quad, 4);
+  }
+  for (size_t at = 0; at < count % 4; ++at) to[at] = static_cast<std::byte>(bytes[at] ^ to_signed);
+}
+
 template <class Stored, size_t Group>
 void scatter(std::span<const int16_t> values, size_t member_stride, size_t step_stride,
              Stored* to) {
@@ -71,12 +118,11 @@ const IntegerMethod& IntegerPacking::method() const {
 
 // From [taps, inputs] to the order in which the kernel reads. The gaps stay zero.
 void IntegerPacking::arrange(std::span<const int16_t> values, std::span<int16_t> arranged) const {
-  if (kind_ == IntegerMethodKind::product) {
-    std::copy(values.begin(), values.end(), arranged.begin());
-  } else if (kind_ == IntegerMethodKind::depthwise) {
-    for (size_t tap = 0; tap < depth_; ++tap) {
-      arranged[tap % kernel_width_ * (arranged.size() / kernel_width_) + tap / kernel_width_] =
-          values[tap];
+  if (kind_ == IntegerMethodKind::depthwise) {
+    const size_t column_stride = arranged.size() / kernel_width_;
+    for (size_t row = 0; row < kernel_height_; ++row) {
+      for (size_t column = 0; column < kernel_width_; ++column)
+        arranged[column * column_stride + row] = values[row * kernel_width_ + column];
     }
   } else {
     const size_t inputs = depth_ / 9, point_stride = arranged.size() / 36;
@@ -99,14 +145,16 @@ void IntegerPacking::pack_channel(const IntegerWeights& weights, size_t channel,
                                   int32_t x_zero, std::byte* to) const {
   const int32_t zero = weights.zeros[channel];
   const int32_t base = wide_ ? zero : 128;
-  const int32_t flip = weights.flip;
   const uint8_t* source = weights.bytes + channel * depth_;
-  uint32_t sum = 0;
-  for (size_t index = 0; index < values.size(); ++index) {
-    values[index] = static_cast<int16_t>((source[index] ^ flip) - base);
-    sum += static_cast<uint32_t>((source[index] ^ flip) - zero);
+  const uint32_t sum = total_distance(source, depth_, static_cast<uint8_t>(weights.flip), 0) -
+                       static_cast<uint32_t>(depth_) * static_cast<uint32_t>(zero);
+  const bool is_product = kind_ == IntegerMethodKind::product;
+  if (!is_product) {
+    widen(source, depth_, weights.flip, base, values.data());
+    arrange(values, arranged);
+  } else if (lane_values_ == 2) {
+    widen(source, depth_, weights.flip, base, arranged.data());
   }
-  arrange(values, arranged);
 
   const size_t column = channel % channels_;
   const size_t granule = method().channel_granule;
@@ -118,7 +166,9 @@ void IntegerPacking::pack_channel(const IntegerWeights& weights, size_t channel,
                     lane * (planar ? 1 : lane_values_);
   const size_t member_stride = planar ? kernels_.lanes : 1;
   std::byte* stored = to + kTables * 4 * padded_channels_;
-  if (wide_) {
+  if (is_product && lane_values_ == 4) {
+    scatter_quads(source, depth_, weights.flip, step_stride, stored + at);
+  } else if (wide_) {
     scatter<int16_t, 2>(arranged, member_stride, step_stride,
                         reinterpret_cast<int16_t*>(stored) + at);
   } else if (lane_values_ == 2) {
@@ -150,7 +200,8 @@ void IntegerPacking::set_tables(const IntegerWeights& weights, size_t channel, u
 }
 
 // Empty where so many extra octets are needed that pairs are faster.
-Buffer IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero) const {
+Blob IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero,
+                                 Allocate allocate) const {
   const size_t granule = method().channel_granule;
   const size_t panels = (channels_ + granule - 1) / granule;
   const size_t regular = (depth_ + 7) / 8;
@@ -179,30 +230,32 @@ Buffer IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero
   const auto used = static_cast<size_t>(end - draft.as<int8_t>());
   draft.as<Header>()->octet_bytes = used - tables;
   first_extra.insert(first_extra.end(), positions.begin(), positions.end());
-  Buffer packed(used + first_extra.size() * sizeof(uint32_t));
-  std::memcpy(packed.data(), draft.data(), used);
-  std::memcpy(packed.data() + used, first_extra.data(), packed.size() - used);
+  Blob packed = allocate(used + first_extra.size() * sizeof(uint32_t));
+  auto* to = const_cast<std::byte*>(packed.data);
+  std::memcpy(to, draft.data(), used);
+  std::memcpy(to + used, first_extra.data(), packed.size - used);
   return packed;
 }
 
-Buffer IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero,
-                            const ThreadPool& pool) const {
+Blob IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero, const ThreadPool& pool,
+                          Allocate allocate) const {
   if (kernels_.has_octets && kind_ == IntegerMethodKind::product && groups_ == 1) {
-    if (Buffer octets = pack_octets(weights, x_zero); octets.size() != 0) return octets;
+    if (Blob octets = pack_octets(weights, x_zero, allocate); octets.size != 0) return octets;
   }
-  Buffer packed = Buffer::zeroed(
-      sizeof(Header) + checked_size(checked_multiply(static_cast<int64_t>(groups_),
-                                                     static_cast<int64_t>(group_bytes_))));
+  Blob packed =
+      allocate(sizeof(Header) + checked_size(checked_multiply(static_cast<int64_t>(groups_),
+                                                              static_cast<int64_t>(group_bytes_))));
+  std::byte* to = const_cast<std::byte*>(packed.data) + sizeof(Header);
   // Whole panels, so that no two threads write to one cache line.
   const size_t granule = method().channel_granule, all = groups_ * channels_;
   const auto pack_panels = [&](size_t begin, size_t end, size_t) {
     std::vector<int16_t> values(depth_), arranged(steps_ * lane_values_);
     for (size_t channel = begin * granule; channel < std::min(end * granule, all); ++channel) {
       pack_channel(weights, channel, values, arranged, x_zero,
-                   packed.data() + sizeof(Header) + channel / channels_ * group_bytes_);
+                   to + channel / channels_ * group_bytes_);
     }
   };
-  pack_in_ranges(pool, (all + granule - 1) / granule, packed.size(), pack_panels);
+  pack_in_ranges(pool, (all + granule - 1) / granule, packed.size, pack_panels);
   return packed;
 }
 
@@ -230,12 +283,13 @@ PackedIntegers IntegerPacking::group(const std::byte* packed, size_t index) cons
 }
 
 bool suits_winograd(const ConvGeometry& geometry, const IntegerWeights& weights) {
-  const int64_t depth = geometry.taps() * geometry.group_inputs();
+  const auto depth = static_cast<size_t>(geometry.taps() * geometry.group_inputs());
+  if (depth > UINT32_MAX / 255) return false;
   const uint8_t* next = weights.bytes;
   for (const int32_t zero : weights.zeros) {
-    int64_t total = 0;
-    for (int64_t index = 0; index < depth; ++index)
-      total += std::abs((*next++ ^ weights.flip) - zero);
+    const int64_t total =
+        total_distance(next, depth, static_cast<uint8_t>(weights.flip), static_cast<uint8_t>(zero));
+    next += depth;
     if (128 * total >= int64_t{1} << 25) return false;
   }
   return true;

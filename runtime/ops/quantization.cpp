@@ -144,6 +144,7 @@ bool check_scales(GraphBuilder& graph, const Node& node) {
 
 constexpr OpDef kOps[] = {
     {.name = "Quantize",
+     .traits = kTypeBound | kConverts | kQuantizes | kTabulates,
      .inputs = {2, 3},
      .attributes = "axis block_size to bits",
      .lower = check_scales,
@@ -151,6 +152,7 @@ constexpr OpDef kOps[] = {
      .extents = same_extents,
      .create = make<Quantize>},
     {.name = "Dequantize",
+     .traits = kTypeBound | kConverts | kQuantizes | kTabulates,
      .inputs = {2, 3},
      .attributes = "axis block_size to",
      .lower = check_scales,
@@ -158,6 +160,7 @@ constexpr OpDef kOps[] = {
      .extents = same_extents,
      .create = make<Dequantize>},
     {.name = "DynamicQuantize",
+     .traits = kQuantizes,
      .outputs = {3, 3},
      .attributes = "per_row",
      .create = make<DynamicQuantize>},

@@ -54,7 +54,8 @@ class FastIntegerLinear final : public RowKernel {
         streams_(request.node.op == "IntegerConv" && request.call.out().rank() == 4 &&
                  x_coding_.zero >= 0 && !request.call.has_input(Input::kScale)) {
     const auto pack = [&](const IntegerWeights& weights) -> Blob {
-      return packing_.pack(weights, x_coding_.zero, *request.call.pool);
+      return packing_.pack(weights, x_coding_.zero, *request.call.pool,
+                           [&](size_t bytes) { return request.weights.allocate(bytes); });
     };
     packed_ =
         tables.pack(request, Key{}.with("integer", kind, packing_.wide(), g_.groups), pack).data;
@@ -290,9 +291,7 @@ std::span<const Candidate> integer_linear_candidates() { return kCandidates; }
 ChannelTables::ChannelTables(const KernelRequest& request)
     : zeros(static_cast<size_t>(request.call.in(Input::kUnits).elements())),
       x_coding(ByteCoding::of(request.call.in().type, 0)) {
-  const LoadedConstant zero_points(request.input(Input::kWeightZeros));
-  for (int64_t channel = 0; channel < std::ssize(zeros); ++channel)
-    zeros[channel] = ByteCoding::of(zero_points.type, zero_points.integer(channel)).zero;
+  read_zeros(LoadedConstant(request.input(Input::kWeightZeros)), zeros);
   const Tensor& zero_point = request.input(Input::kZeroPoint);
   const bool is_known =
       zero_point.is_constant() && request.call.in(Input::kZeroPoint).elements() == 1;
