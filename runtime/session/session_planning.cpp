@@ -177,10 +177,15 @@ Graph Session::specialize_with_state(bool with_symbols, const KnownCounts& count
     } catch (const Error& error) {
       if (!follows_from_inputs(error)) throw;
     }
-    bool all_grow = true;
+    // An empty input lets nothing grow. Then an axis whose name changes is taken to.
+    bool all_grow = true, has_empty_input = false;
+    for (size_t index = 0; index < inputs_.size(); ++index)
+      has_empty_input = has_empty_input || (!is_state(index) && input_bytes(index) == 0);
     for (Tie* tie : tried) {
-      tie->starts_empty =
-          graph && (graph->symbols->failure || (*graph)[graph->outputs[tie->output]].bytes() != 0);
+      const bool is_renamed = name_of_axis(tie->declared, tie->open_axis) !=
+                              name_of_axis(declared_output(tie->output), tie->open_axis);
+      tie->starts_empty = graph && (graph->symbols->failure || (has_empty_input && is_renamed) ||
+                                    (*graph)[graph->outputs[tie->output]].bytes() != 0);
       if (*tie->starts_empty) continue;
       all_grow = false;
       start_as_guessed(*tie, Shape(*tie->guessed));

@@ -38,7 +38,11 @@ def magika(folder):
     from magika import Magika
 
     names = ["README.md", "build.sh", "CMakeLists.txt", "examples/demo/star.png", "LICENSE"]
-    names += ["runtime/session/session.cpp", "bindings/java/dev/skiff/Session.java", "pyproject.toml"]
+    names += [
+        "runtime/session/session.cpp",
+        "bindings/java/dev/skiff/Session.java",
+        "pyproject.toml",
+    ]
     engine = Magika()
     found = engine.identify_paths([ROOT / name for name in names] + [Path(__file__)])
     found.append(engine.identify_bytes(json.dumps({"lines": LINES}, indent=2).encode()))
@@ -102,7 +106,9 @@ def piper(folder):
 
     # With its noise, no two runtimes or runs give the same samples.
     noisy = say(LINES[0])
-    results = {f"line{n}": say(line, noise_scale=0, noise_w_scale=0) for n, line in enumerate(LINES)}
+    results = {
+        f"line{n}": say(line, noise_scale=0, noise_w_scale=0) for n, line in enumerate(LINES)
+    }
     lasts_as_long = 0.5 < noisy.size / results["line0"].size < 2
     return results | {"noisy_is_audible": lasts_as_long and 0.05 < np.abs(noisy).max() < 1.01}
 

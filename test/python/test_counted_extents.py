@@ -28,12 +28,16 @@ RANGE = """g (float[100] x) => (int64[?] y, int64[1,?] found) {
 LOOP = """g (float[1000] x, float n) => (float[?,1000] y) {
   on = Constant<value = bool {1}>()
   zero = Constant<value = float {0}>()
-  last, y = Loop("", on, zero)<body = b (int64 i, bool c, float a) => (bool d, float e, float[1000] r) {
+  last, y = Loop("", on, zero)<
+      body = b (int64 i, bool c, float a) => (bool d, float e, float[1000] r) {
     one = Constant<value = float {1}>()
     e = Add(a, one)
     d = Less(e, n)
     r = Add(x, e)
   }>
+}"""
+CACHE = """g (float[1,t,4] x, float[1,p,4] past) => (float[1,q,4] y) {
+  y = Concat<axis = 1>(past, x)
 }"""
 DOUBLED = """y = If(c)<then_branch = t () => (float[?] a) { a = Concat<axis = 0>(x, x) },
                        else_branch = e () => (float[?] b) { b = Neg(x) }>"""
@@ -191,14 +195,16 @@ def test_only_branches_of_different_shapes_get_a_plan_each(open_session):
         f"{alike} x = Identity(x3) {DOUBLED} }}"
     )
     for bits in range(16):
-        flags = {name: np.array(bits >> i & 1 == 1) for i, name in enumerate(["c", "c0", "c1", "c2"])}
+        flags = {
+            name: np.array(bits >> i & 1 == 1) for i, name in enumerate(["c", "c0", "c1", "c2"])
+        }
         assert session.run({"x0": ones(5, 2)} | flags).size == (10 if flags["c"] else 5)
     assert compiles(session) <= 3
 
 
 def test_a_prompt_and_tokens_run_as_prepared(open_session):
     session = open_session(
-        "g (float[1,t,4] x, float[1,p,4] past) => (float[1,q,4] y) { y = Concat<axis = 1>(past, x) }",
+        CACHE,
         state="y=past",
         max_shape=["past=1x64x4", "x=1x8x4"],
         prepared_only="on",
@@ -207,3 +213,9 @@ def test_a_prompt_and_tokens_run_as_prepared(open_session):
     session("prepare")
     lengths = [session.run({"x": np.ones((1, t, 4), np.float32)}).shape[1] for t in (8, 1, 1, 4)]
     assert lengths == [8, 9, 10, 14]
+
+
+def test_a_cache_starts_empty_even_if_the_first_input_is(open_session):
+    session = open_session(CACHE, state="y=past")
+    lengths = [session.run({"x": np.ones((1, t, 4), np.float32)}).shape[1] for t in (0, 2, 1)]
+    assert lengths == [0, 2, 3]

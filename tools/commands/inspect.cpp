@@ -1,5 +1,5 @@
-#include "converter/probe.h"
 #include <algorithm>
+#include "converter/probe.h"
 #include "platform/file.h"
 #include "tools/commands/model_arguments.h"
 #include "tools/commands/plan_plot.h"
