@@ -57,7 +57,19 @@ bool PlanCache::bind_known(const Request& request) {
 // The plans that it replaces stay until it is there, so that it finds their weights.
 void PlanCache::compile(const Request& request, const KnownCounts& counts) {
   control_.check_unplanned("compile a plan");
-  std::unique_ptr<Plan> plan = request.compile(with_symbols_, counts);
+  std::unique_ptr<Plan> plan;
+  while (!plan) {
+    try {
+      plan = request.compile(with_symbols_, counts);
+    } catch (const Error& error) {
+      // What other plans have packed must not keep this one out.
+      if (entries_.empty() || error.status() != Status::limit_exceeded ||
+          std::string_view(error.what()).find("max_weight_bytes") == std::string_view::npos) {
+        throw;
+      }
+      clear();
+    }
+  }
   ++control_.compiles;
   if (!plan->bind(request.inputs, request.arena_limit))
     fail(Status::internal, "a plan does not fit the inputs that it was made for");

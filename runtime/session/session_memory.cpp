@@ -146,6 +146,7 @@ bool Session::gives_arena_back(size_t need) {
   small_shapes_ = too_large ? small_shapes_ + 1 : 0;
   if (small_shapes_ <= patience_) return false;
   has_shrunk_ = true;
+  small_shapes_ = 0;
   return true;
 }
 
