@@ -92,6 +92,28 @@ class LoopLowering {
   }
 
   void lower() {
+    try {
+      lower_with_body();
+    } catch (const Error& error) {
+      const bool misfits =
+          error.status() == Status::invalid_model || error.status() == Status::run_failed;
+      if (!misfits || !pass_empty_through()) throw;
+    }
+  }
+
+ private:
+  // A body need not fit empty tensors if it never runs on them.
+  bool pass_empty_through() {
+    const auto is_empty = [&](TensorId id) { return graph_.example(id).elements() == 0; };
+    if (emits() || std::none_of(node_.inputs.begin(), node_.inputs.end(), is_empty)) return false;
+    const TensorId count = graph_.with_value(node_.inputs[0]);
+    if (!graph_.symbols().assume_at_most(elements_of(graph_.graph(), count)[0], 0)) return false;
+    for (size_t index = 0; index < carried_; ++index)
+      graph_.assign(node_.outputs[index], node_.inputs[kFirstCarried + index]);
+    return true;
+  }
+
+  void lower_with_body() {
     const auto is_constant = [&](TensorId id) { return graph_[id].is_constant(); };
     if (std::all_of(node_.inputs.begin(), node_.inputs.end(), is_constant) && unroll()) return;
     const Graph plain = with_operands();
@@ -106,7 +128,6 @@ class LoopLowering {
     add_runner(plain, std::move(body));
   }
 
- private:
   bool emits() const { return node_.outputs.size() > carried_; }
   bool is_carried(size_t input) const {
     return input >= kFirstCarried && input < kFirstCarried + carried_;

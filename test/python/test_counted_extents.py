@@ -219,3 +219,18 @@ def test_a_cache_starts_empty_even_if_the_first_input_is(open_session):
     session = open_session(CACHE, state="y=past")
     lengths = [session.run({"x": np.ones((1, t, 4), np.float32)}).shape[1] for t in (0, 2, 1)]
     assert lengths == [0, 2, 3]
+
+
+def test_a_loop_without_trips_takes_an_empty_value_that_its_body_would_refuse(open_session):
+    session = open_session("""g (float[n] x, int64 trips) => (float[?] y) {
+      on = Constant<value = bool {1}>()
+      y = Loop(trips, on, x)<body = b (int64 i, bool c, float[?] a) => (bool d, float[?] e) {
+        d = Identity(c)
+        three = Constant<value = float[3] {1, 2, 3}>()
+        e = Add(a, three)
+      }>
+    }""")
+    assert session.run({"x": ones(0, 0), "trips": np.int64(0)}).shape == (0,)
+    with pytest.raises(SkiffError, match="do not broadcast"):
+        session.run({"trips": np.int64(2)})
+    assert session.run({"x": ones(3, 0)}).tolist() == [2, 4, 6]
