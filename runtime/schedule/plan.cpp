@@ -230,11 +230,14 @@ void Plan::plan_stages(const OutsideArena& outside) {
     let_grow(memory_.scratch[index_of(step)], stage, begun != 0 || stage > 0);
     if (begun == 0) {
       stages_[stage].steps.push_back(&step);
-      step.has_own_check =
-          std::any_of(step.node->outputs.begin(), step.node->outputs.end(), [&](TensorId id) {
-            return id != kAbsent &&
-                   latest_of({graph_[id].shape.begin(), graph_[id].shape.end()}) != stage;
-          });
+      // Its outputs of earlier stages are checked too.
+      for (const TensorId id : step.node->outputs) {
+        if (id == kAbsent) continue;
+        const Shape& shape = graph_[id].shape;
+        if (latest_of({shape.begin(), shape.end()}) == stage) continue;
+        for (int axis = 0; axis < shape.rank(); ++axis)
+          stages_[stage].extents.emplace_back(&views_[id].shape[axis], shape[axis]);
+      }
       continue;
     }
     stages_[begun].first_step = &step;

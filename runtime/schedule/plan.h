@@ -83,7 +83,7 @@ struct Step {
   bool can_fall_back = false;  // to the reference kernel, for extents that `fast` does not take
   bool falls_back = false;
   bool sums_floats = false;
-  bool has_own_check = false;             // of outputs that are not among its stage's tensors
+
   int mask = 0;                           // it runs only while this is on
   int first_mask_set = 0;                 // of those that its outputs set, or 0
   size_t skip_to = 0;                     // the next step that is not under its mask
@@ -168,7 +168,7 @@ class Plan {
   // What gets its extents when a stage begins.
   struct StageWork {
     // Flat, since the weights have pushed all else out of the cache by the next shape.
-    std::vector<std::pair<int64_t*, Extent>> extents;        // every axis of the views below
+    std::vector<std::pair<int64_t*, Extent>> extents;        // of the views that it sets
     std::vector<std::pair<const TensorView*, int>> tensors;  // with their blocks
     std::vector<TensorId> values;
     std::vector<Step*> steps;
@@ -199,7 +199,7 @@ class Plan {
   void bind_stage(int stage, bool with_steps);
   static void bind_kernel(Step& step);
   void bind_counting(Step& step, bool with_kernel);
-  bool restore_outputs(const Step& step);
+  void restore_outputs(const Step& step);
   std::span<int64_t> found_by(const Step& step, size_t list);
   int bind_largest_counts(bool of_all, bool with_steps);
   size_t tight_bytes();

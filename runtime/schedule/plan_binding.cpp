@@ -19,18 +19,6 @@ void rethrow_if_cancelled(const Error& error) {
   if (error.status() == Status::cancelled) throw error;
 }
 
-// Returns whether it had them already.
-bool give_extents(const Symbols& symbols, const Shape& planned, Shape& shape) {
-  bool had = shape.rank() == planned.rank();
-  if (!had) shape = planned;
-  for (int axis = 0; axis < planned.rank(); ++axis) {
-    const int64_t extent = symbols.value(planned[axis]);
-    had = had && shape[axis] == extent;
-    shape[axis] = extent;
-  }
-  return had;
-}
-
 }  // namespace
 
 bool Plan::is_bound_to(std::span<const TensorView> inputs) const {
@@ -93,25 +81,21 @@ void Plan::bind_stage(int stage, bool with_steps) {
   }
   for (const TensorId id : work.values) write_elements(symbols(), graph_[id].elements, views_[id]);
   if (!with_steps) return;
-  bool as_planned = true;
   for (Step* step : work.steps) {
     step->op->infer(step->call);
-    if (step->has_own_check) as_planned = restore_outputs(*step) && as_planned;
     bind_kernel(*step);
     need(memory_.scratch[index_of(*step)], step->scratch_bytes);
   }
-  for (const auto& [place, extent] : work.extents)
-    as_planned = as_planned && *place == symbols().value(extent);
-  if (!as_planned) fail(Status::run_failed, "a step has other extents than planned");
+  for (const auto& [place, extent] : work.extents) {
+    if (*place != symbols().value(extent))
+      fail(Status::run_failed, "a step has other extents than planned");
+  }
 }
 
-bool Plan::restore_outputs(const Step& step) {
-  bool were_right = true;
+void Plan::restore_outputs(const Step& step) {
   for (const TensorId id : step.node->outputs) {
-    if (id != kAbsent && !give_extents(symbols(), graph_[id].shape, views_[id].shape))
-      were_right = false;
+    if (id != kAbsent) views_[id].shape = symbols().value(graph_[id].shape);
   }
-  return were_right;
 }
 
 void Plan::bind_kernel(Step& step) {

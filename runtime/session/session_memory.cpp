@@ -71,7 +71,7 @@ std::span<std::byte> Session::enlarge_arena(size_t bytes, bool keeps_bytes) {
   if (bytes > budget().bytes)
     throw Mispredicted(Error(Status::limit_exceeded, over_budget(bytes, budget())));
   control_.check_unplanned("enlarge its arena");
-  constexpr int64_t kLeastPatience = 16, kMostPatience = 1024;
+  constexpr int64_t kLeastPatience = 64, kMostPatience = 1024;
   if (bytes > own_arena_.size() && std::exchange(has_shrunk_, false))
     patience_ = std::clamp(4 * patience_, kLeastPatience, kMostPatience);
   // What has grown once will grow again, and pages that stay untouched cost nothing.

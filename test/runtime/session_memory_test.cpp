@@ -75,8 +75,8 @@ TEST(Arena, ShrinksAsTheShiftFactorSays) {
 
   // Having grown back, it outlasts a few small shapes, but not many.
   const size_t again = arena_after(shrinking, 100'000);
-  for (int64_t length = 1; length <= 16; ++length) EXPECT_EQ(arena_after(shrinking, length), again);
-  EXPECT_LT(arena_after(shrinking, 17), large / 4);
+  for (int64_t length = 1; length <= 64; ++length) EXPECT_EQ(arena_after(shrinking, length), again);
+  EXPECT_LT(arena_after(shrinking, 65), large / 4);
 }
 
 TEST(Arena, OneServesEveryShapeUpToTheLargest) {
