@@ -50,10 +50,11 @@ bool unless_refused(FunctionRef<bool()> action) {
 }
 
 // Sets a few elements and repeats them.
-Array input_for(const Session& session, size_t index,
-                FunctionRef<void(const Array&, int64_t)> set) {
+Array input_for(const Session& session, size_t index, FunctionRef<void(const Array&, int64_t)> set,
+                const Shape* shape = nullptr) {
   constexpr int64_t kDistinct = 6;
-  Array input(session.declared_input(index).type, *session.input_shape(index));
+  Array input(session.declared_input(index).type,
+              shape != nullptr ? *shape : *session.input_shape(index));
   for (int64_t i = 0; i < std::min(input.elements(), kDistinct); ++i) {
     session.decides_shapes(index) ? input.set_integer(i, 1) : set(input, i);
   }
@@ -86,14 +87,18 @@ double work_of(const Plan& plan) {
 
 uint64_t hash_of(const Blob& bytes) { return Key::of_bytes(bytes.data, bytes.size).low; }
 
-// Returns the outputs' shapes, unless the run is refused or counts some of them.
-std::vector<Shape> shapes_after_run(Session& session, const std::vector<Shape>& shapes) {
+// Returns the outputs' shapes, unless the run is refused or counts some of them. The inputs have
+// the values that suit `first`, so that all sessions get the same.
+std::vector<Shape> shapes_after_run(Session& session, const Session& first,
+                                    const std::vector<Shape>& shapes) {
   std::vector<Shape> results;
   unless_refused([&] {
     std::vector<Array> inputs;
+    session.reset_state();
     for (size_t index = 0; index < shapes.size(); ++index) {
       session.set_input_shape(index, shapes[index]);
-      session.bind_input(index, inputs.emplace_back(input_for(session, index, kSetSmall)));
+      session.bind_input(index,
+                         inputs.emplace_back(input_for(first, index, kSetSmall, &shapes[index])));
     }
     session.prepare();
     if (work_of(*session.plan()) > static_cast<double>(kMostWork)) return false;
@@ -120,18 +125,21 @@ void run_with_other_shapes(Module module, Options options, const Session& first,
   Options with_symbols = options;
   with_symbols.starts_with_symbols = true;
   Session session(model, with_symbols);
-  shapes_after_run(session, shapes);
+  shapes_after_run(session, first, shapes);
   for (int round = 0; round < 3 && !extents.empty(); ++round, choice >>= 16) {
     const int64_t old = extents[choice % extents.size()];
     const int64_t others[] = {0, 1, old + 1, old + 3, 2 * old, old / 2};
     std::vector<Shape> changed = shapes;
     for (Shape& shape : changed)
       std::replace(shape.begin(), shape.end(), old, others[(choice >> 8) % 6]);
-    const std::vector<Shape> got = shapes_after_run(session, changed);
+    const std::vector<Shape> got = shapes_after_run(session, first, changed);
     if (got.empty() || !session.module().metadata.empty()) continue;
     Session fresh(model, options);
-    const std::vector<Shape> expected = shapes_after_run(fresh, changed);
-    if (!expected.empty() && got != expected) fail(Status::internal, "symbols give other shapes");
+    const std::vector<Shape> expected = shapes_after_run(fresh, first, changed);
+    for (size_t index = 0; index < expected.size(); ++index) {
+      if (got[index] != expected[index])
+        fail(Status::internal, "symbols give ", got[index], " in place of ", expected[index]);
+    }
   }
 }
 
