@@ -157,3 +157,13 @@ def test_bytes_stay_bytes_over_an_open_area(package, tmp_path):
         assert_near(session.run(None, feed), peer.run(None, feed))
     assert session.compiles == 2
     assert not {"Quantize", "Dequantize"} & {step.op for step in session.steps}
+
+
+def test_a_recurrence_over_no_steps_still_gives_its_state(package, tmp_path):
+    text = """g (float[n,2,3] x) => (y, last) { y, last = RNN<hidden_size = 4>(x, w, r) }"""
+    path = saved(tmp_path, text, w=values(1, 4, 3), r=values(1, 4, 4))
+    session = package.InferenceSession(path)
+    for n in (3, 5, 0):
+        y, last = session.run(None, {"x": values(n, 2, 3)})
+    assert y.shape == (0, 1, 2, 4)
+    np.testing.assert_array_equal(last, np.zeros((1, 2, 4)))
