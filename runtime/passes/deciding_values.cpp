@@ -136,9 +136,9 @@ void Rewriter::begin_stage(Node& node, const Tensor& named, std::vector<std::vec
 
   const KnownCounts* known = example_ != nullptr ? example_->counts : nullptr;
   const auto found = known != nullptr ? known->find(stage.key) : KnownCounts::const_iterator();
-  const bool is_known = known != nullptr && found != known->end() &&
-                        found->second.size() == lists.size() &&
-                        (are_extents || found->second[0].size() == lists[0].size());
+  const bool is_known =
+      known != nullptr && found != known->end() && found->second.size() == lists.size() &&
+      (are_extents || lists.empty() || found->second[0].size() == lists[0].size());
   if (is_known) examples = found->second;
   stage.is_guess = !is_known && stage.bound == INT64_MAX;
   const int64_t most = stage.bound;

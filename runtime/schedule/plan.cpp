@@ -241,7 +241,8 @@ void Plan::plan_stages(const OutsideArena& outside) {
       continue;
     }
     stages_[begun].first_step = &step;
-    longest_list = std::max(longest_list, symbols().stage(begun).extents.front().size());
+    for (const std::vector<Extent>& list : symbols().stage(begun).extents)
+      longest_list = std::max(longest_list, list.size());
     step.op->infer(step.call);
     for (size_t index = 0; index < step.call.outputs.size(); ++index) {
       if (!step.call.has_output(index)) continue;
