@@ -142,6 +142,7 @@ std::span<int64_t> Plan::found_by(const Step& step, size_t list) {
 // Returns how many stages have guards that then hold.
 int Plan::bind_largest_counts(bool of_all, bool with_steps) {
   for (int number = 1; number < std::ssize(stages_); ++number) {
+    if (stages_[number].first_step == nullptr) continue;  // its node is not in the graph
     Step& step = *stages_[number].first_step;
     const Stage& stage = symbols().stage(number);
     const bool at_largest = stage.bound != INT64_MAX || (of_all && stage.has_largest);
