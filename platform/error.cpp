@@ -57,6 +57,10 @@ void throw_error(Status status, std::initializer_list<TextPiece> pieces) {
   throw Error(status, join_pieces(pieces));
 }
 
+void rethrow_if_cancelled(const Error& error) {
+  if (error.status() == Status::cancelled) throw error;
+}
+
 int64_t checked_add(int64_t a, int64_t b) {
   int64_t sum = 0;
   if (__builtin_add_overflow(a, b, &sum)) fail(Status::limit_exceeded, a, " + ", b, " overflows");

@@ -28,8 +28,10 @@ enum class Status {
 
 class Error : public std::exception {
  public:
-  Error(Status status, std::string message) : status_(status), message_(std::move(message)) {}
+  Error(Status status, std::string message, const char* option = "")
+      : status_(status), message_(std::move(message)), option_(option) {}
   Status status() const { return status_; }
+  std::string_view option() const { return option_; }  // that sets the limit which was met, if any
   const char* what() const noexcept override { return message_.c_str(); }
 
   // Puts "place: " before the message, unless a narrower place is already there.
@@ -38,8 +40,17 @@ class Error : public std::exception {
  private:
   Status status_;
   std::string message_;
+  const char* option_;
   bool located_ = false;
 };
+
+// Whether a node has refused its operands, as opposed to meeting a limit or lacking support.
+inline bool breaks_rule(const Error& error) {
+  return error.status() == Status::invalid_model || error.status() == Status::run_failed;
+}
+
+// For a handler that goes on after any other failure.
+void rethrow_if_cancelled(const Error& error);
 
 // A name from a model or a user: printed in quotes, shortened, with control bytes escaped.
 struct Quoted {

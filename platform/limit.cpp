@@ -8,4 +8,8 @@ void append_text(std::string& out, SetBy limit) {
   out += ") sets this limit";
 }
 
+void throw_at_limit(const char* option, std::initializer_list<TextPiece> pieces) {
+  throw Error(Status::limit_exceeded, text(join_pieces(pieces), SetBy{option}), option);
+}
+
 }  // namespace skiff

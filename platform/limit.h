@@ -12,10 +12,13 @@ struct SetBy {
 
 void append_text(std::string& out, SetBy limit);
 
+[[noreturn, gnu::cold]] void throw_at_limit(const char* option,
+                                            std::initializer_list<TextPiece> pieces);
+
 template <class... Parts>
 [[noreturn, gnu::always_inline]] inline void fail_at_limit(const char* option,
                                                            const Parts&... parts) {
-  fail(Status::limit_exceeded, parts..., SetBy{option});
+  throw_at_limit(option, {TextPiece(parts)...});
 }
 
 }  // namespace skiff

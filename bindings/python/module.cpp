@@ -199,8 +199,7 @@ class PythonSession {
       for (size_t index = 0; index < results.size(); ++index) {
         check(skiff_session_bind_output(&handle_, index, nullptr, 0));
       }
-      const bool prepares =
-          !handle_.session.options().prepared_only || handle_.session.compiles() == 0;
+      const bool prepares = !handle_.session.options().prepared_only || !has_run_;
       if (prepares) check(skiff_session_prepare(&handle_));
       for (const size_t index : wanted) {
         const std::optional<OutputArray>& destination = destinations.at(index);
@@ -212,6 +211,7 @@ class PythonSession {
         check(skiff_session_bind_output(&handle_, index, data, bytes));
       }
       check(skiff_session_run(&handle_));
+      has_run_ = true;
       for (const size_t index : wanted) {
         if (in_place[index] || results[index].data() != nullptr ||
             !handle_.session.was_produced(index))
@@ -322,6 +322,7 @@ class PythonSession {
   }
 
   skiff_session handle_;
+  bool has_run_ = false;
 };
 
 void convert_file(const nb::bytes& source, const nb::bytes& target, const OptionValues& settings,

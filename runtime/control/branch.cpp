@@ -55,8 +55,7 @@ bool lower_if(GraphBuilder& builder, const Node& node) {
       values.insert(values.end(), results.begin(), results.end());
     } catch (const Error& error) {
       // A branch may be meant for other shapes. That is a fault only in a run that takes it.
-      const bool deferred =
-          error.status() == Status::invalid_model || error.status() == Status::run_failed;
+      const bool deferred = breaks_rule(error);
       if (deferred && manner == Branches::masked_if_alike) throw BranchesDiffer(key);
       if (!deferred || (side == 1 && operands.empty())) throw;
       graph.begin_node(node.name, node.policy);

@@ -95,9 +95,7 @@ class LoopLowering {
     try {
       lower_with_body();
     } catch (const Error& error) {
-      const bool misfits =
-          error.status() == Status::invalid_model || error.status() == Status::run_failed;
-      if (!misfits || !pass_empty_through()) throw;
+      if (!breaks_rule(error) || !pass_empty_through()) throw;
     }
   }
 

@@ -53,7 +53,7 @@ bool Symbols::evaluate(int stage) {
       if (each.rule) each.rule->apply(*this, &values_[index]);
     }
   } catch (const Error& error) {
-    if (error.status() == Status::cancelled) throw;
+    rethrow_if_cancelled(error);
     return false;
   }
   return std::all_of(work.guards.begin(), work.guards.end(),

@@ -309,8 +309,10 @@ typedef struct skiff_memory_info {
 
 /* Has the session work in the caller's memory, and free its own arena; NULL goes back to that. The
  * memory is aligned to 64 bytes, and lives until it is replaced or the session is destroyed. Its
- * size is also a memory budget. Sessions that never run at once may share it: a run then ends the
- * others' results, except those in bound buffers. Inputs and state are kept elsewhere. */
+ * size is also a memory budget for all that prepare can know. Only a run whose counted extents
+ * outgrow it goes on in an arena of its own, unless "memory_budget" or "prepared_only" forbids
+ * that. Sessions that never run at once may share it: a run then ends the others' results, except
+ * those in bound buffers. Inputs and state are kept elsewhere. */
 SKIFF_API skiff_status skiff_session_set_arena(skiff_session* session, void* data, size_t bytes);
 
 typedef struct skiff_step_info {

@@ -29,7 +29,6 @@ struct MemoryPlan {
   std::vector<int> scratch;         // each node's block
   std::vector<bool> needs_no_step;  // by node: its operands lie so that it has nothing to copy
   size_t arena_bytes = 0;
-  Peak peak;
 };
 
 // Leaves out the optional outputs that nothing reads, so that they are neither computed nor stored.

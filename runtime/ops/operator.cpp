@@ -1,5 +1,6 @@
 #include "runtime/ops/operator.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "runtime/ops/operands.h"
@@ -19,6 +20,12 @@ class Copy final : public Operator {
 }  // namespace
 
 std::unique_ptr<Operator> make_copy(const Node& node) { return make<Copy>(node); }
+
+bool Call::has_work() const {
+  return outputs.empty() || std::any_of(outputs.begin(), outputs.end(), [](const TensorView* view) {
+           return view && view->elements() != 0;
+         });
+}
 
 void Call::set_output(size_t index, DType type, const Shape& shape) const {
   if (!has_output(index)) return;

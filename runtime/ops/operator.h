@@ -33,6 +33,8 @@ struct Call {
   const TensorView* optional_in(size_t index) const {
     return has_input(index) ? inputs[index] : nullptr;
   }
+  // Whether an output has elements. A step without outputs checks something, which is work too.
+  bool has_work() const;
   // For shape rules. Does nothing where the output is absent.
   void set_output(size_t index, DType type, const Shape& shape) const;
 };

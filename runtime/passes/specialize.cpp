@@ -27,8 +27,7 @@ void open_axes(Graph& graph, std::span<const InputFacts> inputs) {
 }
 
 bool depends_on_extents(const Error& error) {
-  return error.status() == Status::invalid_model || error.status() == Status::run_failed ||
-         error.status() == Status::limit_exceeded;
+  return breaks_rule(error) || error.status() == Status::limit_exceeded;
 }
 
 // A bound may also name a later tensor, one of whose extents is the count itself.

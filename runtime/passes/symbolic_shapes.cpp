@@ -164,7 +164,7 @@ class Trials {
       rule_.results();
       return true;
     } catch (const Error& error) {
-      if (error.status() == Status::cancelled) throw;
+      rethrow_if_cancelled(error);
       return false;
     }
   }

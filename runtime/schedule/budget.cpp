@@ -103,7 +103,7 @@ class BudgetSearch {
   std::unique_ptr<Plan> result(const char* option) {
     if (fits()) return std::move(smallest_);
     const std::vector<Node>& nodes = smallest_->graph().nodes;
-    const auto peak = static_cast<size_t>(smallest_->memory().peak.node);
+    const auto peak = static_cast<size_t>(find_peak(smallest_->memory().blocks).node);
     const std::string name = peak < nodes.size() ? nodes[peak].name : "the end";
     fail(Status::limit_exceeded, over_budget(smallest_->memory().arena_bytes, {budget_, option},
                                              text("; the peak is at ", Quoted{name})));

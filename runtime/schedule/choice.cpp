@@ -69,11 +69,8 @@ Choice create(const Candidate* candidate, const KernelRequest& request) {
 Choice choose_kernel(const KernelRequest& request) {
   // A step that has nothing to do for the example may have much for other extents.
   const bool is_idle = has_empty_operand(request.call);
-  const auto is_filled = [](const TensorView* view) { return view && view->elements() != 0; };
   if (request.options.kernels == "reference" || has_too_long_sums(request) ||
-      (is_idle &&
-       (!request.dynamic || !request.call.has_output(0) ||
-        std::any_of(request.call.outputs.begin(), request.call.outputs.end(), is_filled))))
+      (is_idle && (!request.dynamic || !request.call.has_output(0) || request.call.has_work())))
     return {};
 
   std::vector<const Candidate*> ranked = ranked_candidates(request);

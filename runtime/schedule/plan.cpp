@@ -44,12 +44,6 @@ void release_unread_constants(Graph& graph) {
 
 }  // namespace
 
-bool has_work(const Call& call) {
-  return call.outputs.empty() ||
-         std::any_of(call.outputs.begin(), call.outputs.end(),
-                     [](const TensorView* view) { return view && view->elements() != 0; });
-}
-
 size_t output_bytes(const Step& step, size_t output) {
   const TensorView& view = step.call.out(output);
   return step.session_op != nullptr ? step.session_op->output_bytes(step.call, output)
@@ -133,7 +127,7 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
   step.op->infer(step.call);
   may_mispredict_ = may_mispredict_ || node.begins_stage != 0 || node.op == "Fail";
   step.always_runs = has_effect(node) || node.begins_stage != 0;
-  if (!dynamic && !has_work(step.call) && !step.always_runs) return {};
+  if (!dynamic && !step.call.has_work() && !step.always_runs) return {};
   if (auto* session_op = dynamic_cast<SessionOperator*>(step.op.get())) {
     session_op->attach(step.call, context);
     step.session_op = session_op;
@@ -161,7 +155,7 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
   step.kernel_name = candidate ? kernel_name(*candidate, isa) : reference_name(node.op);
   step.kernel_name += node.attributes.word("members", "");
   step.sums_floats = step.call.has_input(0) && is_float(step.call.in().type);
-  step.is_idle = !step.always_runs && !has_work(step.call);
+  step.is_idle = !step.always_runs && !step.call.has_work();
   if (!step.fast && !step.is_idle) step.op->reshape(step.call);
   if (!step.is_idle) step.scratch_bytes = step.kernel().scratch_bytes(step.call);
   step.multiply_adds = step.op->multiply_adds(step.call);
@@ -283,7 +277,6 @@ void Plan::plan_stages(const OutsideArena& outside) {
     old_places_.resize(stages_.size() > 1 ? memory_.blocks.size() : 0);
     largest_outputs_.resize(graph_.outputs.size());
   }
-  memory_.peak = find_peak(memory_.blocks);
   for (size_t index = 0; index < given_inputs_; ++index)
     reads_values_ = reads_values_ || symbols().reads_values_of(index);
 }

@@ -98,8 +98,6 @@ struct Step {
 // The size of those that differ in their address.
 size_t distinct_bytes(std::span<const Blob> blobs);
 
-// Whether some output has elements, or it has no outputs.
-bool has_work(const Call& call);
 // The room that the step may write to.
 size_t output_bytes(const Step& step, size_t output);
 

@@ -15,10 +15,6 @@ constexpr uint64_t kCheapBytes = uint64_t{32} << 20;
 // Inputs that need so many times less memory are unlikely to have the counts of earlier runs.
 constexpr size_t kForgetsCountsBelow = 16;
 
-void rethrow_if_cancelled(const Error& error) {
-  if (error.status() == Status::cancelled) throw error;
-}
-
 }  // namespace
 
 bool Plan::is_bound_to(std::span<const TensorView> inputs) const {
@@ -100,7 +96,7 @@ void Plan::restore_outputs(const Step& step) {
 
 void Plan::bind_kernel(Step& step) {
   const Call& call = step.call;
-  step.is_idle = !step.always_runs && !has_work(call);
+  step.is_idle = !step.always_runs && !call.has_work();
   step.scratch_bytes = 0;
   step.multiply_adds = step.op->multiply_adds(call);
   if (step.is_idle) return;

@@ -63,10 +63,7 @@ void PlanCache::compile(const Request& request, const KnownCounts& counts) {
       plan = request.compile(with_symbols_, counts);
     } catch (const Error& error) {
       // What other plans have packed must not keep this one out.
-      if (entries_.empty() || error.status() != Status::limit_exceeded ||
-          std::string_view(error.what()).find("max_weight_bytes") == std::string_view::npos) {
-        throw;
-      }
+      if (entries_.empty() || error.option() != "max_weight_bytes") throw;
       clear();
     }
   }

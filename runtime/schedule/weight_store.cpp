@@ -56,6 +56,10 @@ Blob WeightStore::get(const Key& key, bool transient, FunctionRef<Blob()> make) 
   const auto fits = [&] { return size <= limits_.weight_bytes - bytes_; };
   if (entries_.size() >= next_cleaning_ || !fits()) forget_expired();
   if (!fits()) {
+    kept_.clear();
+    forget_expired();
+  }
+  if (!fits()) {
     fail_at_limit("max_weight_bytes", "the packed weights are above the limit of ",
                   limits_.weight_bytes, " bytes");
   }

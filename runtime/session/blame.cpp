@@ -68,7 +68,7 @@ struct Attempt {
       };
       rewriter.sweep(add);
     } catch (const Error& error) {
-      if (error.status() == Status::cancelled) throw;
+      rethrow_if_cancelled(error);
       if (breaks_rule(error)) message = error.what();
     }
   }

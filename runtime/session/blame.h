@@ -19,11 +19,6 @@ class InputMismatch : public Error {
       : Error(Status::invalid_argument, std::move(message)) {}
 };
 
-// Whether a node has refused its operands, as opposed to meeting a limit or lacking support.
-inline bool breaks_rule(const Error& error) {
-  return error.status() == Status::invalid_model || error.status() == Status::run_failed;
-}
-
 // For inputs that specialize() refuses: the positions of those whose open shapes or whose values
 // reach the node that fails. None if that node would fail for all inputs. That cannot be known in
 // general, and in doubt the inputs are blamed.

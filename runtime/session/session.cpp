@@ -235,7 +235,8 @@ void Session::bind() {
   guess_state_shapes();
   describe_inputs();
   const auto is_laid_out = [](const Tie& tie) { return tie.laid_out; };
-  if (plan() != nullptr && plan()->is_bound_to(views_) &&
+  const bool has_left_lent_arena = !lent_arena_.empty() && own_arena_.size() != 0;
+  if (plan() != nullptr && plan()->is_bound_to(views_) && !has_left_lent_arena &&
       std::all_of(state_.ties.begin(), state_.ties.end(), is_laid_out)) {
     return;
   }
@@ -259,6 +260,8 @@ void Session::prepare() {
   has_found_extents_ = false;
   bind_outside_run();
   may_find_extents_ = true;
+  // Such a plan ends at a count that it has guessed wrongly, and the run may not compile another.
+  if (options_.prepared_only && plan()->symbols().failure) find_output_extents();
 }
 
 // A caller's buffer is used where it lies if the kernels can, and else copied.

@@ -153,6 +153,8 @@ class Session {
   void guess_state_shapes();
   Example example_for(bool with_symbols, const KnownCounts& counts);
   Graph specialize_for(Example& example);
+  std::optional<Graph> specialize_without_empty_inputs();
+  bool inputs_are_largest() const;
   Graph specialize_with_state(bool with_symbols, const KnownCounts& counts);
   std::vector<Cache> find_caches(const Graph& graph);
   void reserve_for_growth(Plan& plan);

@@ -151,6 +151,20 @@ bool Session::gives_arena_back(size_t need) {
 }
 
 // Gives the plan that has just been bound all the memory that it needs.
+// Whether there are bounds, and every input whose shape can change is at its own.
+bool Session::inputs_are_largest() const {
+  bool has_largest = false;
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    const Input& input = inputs_[index];
+    has_largest = has_largest || input.largest;
+    if (input.largest ? input.shape != *input.largest
+                      : !is_state(index) && !is_fixed(declared_input(index))) {
+      return false;
+    }
+  }
+  return has_largest;
+}
+
 void Session::place_in_arena() {
   Plan& plan = *plans_.current();
   const size_t need = plan.memory().arena_bytes;
@@ -160,14 +174,8 @@ void Session::place_in_arena() {
   plan.place(is_lent ? lent_arena_ : std::span(own_arena_.data(), own_arena_.size()));
   lay_out_state();
 
-  bool has_largest = false;
-  bool is_at_largest = true;
   for (size_t index = 0; index < inputs_.size(); ++index) {
     Input& input = inputs_[index];
-    has_largest = has_largest || input.largest;
-    is_at_largest =
-        is_at_largest && (input.largest ? input.shape == *input.largest
-                                        : is_state(index) || is_fixed(declared_input(index)));
     if (is_state(index)) continue;
     if (!plan.symbols().empty()) {
       if (input.bound == nullptr) stage_input(index, nullptr);
@@ -178,8 +186,7 @@ void Session::place_in_arena() {
       input.in_arena = true;
     }
   }
-  arena_is_for_largest_ =
-      arena_is_for_largest_ || (has_largest && is_at_largest && lent_arena_.empty());
+  arena_is_for_largest_ = arena_is_for_largest_ || (inputs_are_largest() && lent_arena_.empty());
   for (Output& output : outputs_) output.keeper = nullptr;
   for (const Step& step : plan.steps()) {
     if (step.session_op == nullptr || step.session_op->kept_output() == nullptr) continue;

@@ -159,6 +159,34 @@ Graph Session::specialize_for(Example& example) {
   }
 }
 
+// An empty input lets no state grow, so this tries one element on each empty open axis. Nothing if
+// there is none, or if the model refuses that.
+std::optional<Graph> Session::specialize_without_empty_inputs() {
+  const KnownCounts none;
+  Example example = example_for(false, none);
+  bool has_filled = false;
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    const Tensor& declared = declared_input(index);
+    const Tie* const tie = inputs_[index].tie;
+    InputFacts& facts = example.inputs[index];
+    for (int axis = 0; axis < facts.shape.rank(); ++axis) {
+      if (facts.shape[axis] != 0 || (declared.has_shape && declared.shape[axis] == 0) ||
+          (tie != nullptr && axis == tie->open_axis)) {
+        continue;
+      }
+      facts.shape[axis] = 1;
+      facts.data = nullptr;
+      has_filled = true;
+    }
+  }
+  try {
+    if (has_filled) return specialize(plain_, example, options_);
+  } catch (const Error& error) {
+    rethrow_if_cancelled(error);
+  }
+  return {};
+}
+
 // A state that the caller has given no shape starts empty if it then grows, and else as zeros.
 Graph Session::specialize_with_state(bool with_symbols, const KnownCounts& counts) {
   const auto specialize_now = [&] {
@@ -177,15 +205,14 @@ Graph Session::specialize_with_state(bool with_symbols, const KnownCounts& count
     } catch (const Error& error) {
       if (!follows_from_inputs(error)) throw;
     }
-    // An empty input lets nothing grow. Then an axis whose name changes is taken to.
-    bool all_grow = true, has_empty_input = false;
-    for (size_t index = 0; index < inputs_.size(); ++index)
-      has_empty_input = has_empty_input || (!is_state(index) && input_bytes(index) == 0);
+    bool all_grow = true;
+    const auto grows = [](const Graph& tried_graph, const Tie& tie) {
+      return tried_graph.symbols->failure ||
+             tried_graph[tried_graph.outputs[tie.output]].bytes() != 0;
+    };
+    const std::optional<Graph> filled = graph ? specialize_without_empty_inputs() : std::nullopt;
     for (Tie* tie : tried) {
-      const bool is_renamed = name_of_axis(tie->declared, tie->open_axis) !=
-                              name_of_axis(declared_output(tie->output), tie->open_axis);
-      tie->starts_empty = graph && (graph->symbols->failure || (has_empty_input && is_renamed) ||
-                                    (*graph)[graph->outputs[tie->output]].bytes() != 0);
+      tie->starts_empty = graph && (grows(*graph, *tie) || (filled && grows(*filled, *tie)));
       if (*tie->starts_empty) continue;
       all_grow = false;
       start_as_guessed(*tie, Shape(*tie->guessed));
@@ -315,10 +342,16 @@ std::unique_ptr<Plan> Session::compile(bool with_symbols, const KnownCounts& cou
   // Folding must not depend on how the caller treats denormals.
   const FloatMode mode(false);
   const auto is_bounded = [](const Input& input) { return input.largest.has_value(); };
+  const bool has_bounds = std::any_of(inputs_.begin(), inputs_.end(), is_bounded);
   // Kernels are chosen for the shapes of the moment, so with symbols the rounding depends on those.
-  if (model_->policy().has(Policy::reproducible)) with_symbols = false;
-  with_symbols = with_symbols || options_.starts_with_symbols ||
-                 std::any_of(inputs_.begin(), inputs_.end(), is_bounded);
+  // The largest shapes are the same in every session.
+  if (model_->policy().has(Policy::reproducible)) {
+    with_symbols =
+        has_bounds && (options_.prepared_only || (state_.ties.empty() && inputs_are_largest()));
+  } else {
+    with_symbols = with_symbols || has_bounds;
+  }
+  with_symbols = with_symbols || options_.starts_with_symbols;
   std::unique_ptr<Plan> plan;
   // Without symbols an error shows every extent, and a selective build needs fewer operators.
   for (; !plan; with_symbols = false) {

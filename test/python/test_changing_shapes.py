@@ -187,3 +187,29 @@ def test_only_the_first_run_prepares_under_prepared_only(package, tmp_path):
     with pytest.raises(Exception, match="prepared_only"):
         session.run(None, {"x": values(30)})
     assert_near(session.run(None, {"x": x}), [-x])
+
+
+@pytest.mark.parametrize(
+    "bounds", [{}, {"x": (1, 64, 400)}, {"z": (4,)}, {"x": (1, 64, 400), "z": (4,)}], ids=str
+)
+def test_reproducible_bits_do_not_depend_on_earlier_shapes(package, tmp_path, bounds):
+    text = "g (float[1,64,n] x, float[m] z) => (y, u) { y = Conv<pads = [1, 1]>(x, w) u = Neg(z) }"
+    path = saved(tmp_path, text, w=values(64, 64, 3))
+
+    def result_after(first):
+        session = package.InferenceSession(path, policy="heuristic,reproducible", max_shape=bounds)
+        for length in (first, 300):
+            y, _ = session.run(None, {"x": values(1, 64, length), "z": values(2)})
+        return y
+
+    assert np.array_equal(result_after(2), result_after(300))
+
+
+def test_weights_of_another_shape_make_way_at_the_limit(package, tmp_path):
+    text = "g (float[1,64,h,w] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, k) }"
+    path = saved(tmp_path, text, k=values(64, 64, 3, 3))
+    # Room for the largest form of the weights, that of winograd6, but not for two forms.
+    session = package.InferenceSession(path, max_weight_bytes=1_150_000)
+    for size in (2, 48):
+        feed = {"x": values(1, 64, size, size)}
+        assert_near(session.run(None, feed), peer_session(path.read_bytes()).run(None, feed), 1e-4)

@@ -1,6 +1,7 @@
 """What the C API shows and keeps around extents that a run counts."""
 
 import ctypes
+import re
 
 import numpy as np
 import onnx
@@ -215,8 +216,9 @@ def test_a_prompt_and_tokens_run_as_prepared(open_session):
     assert lengths == [8, 9, 10, 14]
 
 
-def test_a_cache_starts_empty_even_if_the_first_input_is(open_session):
-    session = open_session(CACHE, state="y=past")
+@pytest.mark.parametrize("text", [CACHE, re.sub(r",[tpq],", ",?,", CACHE)], ids=["named", "unnamed"])
+def test_a_cache_starts_empty_even_if_the_first_input_is(open_session, text):
+    session = open_session(text, state="y=past")
     lengths = [session.run({"x": np.ones((1, t, 4), np.float32)}).shape[1] for t in (0, 2, 1)]
     assert lengths == [0, 2, 3]
 
@@ -234,3 +236,34 @@ def test_a_loop_without_trips_takes_an_empty_value_that_its_body_would_refuse(op
     with pytest.raises(SkiffError, match="do not broadcast"):
         session.run({"trips": np.int64(2)})
     assert session.run({"x": ones(3, 0)}).tolist() == [2, 4, 6]
+
+
+def test_a_state_that_does_not_grow_starts_as_zeros_after_an_empty_input(open_session):
+    text = """g (float[1,n] x, float[b,4] h) => (float[renamed,4] y) {
+      sum = ReduceSum<keepdims = 0>(x)
+      y = Add(h, sum)
+    }"""
+    session = open_session(text, state="y=h")
+    results = [session.run({"x": np.ones((1, n), np.float32)}).tolist() for n in (0, 2, 3)]
+    assert results == [[[total] * 4] for total in (0, 2, 5)]
+
+
+def test_the_next_run_starts_in_the_lent_arena_again(open_session):
+    session = open_session(ROWS)
+    arena = lend(session, 1 << 18)
+    assert session.run({"x": ones(20000, 2000)}).shape == (2000, 1024)
+    arena[:] = 7
+    assert session.run({"x": ones(20000, 3)}).shape == (3, 1024)
+    assert (arena != 7).sum() > 3 * 1024
+
+
+def test_preparing_finds_the_only_count_that_a_model_takes(open_session):
+    text = """g (float[100] x) => (int64[?,?] y) {
+      found = NonZero(x)
+      shape = Constant<value = int64[2] {37, 1}>()
+      y = Reshape(found, shape)
+    }"""
+    session = open_session(text, prepared_only="on")
+    session.feed({"x": ones(100, 37)})
+    session("prepare")
+    assert session.run({}).ravel().tolist() == list(range(37))

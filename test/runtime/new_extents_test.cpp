@@ -1,115 +1,12 @@
 // Every fast kernel is created at one shape, follows its operator to others, and must then give
 // what a fresh reference operator gives.
-#include <algorithm>
-#include <cmath>
-#include <cstring>
-
-#include "platform/cpu.h"
-#include "platform/interruption.h"
-#include "platform/precision.h"
 #include "runtime/ops/channels.h"
 #include "runtime/ops/formula.h"
 #include "runtime/ops/integer.h"
-#include "runtime/ops/registry.h"
-#include "runtime/schedule/choice.h"
-#include "runtime/schedule/streaming.h"
-#include "test/support/quantized_graph.h"
+#include "test/support/kernel_driver.h"
 
 namespace skiff::testing {
 namespace {
-
-// The extents that change. In a shape, N, H and W stand for them.
-struct Extents {
-  int64_t n, h, w;
-};
-constexpr int64_t N = -1, H = -2, W = -3;
-
-Shape resolved(Shape shape, Extents e) {
-  for (int64_t& extent : shape) extent = extent < 0 ? Shape{e.w, e.h, e.n}[3 + extent] : extent;
-  return shape;
-}
-
-using Values = std::map<TensorId, Array>;
-
-// One node, or the members of one chain.
-class Case : public QuantizedGraph {
- public:
-  explicit Case(unsigned seed) : QuantizedGraph(seed, DType::f32) {}
-
-  TensorId varying(std::function<Array(Extents)> make) {
-    const TensorId id = tensor();
-    makers_[id] = std::move(make);
-    return id;
-  }
-  TensorId varying(const Shape& shape, DType type = DType::f32) {
-    return varying([=, this](Extents e) { return any(type, resolved(shape, e)); });
-  }
-  // An input of the shape of its node's output.
-  TensorId residual(DType type = DType::f32) {
-    const TensorId id = tensor();
-    (*this)[id].type = type;
-    return id;
-  }
-  TensorId fixed(const Shape& shape) { return weights(random.array(shape, -0.5, 0.5)); }
-  TensorId maybe(TensorId id) { return random.chance() ? id : kAbsent; }
-  std::string_view pick(std::string_view words) {
-    const int64_t last = std::count(words.begin(), words.end(), ' ');
-    return word_at(words, static_cast<int>(random.between(0, last)));
-  }
-
-  // All tensors at these extents. The reference kernels run only if `computes`.
-  Values evaluate(Extents e, bool computes) {
-    Values values;
-    for (const auto& [id, make] : makers_) values[id] = make(e);
-    const ThreadPool pool;
-    const RunControl control;
-    for (const Node& node : graph().nodes) {
-      Node known = node;
-      for (TensorId& id : known.inputs) {
-        if (id != kAbsent && (*this)[id].is_constant())
-          values[id] = Array::copy_of(LoadedConstant((*this)[id]));
-        if (!values.contains(id)) id = kAbsent;
-      }
-      OwnedCall probe(known, pool, &control), call(node, pool, &control);
-      bind_inputs(probe, known, values);
-      op_def(node.op).create(known)->infer(probe);
-      for (const TensorId id : node.inputs) {
-        if (id != kAbsent && !values.contains(id))
-          values[id] = any((*this)[id].type, probe.out().shape);
-      }
-      bind_inputs(call, node, values);
-      const std::unique_ptr<Operator> reference = op_def(node.op).create(node);
-      reference->infer(call);
-      for (size_t index = 0; index < node.outputs.size(); ++index) {
-        TensorView& out = call.out(index);
-        out = values[node.outputs[index]] = Array(out.type, out.shape);
-      }
-      if (!computes) continue;
-      reference->reshape(call);
-      const Buffer scratch(reference->scratch_bytes(call));
-      call.scratch = scratch.data();
-      reference->run(call);
-    }
-    return values;
-  }
-
-  static void bind_inputs(OwnedCall& call, const Node& node, const Values& values) {
-    for (size_t index = 0; index < node.inputs.size(); ++index) {
-      if (call.has_input(index)) call.views[index] = values.at(node.inputs[index]);
-    }
-  }
-
-  bool may_decline = false;  // else the kernel has to take every shape
-  Extents largest{2, 14, 30};
-  int threads = static_cast<int>(random.between(1, 3));
-
- private:
-  Array any(DType type, const Shape& shape) {
-    return is_byte(type) ? bytes(type, shape) : random.array(shape);
-  }
-
-  std::map<TensorId, std::function<Array(Extents)>> makers_;
-};
 
 // A window that fits an input of one pixel.
 Attributes window(Case& c, int64_t kernel, int64_t stride) {
@@ -172,23 +69,6 @@ void convolution_along_one_axis(Case& c, std::string_view op) {
         {"dilations", op == "Conv" ? c.random.between(1, 4) : 1},
         {"pad_mode", c.pick("same_upper same_lower")},
         {"activation", c.pick("identity leaky_relu")}});
-}
-
-Attributes scales(Case& c, std::initializer_list<std::string_view> prefixes, DType type,
-                  Attributes attributes = {}) {
-  for (const std::string_view prefix : prefixes)
-    ByteScale{type, c.random.real(0.04, 0.06), c.random.between(5, 90)}.write(attributes, prefix);
-  return attributes;
-}
-
-TensorId integer_linear(Case& c, std::string_view op, TensorId x, const Shape& weights,
-                        TensorId residual, const Attributes& attributes) {
-  const Shape channels{weights[0]};
-  return c.op(op,
-              {x, c.weights(c.bytes(DType::i8, weights)), kAbsent, residual,
-               c.weights(c.random.array(channels, 2e-5, 6e-5, DType::f64)),
-               c.weights(Array(DType::i8, channels)), kAbsent, c.scalar(3, DType::i8)},
-              scales(c, {"", "b_", "sum_"}, DType::i8, attributes));
 }
 
 void integer_product(Case& c, std::string_view op) {
@@ -392,127 +272,6 @@ Build builder_of(std::string_view op) {
   return nullptr;
 }
 
-// A candidate's kernel, driven as a plan drives it.
-class Driver {
- public:
-  Driver(Case& c, const Candidate& candidate, Isa isa, Extents example)
-      : case_(c),
-        candidate_(candidate),
-        on_xnnpack_(candidate.source == Candidate::Source::xnnpack),
-        pool_(c.threads) {
-    options_.kernels =
-        candidate.op == "Stream" ? c.pick("skiff winograd2 int8_winograd") : candidate.name;
-    if (candidate.name.ends_with("_bf16")) options_.precision = Precision::bfloat16;
-    if (candidate.name.ends_with("_f16")) options_.precision = Precision::float16;
-    const Values values = c.evaluate(example, false);
-    graph_ = c.graph();
-    graph_.symbols = std::make_shared<Symbols>(0);
-    for (const auto& [id, value] : values) {
-      graph_[id].type = value.type;
-      graph_[id].shape = value.shape;
-    }
-    if (candidate.op == "Stream") {
-      const Policy own{Policy::heuristic | kPreferOwnKernels};
-      const PlanContext context{options_, own, weights_, pool_, control_};
-      graph_ = ChainFinder(graph_, context, 0)
-                   .chained({{{0, graph_.nodes.size() - 1}}, c.random.chance()});
-    }
-    op_ = op_def(node().op).create(node());
-    call_.emplace(node(), pool_, &control_);
-    call_->symbols = graph_.symbols.get();
-    infer(values);
-    const KernelRequest request{graph_, node(), *op_, *call_,   options_,
-                                {},     isa,    true, weights_, held_};
-    if (candidate.fit(request) != Fit::no) kernel_ = candidate.create(request);
-  }
-
-  bool fits() const { return kernel_ != nullptr; }
-
-  // Returns the bytes of scratch, or nothing where the kernel declines.
-  std::optional<size_t> expect_as_reference(Extents e) {
-    SCOPED_TRACE(text("at ", Shape{e.n, e.h, e.w}));
-    return run_on(case_.evaluate(e, true));
-  }
-
-  std::optional<size_t> run_on(const Values& values) {
-    Call& call = *call_;
-    infer(values);
-    if (!kernel_->takes(call)) {
-      // XNNPACK keeps its pads, which change only with "same" at a stride.
-      const bool pads_change = on_xnnpack_ && node().attributes.has("pad_mode") &&
-                               node().attributes.integer("strides") > 1;
-      EXPECT_TRUE(case_.may_decline || pads_change);
-      return {};
-    }
-    kernel_->reshape(call);
-    const size_t scratch_bytes = kernel_->scratch_bytes(call);
-
-    std::vector<Array> storage;
-    const auto garbage = [&](size_t bytes) {
-      storage.emplace_back(DType::u8, Shape{static_cast<int64_t>(bytes)});
-      return static_cast<std::byte*>(std::memset(storage.back().data, 0xff, bytes));
-    };
-    call.scratch = garbage(align_up(scratch_bytes));
-    for (size_t index = 0; index < call.inputs.size(); ++index) {
-      if (!call.has_input(index)) continue;
-      const Array& value = values.at(node().inputs[index]);
-      void*& data = call.inputs[index]->data = value.data;
-      if (on_xnnpack_) data = std::memcpy(garbage(value.bytes() + kSlack), data, value.bytes());
-      if (contains(candidate_.packs, index) && graph_[node().inputs[index]].is_constant())
-        data = nullptr;
-    }
-    for (TensorView* output : call.outputs) output->data = garbage(output->bytes());
-    kernel_->run(call);
-    for (size_t index = 0; index < call.outputs.size(); ++index)
-      expect_near(call.out(index), values.at(node().outputs[index]));
-    return scratch_bytes;
-  }
-
- private:
-  const Node& node() const { return graph_.nodes[0]; }
-
-  // Only inputs that decide shapes have data. A chain's output shape is the plan's to set.
-  void infer(const Values& values) {
-    Case::bind_inputs(*call_, node(), values);
-    for (size_t index = 0; index < node().inputs.size(); ++index) {
-      if (!contains(op_def(node().op).shape_values, index)) call_->views[index].data = nullptr;
-    }
-    op_->infer(*call_);
-    call_->out().shape = values.at(node().output()).shape;
-  }
-
-  void expect_near(const TensorView& actual, const Array& expected) const {
-    if (is_float(actual.type)) {
-      // Narrow types round each operand by up to 2^-9. A sum of a few terms may be near 0.
-      const double tolerance = options_.precision == Precision::float32 ? 3e-5 : 2e-2;
-      double largest = 1, error = 0;
-      for (int64_t index = 0; index < actual.elements(); ++index) {
-        const double difference = std::abs(actual.real(index) - expected.real(index));
-        largest = std::max(largest, std::abs(expected.real(index)));
-        if (difference > error || std::isnan(difference)) error = difference;
-      }
-      EXPECT_LE(error, tolerance * largest);
-      return;
-    }
-    // XNNPACK rounds in its own way, and a residual's scale can widen that step to two.
-    for (int64_t index = 0; index < actual.elements(); ++index)
-      ASSERT_NEAR(actual.real(index), expected.real(index), on_xnnpack_ ? 2 : 0) << index;
-  }
-
-  Case& case_;
-  const Candidate& candidate_;
-  bool on_xnnpack_;
-  ThreadPool pool_;
-  RunControl control_;
-  Options options_;
-  WeightStore weights_{options_.limits};
-  std::vector<Blob> held_;
-  Graph graph_;
-  std::unique_ptr<Operator> op_;
-  std::optional<OwnedCall> call_;
-  std::unique_ptr<Kernel> kernel_;
-};
-
 // Returns whether the candidate fits the case of that seed.
 bool follows_extents(const Candidate& candidate, Isa isa, unsigned seed) {
   Case c(seed);
@@ -538,13 +297,6 @@ bool follows_extents(const Candidate& candidate, Isa isa, unsigned seed) {
   return true;
 }
 
-// Passes work out the attributes of these two. StridedAttention has the kernel of Attention.
-bool can_be_tested(const Candidate& candidate) {
-  if (candidate.name.ends_with("_bf16")) return has_bfloat16_products();
-  if (candidate.name.ends_with("_f16")) return has_float16_arithmetic();
-  return candidate.op != "StridedAttention" && candidate.op != "CacheMatMul";
-}
-
 TEST(NewExtents, EveryKernelFollowsThem) {
   constexpr int kCases = 8;
   for (const Candidate* candidate : all_candidates()) {
@@ -563,13 +315,6 @@ TEST(NewExtents, EveryKernelFollowsThem) {
   }
 }
 
-const Candidate& candidate_named(std::string_view name) {
-  const auto& all = all_candidates();
-  return **std::find_if(all.begin(), all.end(), [&](const Candidate* candidate) {
-    return candidate->name == name && candidate->source != Candidate::Source::xnnpack;
-  });
-}
-
 TEST(NewExtents, AConstantIndexMayFallOutOfRange) {
   for (const int64_t last : {3, -4}) {
     Case c(0);
@@ -580,52 +325,6 @@ TEST(NewExtents, AConstantIndexMayFallOutOfRange) {
     EXPECT_TRUE(fails_with(text("index ", last, " is out of range for an axis of 3"), [&] {
       driver.run_on(c.evaluate({1, 1, 3}, false));
     }));
-  }
-}
-
-// Weights of several ranges, with a last panel that is not whole.
-void large_layer(Case& c, std::string_view op) {
-  if (op == "MatMul") {
-    const Array halves = c.random.array({600, 490}, -1, 1, DType::f16);
-    const TensorId b = c.weights(floats(halves.shape, halves.values()));
-    c[b].compact = c.weights(halves);
-    c.op(op, {c.varying({W, 600}), b});
-  } else if (op == "IntegerMatMul") {
-    integer_linear(c, op, c.varying({W, 1200}, DType::i8), {490, 1200}, kAbsent, {});
-  } else if (op == "LSTM") {
-    c.op(op,
-         {c.varying({W, N, 400}), c.fixed({2, 200, 400}), c.fixed({2, 200, 50}), c.fixed({2, 400})},
-         {{"direction", "bidirectional"}});
-  } else if (op == "ConvTranspose") {
-    c.op(op, {c.varying({N, H, W, 200}), c.fixed({200, 3, 3, 70})}, {{"strides", 2}});
-  } else {
-    c.op(op, {c.varying({N, H, W, 100}), c.fixed({150, 3, 3, 100})}, {{"pads", 1}});
-  }
-}
-
-TEST(Packing, LargeWeightsAreSharedOutAndCanBeInterrupted) {
-  for (const char* name : {"gemm", "gemm_bf16", "gemm_compact", "int8_matmul", "lstm",
-                           "transposed_conv", "conv_gemm", "winograd2"}) {
-    const Candidate& candidate = candidate_named(name);
-    if (!can_be_tested(candidate)) continue;
-    Case c(1);
-    large_layer(c, candidate.op);
-    for (const Isa isa : supported_isas()) {
-      SCOPED_TRACE(kernel_name(candidate, isa));
-      c.threads = 3;
-      Driver driver(c, candidate, isa, {1, 2, 3});
-      ASSERT_TRUE(driver.fits());
-      driver.expect_as_reference({1, 2, 3});
-
-      c.threads = 1;
-      int checks = 0;
-      const auto stop = [&] {
-        if (++checks == 2) fail(Status::cancelled, "stopped");
-      };
-      const Interruptible::Check check = stop;
-      const Interruptible interruptible(&check);
-      EXPECT_TRUE(fails_with("stopped", [&] { Driver(c, candidate, isa, {1, 2, 3}); }));
-    }
   }
 }
 

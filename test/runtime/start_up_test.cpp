@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "runtime/ops/registry.h"
 #include "runtime/schedule/weight_store.h"
@@ -14,6 +15,13 @@ TEST(OpName, FindsEveryOperatorAndNoOther) {
   for (const OpDef* def : all_ops()) EXPECT_EQ(&op_def(def->name), def) << def->name;
   for (const char* name : {"", "Con", "Convs", "PersistentOutputStorageAndMore"})
     EXPECT_THROW(op_def(name), Error) << name;
+}
+
+// Passes compare the numbers alone.
+TEST(OpName, NoTwoOperatorsShareANumber) {
+  std::set<uint64_t> numbers;
+  for (const OpDef* def : all_ops())
+    EXPECT_TRUE(numbers.insert(op_number(def->name)).second) << def->name;
 }
 
 TEST(OpName, IsNotFoundByItsNumberAlone) {

@@ -135,7 +135,7 @@ class Plot {
   void draw_marks() {
     constexpr char kDashed[] = R"(stroke="#c0282d" stroke-dasharray="6 4")";
     constexpr char kRed[] = R"(fill="#c0282d")";
-    const Peak& peak = memory_.peak;
+    const Peak peak = find_peak(memory_.blocks);
     label(
         kLeft, 27, "start",
         text("Arena: ", memory_.arena_bytes, " bytes (", readable_bytes(memory_.arena_bytes), ")"),

@@ -104,8 +104,11 @@ void ShapeDraws::add_given(const Tensor& input, size_t index, const ShapeRange& 
     const std::string name = name_of_axis(input, axes.size());
     axes.push_back(add(range));
     if (name.empty()) continue;
-    const size_t first = names.emplace(name, axes.back()).first->second;
-    // Plain numbers may differ, as some exporters give one name to axes that broadcast.
+    size_t& first = names.emplace(name, axes.back()).first->second;
+    // Plain numbers may differ, and a 1 may stand beside a range, as some exporters give one name
+    // to axes that broadcast.
+    if (range.changes() && ranges_[first] == ExtentRange{1, 1}) first = axes.back();
+    if (range == ExtentRange{1, 1}) continue;
     if (!range.changes() && !ranges_[first].changes()) continue;
     require_argument(range == ranges_[first], "the axes named ", Quoted{name},
                      " move together, but --shape gives them both ", written(ranges_[first]),
