@@ -1,7 +1,9 @@
-// Each file in simd/ is compiled once for every instruction set, into a namespace of that name, and
-// fills in one table of function pointers. A header in kernels/ declares the table. Files named
-// integer_*.cpp are also compiled for the dot-product extensions.
+// Each file in simd/ is compiled once for every width of vector, into a namespace named after the
+// instruction set, and fills in one table of function pointers. A header in kernels/ declares the
+// table. Matrix products go by micro_kernel.h instead.
 #pragma once
+
+#include <initializer_list>
 
 #include "platform/isa.h"
 
@@ -11,14 +13,24 @@ namespace skiff {
 template <class Table, Isa>
 const Table& kernel_table();
 
-constexpr Isa float_isa(Isa isa) {
-  if (isa == Isa::avx512vnni) return Isa::avx512;
-  return isa == Isa::neondot ? Isa::neon : isa;
+// The part of `isa` that settles the width of vectors.
+[[gnu::always_inline]] constexpr Isa vector_isa(Isa isa) {
+  if (includes(isa, Isa::avx512)) return Isa::avx512;
+  if (includes(isa, Isa::avx2)) return Isa::avx2;
+  return includes(isa, Isa::neon) ? Isa::neon : Isa::portable;
+}
+
+// The same with the instruction that sums four products of bytes, if there is one of that width.
+constexpr Isa dot_product_isa(Isa isa) {
+  for (const Isa set : {Isa::avx512vnni, Isa::avxvnni, Isa::neondot}) {
+    if (includes(isa, set) && vector_isa(set) == vector_isa(isa)) return set;
+  }
+  return vector_isa(isa);
 }
 
 template <class Table>
-const Table& float_kernels(Isa isa) {
-  switch (float_isa(isa)) {
+const Table& vector_kernels(Isa isa) {
+  switch (vector_isa(isa)) {
 #if defined(__x86_64__)
     case Isa::avx2: return kernel_table<Table, Isa::avx2>();
     case Isa::avx512: return kernel_table<Table, Isa::avx512>();
@@ -33,14 +45,18 @@ const Table& float_kernels(Isa isa) {
   }
 }
 
+// For the files that are also compiled for the dot-product extensions.
 template <class Table>
-const Table& integer_kernels(Isa isa) {
+const Table& dot_product_kernels(Isa isa) {
+  switch (dot_product_isa(isa)) {
 #if defined(__x86_64__)
-  if (isa == Isa::avx512vnni) return kernel_table<Table, Isa::avx512vnni>();
+    case Isa::avxvnni: return kernel_table<Table, Isa::avxvnni>();
+    case Isa::avx512vnni: return kernel_table<Table, Isa::avx512vnni>();
 #elif defined(__aarch64__)
-  if (isa == Isa::neondot) return kernel_table<Table, Isa::neondot>();
+    case Isa::neondot: return kernel_table<Table, Isa::neondot>();
 #endif
-  return float_kernels<Table>(isa);
+    default: return vector_kernels<Table>(isa);
+  }
 }
 
 }  // namespace skiff

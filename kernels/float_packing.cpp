@@ -9,7 +9,7 @@
 namespace skiff {
 namespace {
 
-void pack_into(const GemmKernels& gemm, const Matrices& b, float* packed, const ThreadPool& pool) {
+void pack_into(const GemmDriver& gemm, const Matrices& b, float* packed, const ThreadPool& pool) {
   const size_t floats = gemm.packed_floats(b.n, b.k);
   const size_t panels = (b.n + gemm.panel_columns - 1) / gemm.panel_columns;
   const auto pack = [&](size_t begin, size_t end, size_t) {
@@ -29,16 +29,16 @@ size_t float_bytes(size_t count, size_t copies) {
                                        static_cast<int64_t>(copies) * int64_t{sizeof(float)}));
 }
 
-Buffer pack_matrices(const GemmKernels& gemm, const Matrices& b, const ThreadPool& pool) {
+Buffer pack_matrices(const GemmDriver& gemm, const Matrices& b, const ThreadPool& pool) {
   Buffer packed(float_bytes(gemm.packed_floats(b.n, b.k), b.count));
   pack_into(gemm, b, packed.as<float>(), pool);
   return packed;
 }
 
-Buffer pack_depthwise(const GemmKernels& gemm, const ConvGeometry& g, const float* weights) {
+Buffer pack_depthwise(const GemmDriver& gemm, const ConvGeometry& g, const float* weights) {
   const auto taps = static_cast<size_t>(g.taps()), channels = static_cast<size_t>(g.input_channels);
   Buffer packed = Buffer::zeroed(float_bytes(taps + 1, channels));
-  gemm.transpose(channels, taps, weights, static_cast<ptrdiff_t>(taps), packed.as<float>(),
+  gemm.copies.transpose(channels, taps, weights, static_cast<ptrdiff_t>(taps), packed.as<float>(),
                  static_cast<ptrdiff_t>(channels));
   return packed;
 }
@@ -62,7 +62,7 @@ Buffer pack_winograd(const WinogradKernels& winograd, const ConvGeometry& g, int
   return packed;
 }
 
-Buffer pack_winograd_1d(const GemmKernels& gemm, const Winograd1dKernels& winograd,
+Buffer pack_winograd_1d(const GemmDriver& gemm, const Winograd1dKernels& winograd,
                         const Winograd1d& w, const float* weights, const ThreadPool& pool) {
   constexpr size_t kPoints = Winograd1d::kPoints;
   const auto n = static_cast<size_t>(w.outputs), k = static_cast<size_t>(w.segments * w.inputs);
@@ -81,7 +81,7 @@ Buffer pack_winograd_1d(const GemmKernels& gemm, const Winograd1dKernels& winogr
   return packed;
 }
 
-Buffer phase_weights(const GemmKernels& gemm, const ConvGeometry& g, int64_t phase,
+Buffer phase_weights(const GemmDriver& gemm, const ConvGeometry& g, int64_t phase,
                      const float* weights) {
   const Shape extents{phase_axis(g.height).kernel, phase_axis(g.width).kernel, g.width.stride};
   const auto inputs = static_cast<size_t>(g.input_channels);
@@ -93,7 +93,7 @@ Buffer phase_weights(const GemmKernels& gemm, const ConvGeometry& g, int64_t pha
     const int64_t kh = (extents[0] - 1 - at[0]) * g.height.stride + phase;
     const int64_t kw = (extents[1] - 1 - at[1]) * g.width.stride + at[2];
     if (kh >= g.height.kernel || kw >= g.width.kernel) continue;
-    gemm.transpose(inputs, outputs, weights + (kh * g.width.kernel + kw) * outputs,
+    gemm.copies.transpose(inputs, outputs, weights + (kh * g.width.kernel + kw) * outputs,
                    static_cast<ptrdiff_t>(g.taps() * g.output_channels),
                    matrix.as<float>() + at[2] * outputs * k + (at[0] * extents[1] + at[1]) * inputs,
                    static_cast<ptrdiff_t>(k));
@@ -101,7 +101,7 @@ Buffer phase_weights(const GemmKernels& gemm, const ConvGeometry& g, int64_t pha
   return matrix;
 }
 
-Buffer pack_phases(const GemmKernels& gemm, const ConvGeometry& g, const float* weights,
+Buffer pack_phases(const GemmDriver& gemm, const ConvGeometry& g, const float* weights,
                    const ThreadPool& pool) {
   const auto n = static_cast<size_t>(g.width.stride * g.output_channels);
   const auto k = static_cast<size_t>(phase_axis(g.height).kernel * phase_axis(g.width).kernel *

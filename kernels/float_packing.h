@@ -18,21 +18,21 @@ struct Matrices {
   size_t count, n, k;
   ptrdiff_t row, column;
 };
-Buffer pack_matrices(const GemmKernels& gemm, const Matrices& b, const ThreadPool& pool);
+Buffer pack_matrices(const GemmDriver& gemm, const Matrices& b, const ThreadPool& pool);
 
 // These take weights as ConvGeometry describes them.
-Buffer pack_depthwise(const GemmKernels& gemm, const ConvGeometry& g, const float* weights);
+Buffer pack_depthwise(const GemmDriver& gemm, const ConvGeometry& g, const float* weights);
 Buffer pack_winograd(const WinogradKernels& winograd, const ConvGeometry& g, int tile,
                      const float* weights, const ThreadPool& pool);
 // `weights` is [groups][outputs][kernel][inputs].
-Buffer pack_winograd_1d(const GemmKernels& gemm, const Winograd1dKernels& winograd,
+Buffer pack_winograd_1d(const GemmDriver& gemm, const Winograd1dKernels& winograd,
                         const Winograd1d& w, const float* weights, const ThreadPool& pool);
 // A transposed convolution is an ordinary one for each phase: for the output rows that are equal
 // modulo the stride. Each gets a matrix of [phase's taps, inputs] by [stride along a row, outputs].
 // phase_weights() gives it unpacked, as the weights of that convolution.
-Buffer phase_weights(const GemmKernels& gemm, const ConvGeometry& g, int64_t phase,
+Buffer phase_weights(const GemmDriver& gemm, const ConvGeometry& g, int64_t phase,
                      const float* weights);
-Buffer pack_phases(const GemmKernels& gemm, const ConvGeometry& g, const float* weights,
+Buffer pack_phases(const GemmDriver& gemm, const ConvGeometry& g, const float* weights,
                    const ThreadPool& pool);
 
 // Weights are [directions, gates, hidden, depth].

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/float_elementwise.h"
+#include "kernels/micro_kernel.h"
 
 namespace skiff {
 
@@ -26,21 +27,48 @@ struct Gemm {
   size_t first_panel = 0, last_panel = SIZE_MAX;
 };
 
-struct GemmKernels {
-  size_t lanes;
-  size_t panel_columns;  // at most
-  size_t (*packed_floats)(size_t n, size_t k);
-  // Element (i, j) of the k x n matrix is b[i * b_row + j * b_column]. Writes only the given
-  // panels, of which there are n / panel_columns, rounded up.
-  void (*pack)(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column,
-               float* packed, size_t first_panel, size_t last_panel);
-  void (*multiply)(const Gemm&);
-  // to[j * to_row + i] = from[i * from_row + j], for elements of four bytes.
+// For elements of four bytes.
+struct MatrixCopyKernels {
+  void (*copy)(size_t rows, size_t columns, const float* from, ptrdiff_t from_row, float* to,
+               ptrdiff_t to_row);
+  // to[j * to_row + i] = from[i * from_row + j]
   void (*transpose)(size_t rows, size_t columns, const float* from, ptrdiff_t from_row, float* to,
                     ptrdiff_t to_row);
 };
 
-// x86-64 with AVX-512 BF16 only. It rounds a and b to bfloat16, and has no transpose.
-const GemmKernels& bfloat16_gemm_kernels();
+// Packs B for a micro-kernel, and cuts a product into its strips. Its functions are compiled for
+// every CPU, so the code in simd/ may call them.
+class GemmDriver {
+ public:
+  // With bf16 it rounds A and B to that, which `isa` must have.
+  explicit GemmDriver(Isa isa, Operands operands = Operands::f32);
+
+  size_t packed_floats(size_t n, size_t k) const;
+  // Element (i, j) of the k x n matrix is b[i * b_row + j * b_column]. Writes only the given
+  // panels, of which there are n / panel_columns, rounded up.
+  void pack(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column, float* packed,
+            size_t first_panel = 0, size_t last_panel = SIZE_MAX) const;
+  void multiply(const Gemm& product) const;
+  // For a caller that lays out single panels itself.
+  const MicroKernel& micro_kernel() const;
+
+  size_t lanes, panel_columns;
+  const MatrixCopyKernels& copies;
+
+ private:
+  class Run;
+
+  size_t panel_start(size_t n, size_t panel) const;
+  size_t whole_vectors(size_t count) const;
+  void pack_floats(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column,
+                   float* packed, size_t first_panel, size_t last_panel) const;
+  void multiply_pairs(const Gemm& product) const;
+
+  const MicroKernel& kernel_;
+  const ElementwiseKernels& elementwise_;
+};
+
+// Bias for a panel that has none.
+alignas(64) inline constexpr float kNoBias[64] = {};
 
 }  // namespace skiff

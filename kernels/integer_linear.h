@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/integer_rule.h"
+#include "kernels/micro_kernel.h"
 #include "kernels/rows.h"
 #include "kernels/window.h"
 
@@ -33,12 +34,15 @@ struct Octets {
 
 // One group's weights as a kernel wants them. Each table is padded to whole vectors.
 struct PackedIntegers {
+  const MicroKernel* kernel = nullptr;  // null for the depthwise method
   const void* weights = nullptr;
   const uint32_t* starts = nullptr;  // what each sum begins with
   const float* factors = nullptr;
   const float* offsets = nullptr;
   const uint32_t* column_sums = nullptr;   // of the weights less their zero point
   const uint32_t* weight_zeros = nullptr;  // null where the weights have none left
+  const uint8_t* immodest = nullptr;  // 0 where ChannelRule::is_modest; filled in on aarch64 only
+  uint8_t x_flip = 0;  // 0x80 where the kernel multiplies inputs as int8, not uint8
   bool one_weight_zero = false;            // all of those are equal
   bool wide = false;                       // the weights are int16, not int8
   Octets octets;
@@ -70,25 +74,38 @@ inline constexpr size_t kStagedBytes = 16 << 10;
 
 struct IntegerMethod {
   size_t channel_granule;
+  int64_t row_granule;  // bands that are a multiple of this waste nothing
   size_t (*scratch_bytes)(const ConvGeometry&, const PackedIntegers&, size_t pixels);
   void (*run)(const IntegerJob&);
 };
 
+// Sums in memory, aligned as vectors. Pixels count from the job's first.
+struct SumBlock {
+  const uint32_t* sums;
+  size_t stride;  // in vectors, from one pixel to the next
+  size_t pixel, pixels;
+  size_t channel, channels;
+};
+
 struct IntegerLinearKernels {
-  size_t lanes;
-  bool has_quads;  // else operands are pairs
-  bool has_octets;
-  bool planar_pairs;  // see simd/integer_vector.h
-  int32_t quad_flip;
   // Weights are panels of channel_granule columns (the last has as few whole vectors as will do),
-  // each [depth / group, vectors, lanes, group].
+  // each [K / group][vectors] as the micro-kernel describes.
   IntegerMethod product;
-  // Takes whole rows of pixels. Weights are chunks of channel_granule channels, each
-  // [kernel width, kernel height / group, vectors, lanes, group]; they are pairs if wide.
-  IntegerMethod depthwise;
   // 3x3 at stride 1, from whole rows of 4x4 tiles. Weights are panels, each holding the wide panels
   // of 36 products.
   IntegerMethod winograd;
+  // Into any kind of result.
+  void (*store_sums)(const IntegerJob&, const SumBlock&);
+};
+
+struct IntegerDepthwiseKernels {
+  uint8_t lanes;
+  bool has_quads;     // else operands are always pairs
+  bool planar_pairs;  // see simd/integer_vector.h
+  uint8_t quad_flip;
+  // Takes whole rows of pixels. Weights are chunks of channel_granule channels, each
+  // [kernel width, kernel height / group, vectors, lanes, group]; they are pairs if wide.
+  IntegerMethod method;
 };
 
 }  // namespace skiff

@@ -8,6 +8,7 @@
 #include "kernels/packing.h"
 #include "platform/error.h"
 #include "platform/interruption.h"
+#include "kernels/dispatch.h"
 
 namespace skiff {
 namespace {
@@ -15,6 +16,12 @@ namespace {
 // Up to this many weights are stored as the int16 that a kernel without quads multiplies. More are
 // widened in each run, which then reads half as much from memory.
 constexpr size_t kMostWideWeights = 128 << 10;
+
+#if defined(__aarch64__) || defined(__arm__)
+constexpr bool kIsArm = true;
+#else
+constexpr bool kIsArm = false;  // which spares the work and the code that no kernel here needs
+#endif
 
 // G of Winograd's F(4, 3) times 24, but for the factors that the output transform supplies.
 void transform_weights(int a, int b, int c, int* to, size_t stride) {
@@ -55,19 +62,24 @@ void widen(const uint8_t* bytes, size_t count, int32_t flip, int32_t base, int16
   for (; at < count; ++at) to[at] = static_cast<int16_t>((bytes[at] ^ flip) - base);
 }
 
-// Stores the weights as int8, four to a lane.
-void scatter_quads(const uint8_t* bytes, size_t count, int32_t flip, size_t step_stride,
-                   std::byte* to) {
-  const auto to_signed = static_cast<uint32_t>(flip ^ 0x80);
-  const uint8_t* const last = bytes + count / 4 * 4;
+// Stores the weights as int8, in runs of the size of a Run. A group is one run or two.
+template <class Run, size_t kRuns>
+void scatter_runs(const uint8_t* bytes, size_t count, int32_t flip, size_t run_stride,
+                  size_t group_stride, std::byte* to) {
+  constexpr size_t kGroup = kRuns * sizeof(Run);
+  const auto to_signed = static_cast<uint8_t>(flip ^ 0x80);
+  const uint8_t* const last = bytes + count / kGroup * kGroup;
 #pragma GCC unroll 4
-  for (; bytes != last; bytes += 4, to += step_stride) {
-    uint32_t quad = 0;
-    std::memcpy(&quad, bytes, 4);
-    quad ^= to_signed * 0x01010101;
-    std::memcpy(to, &quad, 4);
+  for (; bytes != last; bytes += kGroup, to += group_stride) {
+    for (size_t index = 0; index < kRuns; ++index) {
+      Run run = 0;
+      std::memcpy(&run, bytes + index * sizeof run, sizeof run);
+      run ^= static_cast<Run>(to_signed * (UINT64_MAX / 255));
+      std::memcpy(to + index * run_stride, &run, sizeof run);
+    }
   }
-  for (size_t at = 0; at < count % 4; ++at) to[at] = static_cast<std::byte>(bytes[at] ^ to_signed);
+  for (size_t at = 0; at < count % kGroup; ++at)
+    to[at / sizeof(Run) * run_stride + at % sizeof(Run)] = static_cast<std::byte>(bytes[at] ^ to_signed);
 }
 
 template <class Stored, size_t Group>
@@ -82,38 +94,71 @@ void scatter(std::span<const int16_t> values, size_t member_stride, size_t step_
 
 }  // namespace
 
-IntegerPacking::IntegerPacking(const IntegerLinearKernels& kernels, IntegerMethodKind kind,
-                               const ConvGeometry& geometry, std::span<const int32_t> zeros,
-                               bool small)
-    : kernels_(kernels),
-      kind_(kind),
+// One group being packed.
+struct IntegerPacking::Job {
+  const Layout& layout;
+  const IntegerWeights& weights;
+  int32_t x_zero;
+  std::byte* to;
+};
+
+IntegerPacking::IntegerPacking(Isa isa, IntegerMethodKind kind, const ConvGeometry& geometry,
+                               std::span<const int32_t> zeros, bool small)
+    : kind_(kind),
       kernel_height_(static_cast<size_t>(geometry.height.kernel)),
       kernel_width_(static_cast<size_t>(geometry.width.kernel)),
       depth_(static_cast<size_t>(geometry.taps() * geometry.group_inputs())),
       groups_(kind == IntegerMethodKind::product ? static_cast<size_t>(geometry.groups) : 1),
       channels_(static_cast<size_t>(geometry.output_channels) / groups_),
-      padded_channels_(align_up(channels_, kernels.lanes)),
-      one_zero_(std::all_of(zeros.begin(), zeros.end(), [&](int32_t z) { return z == zeros[0]; })) {
-  const bool symmetric = one_zero_ && zeros[0] == 128;
-  if (kind == IntegerMethodKind::product) {
-    wide_ = !kernels.has_quads && !small && channels_ * depth_ <= kMostWideWeights;
-  } else {
-    wide_ = !kernels.has_quads || !symmetric || kind == IntegerMethodKind::winograd;
+      one_zero_(std::all_of(zeros.begin(), zeros.end(), [&](int32_t z) { return z == zeros[0]; })),
+      is_symmetric_(one_zero_ && zeros[0] == 128) {
+  const auto& depthwise = dot_product_kernels<IntegerDepthwiseKernels>(isa);
+  lanes_ = depthwise.lanes;
+  padded_channels_ = align_up(channels_, lanes_);
+  if (kind == IntegerMethodKind::depthwise) {
+    method_ = &depthwise.method;
+    best_ = {nullptr, false, depthwise.quad_flip, 4, 4};
+    if (!depthwise.has_quads || !is_symmetric_) best_ = {nullptr, true, 0, 2, depthwise.planar_pairs ? 1U : 2U};
+    measure(best_);
+    return;
   }
-  keeps_zeros_ = !wide_ && !symmetric;
-  lane_values_ = kernels.has_quads && !wide_ ? 4 : 2;
-  const auto lanes_for = [&](size_t count) { return (count + lane_values_ - 1) / lane_values_; };
-  steps_ = lanes_for(depth_);
-  if (kind == IntegerMethodKind::depthwise) steps_ = kernel_width_ * lanes_for(kernel_height_);
-  if (kind == IntegerMethodKind::winograd) steps_ = 36 * lanes_for(depth_ / 9);
-  const size_t column_bytes = kTables * 4 + steps_ * lane_values_ * (wide_ ? 2 : 1);
-  group_bytes_ = align_up(checked_size(checked_multiply(static_cast<int64_t>(column_bytes),
-                                                        static_cast<int64_t>(padded_channels_))));
+  const auto find = [&](Operands operands) { return find_integer_kernel(operands, isa); };
+  const bool is_product = kind == IntegerMethodKind::product;
+  const auto& linear = vector_kernels<IntegerLinearKernels>(isa);
+  method_ = is_product ? &linear.product : &linear.winograd;
+  const bool is_narrow = is_product && (small || channels_ * depth_ > kMostWideWeights);
+  const MicroKernel* const narrow = is_narrow ? find(Operands::i16_i8) : nullptr;
+  best_ = fallback_ = layout_for(narrow != nullptr ? *narrow : *find(Operands::i16_i16));
+  for (const Operands operands : {Operands::u8_i8, Operands::i8_i8}) {
+    if (const MicroKernel* bytes = is_product ? find(operands) : nullptr) best_ = layout_for(*bytes);
+  }
 }
 
-const IntegerMethod& IntegerPacking::method() const {
-  if (kind_ == IntegerMethodKind::depthwise) return kernels_.depthwise;
-  return kind_ == IntegerMethodKind::winograd ? kernels_.winograd : kernels_.product;
+IntegerPacking::Layout IntegerPacking::layout_for(const MicroKernel& kernel) const {
+  Layout layout{&kernel, kernel.operands == Operands::i16_i16,
+                static_cast<uint8_t>(kernel.operands == Operands::i8_i8 ? 0x80 : 0), kernel.group, kernel.run};
+  measure(layout);
+  return layout;
+}
+
+void IntegerPacking::measure(Layout& layout) const {
+  const auto padded = [&](size_t count) { return align_up(count, layout.group); };
+  layout.values = padded(depth_);
+  if (kind_ == IntegerMethodKind::depthwise) layout.values = kernel_width_ * padded(kernel_height_);
+  if (kind_ == IntegerMethodKind::winograd) layout.values = 36 * padded(depth_ / 9);
+  const size_t column_bytes = kTables * 4 + layout.values * (layout.wide ? 2 : 1);
+  layout.group_bytes = align_up(checked_size(checked_multiply(
+      static_cast<int64_t>(column_bytes), static_cast<int64_t>(padded_channels_))));
+}
+
+bool IntegerPacking::has_two_lowest(const IntegerWeights& weights) const {
+  const int lowest = weights.flip;
+  const uint8_t* const end = weights.bytes + groups_ * channels_ * depth_;
+  for (const uint8_t* at = weights.bytes;; ++at) {
+    at = static_cast<const uint8_t*>(std::memchr(at, lowest, static_cast<size_t>(end - at)));
+    if (at == nullptr || end - at <= 2) return false;
+    if (at[2] == lowest && static_cast<size_t>(at - weights.bytes) % depth_ % 4 < 2) return true;
+  }
 }
 
 // From [taps, inputs] to the order in which the kernel reads. The gaps stay zero.
@@ -140,63 +185,71 @@ void IntegerPacking::arrange(std::span<const int16_t> values, std::span<int16_t>
   }
 }
 
-void IntegerPacking::pack_channel(const IntegerWeights& weights, size_t channel,
-                                  std::span<int16_t> values, std::span<int16_t> arranged,
-                                  int32_t x_zero, std::byte* to) const {
-  const int32_t zero = weights.zeros[channel];
-  const int32_t base = wide_ ? zero : 128;
-  const uint8_t* source = weights.bytes + channel * depth_;
-  const uint32_t sum = total_distance(source, depth_, static_cast<uint8_t>(weights.flip), 0) -
+void IntegerPacking::pack_channel(const Job& job, size_t channel, std::span<int16_t> values,
+                                  std::span<int16_t> arranged) const {
+  const Layout& layout = job.layout;
+  const int32_t flip = job.weights.flip, zero = job.weights.zeros[channel];
+  const int32_t base = layout.wide ? zero : 128;
+  const uint8_t* source = job.weights.bytes + channel * depth_;
+  const uint32_t sum = total_distance(source, depth_, static_cast<uint8_t>(flip), 0) -
                        static_cast<uint32_t>(depth_) * static_cast<uint32_t>(zero);
   const bool is_product = kind_ == IntegerMethodKind::product;
   if (!is_product) {
-    widen(source, depth_, weights.flip, base, values.data());
+    widen(source, depth_, flip, base, values.data());
     arrange(values, arranged);
-  } else if (lane_values_ == 2) {
-    widen(source, depth_, weights.flip, base, arranged.data());
+  } else if (layout.group == 2) {
+    widen(source, depth_, flip, base, arranged.data());
   }
 
   const size_t column = channel % channels_;
   const size_t granule = method().channel_granule;
-  const size_t first = column / granule * granule;
-  const size_t step_stride = std::min(granule, padded_channels_ - first) * lane_values_;
-  const size_t lane = column % kernels_.lanes;
-  const bool planar = kernels_.planar_pairs && lane_values_ == 2;
-  const size_t at = first * arranged.size() + (column - first - lane) * lane_values_ +
-                    lane * (planar ? 1 : lane_values_);
-  const size_t member_stride = planar ? kernels_.lanes : 1;
-  std::byte* stored = to + kTables * 4 * padded_channels_;
-  if (is_product && lane_values_ == 4) {
-    scatter_quads(source, depth_, weights.flip, step_stride, stored + at);
-  } else if (wide_) {
-    scatter<int16_t, 2>(arranged, member_stride, step_stride,
-                        reinterpret_cast<int16_t*>(stored) + at);
-  } else if (lane_values_ == 2) {
-    scatter<int8_t, 2>(arranged, member_stride, step_stride,
-                       reinterpret_cast<int8_t*>(stored) + at);
+  const size_t first = column / granule * granule, lane = column % lanes_;
+  const size_t group_stride = std::min(granule, padded_channels_ - first) * layout.group;
+  const size_t run_stride = lanes_ * layout.run;
+  const size_t at = first * layout.values + (column - first - lane) * layout.group + lane * layout.run;
+  const size_t member_stride = layout.run == 1 ? run_stride : 1;
+  std::byte* stored = job.to + kTables * 4 * padded_channels_;
+  if (is_product && layout.group > 2) {
+    auto scatter_bytes = scatter_runs<uint32_t, 1>;
+    if (kIsArm && layout.run != 4)
+      scatter_bytes = layout.run == 2 ? scatter_runs<uint16_t, 2> : scatter_runs<uint64_t, 1>;
+    scatter_bytes(source, depth_, flip, run_stride, group_stride, stored + at);
+  } else if (layout.wide) {
+    scatter<int16_t, 2>(arranged, member_stride, group_stride, reinterpret_cast<int16_t*>(stored) + at);
+  } else if (layout.group == 2) {
+    scatter<int8_t, 2>(arranged, member_stride, group_stride, reinterpret_cast<int8_t*>(stored) + at);
   } else {
-    scatter<int8_t, 4>(arranged, 1, step_stride, reinterpret_cast<int8_t*>(stored) + at);
+    scatter<int8_t, 4>(arranged, 1, group_stride, reinterpret_cast<int8_t*>(stored) + at);
   }
 
-  set_tables(weights, channel, sum, x_zero, to);
+  set_tables(job, channel, sum);
 }
 
-void IntegerPacking::set_tables(const IntegerWeights& weights, size_t channel, uint32_t sum,
-                                int32_t x_zero, std::byte* to) const {
+void IntegerPacking::set_tables(const Job& job, size_t channel, uint32_t sum) const {
   const size_t column = channel % channels_;
+  const int32_t x_zero = job.x_zero, zero = job.weights.zeros[channel];
   // What the kernel takes off each input on its own.
-  int32_t counted_from = lane_values_ == 4 ? kernels_.quad_flip : 0;
-  if (kind_ == IntegerMethodKind::winograd) counted_from = 128;
-  const ChannelRule& rule = weights.rules[channel];
+  const int32_t counted_from = kind_ == IntegerMethodKind::winograd ? 128 : job.layout.x_flip;
+  const ChannelRule& rule = job.weights.rules[channel];
   const auto set = [&](Table table, auto value) {
-    std::memcpy(to + 4 * (table * padded_channels_ + column), &value, 4);
+    std::memcpy(job.to + 4 * table * padded_channels_ + sizeof value * column, &value, sizeof value);
   };
   const auto missing = static_cast<uint32_t>(x_zero < 0 ? 0 : x_zero - counted_from);
   set(kStarts, static_cast<uint32_t>(rule.shift) - missing * sum);
   set(kFactors, rule.factor);
   set(kOffsets, rule.offset);
   set(kColumnSums, sum);
-  set(kWeightZeros, weights.zeros[channel] - 128);
+  set(kWeightZeros, zero - 128);
+  if (!kIsArm) return;
+  bool is_modest = x_zero >= 0 && rule.offset == 0 && depth_ < 1 << 16;
+  if (is_modest) {
+    const int64_t total = total_distance(job.weights.bytes + channel * depth_, depth_,
+                                         static_cast<uint8_t>(job.weights.flip), static_cast<uint8_t>(zero));
+    const int64_t positive = (total + static_cast<int32_t>(sum)) / 2, negative = total - positive;
+    is_modest = rule.is_modest(-positive * x_zero - negative * (255 - x_zero),
+                               positive * (255 - x_zero) + negative * x_zero);
+  }
+  set(kImmodest, static_cast<uint8_t>(is_modest ? 0 : 1));
 }
 
 // Empty where so many extra octets are needed that pairs are faster.
@@ -214,7 +267,7 @@ Blob IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero,
   for (size_t first = 0; first < channels_; first += granule) {
     check_interruption();  // a panel begins where the last one ends, so there is one thread
     const size_t count = std::min(granule, channels_ - first);
-    const size_t columns = align_up(count, kernels_.lanes);
+    const size_t columns = align_up(count, lanes_);
     const OctetPanel panel{weights.bytes + first * depth_, weights.flip,
                            weights.zeros.subspan(first, count), depth_, columns};
     const size_t before = positions.size();
@@ -224,7 +277,7 @@ Blob IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero,
     end += (regular + positions.size() - before) * 8 * columns;
     first_extra.push_back(static_cast<uint32_t>(positions.size()));
     for (size_t index = 0; index < count; ++index) {
-      set_tables(weights, first + index, sums[index], x_zero, draft.data() + sizeof(Header));
+      set_tables({best_, weights, x_zero, draft.data() + sizeof(Header)}, first + index, sums[index]);
     }
   }
   const auto used = static_cast<size_t>(end - draft.as<int8_t>());
@@ -239,20 +292,26 @@ Blob IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero,
 
 Blob IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero, const ThreadPool& pool,
                           Allocate allocate) const {
-  if (kernels_.has_octets && kind_ == IntegerMethodKind::product && groups_ == 1) {
+  const WeightLimit limit = best_.kernel != nullptr ? best_.kernel->limit : WeightLimit::none;
+  if (!kIsArm && limit == WeightLimit::octets && groups_ == 1) {
     if (Blob octets = pack_octets(weights, x_zero, allocate); octets.size != 0) return octets;
   }
+  const bool is_fallback = limit == WeightLimit::octets ||
+                           (kIsArm && limit == WeightLimit::no_two_lowest && has_two_lowest(weights));
+  const Layout& layout = is_fallback ? fallback_ : best_;
   Blob packed =
       allocate(sizeof(Header) + checked_size(checked_multiply(static_cast<int64_t>(groups_),
-                                                              static_cast<int64_t>(group_bytes_))));
-  std::byte* to = const_cast<std::byte*>(packed.data) + sizeof(Header);
+                                                              static_cast<int64_t>(layout.group_bytes))));
+  auto* const header = const_cast<Header*>(packed.as<Header>());
+  header->is_fallback = is_fallback;
+  auto* const to = reinterpret_cast<std::byte*>(header + 1);
   // Whole panels, so that no two threads write to one cache line.
   const size_t granule = method().channel_granule, all = groups_ * channels_;
   const auto pack_panels = [&](size_t begin, size_t end, size_t) {
-    std::vector<int16_t> values(depth_), arranged(steps_ * lane_values_);
+    std::vector<int16_t> values(depth_), arranged(layout.values);
     for (size_t channel = begin * granule; channel < std::min(end * granule, all); ++channel) {
-      pack_channel(weights, channel, values, arranged, x_zero,
-                   to + channel / channels_ * group_bytes_);
+      pack_channel({layout, weights, x_zero, to + channel / channels_ * layout.group_bytes}, channel,
+                   values, arranged);
     }
   };
   pack_in_ranges(pool, (all + granule - 1) / granule, packed.size, pack_panels);
@@ -260,24 +319,28 @@ Blob IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero, const T
 }
 
 PackedIntegers IntegerPacking::group(const std::byte* packed, size_t index) const {
+  const auto& header = *reinterpret_cast<const Header*>(packed);
+  const Layout& layout = header.is_fallback ? fallback_ : best_;
   const auto table = [&](Table which) -> const void* {
-    return packed + sizeof(Header) + index * group_bytes_ + 4 * which * padded_channels_;
+    return packed + sizeof(Header) + index * layout.group_bytes + 4 * which * padded_channels_;
   };
+  const bool keeps_zeros = !layout.wide && !is_symmetric_ && header.octet_bytes == 0;
   PackedIntegers result{
+      .kernel = layout.kernel,
       .weights = table(kTables),
       .starts = static_cast<const uint32_t*>(table(kStarts)),
       .factors = static_cast<const float*>(table(kFactors)),
       .offsets = static_cast<const float*>(table(kOffsets)),
       .column_sums = static_cast<const uint32_t*>(table(kColumnSums)),
-      .weight_zeros = keeps_zeros_ ? static_cast<const uint32_t*>(table(kWeightZeros)) : nullptr,
+      .weight_zeros = keeps_zeros ? static_cast<const uint32_t*>(table(kWeightZeros)) : nullptr,
+      .immodest = static_cast<const uint8_t*>(table(kImmodest)),
+      .x_flip = layout.x_flip,
       .one_weight_zero = one_zero_,
-      .wide = wide_};
-  if (const uint64_t bytes = reinterpret_cast<const Header*>(packed)->octet_bytes; bytes != 0) {
-    const auto* index_table = static_cast<const uint32_t*>(table(kTables)) + bytes / 4;
+      .wide = layout.wide};
+  if (header.octet_bytes != 0) {
+    const auto* index_table = static_cast<const uint32_t*>(table(kTables)) + header.octet_bytes / 4;
     const size_t granule = method().channel_granule;
     result.octets = {index_table, index_table + (channels_ + granule - 1) / granule + 1};
-    result.weight_zeros = nullptr;
-    result.wide = false;
   }
   return result;
 }

@@ -10,15 +10,14 @@ namespace skiff {
 
 enum class IntegerMethodKind { product, depthwise, winograd };
 
-// Where everything lies within one operator's packed bytes.
+// Chooses the micro-kernel for one operator, and knows where everything lies in its packed bytes.
 class IntegerPacking {
  public:
   // `zeros` has each channel's zero point, counted as uint8. `small` keeps a weight in one byte.
-  IntegerPacking(const IntegerLinearKernels& kernels, IntegerMethodKind kind,
-                 const ConvGeometry& geometry, std::span<const int32_t> zeros, bool small);
+  IntegerPacking(Isa isa, IntegerMethodKind kind, const ConvGeometry& geometry,
+                 std::span<const int32_t> zeros, bool small);
 
-  const IntegerMethod& method() const;
-  bool wide() const { return wide_; }
+  const IntegerMethod& method() const { return *method_; }
   size_t groups() const { return groups_; }
   size_t channels() const { return channels_; }  // of each group
 
@@ -34,24 +33,36 @@ class IntegerPacking {
   // Begins the packed bytes.
   struct alignas(kAlignment) Header {
     uint64_t octet_bytes;  // of the weights, or 0 where they are no octets
+    bool is_fallback;
   };
-  enum Table : size_t { kStarts, kFactors, kOffsets, kColumnSums, kWeightZeros, kTables };
+  enum Table : size_t { kStarts, kFactors, kOffsets, kColumnSums, kWeightZeros, kImmodest, kTables };
 
-  void pack_channel(const IntegerWeights& weights, size_t channel, std::span<int16_t> values,
-                    std::span<int16_t> arranged, int32_t x_zero, std::byte* to) const;
+  // How one kernel wants the weights.
+  struct Layout {
+    const MicroKernel* kernel = nullptr;
+    bool wide = false;
+    uint8_t x_flip = 0;
+    size_t group = 0, run = 0;  // as in MicroKernel
+    size_t values = 0;          // of a channel, with padding
+    size_t group_bytes = 0;
+  };
+  struct Job;
+
+  Layout layout_for(const MicroKernel& kernel) const;
+  void measure(Layout& layout) const;
+  bool has_two_lowest(const IntegerWeights& weights) const;
+  void pack_channel(const Job& job, size_t channel, std::span<int16_t> values,
+                    std::span<int16_t> arranged) const;
   Blob pack_octets(const IntegerWeights& weights, int32_t x_zero, Allocate allocate) const;
   // `sum` is that of the channel's weights less their zero point.
-  void set_tables(const IntegerWeights& weights, size_t channel, uint32_t sum, int32_t x_zero,
-                  std::byte* to) const;
+  void set_tables(const Job& job, size_t channel, uint32_t sum) const;
   void arrange(std::span<const int16_t> values, std::span<int16_t> arranged) const;
 
-  const IntegerLinearKernels& kernels_;
   IntegerMethodKind kind_;
-  size_t kernel_height_, kernel_width_, depth_, groups_, channels_, padded_channels_;
-  bool wide_, keeps_zeros_, one_zero_;
-  size_t lane_values_;  // two or four
-  size_t steps_;        // lanes of weights in a channel
-  size_t group_bytes_;
+  const IntegerMethod* method_;
+  size_t kernel_height_, kernel_width_, depth_, groups_, channels_, lanes_, padded_channels_;
+  bool one_zero_, is_symmetric_;
+  Layout best_, fallback_;  // the second is for weights beyond the first one's limit
 };
 
 // Whether no sum can reach the bound that the Winograd method needs.

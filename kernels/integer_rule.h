@@ -43,6 +43,10 @@ struct ChannelRule {
   // `unit` is the real value of 1 in the sum and `step` that of 1 in the result. As much of the
   // bias as `room` allows goes into the shift, where it cancels exactly.
   static ChannelRule of(double unit, double bias, double step, int64_t room);
+
+  // Whether sums from `least` to `most` allow a shorter way to the same bits: there is no offset,
+  // the shifted sum is below 2^22, and its product with the factor fits 16 bits with room to spare.
+  bool is_modest(int64_t least, int64_t most) const;
 };
 
 // A ratio of scales, kept small enough that no product with a sum is infinite.

@@ -9,7 +9,7 @@
 namespace skiff {
 
 double measure_core_peak() {
-  const PeakKernels& kernels = float_kernels<PeakKernels>(active_isa());
+  const PeakKernels& kernels = vector_kernels<PeakKernels>(active_isa());
   double peak = 0;
   for (int attempt = 0; attempt < 20; ++attempt) {
     float sink = 0;

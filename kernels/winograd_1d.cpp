@@ -29,7 +29,7 @@ struct Runs {
 // The scratch: zeros for the padding, then for each point its inputs [tiles][depth], then for each
 // point its products [tiles][outputs].
 struct Layout {
-  Layout(const GemmKernels& gemm, const Winograd1d& w, int64_t tiles)
+  Layout(const GemmDriver& gemm, const Winograd1d& w, int64_t tiles)
       : depth(static_cast<size_t>(w.segments * w.inputs)),
         product_row(gemm.packed_floats(static_cast<size_t>(w.outputs), 1)),
         zeros(align_up(static_cast<size_t>(w.inputs), kLineFloats)) {
@@ -83,12 +83,12 @@ Winograd1d Winograd1d::of(const ConvGeometry& g, bool transposed) {
   return w;
 }
 
-size_t winograd_1d_scratch_bytes(const GemmKernels& gemm, const Winograd1d& w, int64_t tiles) {
+size_t winograd_1d_scratch_bytes(const GemmDriver& gemm, const Winograd1d& w, int64_t tiles) {
   const Layout layout(gemm, w, tiles);
   return (layout.zeros + kPoints * (layout.input_plane + layout.product_plane)) * sizeof(float);
 }
 
-void run_winograd_1d(const GemmKernels& gemm, const Winograd1dKernels& kernels, const Winograd1d& w,
+void run_winograd_1d(const GemmDriver& gemm, const Winograd1dKernels& kernels, const Winograd1d& w,
                      const Band& band) {
   const Layout layout(gemm, w, band.last - band.first);
   auto* const zeros = static_cast<float*>(band.scratch);

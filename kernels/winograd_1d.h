@@ -42,10 +42,10 @@ struct Winograd1dKernels {
   void (*transform_output)(const Winograd1d&, const float* from, size_t plane, const TileTarget&);
 };
 
-size_t winograd_1d_scratch_bytes(const GemmKernels& gemm, const Winograd1d& w, int64_t tiles);
+size_t winograd_1d_scratch_bytes(const GemmDriver& gemm, const Winograd1d& w, int64_t tiles);
 // The band's rows are the lines of a batch, and [first, last) counts the tiles of all of them. Its
 // weights are a packed matrix for each group and point.
-void run_winograd_1d(const GemmKernels& gemm, const Winograd1dKernels& kernels, const Winograd1d& w,
+void run_winograd_1d(const GemmDriver& gemm, const Winograd1dKernels& kernels, const Winograd1d& w,
                      const Band& band);
 
 }  // namespace skiff

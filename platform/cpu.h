@@ -10,20 +10,24 @@
 
 namespace skiff {
 
+// The name of the widest set that `--isa` knows within `isa`.
 const char* isa_name(Isa isa);
 Isa parse_isa(std::string_view name);
 
-// The instruction sets that this CPU runs, narrowest first.
+// The sets that `--isa` knows and this CPU runs, narrowest first.
 std::vector<Isa> supported_isas();
 
-// The widest of them, or the cap. The first call fixes it for the process.
+// All features of this CPU, or those that the cap leaves. The first call fixes it for the process.
 Isa active_isa();
 
 // Caps Skiff's kernels and XNNPACK's. Fails once active_isa() has answered otherwise.
 void cap_isa(Isa isa);
 
-// Whether vector additions have units of their own, beside those that multiply and add.
-bool has_separate_adders();
+inline bool has_bfloat16_products() { return includes(active_isa(), Isa::avx512bf16); }
+inline bool has_float16_arithmetic() { return includes(active_isa(), Isa::neonfp16); }
+
+// That of the calling thread, a moment ago. Call active_isa() first.
+Core current_core();
 
 size_t l2_cache_bytes();
 std::string cpu_name();

@@ -50,13 +50,6 @@ inline constexpr double kWorkPerSlice = 0x1p32;
 // A kernel that could not stop within this many leaves the node to one that can.
 inline constexpr double kMostUnbrokenWork = 0x1p35;
 
-// Into how many tasks to cut a job, so that each thread gets as many and none exceeds a slice. The
-// thread pool checks between tasks.
-inline size_t interruptible_parts(double work, size_t threads) {
-  const double each = work / kWorkPerSlice / static_cast<double>(threads);
-  return threads * (1 + static_cast<size_t>(each < 1e6 ? each : 1e6));
-}
-
 void for_many_slices(size_t begin, size_t end, double work, FunctionRef<void(size_t, size_t)> task);
 
 // Calls task(first, last) for slices of [begin, end), which takes `work` in all, and checks between

@@ -24,6 +24,9 @@ namespace {
 
 // About four microseconds: less than that is lost again in handing it over.
 constexpr double kWorkPerThread = 150'000;
+// A thread's part is cut into at most this many tiles, of at least this much work.
+constexpr size_t kMostTilesPerThread = 12;
+constexpr double kWorkPerTile = 400'000;
 
 // pthreadpool is not instrumented, so ThreadSanitizer has to be told of its hand-overs.
 #if defined(SKIFF_THREAD_SANITIZER) || defined(__SANITIZE_THREAD__)
@@ -69,8 +72,34 @@ void run_task(void* context, size_t thread, size_t index) {
 
 }  // namespace
 
+// The tiles of a part that nobody has taken. Its owner takes them from the front, and so stays on the
+// memory that it touched in the step before. Helpers take them from the back.
+struct alignas(64) ThreadPool::Part {
+  struct alignas(4) Tiles {
+    uint16_t first, last;
+    unsigned size() const { return last - first; }
+  };
+
+  Tiles take(unsigned wanted, bool is_owner) {
+    Tiles seen = left.load(std::memory_order_relaxed), taken{}, rest{};
+    do {
+      const unsigned count = std::min(wanted, seen.size());
+      if (count == 0) return {};
+      const auto cut = static_cast<uint16_t>(is_owner ? seen.first + count : seen.last - count);
+      taken = {seen.first, cut};
+      rest = {cut, seen.last};
+      if (!is_owner) std::swap(taken, rest);
+    } while (!left.compare_exchange_weak(seen, rest, std::memory_order_relaxed));
+    return taken;
+  }
+  unsigned size() const { return left.load(std::memory_order_relaxed).size(); }
+
+  std::atomic<Tiles> left;
+};
+
 ThreadPool::ThreadPool(int threads) : threads_(threads) {
   if (threads == 1) return;
+  parts_ = std::make_unique<Part[]>(static_cast<size_t>(threads));
   handle_ = pthreadpool_create(static_cast<size_t>(threads));
   if (handle_ == nullptr) fail(Status::out_of_memory, "cannot start ", threads, " threads");
 }
@@ -98,14 +127,40 @@ void ThreadPool::for_each(size_t count, double work, FunctionRef<void(size_t, si
 }
 
 void ThreadPool::for_ranges(size_t count, double work,
-                            FunctionRef<void(size_t, size_t, size_t)> task) const {
+                            FunctionRef<void(size_t, size_t, size_t)> task, size_t least) const {
   const size_t parts = std::min(count, static_cast<size_t>(threads_for(work)));
-  const auto start = [&](size_t part) {
-    return static_cast<size_t>(uint64_t{count} * part / parts);
+  if (parts == 0) return;
+  size_t each = 1;
+  if (parts > 1) {
+    const auto worth = static_cast<size_t>(std::min(work / kWorkPerTile, double{UINT16_MAX}));
+    each = std::clamp<size_t>(std::min(count / least, worth) / parts, 1, kMostTilesPerThread);
+  }
+  const size_t tiles = parts * each;
+  const auto run = [&](size_t first, size_t last, size_t slot) {
+    const auto start = [&](size_t tile) { return static_cast<size_t>(uint64_t{count} * tile / tiles); };
+    for_slices(start(first), start(last), work * static_cast<double>(last - first) / static_cast<double>(tiles),
+               [&](size_t begin, size_t end) { task(begin, end, slot); });
   };
-  for_each(parts, work, [&](size_t part, size_t) {
-    for_slices(start(part), start(part + 1), work / static_cast<double>(parts),
-               [&](size_t begin, size_t end) { task(begin, end, part); });
+  if (each == 1) return for_each(parts, work, [&](size_t part, size_t) { run(part, part + 1, part); });
+
+  for (size_t part = 0; part < parts; ++part) {
+    parts_[part].left.store({static_cast<uint16_t>(part * each), static_cast<uint16_t>((part + 1) * each)},
+                            std::memory_order_relaxed);
+  }
+  for_each(parts, work, [&](size_t slot, size_t) {
+    for (size_t turn = 0; turn < parts;) {
+      // Few large ranges are fastest, but a thread that has fallen behind must leave small ones.
+      Part& part = parts_[(slot + turn) % parts];
+      unsigned fewest = part.size();
+      for (size_t other = 0; turn == 0 && other < parts; ++other) fewest = std::min(fewest, parts_[other].size());
+      const Part::Tiles taken = part.take(std::max((fewest + (turn == 0 ? 2 : 0)) / 3, 1U), turn == 0);
+      if (taken.size() == 0) {
+        ++turn;
+        continue;
+      }
+      if (work > kWorkPerSlice) check_interruption();
+      run(taken.first, taken.last, slot);
+    }
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "platform/function_ref.h"
 
@@ -26,12 +27,18 @@ class ThreadPool {
   // Calls task(index, thread) for every index below `count`. Small `work` stays on this thread.
   void for_each(size_t count, double work, FunctionRef<void(size_t, size_t)> task) const;
 
-  // Cuts [0, count) into one part for each of threads_for(work), and calls task(begin, end, part)
-  // on all of it or, where it is long enough to need interrupting, on one slice after another.
-  void for_ranges(size_t count, double work, FunctionRef<void(size_t, size_t, size_t)> task) const;
+  // Calls task(begin, end, slot) on ranges that cover [0, count). Slots are below threads_for(work),
+  // and no two tasks have the same one at once. Each thread starts on a part of its own and then
+  // helps the others, so a slow one holds nobody up. That takes ranges of about `least` or more.
+  // A job that is long enough to need interrupting goes in slices.
+  void for_ranges(size_t count, double work, FunctionRef<void(size_t, size_t, size_t)> task,
+                  size_t least = 1) const;
 
  private:
+  struct Part;
+
   int threads_;
+  std::unique_ptr<Part[]> parts_;  // one for each thread
   pthreadpool* handle_ = nullptr;
 };
 

@@ -43,9 +43,9 @@ endif()
 
 # An instruction set that this CPU lacks is reported as skipped.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
-  set(isas portable avx2 avx512 avx512vnni)
+  set(isas portable avx2 avxvnni avx512 avx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  set(isas neon neondot)
+  set(isas neon neondot neoni8mm)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^arm")
   set(isas portable neon)
 else()

@@ -35,10 +35,8 @@ SKIFF_INLINE Words dot_pairs(Words sum, Words a, Words b) {
   return words(vmlal_s16(low, vget_high_s16(halves(a)), vget_high_s16(halves(b))));
 }
 
-SKIFF_INLINE Words dot_one_pair(Words sum, Words repeated, Words b) {
-  const int16x4_t pair = vget_low_s16(halves(repeated));
-  const int32x4_t low = vmlal_lane_s16(sums(sum), vget_low_s16(halves(b)), pair, 0);
-  return words(vmlal_lane_s16(low, vget_high_s16(halves(b)), pair, 1));
+SKIFF_INLINE Words sum_bytes(Words sum, Words x) {
+  return words(vpadalq_u16(__builtin_bit_cast(uint32x4_t, sum), vpaddlq_u8(__builtin_bit_cast(uint8x16_t, x))));
 }
 
 #ifdef SKIFF_ISA_NEONDOT

@@ -4,12 +4,13 @@
 // maximum, what has been summed so far is scaled down.
 #include "kernels/attention.h"
 
+#include "kernels/gemm.h"
 #include "kernels/simd/softmax.h"
 
 namespace skiff::SKIFF_ISA {
 namespace {
 
-// A tile of 6 rows by kWide vectors fills the registers.
+// No micro-kernel has narrower panels.
 constexpr int kWide = kRegisters >= 32 ? 4 : 2;
 constexpr auto kVector = static_cast<ptrdiff_t>(kLanes);
 constexpr ptrdiff_t kBlock = kWide * kVector;
@@ -21,72 +22,10 @@ constexpr ptrdiff_t whole_vectors(int64_t count) {
   return static_cast<ptrdiff_t>((count + kVector - 1) / kVector * kVector);
 }
 
-// c = a b, or with `keep` c = keep c + a b, where `keep` has a factor for each row.
-struct Product {
-  const float* a;
-  ptrdiff_t a_row, a_step;
-  const float* b;
-  ptrdiff_t b_step;
-  float* c;
-  ptrdiff_t c_row;
-  ptrdiff_t depth;
-  const float* keep;
-};
-
-template <int kRows, int kVectors>
-void multiply_tile(const Product& product, ptrdiff_t row, ptrdiff_t column) {
-  const ptrdiff_t a_row = product.a_row;
-  const ptrdiff_t c_row = product.c_row;
-  float* const c = product.c + row * c_row + column;
-  Vec sums[kRows][kVectors];
-  SKIFF_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    SKIFF_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = product.keep ? load(c + r * c_row + v * kVector) * product.keep[row + r] : Vec{};
-    }
-  }
-  const float* a = product.a + row * a_row;
-  const float* b = product.b + column;
-  _Pragma("GCC unroll 2") for (ptrdiff_t left = product.depth; left > 0;
-                               --left, a += product.a_step, b += product.b_step) {
-    Vec across[kVectors];
-    SKIFF_UNROLL
-    for (int v = 0; v < kVectors; ++v) across[v] = load(b + v * kVector);
-    SKIFF_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const Vec factor = splat(a[r * a_row]);
-      SKIFF_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(factor, across[v], sums[r][v]);
-    }
-  }
-  SKIFF_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    SKIFF_UNROLL
-    for (int v = 0; v < kVectors; ++v) store(c + r * c_row + v * kVector, sums[r][v]);
-  }
-}
-
-template <int kVectors>
-void multiply_strip(const Product& product, ptrdiff_t rows, ptrdiff_t column) {
-  ptrdiff_t row = 0;
-  for (; rows - row >= 6 && rows - row != 8; row += 6)
-    multiply_tile<6, kVectors>(product, row, column);
-  for (; rows - row >= 4; row += 4) multiply_tile<4, kVectors>(product, row, column);
-  for (; row < rows; ++row) multiply_tile<1, kVectors>(product, row, column);
-}
-
-// `columns` is whole vectors.
-void multiply(const Product& product, ptrdiff_t rows, ptrdiff_t columns) {
-  ptrdiff_t at = 0;
-  for (; columns - at >= kBlock; at += kBlock) multiply_strip<kWide>(product, rows, at);
-  for (; columns - at >= 2 * kVector; at += 2 * kVector) multiply_strip<2>(product, rows, at);
-  if (at < columns) multiply_strip<1>(product, rows, at);
-}
-
-// Puts `factor` times each row into one lane of a block, and zeros into the rest of its vectors.
+// Puts `factor` times each row into one lane of rows that lie `pitch` apart, and zeros into the rest
+// of their vectors.
 void transpose_rows(const float* from, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t columns,
-                    float factor, float* to) {
+                    float factor, float* to, ptrdiff_t pitch) {
   const ptrdiff_t quad_rows = rows / 4 * 4;
   const ptrdiff_t quad_columns = columns / 4 * 4;
   for (ptrdiff_t row = 0; row < quad_rows; row += 4) {
@@ -99,16 +38,16 @@ void transpose_rows(const float* from, ptrdiff_t stride, ptrdiff_t rows, ptrdiff
                           __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5)};
       const Quad high[] = {__builtin_shufflevector(in[0], in[1], 2, 6, 3, 7),
                            __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7)};
-      float* const out = to + column * kBlock + row;
+      float* const out = to + column * pitch + row;
       store_as(out, __builtin_shufflevector(low[0], low[1], 0, 1, 4, 5));
-      store_as(out + kBlock, __builtin_shufflevector(low[0], low[1], 2, 3, 6, 7));
-      store_as(out + 2 * kBlock, __builtin_shufflevector(high[0], high[1], 0, 1, 4, 5));
-      store_as(out + 3 * kBlock, __builtin_shufflevector(high[0], high[1], 2, 3, 6, 7));
+      store_as(out + pitch, __builtin_shufflevector(low[0], low[1], 2, 3, 6, 7));
+      store_as(out + 2 * pitch, __builtin_shufflevector(high[0], high[1], 0, 1, 4, 5));
+      store_as(out + 3 * pitch, __builtin_shufflevector(high[0], high[1], 2, 3, 6, 7));
     }
   }
   for (ptrdiff_t row = 0; row < whole_vectors(rows); ++row) {
     for (ptrdiff_t column = row < quad_rows ? quad_columns : 0; column < columns; ++column) {
-      to[column * kBlock + row] = row < rows ? from[row * stride + column] * factor : 0;
+      to[column * pitch + row] = row < rows ? from[row * stride + column] * factor : 0;
     }
   }
 }
@@ -155,7 +94,8 @@ class BlockAttention {
   }
 
   BlockAttention(const AttentionHead& head, const AttentionData& data, float* scratch)
-      : head_(head),
+      : kernel_(for_this_core(*find_float_kernel(Operands::f32, Isa::SKIFF_ISA))),
+        head_(head),
         data_(data),
         width_(whole_vectors(head.value_depth)),
         queries_(scratch),
@@ -167,14 +107,17 @@ class BlockAttention {
         sums_(keep_ + kBlock),
         values_(sums_ + kBlock * width_) {}
 
-  // Rows of V that lie far apart would evict each other from the cache.
+  // Into panels of kBlock columns.
   void pack_values(KeyRange keys) {
-    for (ptrdiff_t key = keys.begin; key < keys.end; ++key) {
-      const float* const from = data_.v + key * head_.v_row;
-      float* const to = values_ + key * width_;
-      for_each_vector(static_cast<size_t>(head_.value_depth),
-                      [&](size_t at, size_t count)
-                          SKIFF_LAMBDA { store(to + at, load_first(from + at, count)); });
+    for (ptrdiff_t column = 0; column < width_; column += kBlock) {
+      const ptrdiff_t pitch = smaller(kBlock, width_ - column);
+      const auto columns = static_cast<size_t>(smaller<int64_t>(kBlock, head_.value_depth - column));
+      for (ptrdiff_t key = keys.begin; key < keys.end; ++key) {
+        const float* const from = data_.v + key * head_.v_row + column;
+        float* const to = values_ + column * head_.keys + key * pitch;
+        for_each_vector(columns, [&](size_t at, size_t count)
+                            SKIFF_LAMBDA { store(to + at, load_first(from + at, count)); });
+      }
     }
   }
 
@@ -183,7 +126,7 @@ class BlockAttention {
     const auto depth = static_cast<ptrdiff_t>(head_.depth);
     const auto k_row = static_cast<ptrdiff_t>(head_.k_row);
     transpose_rows(data_.q + first * head_.q_row, static_cast<ptrdiff_t>(head_.q_row), count, depth,
-                   static_cast<float>(head_.scale), queries_);
+                   static_cast<float>(head_.scale), queries_, lanes);
     for (ptrdiff_t lane = 0; lane < lanes; lane += kVector) {
       store(peaks_ + lane, splat(kMinusInfinity));
       store(totals_ + lane, Vec{});
@@ -192,13 +135,20 @@ class BlockAttention {
     if (range.begin == range.end) __builtin_memset(sums_, 0, sizeof(float) * kBlock * width_);
     for (ptrdiff_t key = range.begin; key < range.end; key += kChunk) {
       const ptrdiff_t keys = smaller(range.end - key, kChunk);
-      multiply({data_.k + key * k_row, k_row, 1, queries_, kBlock, scores_, kBlock, depth, nullptr},
-               keys, lanes);
+      multiply({.rows = static_cast<size_t>(keys), .vectors = static_cast<size_t>(lanes / kVector),
+                .k = static_cast<size_t>(depth), .a = data_.k + key * k_row, .a_row = k_row,
+                .b = queries_, .c = scores_, .c_row = kBlock});
       adjust_scores(first, count, key, keys);
       for (ptrdiff_t lane = 0; lane < lanes; lane += kVector) exponentiate(lane, keys);
-      multiply({scores_, 1, kBlock, values_ + key * width_, width_, sums_, width_, keys,
-                key == range.begin ? nullptr : keep_},
-               count, width_);
+      if (key != range.begin) scale_sums(count);
+      for (ptrdiff_t column = 0; column < width_; column += kBlock) {
+        const ptrdiff_t pitch = smaller(kBlock, width_ - column);
+        multiply({.rows = static_cast<size_t>(count), .vectors = static_cast<size_t>(pitch / kVector),
+                  .k = static_cast<size_t>(keys), .a = scores_, .a_row = 1, .a_column = kBlock,
+                  .b = values_ + column * head_.keys + key * pitch,
+                  .start = key != range.begin ? sums_ + column : nullptr, .start_row = width_,
+                  .c = sums_ + column, .c_row = width_});
+      }
     }
     for (ptrdiff_t row = 0; row < count; ++row) {
       finish_row(head_, sums_ + row * width_, totals_[row], data_.y + (first + row) * head_.y_row);
@@ -206,6 +156,22 @@ class BlockAttention {
   }
 
  private:
+  void multiply(FloatStrip strip) const {
+    strip.bias = kNoBias;
+    strip.prefetch = reinterpret_cast<const char*>(strip.b);
+    kernel_.multiply_floats(strip);
+  }
+
+  // After the first few chunks most maxima stay as they are.
+  void scale_sums(ptrdiff_t rows) const {
+    for (ptrdiff_t row = 0; row < rows; ++row) {
+      const float keep = keep_[row];
+      if (keep == 1) continue;
+      for (float *at = sums_ + row * width_, *end = at + width_; at != end; at += kVector)
+        store(at, load(at) * keep);
+    }
+  }
+
   // Applies the softcap, the bias and the causal mask.
   void adjust_scores(ptrdiff_t first, ptrdiff_t count, ptrdiff_t key, ptrdiff_t keys) {
     float* const scores = scores_;
@@ -230,7 +196,7 @@ class BlockAttention {
         update([&](Vec score, ptrdiff_t j, ptrdiff_t)
                    SKIFF_LAMBDA { return biased(score, splat(bias[j * column]), fill); });
       } else {
-        transpose_rows(bias, row, count, column == 0 ? 1 : keys, 1, bias_);
+        transpose_rows(bias, row, count, column == 0 ? 1 : keys, 1, bias_, kBlock);
         update([&](Vec score, ptrdiff_t j, ptrdiff_t lane) SKIFF_LAMBDA {
           return biased(score, load(turned + j * column * kBlock + lane), fill);
         });
@@ -276,17 +242,18 @@ class BlockAttention {
     store(totals_ + lane, fma(load(totals_ + lane), keep, sum));
   }
 
+  const MicroKernel& kernel_;
   const AttentionHead& head_;
   const AttentionData& data_;
   ptrdiff_t width_;
-  float* queries_;  // [depth, kBlock]
+  float* queries_;  // [depth, whole vectors of queries]
   float* scores_;   // [kChunk, kBlock]
   float* bias_;     // likewise
   float* peaks_;
   float* totals_;
   float* keep_;
   float* sums_;    // [kBlock, width_]
-  float* values_;  // [keys, width_]
+  float* values_;  // panels of [keys, at most kBlock]
 };
 
 template <int kKeys>

@@ -2,7 +2,7 @@
 // float product. Either way memory is read at the weights' own size.
 #include "kernels/compact_product.h"
 
-#include "kernels/simd/gemm.h"
+#include "kernels/simd/vector.h"
 
 namespace skiff::SKIFF_ISA {
 namespace {
@@ -145,6 +145,7 @@ void narrow_panel(float* panel, size_t k, size_t columns) {
 
 template <size_t Bits, bool HasZeros>
 void multiply_panels(const Gemm& product, const CompactMatrix& b, float* scratch) {
+  const GemmDriver gemm(Isa::SKIFF_ISA);
   for (size_t index = product.first_panel; index < product.last_panel; ++index) {
     const Panel<Bits, HasZeros> panel(b, product.k, index);
     const size_t first = index * kColumns;
@@ -164,7 +165,7 @@ void multiply_panels(const Gemm& product, const CompactMatrix& b, float* scratch
     if (part.m > kMostDirectRows) {
       panel.expand(scratch);
       narrow_panel(scratch, part.k, part.n);
-      gemm(part);
+      gemm.multiply(part);
       continue;
     }
     for (ptrdiff_t row = 0; row < static_cast<ptrdiff_t>(part.m); ++row) {

@@ -2,10 +2,15 @@
 // holds two or four vertical taps of one channel, and one dot instruction does them all.
 #include "kernels/simd/integer_store.h"
 
+#ifdef __aarch64__
+#include "kernels/arm/aarch64_depthwise_3x3.h"
+#endif
+
 namespace skiff::SKIFF_ISA {
 namespace {
 
 constexpr size_t kTilePixels = 4;
+constexpr size_t kChunkVectors = 2, kChunk = kChunkVectors * kLanes;
 
 // The staged operands of a band are [rows, columns, groups of taps, vectors].
 struct Staging {
@@ -152,15 +157,16 @@ class Band {
     const Words* weights =
         static_cast<const Words*>(job_.packed.weights) + channel_ / kLanes * taps * groups;
     const uint32_t* starts = job_.packed.starts + channel_;
-    const float* factors = job_.packed.factors + channel_;
-    const float* offsets = job_.packed.offsets + channel_;
     const bool plain = stores_plain_bytes(job_, channels_);
-    const Encoder encoder(job_.result->coding);
+    const Requantization how = requantization_of(job_, channel_, plain ? channels_ : 0);
+    const Requantizer requantizer(how);
     const auto y_stride = static_cast<size_t>(g_.output_channels);
     uint8_t* y = static_cast<uint8_t*>(job_.y) + first_pixel * y_stride + channel_;
     size_t column = 0;
     for (size_t done = 0; done < pixels; done += kTilePixels) {
       const size_t count = smaller(kTilePixels, pixels - done);
+      const bool is_direct = plain && count == kTilePixels;
+      const uint32_t bias = is_direct ? Requantizer::bias_of(how) : 0;
       const Words* windows[kTilePixels] = {};
       Words sums[kTilePixels][Vectors];
       SKIFF_UNROLL
@@ -169,7 +175,7 @@ class Band {
         if (++column == width) column = 0, staged += row_step;
         SKIFF_UNROLL
         for (size_t vector = 0; vector < Vectors; ++vector) {
-          sums[pixel][vector] = load_as<Words>(starts + vector * kLanes);
+          sums[pixel][vector] = load_as<Words>(starts + vector * kLanes) + bias;
         }
       }
       if constexpr (Terms != 0) {
@@ -185,12 +191,13 @@ class Band {
           }
         }
       }
-      if (plain && count == kTilePixels) {
-        store_tile(sums, factors, offsets, encoder, y + done * y_stride, y_stride);
+      if (is_direct) {
+        requantizer.store(sums, y + done * y_stride, y_stride);
       } else {
-        Words spilled[kTilePixels * Vectors];
+        alignas(sizeof(Words)) uint32_t spilled[kTilePixels * Vectors * kLanes];
         spill(sums, spilled, Vectors);
-        store_sums(job_, {spilled, Vectors, first_pixel + done, count, channel_, channels_});
+        kernel_table<IntegerLinearKernels, vector_isa(Isa::SKIFF_ISA)>().store_sums(
+            job_, {spilled, Vectors, first_pixel + done, count, channel_, channels_});
       }
     }
   }
@@ -222,16 +229,34 @@ void run_bands(const IntegerJob& job) {
   }
 }
 
-}  // namespace
-
-size_t depthwise_scratch_bytes(const ConvGeometry& geometry, const PackedIntegers& packed,
-                               size_t pixels) {
+size_t scratch_bytes(const ConvGeometry& geometry, const PackedIntegers& packed, size_t pixels) {
   return Staging(geometry, packed.wide, pixels).bytes;
 }
 
-void run_depthwise(const IntegerJob& job) {
+#ifdef __aarch64__
+constexpr int64_t kRowGranule = 2;
+
+void run(const IntegerJob& job) {
+  // The dot product does nothing for pairs.
+#ifdef SKIFF_HAS_QUADS
+  if (job.packed.wide) return kernel_table<IntegerDepthwiseKernels, Isa::neon>().method.run(job);
+#endif
+  IntegerJob rest = job;
+  rest.first_channel = run_depthwise_3x3(job);
+  if (rest.first_channel != rest.last_channel) run_bands<!kHasQuads>(rest);
+}
+#else
+constexpr int64_t kRowGranule = 1;
+
+void run(const IntegerJob& job) {
   if (job.packed.wide) return run_bands<true>(job);
   run_bands<!kHasQuads>(job);
 }
+#endif
 
+constexpr IntegerDepthwiseKernels kKernels{kLanes, kHasQuads, kPlanarPairs, kQuadFlip, {kChunk, kRowGranule, scratch_bytes, run}};
+
+}  // namespace
 }  // namespace skiff::SKIFF_ISA
+
+SKIFF_KERNEL_TABLE(IntegerDepthwiseKernels, kKernels)

@@ -1,118 +1,27 @@
 // Convolution as a matrix product. A block of pixels is staged once, as rows of the operand that
 // the dot instruction takes, and then meets each panel of the weights while it is in cache.
-#include "kernels/simd/integer_tile.h"
+#include "kernels/blocking.h"
+#include "kernels/simd/integer_store.h"
 
 namespace skiff::SKIFF_ISA {
 namespace {
 
-constexpr size_t kGroup = kHasQuads ? 4 : 2;
-constexpr Operands kPlain = kHasQuads ? Operands::quads : Operands::wide_pairs;
 constexpr size_t kCacheLine = 64;
-// A multiple of every tile's height. So many rows of sums wait in memory for store_sums().
-constexpr size_t kBatchRows = 24;
-
-template <Operands Kind, size_t TileRows, size_t Vectors>
-SKIFF_INLINE void sum_tile(Words (&sums)[TileRows][Vectors], Strip& strip) {
-  SKIFF_UNROLL
-  for (size_t row = 0; row < TileRows; ++row) {
-    SKIFF_UNROLL
-    for (size_t vector = 0; vector < Vectors; ++vector) {
-      sums[row][vector] = load_as<Words>(strip.starts + vector * kLanes);
-    }
-  }
-  if (strip.row_terms != nullptr) {
-    SKIFF_UNROLL
-    for (size_t row = 0; row < TileRows; ++row) {
-      SKIFF_UNROLL
-      for (size_t vector = 0; vector < Vectors; ++vector) sums[row][vector] += strip.row_terms[row];
-    }
-    strip.row_terms += TileRows;
-  }
-  for (size_t at = 0; at < strip.ahead_bytes; at += kCacheLine) {
-    __builtin_prefetch(strip.ahead + at, 0, 2);
-  }
-  strip.ahead += strip.ahead_bytes;
-  if constexpr (Kind == Operands::octets) {
-    const int8_t* weights = strip.weights;
-    for (const uint8_t *a = strip.a, *end = a + 4 * strip.steps; a != end; a += 8) {
-      add_octet(sums, a, strip.a_stride, weights);
-      weights += 2 * Vectors * sizeof(Words);
-    }
-    for (size_t extra = 0; extra < strip.extras; ++extra) {
-      add_octet(sums, strip.a + strip.extra_positions[extra], strip.a_stride, weights);
-      weights += 2 * Vectors * sizeof(Words);
-    }
-  } else {
-    accumulate<Kind>(sums, strip.a, strip.a_stride, strip.weights, strip.steps);
-  }
-  strip.a += TileRows * strip.a_stride;
-  strip.rows -= TileRows;
-}
-
-template <Operands Kind, size_t TileRows, size_t Vectors>
-[[gnu::noinline]] void sum_tiles(Strip& given, Words* to, size_t stride) {
-  Strip strip = given;
-  // A tile of one or two rows waits for its loads, so a full one never leaves just those.
-  while (strip.rows >= TileRows && (TileRows != 6 || (strip.rows != 7 && strip.rows != 8))) {
-    Words sums[TileRows][Vectors];
-    sum_tile<Kind>(sums, strip);
-    spill(sums, to, stride);
-    to += TileRows * stride;
-  }
-  given = strip;
-  if constexpr (TileRows > 1) {
-    if (strip.rows != 0)
-      sum_tiles<Kind, smaller<size_t>(TileRows - 1, 4), Vectors>(given, to, stride);
-  }
-}
-
-// As many full tiles as there are, straight into bytes.
-template <Operands Kind, size_t Vectors>
-[[gnu::noinline]] void store_tiles(Strip& given, const IntegerJob& job, size_t pixel,
-                                   size_t channel) {
-  constexpr size_t kRows = kIntegerTileRows<Kind, Vectors>;
-  Strip strip = given;
-  const Encoder encoder(job.result->coding);
-  const float* factors = job.packed.factors + channel;
-  const float* offsets = job.packed.offsets + channel;
-  const auto y_stride = static_cast<size_t>(job.geometry->output_channels);
-  uint8_t* y = static_cast<uint8_t*>(job.y) + pixel * y_stride + channel;
-  for (; strip.rows >= kRows; y += kRows * y_stride) {
-    Words sums[kRows][Vectors];
-    sum_tile<Kind>(sums, strip);
-    store_tile(sums, factors, offsets, encoder, y, y_stride);
-  }
-  given = strip;
-}
-
-template <Operands Kind, size_t Vectors = kNarrowPanelVectors>
-void sum_strip_of(Strip& strip, Words* sums, size_t stride) {
-  if constexpr (Vectors > 1) {
-    if (strip.vectors < Vectors) return sum_strip_of<Kind, Vectors - 1>(strip, sums, stride);
-  }
-  sum_tiles<Kind, kIntegerTileRows<Kind, Vectors>, Vectors>(strip, sums, stride);
-}
-
-template <Operands Kind, size_t Vectors = kNarrowPanelVectors>
-void store_strip(Strip& strip, const IntegerJob& job, size_t pixel, size_t channel) {
-  if constexpr (Vectors > 1) {
-    if (strip.vectors < Vectors) return store_strip<Kind, Vectors - 1>(strip, job, pixel, channel);
-  }
-  store_tiles<Kind, Vectors>(strip, job, pixel, channel);
-}
+// So many rows of sums wait in memory for store_sums().
+constexpr size_t kBatchRows = kRowGranule;
 
 // The sizes that scratch_bytes and run agree on.
-struct Blocking {
-  Blocking(const ConvGeometry& geometry, const PackedIntegers& packed, size_t pixels)
+struct Blocks {
+  Blocks(const ConvGeometry& geometry, const PackedIntegers& packed, size_t pixels)
       : depth(static_cast<size_t>(geometry.taps() * geometry.group_inputs())),
-        of_bytes(kHasQuads || packed.octets),
-        steps(packed.octets ? (depth + 7) / 8 * 2 : (depth + kGroup - 1) / kGroup),
-        padded_depth(steps * (of_bytes ? 4 : 2)),
+        of_bytes(packed.kernel->group > 2),
+        padded_depth((depth + packed.kernel->group - 1) & (0 - size_t{packed.kernel->group})),
+        steps(padded_depth / (of_bytes ? 4 : 2)),
         dense(geometry.is_pointwise() && geometry.groups == 1 && depth == padded_depth) {
     // Few weights stay in the first-level cache beside a small block. Many are read once for each
     // block, which therefore fills a good part of the second.
     const size_t weight_bytes = 4 * steps * static_cast<size_t>(geometry.group_outputs());
-    const size_t budget = smaller<size_t>(larger<size_t>(weight_bytes, 12 << 10), 256 << 10);
+    const size_t budget = smaller(larger(weight_bytes, kBlocking.least_block_bytes), kBlocking.most_block_bytes);
     const size_t most = smaller<size_t>(larger<size_t>(budget / (4 * steps) / kBatchRows, 1), 8);
     most_rows = smaller(pixels, most * kBatchRows + kBatchRows / 3);
     widens = !of_bytes && !packed.wide && pixels >= kBatchRows;
@@ -125,7 +34,7 @@ struct Blocking {
 
   size_t depth;
   bool of_bytes;  // else the staged operands are int16
-  size_t steps, padded_depth;
+  size_t padded_depth, steps;
   bool dense;   // the input is the matrix already
   bool widens;  // each panel, once for a block
   size_t most_rows, gathered_at, row_sums_at, panel_at, total;
@@ -200,28 +109,19 @@ void convert(const uint8_t* from, size_t count, int32_t flip, uint8_t* to) {
   one(reinterpret_cast<const uint8_t*>(&rest));
 }
 
-// Of the operands in each row, times `factor`.
-void sum_rows(const uint8_t* a, const Blocking& blocking, size_t rows, uint32_t factor,
+// Of the operands in each row, times `factor`. `flip` turns signed bytes into unsigned ones, and
+// the upper byte of an int16 is 0.
+void sum_rows(const uint8_t* a, const Blocks& blocks, size_t rows, uint32_t flip, uint32_t factor,
               uint32_t* sums) {
-  // Ones for the operands that exist, and zeros for those behind a row's end.
-  const auto ones_for = [](size_t count) {
-    ByteVec ones{};
-    for (size_t index = 0; index < count; ++index) ones[index * (4 / kGroup)] = 1;
-    return words(ones);
-  };
-  const size_t whole = (blocking.depth - 1) / (kGroup * kLanes);
-  const Words ones = ones_for(kGroup * kLanes);
-  const Words last_ones = ones_for(blocking.depth - whole * kGroup * kLanes);
-  for (size_t row = 0; row < rows; ++row, a += 4 * blocking.steps) {
-    Words sum{};
-    for (size_t vector = 0; vector <= whole; ++vector) {
-      const auto operands = load_as<Words>(a + vector * sizeof(Words));
-      if constexpr (kHasQuads) {
-        sum = dot_quads(sum, operands, vector < whole ? ones : last_ones);
-      } else {
-        sum = dot_pairs(sum, operands, vector < whole ? ones : last_ones);
-      }
-    }
+  const size_t length = blocks.depth * (blocks.of_bytes ? 1 : 2), whole = (length - 1) / sizeof(Words);
+  ByteVec last_bytes{};
+  for (size_t index = 0; index < length - whole * sizeof(Words); ++index) last_bytes[index] = 255;
+  const Words flips = splat_word(flip * 0x01010101);
+  const auto excess = static_cast<uint32_t>(flip * length);
+  for (size_t row = 0; row < rows; ++row, a += 4 * blocks.steps) {
+    Words sum = sum_bytes(Words{}, (load_as<Words>(a + whole * sizeof(Words)) ^ flips) & words(last_bytes));
+    for (size_t vector = 0; vector < whole; ++vector)
+      sum = sum_bytes(sum, load_as<Words>(a + vector * sizeof(Words)) ^ flips);
     using Four = uint32_t __attribute__((vector_size(16)));
     Four four{};
     SKIFF_UNROLL
@@ -229,28 +129,28 @@ void sum_rows(const uint8_t* a, const Blocking& blocking, size_t rows, uint32_t 
       four += load_as<Four>(reinterpret_cast<const uint8_t*>(&sum) + at);
     }
     four += __builtin_shufflevector(four, four, 2, 3, 0, 1);
-    sums[row] = (four[0] + four[1]) * factor;
+    sums[row] = (four[0] + four[1] - excess) * factor;
   }
 }
 
-const uint8_t* stage(const IntegerJob& job, const Blocking& blocking, size_t first, size_t rows) {
+const uint8_t* stage(const IntegerJob& job, const Blocks& blocks, size_t first, size_t rows) {
   auto* staged = reinterpret_cast<uint8_t*>(job.scratch);
-  const size_t stride = blocking.padded_depth;
+  const size_t stride = blocks.padded_depth;
   const uint8_t* source = nullptr;
-  if (blocking.dense) {
+  if (blocks.dense) {
     const auto width = static_cast<size_t>(job.geometry->width.input);
     source = job.x.at<const uint8_t>(static_cast<int64_t>(first / width)) + first % width * stride;
   } else {
-    uint8_t* gathered = blocking.of_bytes ? staged : staged + blocking.gathered_at;
+    uint8_t* gathered = blocks.of_bytes ? staged : staged + blocks.gathered_at;
     gather(job, first, rows, gathered, stride);
     source = gathered;
   }
-  const int32_t flip = job.x_coding.flip ^ kQuadFlip;
+  const int32_t flip = job.x_coding.flip ^ job.packed.x_flip;
   // sum_rows() reads past the last row, which only the scratch allows.
-  if (blocking.of_bytes && flip == 0 && (source == staged || job.packed.weight_zeros == nullptr)) {
+  if (blocks.of_bytes && flip == 0 && (source == staged || job.packed.weight_zeros == nullptr)) {
     return source;
   }
-  (blocking.of_bytes ? convert<true> : convert<false>)(source, rows * stride, flip, staged);
+  (blocks.of_bytes ? convert<true> : convert<false>)(source, rows * stride, flip, staged);
   return staged;
 }
 
@@ -260,14 +160,17 @@ void widen_panel(const int8_t* from, size_t vectors, int8_t* to) {
   }
 }
 
-// The rows that store_strip() has left. `row_sums` are given where each channel has its own zero.
-void finish_strip(Operands kind, Strip& strip, const IntegerJob& job, SumBlock block,
-                  const uint32_t* row_sums) {
+// The rows that the micro-kernel has not stored itself. `row_sums` are given where each channel has
+// its own zero.
+void finish_strip(const MicroKernel& kernel, IntegerStrip& strip, const IntegerJob& job,
+                  SumBlock block, const uint32_t* row_sums) {
   Words sums[2 * kBatchRows * kNarrowPanelVectors];
-  block.sums = sums;
+  block.sums = strip.sums = reinterpret_cast<uint32_t*>(sums);
+  strip.sums_row = block.stride;
+  strip.y = nullptr;
   for (size_t left = strip.rows; left > 0; left -= block.pixels, block.pixel += block.pixels) {
     strip.rows = block.pixels = left < 2 * kBatchRows ? left : kBatchRows;
-    sum_strip(kind, strip, sums, block.stride);
+    kernel.multiply_integers(strip);
     for (size_t row = 0; row_sums != nullptr && row < block.pixels; ++row, ++row_sums) {
       for (size_t vector = 0; vector < strip.vectors; ++vector) {
         sums[row * block.stride + vector] -=
@@ -278,56 +181,53 @@ void finish_strip(Operands kind, Strip& strip, const IntegerJob& job, SumBlock b
   }
 }
 
-void run_block(const IntegerJob& job, const Blocking& blocking, size_t first, size_t rows) {
+void run_block(const IntegerJob& job, const Blocks& blocks, const MicroKernel& kernel, size_t first,
+               size_t rows) {
   const PackedIntegers& packed = job.packed;
-  const uint8_t* a = stage(job, blocking, first, rows);
-  auto* row_sums = reinterpret_cast<uint32_t*>(job.scratch + blocking.row_sums_at);
+  const uint8_t* a = stage(job, blocks, first, rows);
+  auto* row_sums = reinterpret_cast<uint32_t*>(job.scratch + blocks.row_sums_at);
   const bool zero_per_channel = packed.weight_zeros != nullptr && !packed.one_weight_zero;
   if (packed.weight_zeros != nullptr) {
-    sum_rows(a, blocking, rows, zero_per_channel ? 1 : 0 - packed.weight_zeros[0], row_sums);
+    sum_rows(a, blocks, rows, packed.x_flip, zero_per_channel ? 1 : 0 - packed.weight_zeros[0], row_sums);
   }
-  const size_t column_bytes = blocking.steps * (blocking.of_bytes || packed.wide ? 4 : 2);
+  const size_t column_bytes = blocks.steps * (blocks.of_bytes || packed.wide ? 4 : 2);
   const bool is_large = column_bytes * (job.last_channel - job.first_channel) > size_t{32} << 10;
-  const bool prefetches = is_large && rows >= kBatchRows;
-  const size_t ahead_bytes =
-      prefetches
-          ? (kPanel * column_bytes / (rows / (packed.octets ? 4 : 6)) / kCacheLine + 1) * kCacheLine
+  const size_t prefetch_bytes =
+      is_large && rows >= kBatchRows
+          ? (kPanel * column_bytes / (rows / kernel.rows) / kCacheLine + 1) * kCacheLine
           : 0;
+  const size_t pixel = first - job.first_pixel;
+  IntegerStrip strip{.steps = blocks.steps,
+                     .a_row = 4 * blocks.steps,
+                     .y_row = static_cast<size_t>(job.geometry->output_channels)};
   for (size_t channel = job.first_channel; channel < job.last_channel; channel += kPanel) {
     const size_t channels = smaller(kPanel, job.last_channel - channel);
-    const int8_t* panel = static_cast<const int8_t*>(packed.weights) + channel * column_bytes;
-    Strip strip{
-        .a = a,
-        .a_stride = 4 * blocking.steps,
-        .rows = rows,
-        .weights = panel,
-        .steps = blocking.steps,
-        .vectors = vectors_for(channels),
-        .starts = packed.starts + channel,
-        .row_terms = packed.weight_zeros != nullptr && !zero_per_channel ? row_sums : nullptr,
-        .ahead = panel + channels * column_bytes,
-        .ahead_bytes = channel + kPanel < job.last_channel ? ahead_bytes : 0};
-    Operands kind = kPlain;
+    strip.rows = rows;
+    strip.vectors = vectors_for(channels);
+    strip.a = a;
+    strip.b = static_cast<const int8_t*>(packed.weights) + channel * column_bytes;
+    strip.starts = packed.starts + channel;
+    strip.row_terms = packed.weight_zeros != nullptr && !zero_per_channel ? row_sums : nullptr;
+    strip.prefetch = strip.b + channels * column_bytes;
+    strip.prefetch_bytes = channel + kPanel < job.last_channel ? prefetch_bytes : 0;
     if (packed.octets) {
       const uint32_t* first_extra = packed.octets.first_extra + channel / kPanel;
-      kind = Operands::octets;
-      strip.weights += size_t{first_extra[0]} * 8 * kPanel;
-      strip.ahead += size_t{first_extra[1]} * 8 * kPanel;
+      strip.b += size_t{first_extra[0]} * 8 * kPanel;
+      strip.prefetch += size_t{first_extra[1]} * 8 * kPanel;
       strip.extra_positions = packed.octets.positions + first_extra[0];
       strip.extras = first_extra[1] - first_extra[0];
-    } else if (blocking.widens) {
-      auto* wide = reinterpret_cast<int8_t*>(job.scratch + blocking.panel_at);
-      widen_panel(panel, blocking.steps * strip.vectors, wide);
-      strip.weights = wide;
-    } else if (!kHasQuads && !packed.wide) {
-      kind = Operands::narrow_pairs;
+    } else if (blocks.widens) {
+      auto* wide = reinterpret_cast<int8_t*>(job.scratch + blocks.panel_at);
+      widen_panel(strip.b, blocks.steps * strip.vectors, wide);
+      strip.b = wide;
     }
-    const size_t pixel = first - job.first_pixel;
-    if (kind != Operands::narrow_pairs && !zero_per_channel && stores_plain_bytes(job, channels)) {
-      constexpr Operands kOctets = kHasOctets ? Operands::octets : kPlain;
-      (packed.octets ? store_strip<kOctets> : store_strip<kPlain>)(strip, job, pixel, channel);
+    if (!zero_per_channel && stores_plain_bytes(job, channels)) {
+      strip.y = static_cast<uint8_t*>(job.y) + pixel * strip.y_row + channel;
+      strip.requantization = requantization_of(job, channel, channels);
+      kernel.multiply_integers(strip);
+      if (strip.rows == 0) continue;
     }
-    finish_strip(kind, strip, job,
+    finish_strip(kernel, strip, job,
                  {nullptr, strip.vectors, pixel + rows - strip.rows, 0, channel, channels},
                  zero_per_channel ? row_sums : nullptr);
   }
@@ -335,28 +235,23 @@ void run_block(const IntegerJob& job, const Blocking& blocking, size_t first, si
 
 }  // namespace
 
-void sum_strip(Operands kind, Strip& strip, Words* sums, size_t stride) {
-  if (kind == Operands::wide_pairs) return sum_strip_of<Operands::wide_pairs>(strip, sums, stride);
-  if constexpr (kHasOctets) {
-    if (kind == Operands::octets) return sum_strip_of<Operands::octets>(strip, sums, stride);
-  }
-  sum_strip_of<kHasQuads ? Operands::quads : Operands::narrow_pairs>(strip, sums, stride);
-}
-
 size_t product_scratch_bytes(const ConvGeometry& geometry, const PackedIntegers& packed,
                              size_t pixels) {
-  return Blocking(geometry, packed, pixels).total;
+  return Blocks(geometry, packed, pixels).total;
 }
 
 void run_product(const IntegerJob& job) {
-  const Blocking blocking(*job.geometry, job.packed, job.last_pixel - job.first_pixel);
+  const Blocks blocks(*job.geometry, job.packed, job.last_pixel - job.first_pixel);
+  const MicroKernel* kernel = job.packed.kernel;
+  if (blocks.widens) kernel = find_integer_kernel(Operands::i16_i16, kernel->needs);
+  kernel = &for_this_core(*kernel);
   for (size_t first = job.first_pixel; first < job.last_pixel;) {
     // Blocks of about equal size, all but the last in whole batches.
     const size_t left = job.last_pixel - first;
-    const size_t blocks = (left + blocking.most_rows - 1) / blocking.most_rows;
+    const size_t count = (left + blocks.most_rows - 1) / blocks.most_rows;
     const size_t rows =
-        blocks == 1 ? left : larger<size_t>((left / blocks + 11) / kBatchRows, 1) * kBatchRows;
-    run_block(job, blocking, first, rows);
+        count == 1 ? left : larger<size_t>((left / count + 11) / kBatchRows, 1) * kBatchRows;
+    run_block(job, blocks, *kernel, first, rows);
     first += rows;
   }
 }

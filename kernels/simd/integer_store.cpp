@@ -23,7 +23,7 @@ SKIFF_INLINE void store_byte_column(const IntegerJob& job, const SumBlock& block
   const size_t start = block.pixel * stride + channel;
   uint8_t* y = static_cast<uint8_t*>(job.y) + start;
   const uint8_t* residual = Adds ? static_cast<const uint8_t*>(job.residual) + start : nullptr;
-  const Words* sums = block.sums + vector;
+  const Words* sums = reinterpret_cast<const Words*>(block.sums) + vector;
   const size_t pixels = block.pixels, sums_stride = block.stride;
   for (size_t first = 0; first < pixels; first += kPixels) {
     Vec steps[4];
@@ -69,7 +69,7 @@ void store_word_block(const IntegerJob& job, const SumBlock& block) {
   const Vec low = splat(job.result->low), high = splat(job.result->high);
   const PackedIntegers packed = job.packed;
   const size_t channel = block.channel, channels = block.channels;
-  const int32_t operand_flip = kHasQuads && !packed.wide ? kQuadFlip : 0;
+  const int32_t operand_flip = packed.x_flip;
   for (size_t row = 0; row < block.pixels; ++row) {
     const size_t pixel = block.pixel + row;
     const size_t parameter = pixel * job.per_pixel;
@@ -78,7 +78,7 @@ void store_word_block(const IntegerJob& job, const SumBlock& block) {
         job.x_zeros != nullptr ? (job.x_zeros[parameter] ^ job.x_coding.flip) - operand_flip : 0);
     float* y = static_cast<float*>(job.y) + pixel * stride + channel;
     const auto* residual = static_cast<const float*>(job.residual);
-    const Words* sums = block.sums + row * block.stride;
+    const Words* sums = reinterpret_cast<const Words*>(block.sums) + row * block.stride;
     for (size_t at = 0; at < channels; at += kLanes) {
       const IntVec sum =
           integers(sums[at / kLanes] - zero * load_as<Words>(packed.column_sums + channel + at));
@@ -93,14 +93,9 @@ void store_word_block(const IntegerJob& job, const SumBlock& block) {
 }
 
 constexpr IntegerLinearKernels kKernels = {
-    .lanes = kLanes,
-    .has_quads = kHasQuads,
-    .has_octets = kHasOctets,
-    .planar_pairs = kPlanarPairs,
-    .quad_flip = kQuadFlip,
-    .product = {kPanel, product_scratch_bytes, run_product},
-    .depthwise = {kChunk, depthwise_scratch_bytes, run_depthwise},
-    .winograd = {kPanel, winograd_scratch_bytes, run_winograd},
+    .product = {kPanel, 1, product_scratch_bytes, run_product},
+    .winograd = {kPanel, 4, winograd_scratch_bytes, run_winograd},
+    .store_sums = store_sums,
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 //   widen_to_halves(p)         2 kLanes bytes as int16, in order
 //   pairs_of(p, q, n)          p[i] and q[i] as the pair of lane i; singles_of leaves q undefined
 //   dot_pairs(sum, a, b)       adds to each lane the products of its two pairs; dot_quads likewise
-//   dot_one_pair(sum, a, b)    the same, where each 32 bits of `a` hold one and the same pair
+//   sum_bytes(sum, x)          adds the unsigned bytes of x to any lanes of sum
 //   dot_octets(sum, a, b)      x86 only: two quads at once, summed in int16 halfway (see Octets)
 //   nearest(x)                 ties to even below 2^22; a smaller x gives some very small number
 //   narrow(x, zero)            four vectors plus `zero`, saturated to uint8, in order
@@ -51,9 +51,9 @@ SKIFF_INLINE uint64_t few_bytes(const uint8_t* from, size_t count) {
 
 #if defined(SKIFF_ISA_AVX512) || defined(SKIFF_ISA_AVX512VNNI)
 #include "kernels/x86/avx512_integers.h"
-#elif defined(SKIFF_ISA_AVX2)
+#elif defined(SKIFF_ISA_AVX2) || defined(SKIFF_ISA_AVXVNNI)
 #include "kernels/x86/avx2_integers.h"
-#elif defined(SKIFF_ISA_NEON) || defined(SKIFF_ISA_NEONDOT)
+#elif defined(SKIFF_ISA_NEON) || defined(SKIFF_ISA_NEONDOT) || defined(SKIFF_ISA_NEONI8MM)
 #include "kernels/arm/neon_integers.h"
 #else
 #include "kernels/simd/portable_integers.h"
@@ -69,11 +69,10 @@ inline constexpr uint8_t kQuadFlip = 0;
 Words dot_quads(Words sum, Words a, Words b);  // named only in discarded branches
 #endif
 
-#ifdef SKIFF_HAS_OCTETS
-inline constexpr bool kHasOctets = true;
+#ifdef __aarch64__
+inline constexpr bool kNearestSaturates = true;
 #else
-inline constexpr bool kHasOctets = false;
-Words dot_octets(Words sum, const Words (&a)[2], const Words (&b)[2]);
+inline constexpr bool kNearestSaturates = false;
 #endif
 
 SKIFF_INLINE constexpr size_t vectors_for(size_t count) { return (count + kLanes - 1) / kLanes; }
@@ -128,19 +127,22 @@ struct Encoder {
       : most(splat(static_cast<float>(coding.high - coding.zero))),
         zero(HalfVec{} + static_cast<int16_t>(coding.zero)),
         low(splat_byte(coding.low)),
+        high(splat_byte(coding.high)),
         flip(splat_byte(coding.flip)) {}
 
   SKIFF_INLINE ByteVec operator()(const Vec (&steps)[4]) const {
     IntVec rounded[4];
     SKIFF_UNROLL
-    for (size_t part = 0; part < 4; ++part) rounded[part] = nearest(at_most(steps[part], most));
-    const ByteVec result = narrow(rounded, zero);
+    for (size_t part = 0; part < 4; ++part)
+      rounded[part] = nearest(kNearestSaturates ? steps[part] : at_most(steps[part], most));
+    ByteVec result = narrow(rounded, zero);
+    if (kNearestSaturates) result = result < high ? result : high;
     return (result < low ? low : result) ^ flip;
   }
 
   Vec most;
   HalfVec zero;
-  ByteVec low, flip;
+  ByteVec low, high, flip;
 };
 
 }  // namespace skiff::SKIFF_ISA

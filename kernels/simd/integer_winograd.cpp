@@ -2,7 +2,7 @@
 // With its fractions cleared, both transformed operands fit in int16, and the output transform
 // gives 576 times the sum modulo 2^32. Since 576 is 64 times an odd number, that settles any sum
 // below 2^25, which the caller has to ensure from the weights.
-#include "kernels/simd/integer_tile.h"
+#include "kernels/simd/integer_store.h"
 
 namespace skiff::SKIFF_ISA {
 namespace {
@@ -91,7 +91,7 @@ void stage_tile(const IntegerJob& job, int64_t row, int64_t column, int64_t row_
 }
 
 // From one tile's [points, vectors] to its [16 pixels, vectors].
-SKIFF_INLINE void finish_tile(const Words* points, size_t vectors, const uint32_t* starts,
+SKIFF_INLINE void finish_tile(const Words* points, size_t vectors, const uint32_t* starts, uint32_t bias,
                               Words (&sums)[4][4][kNarrowPanelVectors]) {
   for (size_t vector = 0; vector < vectors; ++vector) {
     Words half[4][6];
@@ -104,7 +104,7 @@ SKIFF_INLINE void finish_tile(const Words* points, size_t vectors, const uint32_
       SKIFF_UNROLL
       for (size_t i = 0; i < 4; ++i) half[i][j] = y[i];
     }
-    const auto start = load_as<Words>(starts + vector * kLanes);
+    const Words start = load_as<Words>(starts + vector * kLanes) + bias;
     SKIFF_UNROLL
     for (size_t i = 0; i < 4; ++i) {
       Words y[4];
@@ -124,18 +124,20 @@ void store_panel(const IntegerJob& job, const Tiling& tiling, size_t first, size
   const size_t height = (job.last_pixel - job.first_pixel) / width;
   const size_t channels = smaller(kPanel, job.last_channel - channel);
   const bool plain = channels == kPanel && stores_plain_bytes(job, channels);
-  const Encoder encoder(job.result->coding);
+  const Requantization how = requantization_of(job, channel, plain ? channels : 0);
+  const Requantizer requantizer(how);
   for (size_t tile = first; tile < first + tiles; ++tile, points += kPoints * kNarrowPanelVectors) {
-    Words sums[4][4][kNarrowPanelVectors];
-    finish_tile(points, vectors_for(channels), job.packed.starts + channel, sums);
     const size_t row = tile / tiling.across * 4, column = tile % tiling.across * 4;
+    const bool is_direct = plain && column + 4 <= width;
+    Words sums[4][4][kNarrowPanelVectors];
+    finish_tile(points, vectors_for(channels), job.packed.starts + channel,
+                is_direct ? Requantizer::bias_of(how) : 0, sums);
     for (size_t i = 0; i < smaller<size_t>(4, height - row); ++i) {
       const size_t pixel = (row + i) * width + column;
-      if (plain && column + 4 <= width) {
-        store_tile(sums[i], job.packed.factors + channel, job.packed.offsets + channel, encoder,
-                   static_cast<uint8_t*>(job.y) + pixel * y_stride + channel, y_stride);
+      if (is_direct) {
+        requantizer.store(sums[i], static_cast<uint8_t*>(job.y) + pixel * y_stride + channel, y_stride);
       } else {
-        store_sums(job, {sums[i][0], kNarrowPanelVectors, pixel, smaller<size_t>(4, width - column),
+        store_sums(job, {reinterpret_cast<const uint32_t*>(sums[i]), kNarrowPanelVectors, pixel, smaller<size_t>(4, width - column),
                          channel, channels});
       }
     }
@@ -158,6 +160,7 @@ void run_winograd(const IntegerJob& job) {
   const int64_t last_row = static_cast<int64_t>(job.last_pixel) / g.width.output;
   const int64_t row_end = smaller(g.height.input, g.height.source(last_row, 2));
   const auto steps = static_cast<size_t>(g.input_channels + 1) / 2;
+  const MicroKernel& kernel = for_this_core(*job.packed.kernel);
   auto* staged = reinterpret_cast<uint8_t*>(job.scratch);
   auto* points = reinterpret_cast<Words*>(job.scratch + tiling.sums_at);
   for (size_t first = 0, tiles = 0; first < tiling.count; first += tiles) {
@@ -174,17 +177,18 @@ void run_winograd(const IntegerJob& job) {
           static_cast<const int8_t*>(job.packed.weights) + channel * kPoints * steps * 4;
       for (size_t point = 0; point < kPoints; ++point, weights += panel_bytes) {
         const bool prefetches = steps > 16 && point + 1 < kPoints;
-        Strip strip{.a = staged + point * tiling.point_bytes,
-                    .a_stride = tiling.tile_bytes,
-                    .rows = tiles,
-                    .weights = weights,
-                    .steps = steps,
-                    .vectors = vectors,
-                    .starts = kZeros,
-                    .ahead = weights + panel_bytes,
-                    .ahead_bytes = prefetches ? panel_bytes / ((tiles + 5) / 6) : 0};
-        sum_strip(Operands::wide_pairs, strip, points + point * kNarrowPanelVectors,
-                  kPoints * kNarrowPanelVectors);
+        IntegerStrip strip{.rows = tiles,
+                           .vectors = vectors,
+                           .steps = steps,
+                           .a = staged + point * tiling.point_bytes,
+                           .a_row = tiling.tile_bytes,
+                           .b = weights,
+                           .starts = kZeros,
+                           .prefetch = weights + panel_bytes,
+                           .prefetch_bytes = prefetches ? panel_bytes / ((tiles + 5) / 6) : 0,
+                           .sums = reinterpret_cast<uint32_t*>(points + point * kNarrowPanelVectors),
+                           .sums_row = kPoints * kNarrowPanelVectors};
+        kernel.multiply_integers(strip);
       }
       store_panel(job, tiling, first, tiles, channel, points);
     }

@@ -39,8 +39,8 @@ SKIFF_INLINE Words dot_pairs(Words sum, Words a, Words b) {
 #endif
 }
 
-SKIFF_INLINE Words dot_one_pair(Words sum, Words repeated, Words b) {
-  return dot_pairs(sum, repeated, b);
+SKIFF_INLINE Words sum_bytes(Words sum, Words x) {
+  return sum + (x & 255) + (x >> 8 & 255) + (x >> 16 & 255) + (x >> 24);
 }
 
 SKIFF_INLINE IntVec nearest(Vec x) {

@@ -13,9 +13,9 @@
 
 #if defined(SKIFF_ISA_AVX512) || defined(SKIFF_ISA_AVX512VNNI)
 #include "kernels/x86/avx512_vector.h"
-#elif defined(SKIFF_ISA_AVX2)
+#elif defined(SKIFF_ISA_AVX2) || defined(SKIFF_ISA_AVXVNNI)
 #include "kernels/x86/avx2_vector.h"
-#elif defined(SKIFF_ISA_NEON) || defined(SKIFF_ISA_NEONDOT)
+#elif defined(SKIFF_ISA_NEON) || defined(SKIFF_ISA_NEONDOT) || defined(SKIFF_ISA_NEONI8MM)
 #include "kernels/arm/neon_vector.h"
 #else
 #include "kernels/simd/portable_vector.h"
@@ -31,6 +31,9 @@
 #define SKIFF_UNROLL _Pragma("GCC unroll 32")
 #endif
 namespace skiff::SKIFF_ISA {
+
+// The width of a panel for the products that need more registers beside their sums.
+inline constexpr size_t kNarrowPanelVectors = kRegisters / 8;
 
 template <class T>
 SKIFF_INLINE constexpr T smaller(T a, T b) {

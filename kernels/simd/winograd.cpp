@@ -1,9 +1,9 @@
 // A tile of m x m outputs takes (m + 2)^2 multiplications a channel pair instead of 9 m^2. Inputs
 // and weights are evaluated as polynomials at the points 0, +-p for m / 2 values p, and infinity;
 // each point is then one matrix product over a block of tiles, and the outputs are interpolated.
+#include "kernels/gemm.h"
 #include "kernels/simd/activation.h"
 #include "kernels/simd/convolution.h"
-#include "kernels/simd/gemm.h"
 #include "kernels/simd/winograd_transform.h"
 
 namespace skiff::SKIFF_ISA {
@@ -145,6 +145,7 @@ void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size
   const auto inputs = static_cast<size_t>(g.input_channels);
   const auto outputs = static_cast<size_t>(g.output_channels);
   const Layout layout(g, kTile, rows);
+  const GemmDriver gemm(Isa::SKIFF_ISA);
   const StoreActivation activation(band.activation);
   auto* const zeros = static_cast<float*>(band.scratch);
   float* const transformed = zeros + layout.zeros;
@@ -173,7 +174,7 @@ void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size
                    .c = products,
                    .c_row = static_cast<ptrdiff_t>(layout.product_row)};
       for (size_t point = 0; point < layout.points; ++point) {
-        gemm(product);
+        gemm.multiply(product);
         product.a += layout.input_plane;
         product.b += product.n * inputs;
         product.c += layout.product_plane;
@@ -199,13 +200,14 @@ void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size
 template <size_t kTile>
 void pack_tiles(const ConvGeometry& g, const float* weights, float* scratch, float* packed) {
   using T = Transform<kTile>;
+  const GemmDriver gemm(Isa::SKIFF_ISA);
   const auto inputs = static_cast<size_t>(g.input_channels);
   const auto outputs = static_cast<size_t>(g.output_channels);
   for (size_t channel = 0; channel < outputs; channel += kChunk) {
     const size_t channels = smaller(kChunk, outputs - channel);
-    const size_t size = gemm_packed_floats(channels, inputs);
+    const size_t size = gemm.packed_floats(channels, inputs);
     for (size_t tap = 0; tap < 9; ++tap) {
-      gemm_pack(channels, inputs, weights + (channel * 9 + tap) * inputs, 1,
+      gemm.pack(channels, inputs, weights + (channel * 9 + tap) * inputs, 1,
                 static_cast<ptrdiff_t>(9 * inputs), scratch + tap * size);
     }
     for (size_t j = 0; j < T::kPoints; ++j, packed += T::kPoints * size) {
@@ -225,7 +227,7 @@ void pack_tiles(const ConvGeometry& g, const float* weights, float* scratch, flo
 
 size_t packed_floats(const ConvGeometry& g, int tile) {
   return static_cast<size_t>((tile + 2) * (tile + 2)) *
-         gemm_packed_floats(g.output_channels, g.input_channels);
+         GemmDriver(Isa::SKIFF_ISA).packed_floats(g.output_channels, g.input_channels);
 }
 
 void pack(const ConvGeometry& g, int tile, const float* weights, float* scratch, float* packed) {

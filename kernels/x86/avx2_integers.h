@@ -1,4 +1,4 @@
-// The primitives of simd/integer_vector.h for AVX2.
+// The primitives of simd/integer_vector.h for AVX2, with and without AVX-VNNI.
 #pragma once
 
 namespace skiff::SKIFF_ISA {
@@ -36,15 +36,35 @@ SKIFF_INLINE Words singles_of(const uint8_t* first, size_t count) {
   return widen_bytes(first, count);
 }
 
-// In assembly, since compilers spill a tile that needs all sixteen registers.
+// These are in assembly, since compilers spill a tile that needs all sixteen registers.
+#ifdef SKIFF_ISA_AVXVNNI
+#define SKIFF_HAS_QUADS
+inline constexpr uint8_t kQuadFlip = 0;
+
+#ifdef _mm512_dpbusd_epi32  // the emulation defines it as a macro
+SKIFF_INLINE Words dot_quads(Words sum, Words a, Words b) {
+  const auto twice = [](Words x) { return __builtin_shufflevector(native(x), native(x), 0, 1, 2, 3, 0, 1, 2, 3); };
+  const __m512i wide = _mm512_dpbusd_epi32(twice(sum), twice(a), twice(b));
+  return words(__builtin_shufflevector(wide, wide, 0, 1, 2, 3));
+}
+SKIFF_INLINE Words dot_pairs(Words sum, Words a, Words b) {
+  return sum + words(_mm256_madd_epi16(native(a), native(b)));
+}
+#else
+SKIFF_INLINE Words dot_quads(Words sum, Words a, Words b) {
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+SKIFF_INLINE Words dot_pairs(Words sum, Words a, Words b) {
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+#endif
+#else
 SKIFF_INLINE Words dot_pairs(Words sum, Words a, Words b) {
   Words product;
   asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(a), "x"(b));
   return sum;
-}
-
-SKIFF_INLINE Words dot_one_pair(Words sum, Words repeated, Words b) {
-  return dot_pairs(sum, repeated, b);
 }
 
 #define SKIFF_HAS_OCTETS
@@ -56,6 +76,11 @@ SKIFF_INLINE Words dot_octets(Words sum, const Words (&a)[2], const Words (&b)[2
       : "+x"(sum), "=&x"(first), "=&x"(second)
       : "x"(a[0]), "x"(a[1]), "x"(b[0]), "x"(b[1]), "m"(kOnes));
   return sum;
+}
+#endif
+
+SKIFF_INLINE Words sum_bytes(Words sum, Words x) {
+  return sum + words(_mm256_sad_epu8(native(x), _mm256_setzero_si256()));
 }
 
 SKIFF_INLINE IntVec nearest(Vec x) { return __builtin_bit_cast(IntVec, _mm256_cvtps_epi32(x)); }

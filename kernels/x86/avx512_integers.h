@@ -67,8 +67,8 @@ SKIFF_INLINE Words dot_pairs(Words sum, Words a, Words b) {
 }
 #endif
 
-SKIFF_INLINE Words dot_one_pair(Words sum, Words repeated, Words b) {
-  return dot_pairs(sum, repeated, b);
+SKIFF_INLINE Words sum_bytes(Words sum, Words x) {
+  return sum + words(_mm512_sad_epu8(native(x), native(Words{})));
 }
 
 SKIFF_INLINE IntVec nearest(Vec x) {

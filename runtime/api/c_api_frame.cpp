@@ -175,6 +175,6 @@ skiff_status skiff_frame_to_input(const skiff_frame* frame, const skiff_tensor_i
     describe_target(*required(input, "input"), data, bytes, job);
     describe_colours(*frame, job);
     describe_levels(*frame, *input, job);
-    float_kernels<FrameKernels>(active_isa()).convert(job);
+    vector_kernels<FrameKernels>(active_isa()).convert(job);
   });
 }

@@ -103,7 +103,10 @@ std::string parse_kernels(Text value) {
   const auto& candidates = all_candidates();
   std::string names;
   for (Text rest = value; !rest.empty();) {
-    const Text name = take_word(rest, ",");
+    Text name = take_word(rest, ",");
+    // These kernels are gone, and programs that name them get the ones that took their place.
+    if (name == "paired_gemm") name = "gemm";
+    if (name == "paired_conv") name = "conv_gemm";
     require_argument(std::any_of(candidates.begin(), candidates.end(),
                                  [&](const Candidate* one) { return one->name == name; }),
                      Quoted{value}, " is not reference, xnnpack, skiff or kernels such as gemm");

@@ -27,11 +27,11 @@ const std::vector<const Candidate*>& all_candidates() { return made_once<collect
 
 std::string kernel_name(const Candidate& candidate, Isa isa) {
   if (candidate.source == Candidate::Source::xnnpack) return text("xnnpack/", candidate.name);
-  if (candidate.source == Candidate::Source::simd_float) isa = float_isa(isa);
   // The extensions belong to the kernel's name, so that the prefix stays one of a few.
-  if (isa == Isa::avx512vnni) return text("avx512/", candidate.name, "_vnni");
-  if (isa == Isa::neondot) return text("neon/", candidate.name, "_dot");
-  return text(isa_name(isa), "/", candidate.name);
+  const char* extension = "";
+  if (candidate.source == Candidate::Source::simd_integer && dot_product_isa(isa) != vector_isa(isa))
+    extension = includes(isa, Isa::neon) ? "_dot" : "_vnni";
+  return text(isa_name(vector_isa(isa)), "/", candidate.name, extension);
 }
 
 bool KernelRequest::all_are(DType type) const {

@@ -126,7 +126,7 @@ TEST(Slices, LeaveTheResultOfAProductAsItIs) {
   }
   const Array ones(DType::f32, {kDepth, 1, 1, kDepth});
   std::fill_n(ones.as<float>(), ones.elements(), 1);
-  for (const std::string kernel : {"gemm", "paired_gemm", "conv_gemm"}) {
+  for (const std::string kernel : {"gemm", "conv_gemm"}) {
     TestGraph g;
     const TensorId weights = g.weights(ones);
     g.output(kernel == "conv_gemm"

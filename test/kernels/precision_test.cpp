@@ -1,4 +1,4 @@
-#include "platform/precision.h"
+#include "platform/cpu.h"
 
 #include "test/support/harness.h"
 

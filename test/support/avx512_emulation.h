@@ -70,6 +70,14 @@ template <class From, class To, class Register>
   return from_lanes<To>([&](int i) { return lane_of<From>(x, i); });
 }
 
+[[gnu::noinline, gnu::unused]] static Integers sum_differences(Integers a, Integers b) {
+  return from_lanes<int64_t>([&](int i) {
+    int64_t sum = 0;
+    for (int at = 8 * i; at < 8 * i + 8; ++at) sum += __builtin_llabs(lane_of<uint8_t>(a, at) - lane_of<uint8_t>(b, at));
+    return sum;
+  });
+}
+
 // In each 16 bytes, the lanes of a and then those of b.
 template <class From, class To, int64_t Low, int64_t High>
 [[gnu::noinline]] static Integers pack(Integers a, Integers b) {
@@ -178,6 +186,7 @@ template <class Left, class Right>
 #define _mm512_adds_epu8 skiff_emulation::add_saturating<uint8_t, 0, UINT8_MAX>
 #define _mm512_shuffle_epi8 skiff_emulation::shuffle
 #define _mm512_madd_epi16(a, b) skiff_emulation::dot<int16_t, int16_t>(__m512i{}, a, b)
+#define _mm512_sad_epu8 skiff_emulation::sum_differences
 #define _mm512_maddubs_epi16 skiff_emulation::dot_saturating
 #define _mm512_maskz_cvtph_ps skiff_emulation::from_halves
 #define _mm512_dpbusd_epi32 skiff_emulation::dot<uint8_t, int8_t>

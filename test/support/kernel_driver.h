@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "platform/cpu.h"
-#include "platform/precision.h"
 #include "runtime/ops/integer.h"
 #include "runtime/ops/registry.h"
 #include "runtime/schedule/choice.h"

@@ -12,7 +12,7 @@ namespace {
 class FusedAttention final : public Kernel {
  public:
   explicit FusedAttention(const KernelRequest& request)
-      : op_(request.op_as<Attention>()), kernels_(float_kernels<AttentionKernels>(request.isa)) {}
+      : op_(request.op_as<Attention>()), kernels_(vector_kernels<AttentionKernels>(request.isa)) {}
 
   static Fit fit(const KernelRequest& request) {
     const bool fits =

@@ -9,7 +9,7 @@ namespace {
 class CacheProduct final : public Kernel {
  public:
   explicit CacheProduct(const KernelRequest& request) : op_(request.op_as<CacheMatMul>()) {
-    const auto& kernels = float_kernels<MatrixVectorKernels>(request.isa);
+    const auto& kernels = vector_kernels<MatrixVectorKernels>(request.isa);
     multiply_ = op_.transposes() ? kernels.matrix_times_vector : kernels.vector_times_matrix;
   }
 

@@ -24,8 +24,8 @@ struct ByColumns : LoadedConstant {
 class CompactMatMul final : public Kernel {
  public:
   explicit CompactMatMul(const KernelRequest& request)
-      : kernels_(float_kernels<CompactProductKernels>(request.isa)),
-        elementwise_(float_kernels<ElementwiseKernels>(request.isa)),
+      : kernels_(vector_kernels<CompactProductKernels>(request.isa)),
+        elementwise_(vector_kernels<ElementwiseKernels>(request.isa)),
         g_(request.op_as<MatMul>().geometry()),
         activation_(Activation::of(request.op_as<MatMul>().activation())) {
     const Tensor& b = request.input(1);

@@ -65,7 +65,7 @@ class GemmOfChannels final : public RowKernel {
     return result;
   }
 
-  const GemmKernels& gemm_;
+  GemmDriver gemm_;
   int64_t first_channel_, width_ = 0;
   bool has_residual_;
   WindowAxis rows_;

@@ -15,7 +15,7 @@ class GemmConv final : public ConvBandKernel {
   GemmConv(const KernelRequest& request, Precision precision)
       : ConvBandKernel(request),
         gemm_(gemm_kernels(request, precision)),
-        conv_(float_kernels<ConvKernels>(request.isa)),
+        conv_(vector_kernels<ConvKernels>(request.isa)),
         from_planes_(request.node.op == "ConvFromPlanes"),
         gathers_(from_planes_ || !geometry_.is_pointwise()),
         n_(static_cast<size_t>(geometry_.group_outputs())),
@@ -33,6 +33,7 @@ class GemmConv final : public ConvBandKernel {
     ConvBandKernel::reshape(call);
     // Small channel counts cost more in copies and stores than in products.
     work_ += 8.0 * static_cast<double>(call.out().elements());
+    if (gathers_ && n_ < kColumnsForGathering) work_ *= static_cast<double>(kColumnsForGathering) / static_cast<double>(n_);
   }
 
   const WindowAxis* rows_of(size_t input) const override {
@@ -52,28 +53,23 @@ class GemmConv final : public ConvBandKernel {
   void run(const Call& call) override {
     // Without a window, the whole batch is one image.
     const int64_t images = gathers_ ? geometry_.batch : 1;
-    const auto pixels = static_cast<size_t>(geometry_.output_pixels() / images);
-    const auto threads = static_cast<size_t>(call.pool->threads_for(work_));
-    const size_t scratch = scratch_bytes(call) / threads;
-    const GemmSplit split(gemm_.panel_columns, pixels, n_, threads);
-    // Gathering the patches takes as long as a few dozen more columns.
-    const double effort = work_ * static_cast<double>(n_ + 32) / static_cast<double>(n_);
-    const double share = effort / static_cast<double>(threads) / static_cast<double>(images);
-    call.pool->for_each(split.parts(), effort, [&](size_t part, size_t) {
-      for (int64_t image = 0; image < images; ++image) {
-        Band band = whole_image(call, image);
-        band.scratch = call.scratch + part * scratch;
-        if (effort > kWorkPerSlice) check_interruption();
-        for_slices(split.first_row(part), split.last_row(part), share,
-                   [&](size_t first, size_t last) {
-                     multiply(band, static_cast<int64_t>(first), static_cast<int64_t>(last),
-                              split.first_panel(part), split.last_panel(part));
-                   });
-      }
+    const ProductGrid grid{.images = static_cast<size_t>(images),
+                           .rows = static_cast<size_t>(geometry_.output_pixels() / images),
+                           .columns = n_,
+                           .panel_columns = gemm_.panel_columns,
+                           .columns_for_a = gathers_ ? kColumnsForGathering : ProductGrid().columns_for_a};
+    const size_t scratch = align_up(row_scratch_bytes(geometry_.depth.output * geometry_.height.output));
+    for_tiles(*call.pool, grid, work_, [&](const Tile& tile, size_t slot) {
+      Band band = whole_image(call, static_cast<int64_t>(tile.image));
+      band.scratch = call.scratch + slot * scratch;
+      multiply(band, static_cast<int64_t>(tile.first_row), static_cast<int64_t>(tile.last_row),
+               tile.first_panel, tile.last_panel);
     });
   }
 
  private:
+  static constexpr size_t kColumnsForGathering = 16;  // take as long as it does
+
   // Pixels [first, last) of the image, which lie within the band.
   void multiply(const Band& band, int64_t first, int64_t last, size_t first_panel,
                 size_t last_panel) const {
@@ -115,7 +111,7 @@ class GemmConv final : public ConvBandKernel {
     }
   }
 
-  const GemmKernels& gemm_;
+  GemmDriver gemm_;
   const ConvKernels& conv_;
   bool from_planes_, gathers_;
   size_t n_, k_, group_floats_, block_;
@@ -124,9 +120,9 @@ class GemmConv final : public ConvBandKernel {
 class DepthwiseConv final : public ConvBandKernel {
  public:
   explicit DepthwiseConv(const KernelRequest& request)
-      : ConvBandKernel(request), kernels_(float_kernels<ConvKernels>(request.isa)) {
+      : ConvBandKernel(request), kernels_(vector_kernels<ConvKernels>(request.isa)) {
     const auto pack = [&] {
-      return pack_depthwise(float_kernels<GemmKernels>(request.isa), geometry_,
+      return pack_depthwise(GemmDriver(request.isa), geometry_,
                             LoadedConstant(request.input(1)).as<float>());
     };
     weights_ = request.pack(Key{}.with("depthwise"), {request.node.input(1)}, pack).as<float>();

@@ -35,7 +35,7 @@ class ElementwiseKernel : public RowKernel {
 class FastUnary final : public ElementwiseKernel {
  public:
   explicit FastUnary(const KernelRequest& request)
-      : kernels_(float_kernels<ElementwiseKernels>(request.isa)),
+      : kernels_(vector_kernels<ElementwiseKernels>(request.isa)),
         function_(Activation::of(read_function(request.node.attributes, "kind"))) {}
 
   static Fit fit(const KernelRequest& request) {
@@ -79,7 +79,7 @@ class FastFormula final : public ElementwiseKernel {
  public:
   explicit FastFormula(const KernelRequest& request)
       : inputs_(static_cast<int>(request.call.inputs.size())),
-        program_(float_kernels<ElementwiseKernels>(request.isa), inputs_,
+        program_(vector_kernels<ElementwiseKernels>(request.isa), inputs_,
                  instructions_of(request.node)) {}
 
   static Fit fit(const KernelRequest& request) {

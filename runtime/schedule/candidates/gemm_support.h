@@ -2,33 +2,17 @@
 #pragma once
 
 #include "kernels/float_packing.h"
+#include "kernels/tiling.h"
 #include "runtime/passes/options.h"
 #include "runtime/schedule/candidate.h"
 
 namespace skiff {
 
-// How a product is divided among threads: by rows where that keeps each thread on the part of the
-// activations that it wrote, and by columns where the weights are the larger operand.
-struct GemmSplit {
-  GemmSplit(size_t panel_columns, size_t m, size_t n, size_t threads);
-
-  size_t parts() const { return row_parts * column_parts; }
-  size_t first_row(size_t part) const { return row_at(part / column_parts); }
-  size_t last_row(size_t part) const { return row_at(part / column_parts + 1); }
-  size_t first_panel(size_t part) const { return panels * (part % column_parts) / column_parts; }
-  size_t last_panel(size_t part) const { return panels * (part % column_parts + 1) / column_parts; }
-  size_t row_at(size_t index) const {
-    return static_cast<size_t>(uint64_t{rows} * index / row_parts);
-  }
-
-  size_t rows, panels, row_parts, column_parts = 1;
-};
-
-void multiply_in_parallel(const GemmKernels& kernels, const Gemm& product, const ThreadPool& pool);
+void multiply_in_parallel(const GemmDriver& gemm, const Gemm& product, const ThreadPool& pool);
 
 // The product in float32, or in bfloat16, which the caller must have asked for and the CPU have.
 bool takes_bfloat16(const KernelRequest& request);
-const GemmKernels& gemm_kernels(const KernelRequest& request, Precision precision);
+GemmDriver gemm_kernels(const KernelRequest& request, Precision precision);
 
 template <class T, Precision kPrecision>
 std::unique_ptr<Kernel> make_at_precision(const KernelRequest& request) {

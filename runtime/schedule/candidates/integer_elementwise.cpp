@@ -16,7 +16,7 @@ namespace {
 constexpr double kWorkPerElement = 6;
 
 const IntegerElementwiseKernels& kernels_for(const KernelRequest& request) {
-  return integer_kernels<IntegerElementwiseKernels>(request.isa);
+  return vector_kernels<IntegerElementwiseKernels>(request.isa);
 }
 
 void for_parts(const Call& call, int64_t count, FunctionRef<void(size_t, size_t, size_t)> task) {

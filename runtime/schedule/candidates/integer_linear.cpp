@@ -6,26 +6,13 @@
 #include "kernels/dispatch.h"
 #include "kernels/float_elementwise.h"
 #include "kernels/integer_packing.h"
-#include "platform/interruption.h"
+#include "kernels/tiling.h"
 #include "runtime/schedule/row_kernel.h"
 
 namespace skiff {
 namespace {
 
 using Input = IntegerLinear::Input;
-
-// One thread's part of an image.
-struct Share {
-  size_t first_pixel, last_pixel, first_channel, last_channel;
-};
-
-struct Division {
-  size_t shares = 1;  // of each image
-  bool by_channels = false;
-};
-
-// Below this, handing a share over costs more than it evens out.
-constexpr double kWorkPerShare = 300'000;
 
 // What a method needs of the extents.
 bool suits(IntegerMethodKind kind, const ConvGeometry& g) {
@@ -43,9 +30,9 @@ class FastIntegerLinear final : public RowKernel {
       : op_(request.op_as<IntegerLinear>()),
         g_(op_.geometry()),
         kind_(kind),
-        packing_(integer_kernels<IntegerLinearKernels>(request.isa), kind, g_, tables.zeros,
+        packing_(request.isa, kind, g_, tables.zeros,
                  request.node.op == "IntegerMatMul"),
-        elementwise_(float_kernels<ElementwiseKernels>(request.isa)),
+        elementwise_(vector_kernels<ElementwiseKernels>(request.isa)),
         x_coding_(tables.x_coding),
         y_element_(element_size(request.call.out().type)),
         residual_element_(request.call.has_input(Input::kResidual) ? y_element_ : 0),
@@ -58,7 +45,7 @@ class FastIntegerLinear final : public RowKernel {
                            [&](size_t bytes) { return request.weights.allocate(bytes); });
     };
     packed_ =
-        tables.pack(request, Key{}.with("integer", kind, packing_.wide(), g_.groups), pack).data;
+        tables.pack(request, Key{}.with("integer", kind, request.node.op == "IntegerMatMul", g_.groups), pack).data;
   }
 
   bool takes(const Call& /*call*/) const override { return suits(kind_, g_); }
@@ -74,7 +61,7 @@ class FastIntegerLinear final : public RowKernel {
     if (input == Input::kX) return &g_.height;
     return input == Input::kResidual && residual_element_ != 0 ? &same_rows_ : nullptr;
   }
-  int64_t row_granule() const override { return kind_ == IntegerMethodKind::winograd ? 4 : 1; }
+  int64_t row_granule() const override { return packing_.method().row_granule; }
   size_t row_scratch_bytes(int64_t rows) const override {
     const auto pixels = static_cast<size_t>(rows * g_.width.output);
     return std::max(least_scratch_,
@@ -101,24 +88,12 @@ class FastIntegerLinear final : public RowKernel {
   }
 
   void run(const Call& call) override {
-    const auto threads = static_cast<size_t>(call.pool->threads_for(work_));
-    const auto images = static_cast<size_t>(g_.batch);
-    const bool balances = threads > 1 && threads == static_cast<size_t>(call.pool->threads());
-    Division division = images % threads == 0 ? Division{} : divide(threads, balances);
-    const double image_work = work_ / static_cast<double>(images);
-    if (image_work > kWorkPerSlice * static_cast<double>(division.shares))
-      division = {interruptible_parts(image_work, threads), false};
-    const size_t scratch = threads > 1 ? thread_scratch() : 0;
-    const auto run_task = [&](size_t task, size_t thread) {
-      IntegerJob job = op_.job(call, static_cast<int64_t>(task / division.shares));
-      job.scratch = call.scratch + thread * scratch;
-      run_share(job, share_of(job.last_pixel, task % division.shares, division));
-    };
-    if (balances) return call.pool->for_each(images * division.shares, work_, run_task);
-    call.pool->for_ranges(images * division.shares, work_,
-                          [&](size_t begin, size_t end, size_t part) {
-                            for (size_t task = begin; task < end; ++task) run_task(task, part);
-                          });
+    const size_t scratch = call.pool->threads() > 1 ? thread_scratch() : 0;
+    for_tiles(*call.pool, grid(), work_, [&](const Tile& tile, size_t slot) {
+      IntegerJob job = op_.job(call, static_cast<int64_t>(tile.image));
+      job.scratch = call.scratch + slot * scratch;
+      run_tile(job, tile);
+    });
   }
 
  private:
@@ -126,54 +101,31 @@ class FastIntegerLinear final : public RowKernel {
     return align_up(row_scratch_bytes(g_.depth.output * g_.height.output));
   }
 
-  // By pixels, which keeps a thread on the activations that it wrote, unless the weights are
-  // larger. Where they stay large enough there are several shares a thread, so that a fast core can
-  // take over some from a slow one.
-  Division divide(size_t threads, bool balances) const {
-    const auto pixels = static_cast<size_t>(g_.output_pixels() / g_.batch);
-    const size_t channels = packing_.channels();
-    const bool winograd = kind_ == IntegerMethodKind::winograd;
-    const auto shares_of = [&](size_t total, size_t least) {
-      const auto by_work = static_cast<size_t>(std::min(work_ / kWorkPerShare, 1e6));
-      return threads *
-             std::clamp<size_t>(std::min(total / least, by_work) / threads, 1, balances ? 6 : 1);
-    };
-    const size_t by_pixels =
-        shares_of(pixels, winograd ? 256 : (kind_ == IntegerMethodKind::product ? 96 : 24));
-    const size_t granule = packing_.method().channel_granule;
-    if (kind_ == IntegerMethodKind::depthwise || channels < 2 * threads * granule ||
-        channels <= (winograd || by_pixels == threads ? 1 : 4) * pixels) {
-      return {by_pixels, false};
-    }
-    return {winograd ? threads : shares_of(channels, std::max<size_t>(granule, 32)), true};
+  // Depthwise goes by whole rows alone, and keeps each thread on the activations that it wrote.
+  ProductGrid grid() const {
+    const IntegerMethod& method = packing_.method();
+    const auto band = static_cast<size_t>(method.row_granule);
+    if (kind_ == IntegerMethodKind::winograd) return winograd_grid(g_, band, method.channel_granule);
+    const bool is_product = kind_ == IntegerMethodKind::product;
+    return {.images = static_cast<size_t>(g_.batch),
+            .rows = static_cast<size_t>(g_.output_pixels() / g_.batch),
+            .row_granule = is_product ? 0 : band * static_cast<size_t>(g_.width.output),
+            .columns = packing_.channels(),
+            .panel_columns = panel_columns()};
   }
 
-  Share share_of(size_t pixels, size_t index, const Division& division) const {
-    const size_t channels = packing_.channels();
-    if (division.shares == 1) return {0, pixels, 0, channels};
-    const auto cut = [&](size_t total, size_t granule, size_t at) {
-      const uint64_t units = (total + granule - 1) / granule;
-      return std::min(total, static_cast<size_t>(units * at / division.shares) * granule);
-    };
-    if (division.by_channels) {
-      const size_t granule = packing_.method().channel_granule;
-      return {0, pixels, cut(channels, granule, index), cut(channels, granule, index + 1)};
-    }
-    const size_t run = kind_ == IntegerMethodKind::product
-                           ? (pixels < 96 ? 2 : 12)
-                           : static_cast<size_t>(row_granule() * g_.width.output);
-    return {cut(pixels, run, index), cut(pixels, run, index + 1), 0, channels};
+  size_t panel_columns() const {
+    return kind_ == IntegerMethodKind::depthwise ? packing_.channels() : packing_.method().channel_granule;
   }
 
-  void run_share(IntegerJob job, const Share& share) const {
-    if (share.first_pixel == share.last_pixel) return;
-    job.first_pixel = share.first_pixel;
-    job.last_pixel = share.last_pixel;
-    job.first_channel = share.first_channel;
-    job.last_channel = share.last_channel;
-    advance_outputs(job, share.first_pixel * static_cast<size_t>(g_.output_channels));
-    job.x_zeros = x_coding_.zero >= 0 ? nullptr : job.x_zeros + share.first_pixel * job.per_pixel;
-    if (job.x_scales != nullptr) job.x_scales += share.first_pixel * job.per_pixel;
+  void run_tile(IntegerJob& job, const Tile& tile) const {
+    job.first_pixel = tile.first_row;
+    job.last_pixel = tile.last_row;
+    job.first_channel = tile.first_panel * panel_columns();
+    job.last_channel = std::min(tile.last_panel * panel_columns(), packing_.channels());
+    advance_outputs(job, job.first_pixel * static_cast<size_t>(g_.output_channels));
+    job.x_zeros = x_coding_.zero >= 0 ? nullptr : job.x_zeros + job.first_pixel * job.per_pixel;
+    if (job.x_scales != nullptr) job.x_scales += job.first_pixel * job.per_pixel;
     run_groups(job);
   }
 
@@ -260,8 +212,8 @@ Fit fit_winograd(const KernelRequest& request) {
   bool pays =
       channels >= 16 &&
       (tiles >= 9 || (tiles >= 4 && g.input_channels * g.output_channels <= int64_t{128} * 128));
-  if (request.isa == Isa::avx512vnni) pays = channels >= 64 && tiles >= 36;
-  if (request.isa == Isa::neondot) pays = false;
+  if (dot_product_isa(request.isa) != vector_isa(request.isa))
+    pays = !includes(request.isa, Isa::neon) && channels >= 64 && tiles >= 36;
   return pays ? Fit::good : Fit::poor;
 }
 

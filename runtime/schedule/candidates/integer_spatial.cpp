@@ -12,7 +12,7 @@ namespace {
 class FastIntegerPool final : public RowKernel {
  public:
   explicit FastIntegerPool(const KernelRequest& request)
-      : kernels_(integer_kernels<IntegerElementwiseKernels>(request.isa)), job_(job_of(request)) {}
+      : kernels_(vector_kernels<IntegerElementwiseKernels>(request.isa)), job_(job_of(request)) {}
 
   static Fit fit(const KernelRequest& request) {
     const Call& call = request.call;
@@ -58,7 +58,7 @@ class FastIntegerPool final : public RowKernel {
 class FastIntegerResize final : public RowKernel {
  public:
   explicit FastIntegerResize(const KernelRequest& request)
-      : kernels_(integer_kernels<IntegerElementwiseKernels>(request.isa)),
+      : kernels_(vector_kernels<IntegerElementwiseKernels>(request.isa)),
         op_(request.op_as<IntegerResize>()) {}
 
   static Fit fit(const KernelRequest&) { return Fit::good; }
@@ -106,7 +106,7 @@ class FastIntegerResize final : public RowKernel {
 class FastByteArgReduce final : public Kernel {
  public:
   explicit FastByteArgReduce(const KernelRequest& request)
-      : kernels_(integer_kernels<IntegerElementwiseKernels>(request.isa)),
+      : kernels_(vector_kernels<IntegerElementwiseKernels>(request.isa)),
         axis_(axis_of(request)),
         // The smallest byte is the largest once all its bits are flipped.
         flip_(ByteCoding::of(request.call.in().type, 0).flip ^

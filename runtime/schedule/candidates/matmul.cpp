@@ -14,7 +14,7 @@ class GemmMatMul final : public Kernel {
  public:
   GemmMatMul(const KernelRequest& request, Precision precision)
       : kernels_(gemm_kernels(request, precision)),
-        vectors_(float_kernels<MatrixVectorKernels>(request.isa)),
+        vectors_(vector_kernels<MatrixVectorKernels>(request.isa)),
         geometry_(request.op_as<MatMul>().geometry()),
         activation_(Activation::of(request.op_as<MatMul>().activation())) {
     if (!request.is_constant(1)) return;
@@ -121,7 +121,7 @@ class GemmMatMul final : public Kernel {
             .activation = activation_};
   }
 
-  const GemmKernels& kernels_;
+  GemmDriver kernels_;
   const MatrixVectorKernels& vectors_;
   const MatMulGeometry& geometry_;
   Activation activation_;

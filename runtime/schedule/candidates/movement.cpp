@@ -29,7 +29,7 @@ struct TransposedPlanes {
 class FastTranspose final : public Kernel {
  public:
   explicit FastTranspose(const KernelRequest& request)
-      : kernels_(float_kernels<GemmKernels>(request.isa)),
+      : kernels_(vector_kernels<MatrixCopyKernels>(request.isa)),
         copy_(request.op_as<StridedRead>().copy()),
         nest_(copy_.nest()),
         planes_(nest_) {}
@@ -75,7 +75,7 @@ class FastTranspose final : public Kernel {
   }
 
  private:
-  const GemmKernels& kernels_;
+  const MatrixCopyKernels& kernels_;
   const StridedCopy& copy_;
   const LoopNest& nest_;
   TransposedPlanes planes_;

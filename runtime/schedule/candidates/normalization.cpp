@@ -19,7 +19,7 @@ double work_of(const Call& call) { return 16 * static_cast<double>(call.out().el
 class FastSoftmax final : public Kernel {
  public:
   explicit FastSoftmax(const KernelRequest& request)
-      : op_(request.op_as<Softmax>()), kernels_(float_kernels<NormalizationKernels>(request.isa)) {}
+      : op_(request.op_as<Softmax>()), kernels_(vector_kernels<NormalizationKernels>(request.isa)) {}
 
   static Fit fit(const KernelRequest& request) {
     return request.all_are(DType::f32) ? Fit::good : Fit::no;
@@ -87,7 +87,7 @@ class NormalizeRows final : public Kernel {
  public:
   explicit NormalizeRows(const KernelRequest& request)
       : op_(request.op_as<Normalize>()),
-        kernels_(float_kernels<NormalizationKernels>(request.isa)) {}
+        kernels_(vector_kernels<NormalizationKernels>(request.isa)) {}
 
   static Fit fit(const KernelRequest& request) {
     const bool fits = request.all_are(DType::f32) &&
@@ -143,7 +143,7 @@ class NormalizeColumns final : public Kernel {
   explicit NormalizeColumns(const KernelRequest& request)
       : op_(request.op_as<Normalize>()),
         how_(op_.normalization()),
-        kernels_(float_kernels<NormalizationKernels>(request.isa)) {}
+        kernels_(vector_kernels<NormalizationKernels>(request.isa)) {}
 
   static Fit fit(const KernelRequest& request) {
     const bool fits = request.all_are(DType::f32) &&

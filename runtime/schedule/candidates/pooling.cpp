@@ -14,7 +14,7 @@ namespace {
 class FastPool final : public RowKernel {
  public:
   explicit FastPool(const KernelRequest& request)
-      : kernels_(float_kernels<ConvKernels>(request.isa)),
+      : kernels_(vector_kernels<ConvKernels>(request.isa)),
         given_(request.op_as<Pooling>().geometry()) {}
 
   static Fit fit(const KernelRequest& request) {

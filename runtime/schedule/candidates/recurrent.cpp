@@ -21,7 +21,7 @@ constexpr int64_t kRowsAhead = 64;
 class FusedRecurrent final : public Kernel {
  public:
   explicit FusedRecurrent(const KernelRequest& request)
-      : kernels_(float_kernels<RecurrentKernels>(request.isa)),
+      : kernels_(vector_kernels<RecurrentKernels>(request.isa)),
         op_(request.op_as<Recurrent>()),
         g_(op_.recurrence()),
         gates_(static_cast<size_t>(gate_count(g_.cell))),

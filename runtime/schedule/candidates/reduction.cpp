@@ -41,8 +41,8 @@ std::optional<AxisSplit> split_for(const Shape& shape, uint32_t axes) {
 class FastReduce final : public Kernel {
  public:
   explicit FastReduce(const KernelRequest& request)
-      : kernels_(float_kernels<ReductionKernels>(request.isa)),
-        elementwise_(float_kernels<ElementwiseKernels>(request.isa)),
+      : kernels_(vector_kernels<ReductionKernels>(request.isa)),
+        elementwise_(vector_kernels<ElementwiseKernels>(request.isa)),
         op_(request.op_as<Reduce>()),
         fold_(fold_for(op_.kind()).value_or(Fold::sum)) {}
 

@@ -56,7 +56,7 @@ class FastResize final : public RowKernel {
   static constexpr size_t kMostTaps = 32;
 
   explicit FastResize(const KernelRequest& request)
-      : kernels_(float_kernels<ReductionKernels>(request.isa)),
+      : kernels_(vector_kernels<ReductionKernels>(request.isa)),
         axes_(request.op_as<Resize>().axes()),
         dynamic_(request.dynamic) {}
 

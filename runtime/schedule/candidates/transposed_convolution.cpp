@@ -22,9 +22,9 @@ class TransposedConv final : public ConvBandKernel {
  public:
   explicit TransposedConv(const KernelRequest& request)
       : ConvBandKernel(request),
-        gemm_(float_kernels<GemmKernels>(request.isa)),
-        conv_(float_kernels<ConvKernels>(request.isa)),
-        elementwise_(float_kernels<ElementwiseKernels>(request.isa)) {
+        gemm_(GemmDriver(request.isa)),
+        conv_(vector_kernels<ConvKernels>(request.isa)),
+        elementwise_(vector_kernels<ElementwiseKernels>(request.isa)) {
     find_phases();
     n_ = static_cast<size_t>(geometry_.width.stride * geometry_.output_channels);
     k_ = static_cast<size_t>(phase_.taps() * geometry_.input_channels);
@@ -149,7 +149,7 @@ class TransposedConv final : public ConvBandKernel {
     }
   }
 
-  const GemmKernels& gemm_;
+  GemmDriver gemm_;
   const ConvKernels& conv_;
   const ElementwiseKernels& elementwise_;
   ConvGeometry phase_;

@@ -14,7 +14,7 @@ constexpr double kWeightBytesPerCycle = 6;
 // matrix product. A larger tile multiplies less, but its larger weights take longer to arrive.
 double estimated_cycles(const KernelRequest& request, int tile) {
   const ConvGeometry& g = request.op_as<Convolution>().geometry();
-  const size_t lanes = float_kernels<GemmKernels>(request.isa).lanes;
+  const size_t lanes = GemmDriver(request.isa).lanes;
   const auto vectors = [&](int64_t count) {
     return std::ceil(static_cast<double>(count) / static_cast<double>(lanes));
   };
@@ -41,7 +41,7 @@ class WinogradConv : public ConvBandKernel {
  public:
   WinogradConv(const KernelRequest& request, int tile)
       : ConvBandKernel(request),
-        kernels_(float_kernels<WinogradKernels>(request.isa)),
+        kernels_(vector_kernels<WinogradKernels>(request.isa)),
         tile_(tile) {
     const auto pack = [&] {
       return pack_winograd(kernels_, geometry_, tile, LoadedConstant(request.input(1)).as<float>(),
@@ -74,19 +74,18 @@ class WinogradConv : public ConvBandKernel {
     kernels_.run(geometry_, tile_, band_of(call), 0, chunks());
   }
 
-  // With few tiles the weights are the larger operand, so threads share out those.
   void run(const Call& call) override {
-    const int threads = call.pool->threads_for(work_);
-    const int64_t tiles = geometry_.height.output * geometry_.width.output / (tile_ * tile_);
-    if (threads == 1 || chunks() < threads || tiles >= 32 * threads) return RowKernel::run(call);
-    const size_t scratch = scratch_bytes(call) / threads;
-    call.pool->for_ranges(chunks(), work_, [&](size_t begin, size_t end, size_t part) {
-      for (int64_t image = 0; image < geometry_.batch; ++image) {
-        Band band = whole_image(call, image);
-        band.scratch = call.scratch + part * scratch;
-        kernels_.run(geometry_, tile_, band, static_cast<int64_t>(begin),
-                     static_cast<int64_t>(end));
-      }
+    const auto width = static_cast<size_t>(geometry_.width.output), tile = static_cast<size_t>(tile_);
+    const ProductGrid grid = winograd_grid(geometry_, tile, WinogradKernels::kChunk);
+    const size_t scratch = align_up(row_scratch_bytes(geometry_.height.output));
+    for_tiles(*call.pool, grid, work_, [&](const Tile& part, size_t slot) {
+      Band band = whole_image(call, static_cast<int64_t>(part.image));
+      band.first = static_cast<int64_t>(part.first_row / width);
+      band.last = static_cast<int64_t>(part.last_row / width);
+      band.output += part.first_row * grid.columns;
+      if (band.residual != nullptr) band.residual += part.first_row * grid.columns;
+      band.scratch = call.scratch + slot * scratch;
+      kernels_.run(geometry_, tile_, band, static_cast<int64_t>(part.first_panel), static_cast<int64_t>(part.last_panel));
     });
   }
 
@@ -104,8 +103,8 @@ class WinogradConv1d final : public ConvBandKernel {
  public:
   explicit WinogradConv1d(const KernelRequest& request)
       : ConvBandKernel(request),
-        gemm_(float_kernels<GemmKernels>(request.isa)),
-        kernels_(float_kernels<Winograd1dKernels>(request.isa)),
+        gemm_(GemmDriver(request.isa)),
+        kernels_(vector_kernels<Winograd1dKernels>(request.isa)),
         transposed_(request.node.op == "ConvTranspose"),
         form_(Winograd1d::of(geometry_, transposed_)) {
     const auto pack = [&] {
@@ -157,11 +156,12 @@ class WinogradConv1d final : public ConvBandKernel {
 
   void run(const Call& call) override {
     const size_t scratch = align_up(row_scratch_bytes(1));
-    call.pool->for_ranges(tiles(), work_, [&](size_t begin, size_t end, size_t part) {
+    const ProductGrid grid{.rows = static_cast<size_t>(tiles()), .row_granule = 1, .columns = 1, .panel_columns = 1};
+    for_tiles(*call.pool, grid, work_, [&](const Tile& tile, size_t slot) {
       Band band = whole_image(call, 0);
-      band.first = static_cast<int64_t>(begin);
-      band.last = static_cast<int64_t>(end);
-      band.scratch = call.scratch + part * scratch;
+      band.first = static_cast<int64_t>(tile.first_row);
+      band.last = static_cast<int64_t>(tile.last_row);
+      band.scratch = call.scratch + slot * scratch;
       run_winograd_1d(gemm_, kernels_, form_, band);
     });
   }
@@ -169,7 +169,7 @@ class WinogradConv1d final : public ConvBandKernel {
  private:
   // By an estimate in cycles, as for two axes.
   static bool gains(const KernelRequest& request, const Winograd1d& w, int64_t batch) {
-    const auto lanes = static_cast<double>(float_kernels<GemmKernels>(request.isa).lanes);
+    const auto lanes = static_cast<double>(GemmDriver(request.isa).lanes);
     const double inputs = std::ceil(static_cast<double>(w.inputs) / lanes);
     const double outputs = std::ceil(static_cast<double>(w.outputs) / lanes);
     const double pairs = static_cast<double>(w.inputs) * outputs;
@@ -194,7 +194,7 @@ class WinogradConv1d final : public ConvBandKernel {
 
   int64_t tiles() const { return geometry_.batch * form_.line_tiles; }
 
-  const GemmKernels& gemm_;
+  GemmDriver gemm_;
   const Winograd1dKernels& kernels_;
   bool transposed_;
   Winograd1d form_;

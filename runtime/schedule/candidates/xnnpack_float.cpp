@@ -1,14 +1,12 @@
-// XNNPACK is the rule-based choice on ARM, where our kernels have not been timed, and elsewhere
-// takes the transposed convolutions that ours leave.
+// XNNPACK computes in float16 on request, and takes the transposed convolutions that ours leave.
 #include <limits>
 
 #include "kernels/dispatch.h"
 #include "kernels/strided_copy.h"
 #include "kernels/xnnpack/convolution.h"
-#include "platform/precision.h"
+#include "platform/cpu.h"
 #include "runtime/ops/matmul.h"
 #include "runtime/schedule/candidates/band_kernel.h"
-#include "runtime/schedule/candidates/xnnpack_support.h"
 
 namespace skiff {
 namespace {
@@ -59,7 +57,7 @@ struct AsConvolution {
 class XnnpackLinear final : public Kernel {
  public:
   XnnpackLinear(const KernelRequest& request, Precision precision)
-      : elementwise_(float_kernels<ElementwiseKernels>(request.isa)),
+      : elementwise_(vector_kernels<ElementwiseKernels>(request.isa)),
         operator_(request.op),
         is_product_(request.node.op == "MatMul") {
     const AsConvolution node(request);
@@ -112,7 +110,7 @@ class XnnpackLinear final : public Kernel {
         !suits(g.height) || !suits(g.width) || lacks_phase || !xnnpack::is_modest(g)) {
       return Fit::no;
     }
-    return xnnpack_fit(request, g);
+    return Fit::poor;
   }
 
   bool takes(const Call&) const override {
@@ -155,8 +153,15 @@ constexpr Candidate linear(std::string_view op, std::string_view name) {
 // Depthwise convolution would lose more in converting than it gains.
 Fit fit_in_float16(const KernelRequest& request) {
   const bool wanted = request.options.precision == Precision::float16 && has_float16_arithmetic();
-  return wanted && AsConvolution(request).geometry.group_inputs() > 1 ? XnnpackLinear::fit(request)
-                                                                      : Fit::no;
+  if (!wanted) return Fit::no;
+  const ConvGeometry g = AsConvolution(request).geometry;
+  if (g.group_inputs() <= 1 || XnnpackLinear::fit(request) == Fit::no) return Fit::no;
+  // An operator keeps the pads that it was created with, and "same" pads at a stride change with the
+  // extents, so each change would compile another plan.
+  const auto strided = [](const WindowAxis& axis) { return axis.stride > 1 && axis.kernel > 1; };
+  const bool pads_change = request.dynamic && (strided(g.height) || strided(g.width)) &&
+                           request.node.attributes.word("pad_mode", "explicit") != "explicit";
+  return pads_change ? Fit::poor : Fit::best;
 }
 
 constexpr Candidate in_float16(Candidate candidate) {

@@ -1,4 +1,4 @@
-// The rule-based choice on ARM for int8 with symmetric weights. It rounds in its own way, which
+// XNNPACK's int8 with symmetric weights. It rounds in its own way, which
 // differs between instruction sets.
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,6 @@
 #include "kernels/xnnpack/convolution.h"
 #include "kernels/xnnpack/integer_convolution.h"
 #include "runtime/schedule/candidates/integer_linear.h"
-#include "runtime/schedule/candidates/xnnpack_support.h"
 
 namespace skiff {
 namespace {
@@ -18,7 +17,7 @@ using Input = IntegerLinear::Input;
 class XnnpackInteger final : public Kernel {
  public:
   explicit XnnpackInteger(const KernelRequest& request)
-      : elementwise_(integer_kernels<IntegerElementwiseKernels>(request.isa)),
+      : elementwise_(vector_kernels<IntegerElementwiseKernels>(request.isa)),
         result_(request.op_as<IntegerLinear>().result()),
         geometry_(request.op_as<IntegerLinear>().geometry()),
         created_(geometry_) {
@@ -56,9 +55,8 @@ class XnnpackInteger final : public Kernel {
         !ChannelTables::exist(request)) {
       return Fit::no;
     }
-    // A poor fit loses to int8_conv unless an option or a limit decides, so spare the checks below.
-    const Fit fit = xnnpack_fit(request, op.geometry());
-    if (fit == Fit::poor && request.options.kernels.empty() &&
+    // It loses to int8_conv unless an option or a limit decides, so spare the checks below.
+    if (request.options.kernels.empty() &&
         !request.policy.has(Policy::profile) && request.policy.workspace_limit == UINT64_MAX) {
       return Fit::no;
     }
@@ -80,7 +78,7 @@ class XnnpackInteger final : public Kernel {
               .as<bool>()) {
       return Fit::no;
     }
-    return fit;
+    return Fit::poor;
   }
 
   bool takes(const Call&) const override { return xnnpack::can_reshape(created_, geometry_); }

@@ -1,0 +1,63 @@
+#include "kernels/micro_kernel.h"
+
+#include "kernels/dispatch.h"
+#include "platform/cpu.h"
+
+namespace skiff {
+namespace {
+
+const MicroKernel* find(std::span<const MicroKernel* const> table, Operands operands, Isa isa) {
+  for (const MicroKernel* row : table) {
+    if (row->operands == operands && row->core == Core::any && includes(isa, row->needs) &&
+        vector_isa(row->needs) == vector_isa(isa)) {
+      return row;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+#define SKIFF_FLOAT_KERNEL(isa, row) \
+  namespace isa {                    \
+  extern const MicroKernel row;      \
+  }
+#define SKIFF_INTEGER_KERNEL SKIFF_FLOAT_KERNEL
+#include "kernels/micro_kernels.def"
+
+std::span<const MicroKernel* const> float_micro_kernels() {
+#define SKIFF_FLOAT_KERNEL(isa, row) &isa::row,
+#define SKIFF_INTEGER_KERNEL(isa, row)
+  static constexpr const MicroKernel* kRows[] = {
+#include "kernels/micro_kernels.def"
+  };
+  return kRows;
+}
+
+std::span<const MicroKernel* const> integer_micro_kernels() {
+#define SKIFF_FLOAT_KERNEL(isa, row)
+#define SKIFF_INTEGER_KERNEL(isa, row) &isa::row,
+  static constexpr const MicroKernel* kRows[] = {
+#include "kernels/micro_kernels.def"
+  };
+  return kRows;
+}
+
+const MicroKernel* find_float_kernel(Operands operands, Isa isa) {
+  return find(float_micro_kernels(), operands, isa);
+}
+
+const MicroKernel* find_integer_kernel(Operands operands, Isa isa) {
+  return find(integer_micro_kernels(), operands, isa);
+}
+
+const MicroKernel& for_this_core(const MicroKernel& kernel) {
+  if (kernel.variant == nullptr) return kernel;
+  const Core core = current_core();
+  for (const MicroKernel* row = &kernel; row != nullptr; row = row->variant) {
+    if (row->core == core) return *row;
+  }
+  return kernel;
+}
+
+}  // namespace skiff

@@ -1,0 +1,127 @@
+// What float micro-kernels share: the start and the end of a tile, and the product of one row.
+#pragma once
+
+#include "kernels/micro_kernel.h"
+#include "kernels/simd/vector.h"
+
+namespace skiff::SKIFF_ISA {
+
+// sum += a b. Left to itself, GCC reorders these until the sums spill, or moves them between
+// registers, and the loops have no issue slot to spare.
+SKIFF_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
+#ifdef SKIFF_ISA_AVX512BF16  // see MicroKernel::pack_pairs
+  sum = _mm512_dpbf16_ps(sum, __builtin_bit_cast(__m512bh, a), __builtin_bit_cast(__m512bh, b));
+#elif defined(__FMA__) && (defined(SKIFF_ISA_AVX2) || defined(__AVX512F__))
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum = fma(a, b, sum);
+#endif
+}
+
+// The same for a number that serves one vector only. AVX-512 broadcasts it within the instruction.
+SKIFF_INLINE void accumulate_once(Vec& sum, const float& a, Vec b) {
+#if defined(__AVX512F__) && !defined(SKIFF_ISA_AVX512BF16)
+  asm volatile("vfmadd231ps %1%{1to16%}, %2, %0" : "+v"(sum) : "m"(a), "v"(b));
+#else
+  accumulate(sum, splat(a), b);
+#endif
+}
+
+// A tile of a start that has too few columns, filled up with zeros.
+template <size_t kVectors>
+[[gnu::noinline]] void widen_start(const FloatStrip& strip, size_t rows, float* to) {
+  const ptrdiff_t start_row = strip.start_row;
+  const size_t columns = strip.start_columns;
+  SKIFF_UNROLL
+  for (size_t at = 0; at < kVectors * kLanes; at += kLanes) {
+    const IntVec kept = lane_numbers() + static_cast<int32_t>(at) < static_cast<int32_t>(columns);
+    const float* from = strip.start + (at < columns ? at : 0);
+    for (size_t r = 0; r < rows; ++r, from += start_row)
+      store(to + r * kVectors * kLanes + at, from_bits(bits_of(load(from)) & kept));
+  }
+}
+
+template <size_t kRows, size_t kVectors>
+SKIFF_INLINE void start_sums(FloatStrip& strip, Vec (&sums)[kRows][kVectors]) {
+  const float* start = strip.start;
+  ptrdiff_t start_row = strip.start_row;
+  alignas(sizeof(Vec)) float widened[kRows * kVectors * kLanes];
+  if (start != nullptr) {
+    const float* const next = start + static_cast<ptrdiff_t>(kRows) * start_row;
+    if (strip.start_columns < kVectors * kLanes) {
+      widen_start<kVectors>(strip, kRows, widened);
+      start = widened;
+      start_row = kVectors * kLanes;
+    }
+    strip.start = next;
+  }
+  SKIFF_UNROLL
+  for (size_t v = 0; v < kVectors; ++v) {
+    const Vec bias = load(strip.bias + v * kLanes);
+    SKIFF_UNROLL
+    for (size_t r = 0; r < kRows; ++r) sums[r][v] = bias;
+  }
+  if (start == nullptr) return;
+  SKIFF_UNROLL
+  for (size_t r = 0; r < kRows; ++r, start += start_row) {
+    SKIFF_UNROLL
+    for (size_t v = 0; v < kVectors; ++v) sums[r][v] += load(start + v * kLanes);
+  }
+}
+
+template <size_t kRows, size_t kVectors>
+SKIFF_INLINE void store_sums(FloatStrip& strip, Vec (&sums)[kRows][kVectors]) {
+  const auto apply = [&](float limit, const auto& bound) __attribute__((always_inline)) {
+    const Vec limits = splat(limit);
+    SKIFF_UNROLL
+    for (size_t r = 0; r < kRows; ++r) {
+      SKIFF_UNROLL
+      for (size_t v = 0; v < kVectors; ++v) sums[r][v] = bound(sums[r][v], limits);
+    }
+  };
+  if (strip.clamps) {
+    apply(strip.low, [](Vec x, Vec low) { return at_least(x, low); });
+    if (strip.high != __builtin_inff()) apply(strip.high, [](Vec x, Vec high) { return at_most(x, high); });
+  }
+  float* c = strip.c;
+  const ptrdiff_t c_row = strip.c_row;
+  SKIFF_UNROLL
+  for (size_t r = 0; r < kRows; ++r, c += c_row) {
+    SKIFF_UNROLL
+    for (size_t v = 0; v < kVectors; ++v) store(c + v * kLanes, sums[r][v]);
+  }
+  strip.c = c;
+}
+
+template <size_t kVectors>
+void multiply_one_row(const FloatStrip& given, size_t count) {
+  constexpr size_t kColumns = kVectors * kLanes, kSums = kPanelsForOneRow * kVectors;
+  const FloatStrip strip = given;
+  const size_t apart = count * kColumns;
+  for (size_t column = 0; column < apart; column += kColumns) {
+    Vec sums[kSums];
+    const auto column_of = [&](size_t i) {
+      return column + i / kVectors * apart + i % kVectors * kLanes;
+    };
+    SKIFF_UNROLL
+    for (size_t i = 0; i < kSums; ++i) {
+      sums[i] = strip.bias != nullptr ? load(strip.bias + column_of(i)) : Vec{};
+      if (strip.start != nullptr) sums[i] += load(strip.start + column_of(i));
+    }
+    const float* a = strip.a;
+    const float* b = strip.b + column * strip.k;
+    for (size_t rest = strip.k; rest != 0; --rest, a += strip.a_column, b += kColumns) {
+      const Vec x = splat(*a);
+      SKIFF_UNROLL
+      for (size_t i = 0; i < kSums; ++i)
+        accumulate(sums[i], x, load(b + i / kVectors * apart * strip.k + i % kVectors * kLanes));
+    }
+    SKIFF_UNROLL
+    for (size_t i = 0; i < kSums; ++i) {
+      store(strip.c + column_of(i),
+            strip.clamps ? clamp(sums[i], splat(strip.low), splat(strip.high)) : sums[i]);
+    }
+  }
+}
+
+}  // namespace skiff::SKIFF_ISA
