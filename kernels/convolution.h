@@ -34,6 +34,7 @@ struct ConvKernels {
   // Weights are [taps + 1][channels], and the last row is zeros.
   void (*depthwise)(const ConvGeometry&, const Band&);
   size_t (*depthwise_scratch_bytes)(const ConvGeometry&);
+  int64_t depthwise_rows;  // that a 3x3 window computes at once
   // Max and average, not adaptive.
   void (*pool)(const PoolGeometry&, const Band&);
 };

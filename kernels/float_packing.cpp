@@ -39,7 +39,7 @@ Buffer pack_depthwise(const GemmDriver& gemm, const ConvGeometry& g, const float
   const auto taps = static_cast<size_t>(g.taps()), channels = static_cast<size_t>(g.input_channels);
   Buffer packed = Buffer::zeroed(float_bytes(taps + 1, channels));
   gemm.copies.transpose(channels, taps, weights, static_cast<ptrdiff_t>(taps), packed.as<float>(),
-                 static_cast<ptrdiff_t>(channels));
+                        static_cast<ptrdiff_t>(channels));
   return packed;
 }
 
@@ -93,10 +93,11 @@ Buffer phase_weights(const GemmDriver& gemm, const ConvGeometry& g, int64_t phas
     const int64_t kh = (extents[0] - 1 - at[0]) * g.height.stride + phase;
     const int64_t kw = (extents[1] - 1 - at[1]) * g.width.stride + at[2];
     if (kh >= g.height.kernel || kw >= g.width.kernel) continue;
-    gemm.copies.transpose(inputs, outputs, weights + (kh * g.width.kernel + kw) * outputs,
-                   static_cast<ptrdiff_t>(g.taps() * g.output_channels),
-                   matrix.as<float>() + at[2] * outputs * k + (at[0] * extents[1] + at[1]) * inputs,
-                   static_cast<ptrdiff_t>(k));
+    gemm.copies.transpose(
+        inputs, outputs, weights + (kh * g.width.kernel + kw) * outputs,
+        static_cast<ptrdiff_t>(g.taps() * g.output_channels),
+        matrix.as<float>() + at[2] * outputs * k + (at[0] * extents[1] + at[1]) * inputs,
+        static_cast<ptrdiff_t>(k));
   }
   return matrix;
 }
@@ -131,6 +132,28 @@ Buffer pack_gates(const GateWeights& weights, size_t lanes, const ThreadPool& po
       for (size_t k = 0; k < w.depth; ++k) to[(k + 1) * width] = w.data[row * w.depth + k];
     }
   });
+  return packed;
+}
+
+Buffer pack_gates_for_product(const GemmDriver& gemm, const GateWeights& weights,
+                              const ThreadPool& pool) {
+  const GateWeights& w = weights;
+  const size_t lanes = gemm.lanes, n = align_up(w.hidden, lanes) * w.gates;
+  const size_t floats = n + gemm.packed_floats(n, w.depth);
+  Buffer packed = Buffer::zeroed(float_bytes(floats, w.directions));
+  const Buffer columns = Buffer::zeroed(float_bytes(n, w.depth));
+  for (size_t direction = 0; direction < w.directions; ++direction) {
+    float* const to = packed.as<float>() + direction * floats;
+    for (size_t row = 0; row < w.gates * w.hidden; ++row) {
+      const size_t unit = row % w.hidden,
+                   column = (unit / lanes * w.gates + row / w.hidden) * lanes + unit % lanes;
+      if (w.bias != nullptr) to[column] = w.bias[2 * direction * w.gates * w.hidden + row];
+      std::copy_n(w.data + (direction * w.gates * w.hidden + row) * w.depth, w.depth,
+                  columns.as<float>() + column * w.depth);
+    }
+    pack_into(gemm, {columns.as<float>(), 1, n, w.depth, 1, static_cast<ptrdiff_t>(w.depth)},
+              to + n, pool);
+  }
   return packed;
 }
 

@@ -41,6 +41,10 @@ struct GateWeights {
   const float* bias;  // [gates, hidden] for each direction, twice that far apart; or null
   size_t directions, gates, hidden, depth;
 };
+// For the steps of recurrent.h.
 Buffer pack_gates(const GateWeights& weights, size_t lanes, const ThreadPool& pool);
+// For a product that gives the sums of those steps. Each direction has its bias, and then its B.
+Buffer pack_gates_for_product(const GemmDriver& gemm, const GateWeights& weights,
+                              const ThreadPool& pool);
 
 }  // namespace skiff

@@ -40,7 +40,7 @@ struct FloatStrip {
 // How the sums of some columns become bytes.
 struct Requantization {
   const float *factors = nullptr, *offsets = nullptr;
-  const ByteCoding* coding = nullptr;
+  ByteCoding coding;
   bool is_modest = false;  // in every column; see ChannelRule::is_modest
 };
 
@@ -70,7 +70,7 @@ struct IntegerStrip {
 // What a kernel needs of B, so that partial sums fit 16 bits.
 enum class WeightLimit : uint8_t {
   none,
-  octets,         // see integer_linear.h
+  octets,         // see integer_linear.h; a whole panel then counts as one vector of columns
   no_two_lowest,  // within a step, the weights 0 and 2, or 1 and 3, are not both -128
 };
 
@@ -80,7 +80,7 @@ struct MicroKernel {
   Isa needs;
   Core core = Core::any;
   const MicroKernel* variant = nullptr;  // the next row that differs only in its core
-  uint8_t rows, vectors, lanes;  // of the largest tile
+  uint8_t rows, vectors, lanes;          // of the largest tile
 
   // A vector of columns holds `group` neighbours along K, as [group / run][lanes][run].
   uint8_t group = 1, run = 1;
@@ -89,8 +89,8 @@ struct MicroKernel {
   void (*pack_pairs)(const float* from, ptrdiff_t step, size_t count, float* to) = nullptr;
 
   void (*multiply_floats)(FloatStrip&) = nullptr;
-  // One row against kPanelsForOneRow times `count` whole panels, with the same sums. The bias may be
-  // null.
+  // One row against kPanelsForOneRow times `count` whole panels, with the same sums. The bias may
+  // be null.
   void (*multiply_one_row)(const FloatStrip&, size_t count) = nullptr;
   void (*multiply_integers)(IntegerStrip&) = nullptr;
 };

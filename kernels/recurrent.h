@@ -40,19 +40,16 @@ struct RecurrentGeometry {
 // Strides count floats. Packed weights are [block][1 + depth][gate][lane], with a bias first.
 // Sums are [row][block][gate][lane], and states are [row][block][lane].
 
-// sums = bias + x W, for the blocks [first_block, last_block).
-struct GateProduct {
-  size_t rows = 0, depth = 0, blocks = 0;
+// One time step of `rows` sequences, for the blocks [first_block, last_block): `x` is the hidden
+// state, and `sums` the input's share of each gate, which is a plain matrix product. The gates are
+// sigmoids, and the candidate and the LSTM's output use tanh.
+struct RecurrentStep {
+  size_t rows = 0, depth = 0;
   size_t first_block = 0, last_block = 0;
   const float* x = nullptr;
   size_t x_row = 0;
   const float* weights = nullptr;
   float* sums = nullptr;
-};
-
-// One time step of `rows` sequences: `x` is the hidden state, and `sums` the input's share of each
-// gate. The gates are sigmoids, and the candidate and the LSTM's output use tanh.
-struct RecurrentStep : GateProduct {
   size_t sums_row = 0;
   float* next_h = nullptr;  // apart from x
   float* c = nullptr;       // the cell; for a GRU that resets first, the hidden state
@@ -63,8 +60,7 @@ struct RecurrentStep : GateProduct {
 
 struct RecurrentKernels {
   size_t lanes;
-  void (*project[3])(const GateProduct&);  // by Cell
-  void (*step[3])(const RecurrentStep&);   // the GRU's resets last
+  void (*step[3])(const RecurrentStep&);  // by Cell; the GRU's resets last
   void (*relu_step)(const RecurrentStep&);
   // A GRU that resets first takes two passes. The first leaves the update gate in the sums and the
   // reset state in next_h; the second takes that as x.

@@ -1,9 +1,9 @@
 // The Requantizer of simd/requantize.h for aarch64.
 //
-// Large cores convert between integers and floats at a quarter of the rate at which they add. Modest
-// sums need neither conversion: an integer below 2^22, added to the bits of 1.5 * 2^23, gives the
-// bits of that float plus the integer. Adding that float to a small one rounds it to even, and leaves
-// the result in the low bits. The bits are those of the long way.
+// Large cores convert between integers and floats at a quarter of the rate at which they add.
+// Modest sums need neither conversion: an integer below 2^22, added to the bits of 1.5 * 2^23,
+// gives the bits of that float plus the integer. Adding that float to a small one rounds it to
+// even, and leaves the result in the low bits. The bits are those of the long way.
 #pragma once
 
 namespace skiff::SKIFF_ISA {
@@ -13,8 +13,8 @@ inline constexpr float kMagic = 0x1.8p23F;
 inline constexpr uint32_t kMagicBits = __builtin_bit_cast(uint32_t, kMagic);
 
 // For a sum that began at kMagicBits. `rounder` is kMagic plus an even number, which is added.
-SKIFF_INLINE int16x8_t modest_steps(Words first, Words second, Vec first_factors, Vec second_factors,
-                                    Vec rounder) {
+SKIFF_INLINE int16x8_t modest_steps(Words first, Words second, Vec first_factors,
+                                    Vec second_factors, Vec rounder) {
   const auto one = [&](Words sum, Vec factors) __attribute__((always_inline)) {
     return vreinterpretq_s16_f32((from_bits(integers(sum)) - kMagic) * factors + rounder);
   };
@@ -43,7 +43,7 @@ class Requantizer {
   template <size_t kRows, size_t kVectors>
   SKIFF_INLINE void store(const Words (&sums)[kRows][kVectors], uint8_t* y, size_t y_stride) const {
     constexpr size_t kCount = kRows * kVectors, kHalves = kCount / 2, kPacks = (kHalves + 1) / 2;
-    const ByteCoding coding = *how_.coding;
+    const ByteCoding& coding = how_.coding;
     Vec factors[kVectors];
     unrolled<kVectors>(SKIFF_AT(v) { factors[v] = load(how_.factors + v * kLanes); });
     int16x8_t steps[kHalves];
@@ -53,20 +53,23 @@ class Requantizer {
       zero &= 1;
       unrolled<kHalves>(SKIFF_AT(i) {
         constexpr size_t kFirst = 2 * i % kVectors, kSecond = (2 * i + 1) % kVectors;
-        steps[i] = modest_steps(sums[2 * i / kVectors][kFirst], sums[(2 * i + 1) / kVectors][kSecond],
-                                factors[kFirst], factors[kSecond], rounder);
+        steps[i] =
+            modest_steps(sums[2 * i / kVectors][kFirst], sums[(2 * i + 1) / kVectors][kSecond],
+                         factors[kFirst], factors[kSecond], rounder);
       });
     } else {
       unrolled<kHalves>(SKIFF_AT(i) {
         constexpr size_t kFirst = 2 * i % kVectors, kSecond = (2 * i + 1) % kVectors;
-        steps[i] = any_steps(sums[2 * i / kVectors][kFirst], sums[(2 * i + 1) / kVectors][kSecond],
-                             factors[kFirst], factors[kSecond], load(how_.offsets + kFirst * kLanes),
-                             load(how_.offsets + kSecond * kLanes));
+        steps[i] =
+            any_steps(sums[2 * i / kVectors][kFirst], sums[(2 * i + 1) / kVectors][kSecond],
+                      factors[kFirst], factors[kSecond], load(how_.offsets + kFirst * kLanes),
+                      load(how_.offsets + kSecond * kLanes));
       });
     }
     if (zero != 0) {
       SKIFF_UNROLL
-      for (int16x8_t& each : steps) each = vqaddq_s16(each, vdupq_n_s16(static_cast<int16_t>(zero)));
+      for (int16x8_t& each : steps)
+        each = vqaddq_s16(each, vdupq_n_s16(static_cast<int16_t>(zero)));
     }
     int8x16_t packs[kPacks];
     SKIFF_UNROLL
@@ -88,13 +91,14 @@ class Requantizer {
     for (size_t i = 0; i < kCount; i += kRun) {
       uint8_t* const to = y + i / kVectors * y_stride + i % kVectors * kLanes;
       if constexpr (kRun == 4) store_as(to, packs[i / 4]);
-      if constexpr (kRun == 2) store_as<uint64_t>(to, vreinterpretq_u64_s8(packs[i / 4])[i % 4 / 2]);
+      if constexpr (kRun == 2)
+        store_as<uint64_t>(to, vreinterpretq_u64_s8(packs[i / 4])[i % 4 / 2]);
       if constexpr (kRun == 1) store_as<uint32_t>(to, vreinterpretq_u32_s8(packs[i / 4])[i % 4]);
     }
   }
 
  private:
-  const Requantization& how_;
+  Requantization how_;
 };
 
 }  // namespace skiff::SKIFF_ISA

@@ -22,16 +22,25 @@ template <Core kCore, int kRows, int kVectors>
   Prefetcher next_panel{strip.prefetch, strip.prefetch_step * (kCore == Core::any ? 4 : 2)};
   do {
     Vec sums[kRows][kVectors];
-    start_sums(strip, sums);
+    if (strip.start == nullptr) {
+      start_rows<kCore>(strip.bias, sums);
+    } else {
+      start_sums(strip, sums);
+    }
     LaneTile<Fmla, Vec, kRows, kVectors> tile(sums, strip.a, a_row, strip.b);
     strip.a += kRows * strip.a_row;
     size_t rest = k;
     if constexpr (kCore == Core::any) {
       if (a_step == kFloat) {
-        tile.four_steps(k / 4, [&]() __attribute__((always_inline)) {
-          if constexpr (kRows * kVectors >= 16) unrolled<2>(SKIFF_AT(i) { next_panel.part<2, i>(); });
-        });
+        tile.four_steps(
+            k / 4, [&]() __attribute__((always_inline)) {
+              if constexpr (kRows * kVectors >= 16)
+                unrolled<2>(SKIFF_AT(i) { next_panel.part<2, i>(); });
+            });
         rest = k % 4;
+      } else if constexpr (kRows > 4) {
+        rest = a_row == kFloat ? 0 : k;
+        tile.transposed_steps(k - rest, a_step);
       }
     } else if (k >= 2) {
       // These cores wait out every miss, and follow few streams on their own.
@@ -43,9 +52,9 @@ template <Core kCore, int kRows, int kVectors>
       if (a_step == kFloat) {
         tile.template two_steps<kCore, false>(k / 2, a_step, prefetch);
         rest = k % 2;
-      } else if (kRows > 4 && a_row == kFloat) {
-        tile.template two_steps<kCore, true>(k / 2, a_step, prefetch);
-        rest = k % 2;
+      } else if constexpr (kRows > 4) {
+        if (a_row == kFloat) tile.template two_steps<kCore, true>(k / 2, a_step, prefetch);
+        if (a_row == kFloat) rest = k % 2;
       }
     }
     tile.single_steps(rest, a_step);
@@ -72,8 +81,15 @@ void multiply(FloatStrip& strip) {
 
 template <Core kCore>
 constexpr MicroKernel row_for(const MicroKernel* variant) {
-  return {.name = "lane", .operands = Operands::f32, .needs = Isa::neon, .core = kCore, .variant = variant,
-          .rows = 6, .vectors = 4, .lanes = kLanes, .multiply_floats = multiply<kCore>,
+  return {.name = "lane",
+          .operands = Operands::f32,
+          .needs = Isa::neon,
+          .core = kCore,
+          .variant = variant,
+          .rows = 6,
+          .vectors = 4,
+          .lanes = kLanes,
+          .multiply_floats = multiply<kCore>,
           .multiply_one_row = multiply_one_row<4>};
 }
 

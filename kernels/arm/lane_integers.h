@@ -14,17 +14,20 @@ struct IntegerLaneTile {
   static constexpr size_t after(size_t rows) { return rows > 4 ? 4 : rows / 2; }
 
   template <size_t kRows, size_t kVectors>
-  SKIFF_INLINE static void sum(const IntegerStrip& strip, const Words* starts, Words (&sums)[kRows][kVectors]) {
-    start_columns(starts, sums);
+  SKIFF_INLINE static void sum(const IntegerStrip& strip, const Words* starts,
+                               Words (&sums)[kRows][kVectors]) {
+    start_rows<kCore>(starts, sums);
     const size_t steps = strip.steps;
-    LaneTile<Multiply, Words, kRows, kVectors> tile(sums, strip.a, static_cast<ptrdiff_t>(strip.a_row), strip.b);
+    LaneTile<Multiply, Words, kRows, kVectors> tile(sums, strip.a,
+                                                    static_cast<ptrdiff_t>(strip.a_row), strip.b);
     if constexpr (kCore == Core::any) {
       tile.four_steps(steps / 4, [] {});
     } else if (steps >= 2) {
       Prefetcher next_rows{reinterpret_cast<const char*>(strip.a + kRows * strip.a_row), 8 * kRows};
-      tile.template two_steps<kCore, false>(steps / 2, 4, SKIFF_AT(part) {
-        if constexpr (part < 2 && kVectors > 1) next_rows.part<1, part>();
-      });
+      tile.template two_steps<kCore, false>(
+          steps / 2, 4, SKIFF_AT(part) {
+            if constexpr (part < 2 && kVectors > 1) next_rows.part<1, part>();
+          });
     }
     tile.single_steps(steps % (kCore == Core::any ? 4 : 2), 4);
   }

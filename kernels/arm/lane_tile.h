@@ -1,5 +1,5 @@
-// The loops of a tile on aarch64 that loads A as vectors and multiplies by lane. A step is 32 bits of
-// a row of A, so floats, pairs of int16 and quads of bytes differ only in the instruction:
+// The loops of a tile on aarch64 that loads A as vectors and multiplies by lane. A step is 32 bits
+// of a row of A, so floats, pairs of int16 and quads of bytes differ only in the instruction:
 //
 //   Multiply::by_lane<kLane>(sum, b, a)
 //
@@ -11,6 +11,27 @@
 #include "kernels/simd/unrolled.h"
 
 namespace skiff::SKIFF_ISA {
+
+// Gives every row the same start. A core that reorders has load units to spare, and no vector unit.
+template <Core kCore, class Sum, size_t kRows, size_t kVectors>
+SKIFF_INLINE void start_rows(const void* starts, Sum (&sums)[kRows][kVectors]) {
+  unrolled<kRows * kVectors>(SKIFF_AT(i) {
+    constexpr int kRow = i / kVectors, kVector = i % kVectors;
+    Sum* const row = sums[kRow];
+    const auto& all = *static_cast<const Sum(*)[kVectors]>(starts);
+    if constexpr (kCore != Core::any) {
+      row[kVector] = kRow == 0 ? load_as<Sum>(&all[kVector]) : sums[0][kVector];
+    } else if constexpr (kVector % 2 == 0 && kVector + 1 == kVectors) {
+      asm volatile("ldr %q0, [%1, %2]"
+                   : "=w"(row[kVector])
+                   : "r"(starts), "i"(16 * kVector), "m"(all));
+    } else if constexpr (kVector % 2 == 0) {
+      asm volatile("ldp %q0, %q1, [%2, %3]"
+                   : "=w"(row[kVector]), "=w"(row[kVector + 1])
+                   : "r"(starts), "i"(16 * kVector), "m"(all));
+    }
+  });
+}
 
 template <class Multiply, class Sum, int kRows, int kVectors>
 class LaneTile {
@@ -48,6 +69,19 @@ class LaneTile {
       });
       prefetch();
       multiply_steps<4>(a);
+    }
+  }
+
+  // For a core that reorders: steps that lie `a_step` apart, of rows that are adjacent.
+  SKIFF_INLINE void transposed_steps(size_t count, ptrdiff_t a_step) {
+    static_assert(kRows > 4);
+    for (const char* const end = b_ + count * kStepBytes; b_ != end; offset_ += a_step) {
+      Sum a[2];
+      asm volatile("ldr %q0, [%1, %2]" : "=w"(a[0]) : "r"(rows_[0]), "r"(offset_));
+      if constexpr (kRows == 6) load_low(a[1], rows_[4], offset_);
+      if constexpr (kRows == 8)
+        asm volatile("ldr %q0, [%1, %2]" : "=w"(a[1]) : "r"(rows_[4]), "r"(offset_));
+      multiply_steps<1, true>(a);
     }
   }
 
@@ -102,8 +136,8 @@ class LaneTile {
     asm volatile("ins %0.d[1], %1" : "+w"(to) : "r"(high));
   }
 
-  template <int kSteps>
-  SKIFF_INLINE void multiply_steps(const Sum (&a)[kRows]) {
+  template <int kSteps, bool kTransposed = false>
+  SKIFF_INLINE void multiply_steps(const Sum* a) {
     constexpr int kCount = kSteps * kVectors;
     Sum b[2];
     unrolled<kCount>(SKIFF_AT(i) {
@@ -114,7 +148,8 @@ class LaneTile {
       }
       constexpr int kAt = i;
       unrolled<kRows>(SKIFF_AT(r) {
-        Multiply::template by_lane<kAt / kVectors>(sums_[r][kAt % kVectors], b[kAt % 2], a[r]);
+        Multiply::template by_lane<kTransposed ? r % 4 : kAt / kVectors>(
+            sums_[r][kAt % kVectors], b[kAt % 2], a[kTransposed ? r / 4 : r]);
       });
     });
     b_ += kSteps * kStepBytes;
@@ -146,9 +181,13 @@ class LaneTile {
         constexpr int kMoved = !kLast && kSlot > kScalarSlot ? 2 * kStepBytes : 0;
         if constexpr (kLast && index >= kGroups) {
         } else if constexpr (is_low) {
-          asm volatile("ldr %d0, [%1, %2]" : "+w"(p.b[index % kRing]) : "r"(b_), "i"(index * 16 - kMoved));
+          asm volatile("ldr %d0, [%1, %2]"
+                       : "+w"(p.b[index % kRing])
+                       : "r"(b_), "i"(index * 16 - kMoved));
         } else {
-          asm volatile("ldr %0, [%1, %2]" : "+r"(p.b_high[index % kRing]) : "r"(b_), "i"(index * 16 + 8 - kMoved));
+          asm volatile("ldr %0, [%1, %2]"
+                       : "+r"(p.b_high[index % kRing])
+                       : "r"(b_), "i"(index * 16 + 8 - kMoved));
         }
       };
       using Late = std::integral_constant<int, kRing - 1>;
@@ -157,7 +196,9 @@ class LaneTile {
       if constexpr (kSlot == 1) fetch_b(Late(), std::true_type());
       if constexpr (kEndsB && kRow == kRows - 1) fetch_b(Ahead(), std::true_type());
       if constexpr (!kLast && !kEndsB && kRow % 2 == 1) {
-        asm volatile("ldr %d0, [%1, %2]" : "+w"(p.a[kRow / 2]) : "r"(rows_[kRow - 1]), "r"(offset_));
+        asm volatile("ldr %d0, [%1, %2]"
+                     : "+w"(p.a[kRow / 2])
+                     : "r"(rows_[kRow - 1]), "r"(offset_));
       }
 
       // What the load before the one at slot kDue has left to do.
@@ -166,7 +207,8 @@ class LaneTile {
         insert(p.a[kPairs - 1], p.a_high[kPairs - 1]);
       } else if constexpr (kDue < kLastGroup ? kDue % kRows == kRows - 1 : kDue == kLastGroup + 1) {
         constexpr int kIndex = kDue / kRows + kRing - 1;
-        if constexpr (!kLast || kIndex < kGroups) insert(p.b[kIndex % kRing], p.b_high[kIndex % kRing]);
+        if constexpr (!kLast || kIndex < kGroups)
+          insert(p.b[kIndex % kRing], p.b_high[kIndex % kRing]);
       } else if constexpr (kDue > kLastGroup && kDue % 2 == 1 && (!kLast || kSlot == 0)) {
         insert(p.a[kDue % kRows / 2 - 1], p.a_high[kDue % kRows / 2 - 1]);
       }
@@ -176,14 +218,20 @@ class LaneTile {
       if constexpr (kLast) return;
       if constexpr (kSlot >= kHighSlot && kSlot < kHighSlot + kPairs) {
         constexpr int kPair = kSlot - kHighSlot;
-        asm volatile("ldr %0, [%1, %2]" : "+r"(p.a_high[kPair]) : "r"(p.next_high[kPair]), "r"(offset_));
+        asm volatile("ldr %0, [%1, %2]"
+                     : "+r"(p.a_high[kPair])
+                     : "r"(p.next_high[kPair]), "r"(offset_));
       }
       constexpr int kApart = kVectors > 1 ? 1 : 0;
-      if constexpr (kSlot == kScalarSlot) asm volatile("add %0, %0, %1" : "+r"(b_) : "i"(2 * kStepBytes));
-      if constexpr (kSlot == kScalarSlot + kApart) asm volatile("add %0, %0, %1" : "+r"(offset_) : "ri"(p.stride));
+      if constexpr (kSlot == kScalarSlot)
+        asm volatile("add %0, %0, %1" : "+r"(b_) : "i"(2 * kStepBytes));
+      if constexpr (kSlot == kScalarSlot + kApart)
+        asm volatile("add %0, %0, %1" : "+r"(offset_) : "ri"(p.stride));
       if constexpr (kSlot == kScalarSlot + 2 * kApart) asm volatile("sub %0, %0, 1" : "+r"(p.left));
-      if constexpr (kSlot >= kPrefetchSlot && (kSlot - kPrefetchSlot) % kRows < 2 && kSlot < kPrefetchSlot + 2 * kRows)
-        prefetch(std::integral_constant<int, (kSlot - kPrefetchSlot) / kRows * 2 + (kSlot - kPrefetchSlot) % kRows>());
+      if constexpr (kSlot >= kPrefetchSlot && (kSlot - kPrefetchSlot) % kRows < 2 &&
+                    kSlot < kPrefetchSlot + 2 * kRows)
+        prefetch(std::integral_constant<int, (kSlot - kPrefetchSlot) / kRows * 2 +
+                                                 (kSlot - kPrefetchSlot) % kRows>());
     });
   }
 

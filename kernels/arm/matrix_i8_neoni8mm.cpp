@@ -16,11 +16,14 @@ SKIFF_INLINE void multiply_blocks(Words& sums, Words rows, Words columns) {
 }
 
 // Sixteen bytes of two rows, as the first eight of both and the second eight of both.
-SKIFF_INLINE void load_pair(const uint8_t* upper, const uint8_t* lower, size_t at, Words& first, Words& second) {
+SKIFF_INLINE void load_pair(const uint8_t* upper, const uint8_t* lower, size_t at, Words& first,
+                            Words& second) {
   Words spare;
-  asm volatile("ldr %q1, [%3, %5]\n\tldr %q2, [%4, %5]\n\tzip1 %0.2d, %1.2d, %2.2d\n\tzip2 %1.2d, %1.2d, %2.2d"
-               : "=&w"(first), "=&w"(second), "=&w"(spare)
-               : "r"(upper), "r"(lower), "r"(at));
+  asm volatile(
+      "ldr %q1, [%3, %5]\n\tldr %q2, [%4, %5]\n\tzip1 %0.2d, %1.2d, %2.2d\n\tzip2 %1.2d, %1.2d, "
+      "%2.2d"
+      : "=&w"(first), "=&w"(second), "=&w"(spare)
+      : "r"(upper), "r"(lower), "r"(at));
 }
 
 struct MatrixTile {
@@ -30,12 +33,14 @@ struct MatrixTile {
   static constexpr size_t after(size_t rows) { return rows > 4 ? 4 : rows / 2; }
 
   template <size_t kRows, size_t kVectors>
-  SKIFF_INLINE static void sum(const IntegerStrip& strip, const Words* starts, Words (&sums)[kRows][kVectors]) {
+  SKIFF_INLINE static void sum(const IntegerStrip& strip, const Words* starts,
+                               Words (&sums)[kRows][kVectors]) {
     constexpr int kPairs = (kRows + 1) / 2;
     Words blocks[kPairs][2 * kVectors];
     unrolled<2 * kVectors>(SKIFF_AT(i) {
       const Words start = halves_of<i % 2>(starts[i / 2], starts[i / 2]);
-      unrolled<kPairs>(SKIFF_AT(j) { blocks[j][i] = start; });
+      constexpr int kAt = i;
+      unrolled<kPairs>(SKIFF_AT(j) { blocks[j][kAt] = start; });
     });
     const uint8_t* rows[2 * kPairs];
     unrolled<2 * kPairs>(SKIFF_AT(r) {
@@ -55,7 +60,8 @@ struct MatrixTile {
     size_t at = 0;
     for (const size_t end = strip.steps / 4 * 16; at != end; at += 16) {
       Words first[kPairs], second[kPairs];
-      unrolled<kPairs>(SKIFF_AT(j) { load_pair(rows[2 * j], rows[2 * j + 1], at, first[j], second[j]); });
+      unrolled<kPairs>(
+          SKIFF_AT(j) { load_pair(rows[2 * j], rows[2 * j + 1], at, first[j], second[j]); });
       multiply(first);
       multiply(second);
     }
@@ -68,7 +74,8 @@ struct MatrixTile {
     }
     unrolled<kRows * kVectors>(SKIFF_AT(i) {
       constexpr int kRow = i / kVectors, kVector = i % kVectors;
-      sums[kRow][kVector] = halves_of<kRow % 2>(blocks[kRow / 2][2 * kVector], blocks[kRow / 2][2 * kVector + 1]);
+      sums[kRow][kVector] =
+          halves_of<kRow % 2>(blocks[kRow / 2][2 * kVector], blocks[kRow / 2][2 * kVector + 1]);
     });
   }
 };

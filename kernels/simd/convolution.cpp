@@ -1,32 +1,16 @@
 // Copies the patches under a block of output pixels, which turns convolution into a matrix product.
 #include "kernels/simd/convolution.h"
+#include "kernels/simd/copy_runs.h"
 
 #include <utility>
 
 namespace skiff::SKIFF_ISA {
 namespace {
 
-// `count` runs of `length` floats. The last move of a run overlaps the one before it.
-template <class V>
-SKIFF_INLINE void copy_runs_by(const float* from, size_t from_step, float* to, size_t to_step,
-                               size_t length, size_t count) {
-  constexpr size_t kWidth = sizeof(V) / sizeof(float);
-  const size_t last = length - kWidth;
-  for (; count != 0; --count, from += from_step, to += to_step) {
-    for (size_t i = 0; i < last; i += kWidth) {
-      store_as(to + i, load_as<V>(from + i));
-      asm("");  // or the loop becomes a call to memcpy
-    }
-    store_as(to + last, load_as<V>(from + last));
-  }
-}
-
-void copy_runs(const float* from, size_t from_step, float* to, size_t to_step, size_t length,
-               size_t count) {
-  if (length >= kLanes) return copy_runs_by<Vec>(from, from_step, to, to_step, length, count);
-  if (length >= 4) return copy_runs_by<Quad>(from, from_step, to, to_step, length, count);
-  if (length >= 2) return copy_runs_by<uint64_t>(from, from_step, to, to_step, length, count);
-  for (size_t run = 0; run < count; ++run) to[run * to_step] = from[run * from_step];
+SKIFF_INLINE void copy_floats(const float* from, size_t from_step, float* to, size_t to_step,
+                              size_t length, size_t count) {
+  copy_runs(reinterpret_cast<const uint8_t*>(from), from_step * sizeof(float),
+            reinterpret_cast<uint8_t*>(to), to_step * sizeof(float), length * sizeof(float), count);
 }
 
 SKIFF_INLINE void clear(float* to, size_t length) {
@@ -47,8 +31,8 @@ void gather_row(const ConvGeometry& g, const float* row, size_t channels, int64_
       for (int64_t i = 0; i < valid.first; ++i) clear(target + i * patch, channels);
       for (int64_t i = valid.last; i < last - first; ++i) clear(target + i * patch, channels);
       if (valid.first == valid.last) continue;
-      copy_runs(row + (start + valid.first * w.stride) * pixel, step, target + valid.first * patch,
-                patch, channels, valid.last - valid.first);
+      copy_floats(row + (start + valid.first * w.stride) * pixel, step,
+                  target + valid.first * patch, patch, channels, valid.last - valid.first);
     }
   };
   // Away from the edges, neighbouring taps are one run.
@@ -58,8 +42,8 @@ void gather_row(const ConvGeometry& g, const float* row, size_t channels, int64_
   }
   gather_taps(0, whole.first);
   if (whole.first < whole.last) {
-    copy_runs(row + w.source(x + whole.first, 0) * pixel, step, to + whole.first * patch, patch,
-              w.kernel * pixel, whole.last - whole.first);
+    copy_floats(row + w.source(x + whole.first, 0) * pixel, step, to + whole.first * patch, patch,
+                w.kernel * pixel, whole.last - whole.first);
   }
   gather_taps(whole.last, count);
 }
@@ -96,11 +80,11 @@ void gather_patches(const ConvGeometry& g, const Rows& input, int64_t group,
   });
 }
 
-// Lanes 0, 2, 4, ... of the 2 kLanes - 1 floats at `from`.
-template <size_t... kLane>
+// Lanes 0, 2, 4, ... of the floats at `from`. With kOverlap it reads none after the last of them.
+template <size_t kOverlap, size_t... kLane>
 SKIFF_INLINE Vec load_even(const float* from, std::index_sequence<kLane...>) {
-  return __builtin_shufflevector(load(from), load(from + kLanes - 1),
-                                 (2 * kLane + (2 * kLane >= kLanes ? 1 : 0))...);
+  return __builtin_shufflevector(load(from), load(from + kLanes - kOverlap),
+                                 (2 * kLane + (2 * kLane >= kLanes ? kOverlap : 0))...);
 }
 
 SKIFF_INLINE void copy_strided(const float* from, size_t stride, float* to, size_t count) {
@@ -108,11 +92,15 @@ SKIFF_INLINE void copy_strided(const float* from, size_t stride, float* to, size
     for (size_t i = 0; i < count; ++i) to[i] = from[i * stride];
     return;
   }
-  if (stride == 1) return copy_runs_by<Vec>(from, 0, to, 0, count, 1);
+  if (stride == 1) return copy_floats(from, 0, to, 0, count, 1);
   constexpr auto kAll = std::make_index_sequence<kLanes>();
+  const auto even = [&](size_t i) __attribute__((always_inline)) {
+    return load_even<0>(from + 2 * i, kAll);
+  };
   const size_t last = count - kLanes;
-  for (size_t i = 0; i < last; i += kLanes) store(to + i, load_even(from + 2 * i, kAll));
-  store(to + last, load_even(from + 2 * last, kAll));
+  size_t i = kInterleaved > 1 ? fill_turns<kInterleaved>(to, count - 1, even) : 0;
+  for (; i < last; i += kLanes) store(to + i, even(i));
+  store(to + last, load_even<1>(from + 2 * last, kAll));
 }
 
 void gather_planar_patches(const ConvGeometry& g, const float* image, const PatchRange& range,
@@ -147,8 +135,8 @@ void gather_planar_patches(const ConvGeometry& g, const float* image, const Patc
   });
 }
 
-constexpr ConvKernels kKernels{gather_patches, gather_planar_patches, depthwise,
-                               depthwise_scratch_bytes, pool};
+constexpr ConvKernels kKernels{gather_patches,          gather_planar_patches, depthwise,
+                               depthwise_scratch_bytes, kSlidingRows,          pool};
 
 }  // namespace
 }  // namespace skiff::SKIFF_ISA

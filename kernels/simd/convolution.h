@@ -7,6 +7,12 @@
 namespace skiff::SKIFF_ISA {
 
 void depthwise(const ConvGeometry& g, const Band& band);
+#ifdef __aarch64__
+inline constexpr int64_t kSlidingRows = 2;
+#else
+inline constexpr int64_t kSlidingRows = 1;
+#endif
+
 size_t depthwise_scratch_bytes(const ConvGeometry& g);
 void pool(const PoolGeometry& g, const Band& band);
 

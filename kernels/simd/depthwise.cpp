@@ -3,6 +3,10 @@
 #include "kernels/simd/activation.h"
 #include "kernels/simd/convolution.h"
 
+#ifdef __aarch64__
+#include "kernels/arm/aarch64_float_depthwise_3x3.h"
+#endif
+
 namespace skiff::SKIFF_ISA {
 namespace {
 
@@ -94,6 +98,7 @@ Variant choose_variant(const ConvGeometry& g) {
   return best;
 }
 
+#ifndef __aarch64__
 // The commonest window needs no table: 3x3 with a stride of 1 and a pad of 1 along the row. On
 // short rows it would spend too long loading its taps. It gains only where a vector is a whole
 // cache line.
@@ -149,6 +154,7 @@ void slide(const ConvGeometry& g, const Band& band, int64_t y, const StoreActiva
     store(to, clamp(last, low, high));
   }
 }
+#endif
 
 void add_residual(const Band& band, size_t offset, size_t count) {
   float* y = band.output + offset;
@@ -168,11 +174,23 @@ size_t depthwise_scratch_bytes(const ConvGeometry& g) {
 
 void depthwise(const ConvGeometry& g, const Band& band) {
   const WindowAxis& w = g.width;
-  const bool sliding = slides(g);
-  const Variant variant = choose_variant(g);
   const auto channels = static_cast<size_t>(g.input_channels);
-  const float* zeros = band.weights + g.taps() * channels;
+  const size_t row_floats = static_cast<size_t>(w.output) * channels;
   const StoreActivation activation(band.residual != nullptr ? Activation{} : band.activation);
+  const auto finish_rows = [&](size_t offset, size_t count) {
+    activation.after_store(band.output + offset, count * row_floats);
+    if (band.residual != nullptr) add_residual(band, offset, count * row_floats);
+  };
+  if (slides(g)) {
+    for (int64_t y = band.first; y < band.last; y += kSlidingRows) {
+      const size_t offset = static_cast<size_t>(y - band.first) * row_floats;
+      slide(g, band, y, activation, band.output + offset);
+      finish_rows(offset, static_cast<size_t>(smaller(kSlidingRows, band.last - y)));
+    }
+    return;
+  }
+  const Variant variant = choose_variant(g);
+  const float* zeros = band.weights + g.taps() * channels;
   const int64_t lines_per_row = variant.taps == 1 ? w.kernel : 1;
   const int64_t columns = (variant.outputs - 1) * variant.stride + variant.taps;
   const int64_t column_step = variant.taps == 1 ? w.stride : 1;
@@ -184,14 +202,12 @@ void depthwise(const ConvGeometry& g, const Band& band) {
                                      : inside(-w.pad_begin, block_step, w.output / variant.outputs,
                                               w.input - reach + 1);
   auto* const table = static_cast<const float**>(band.scratch);
-  const size_t row_floats = static_cast<size_t>(w.output) * channels;
 
   for (int64_t y = band.first; y < band.last; ++y) {
     const Span rows =
         inside(g.height.source(y, 0), g.height.dilation, g.height.kernel, g.height.input);
     const size_t row_offset = static_cast<size_t>(y - band.first) * row_floats;
-    if (sliding) slide(g, band, y, activation, band.output + row_offset);
-    for (int64_t block = 0; !sliding && block < blocks;) {
+    for (int64_t block = 0; block < blocks;) {
       const int64_t x = block * variant.outputs;
       const float** entry = table;
       for (int64_t kh = rows.first; kh < rows.last; ++kh) {
@@ -214,8 +230,7 @@ void depthwise(const ConvGeometry& g, const Band& band) {
                         activation.low, activation.high});
       block += count;
     }
-    activation.after_store(band.output + row_offset, row_floats);
-    if (band.residual != nullptr) add_residual(band, row_offset, row_floats);
+    finish_rows(row_offset, 1);
   }
 }
 

@@ -5,9 +5,21 @@ namespace skiff::SKIFF_ISA {
 namespace {
 
 // Of whole vectors.
-template <class Function>
+template <size_t kVectors = 1, class Function>
 SKIFF_INLINE void map(const float* x, float* y, size_t count, const Function& function) {
-  for (size_t i = 0; i < count; i += kLanes) store(y + i, function(load(x + i)));
+  const auto value = [&](size_t at) __attribute__((always_inline)) {
+    return function(load(x + at));
+  };
+  size_t at = kVectors > 1 ? fill_turns<kVectors>(y, count, value) : 0;
+  for (; at < count; at += kLanes) store(y + at, value(at));
+}
+
+// The activations that whole networks are built on.
+constexpr bool is_common(UnaryKind kind) {
+  using Kind = UnaryKind;
+  return kind == Kind::clamp || kind == Kind::leaky_relu || kind == Kind::hard_swish ||
+         kind == Kind::sigmoid || kind == Kind::silu || kind == Kind::gelu ||
+         kind == Kind::gelu_tanh;
 }
 
 // Angles too large for sine() pass through it unchanged, and are left to the C library.
@@ -36,16 +48,13 @@ template <bool kLeftRepeats, bool kRightRepeats, class Function>
 SKIFF_INLINE void zip_rows(RowOperand a, RowOperand b, float* y, size_t rows, size_t length,
                            const Function& function) {
   for (size_t row = 0; row < rows; ++row, a.data += a.stride, b.data += b.stride, y += length) {
-    const auto at = [&](size_t i, size_t count) __attribute__((always_inline)) {
-      const Vec left = operand<kLeftRepeats>(a.data, i, count);
-      store_first(y + i, function(left, operand<kRightRepeats>(b.data, i, count)), count);
+    const auto value = [&](size_t i, size_t count = kLanes) __attribute__((always_inline)) {
+      return function(operand<kLeftRepeats>(a.data, i, count),
+                      operand<kRightRepeats>(b.data, i, count));
     };
-    size_t i = 0;
-    for (; i + 2 * kLanes <= length; i += 2 * kLanes) {
-      at(i, kLanes);
-      at(i + kLanes, kLanes);
-    }
-    for (; i < length; i += kLanes) at(i, length - i);
+    for (size_t i = fill_turns<larger<size_t>(kInterleaved, 2)>(y, length, value); i < length;
+         i += kLanes)
+      store_first(y + i, value(i, length - i), length - i);
   }
 }
 
@@ -77,10 +86,13 @@ void binary(BinaryKind kind, RowOperand a, RowOperand b, float* y, size_t rows, 
   const Vec beta = splat(function.beta);
   const Vec zero{};
   const Vec one = splat(1);
-#define SKIFF_CASE(kind, result) \
-  case UnaryKind::kind:          \
-    return map(                  \
-        x, y, count, [=](Vec v) __attribute__((always_inline)) { return result; })
+#define SKIFF_CASE(kind, result)            \
+  case UnaryKind::kind:                     \
+    return map < is_common(UnaryKind::kind) \
+               ? kInterleaved               \
+               : 1 > (                      \
+                         x, y,              \
+                         count, [=](Vec v) __attribute__((always_inline)) { return result; })
   switch (function.kind) {
     SKIFF_CASE(clamp, clamp(v, alpha, beta));
     SKIFF_CASE(leaky_relu, v > 0 ? v : v * alpha);

@@ -79,12 +79,25 @@ void combine(const BinaryRule& rule, const uint8_t* a, const uint8_t* b, size_t 
   const Decoder decode_a(rule.a), decode_b(rule.b);
   const Vec a_factor = splat(rule.a_factor), b_factor = splat(rule.b_factor);
   const Vec first_b = decode_b(splat_word(*b));
-  encode_run(
-      rule.out, count, y, [&](size_t at, size_t lanes) __attribute__((always_inline)) {
-        const Vec left = decode_a(widen_bytes(a + at, lanes));
-        const Vec right = Repeats ? first_b : decode_b(widen_bytes(b + at, lanes));
-        return Multiplies ? left * right * a_factor : left * a_factor + right * b_factor;
-      });
+  const Encoder encoder(rule.out);
+  const auto four = [&](const uint8_t* left_bytes, const uint8_t* right_bytes)
+      __attribute__((always_inline)) {
+    Vec steps[4];
+    SKIFF_UNROLL
+    for (size_t part = 0; part < 4; ++part) {
+      const Vec left = decode_a(left_bytes, part),
+                right = Repeats ? first_b : decode_b(right_bytes, part);
+      steps[part] = Multiplies ? left * right * a_factor : left * a_factor + right * b_factor;
+    }
+    return encoder(steps);
+  };
+  size_t at = 0;
+  for (; at + kBytes <= count; at += kBytes) store_as(y + at, four(a + at, b + (Repeats ? 0 : at)));
+  if (at == count) return;
+  const ByteVec rest[] = {load_bytes(a + at, count - at),
+                          Repeats ? ByteVec{} : load_bytes(b + at, count - at)};
+  const auto* const last = reinterpret_cast<const uint8_t*>(rest);
+  store_bytes(y + at, four(last, last + kBytes), count - at);
 }
 
 void binary(const BinaryRule& rule, const uint8_t* a, size_t a_step, const uint8_t* b,

@@ -1,6 +1,8 @@
 // Convolution as a matrix product. A block of pixels is staged once, as rows of the operand that
 // the dot instruction takes, and then meets each panel of the weights while it is in cache.
 #include "kernels/blocking.h"
+#include "kernels/simd/convolution.h"
+#include "kernels/simd/copy_runs.h"
 #include "kernels/simd/integer_store.h"
 
 namespace skiff::SKIFF_ISA {
@@ -21,7 +23,8 @@ struct Blocks {
     // Few weights stay in the first-level cache beside a small block. Many are read once for each
     // block, which therefore fills a good part of the second.
     const size_t weight_bytes = 4 * steps * static_cast<size_t>(geometry.group_outputs());
-    const size_t budget = smaller(larger(weight_bytes, kBlocking.least_block_bytes), kBlocking.most_block_bytes);
+    const size_t budget =
+        smaller(larger(weight_bytes, kBlocking.least_block_bytes), kBlocking.most_block_bytes);
     const size_t most = smaller<size_t>(larger<size_t>(budget / (4 * steps) / kBatchRows, 1), 8);
     most_rows = smaller(pixels, most * kBatchRows + kBatchRows / 3);
     widens = !of_bytes && !packed.wide && pixels >= kBatchRows;
@@ -40,53 +43,84 @@ struct Blocks {
   size_t most_rows, gathered_at, row_sums_at, panel_at, total;
 };
 
-// One row of taps for `count` pixels of one output row. `source` is null in the padding.
-void gather_taps(const ConvGeometry& g, const uint8_t* source, uint8_t padding, int64_t first,
-                 int64_t count, uint8_t* to, size_t stride) {
-  const WindowAxis width = g.width;
-  const auto channels = static_cast<size_t>(g.group_inputs());
+// The output columns of a row whose taps all lie within the input.
+Span inner_columns(const WindowAxis& width) {
+  if (width.input < width.span()) return {};
+  return inside(-width.pad_begin, width.stride, width.output, width.input - width.span() + 1);
+}
+
+// One row of taps for the pixels `columns` of one output row. `source` is null in the padding, and
+// `padding` holds a vector of it.
+SKIFF_INLINE void gather_taps(const ConvGeometry& g, const uint8_t* source, const uint8_t* padding,
+                              Span columns, Span inner, size_t channels, uint8_t* to,
+                              size_t stride) {
+  const WindowAxis& width = g.width;
   const int64_t pixel_bytes = g.input_channels;
   const size_t run = static_cast<size_t>(width.kernel) * channels;
-  const bool adjacent = g.groups == 1 && width.dilation == 1 && source != nullptr;
-  const int64_t last_start = width.input - width.kernel;
-  int64_t start = width.source(first, 0);
-  for (; count > 0; --count, start += width.stride, to += stride) {
-    if (adjacent && start >= 0 && start <= last_start) {
-      copy_bytes(to, source + start * pixel_bytes, run);
-      continue;
+  const auto at = [&](int64_t column) {
+    return to + static_cast<size_t>(column - columns.first) * stride;
+  };
+  const auto pad = [&](uint8_t * taps, size_t length) __attribute__((always_inline)) {
+    if (length < sizeof(ByteVec)) return copy_bytes(taps, padding, length);
+    const auto vector = load_as<ByteVec>(padding);
+    for (size_t done = 0; done < length; done += sizeof vector)
+      store_as(taps + smaller(done, length - sizeof vector), vector);
+  };
+  if (source == nullptr) {
+    for (int64_t column = columns.first; column < columns.last; ++column) pad(at(column), run);
+    return;
+  }
+  // Neighbouring taps are often one run.
+  const bool adjacent = g.groups == 1 && width.dilation == 1;
+  const Span whole{larger(inner.first, columns.first), smaller(inner.last, columns.last)};
+  for (int64_t tap = 0; whole.first < whole.last && tap < (adjacent ? 1 : width.kernel); ++tap) {
+    copy_runs(source + width.source(whole.first, tap) * pixel_bytes,
+              static_cast<size_t>(width.stride * pixel_bytes),
+              at(whole.first) + static_cast<size_t>(tap) * channels, stride,
+              adjacent ? run : channels, static_cast<size_t>(whole.last - whole.first));
+  }
+  for (int64_t column = columns.first; column < columns.last; ++column) {
+    if (column == whole.first && (column = larger(column, whole.last)) == columns.last) break;
+    uint8_t* const taps = at(column);
+    const int64_t start = width.source(column, 0);
+    const int64_t first = larger<int64_t>(start, 0),
+                  last = smaller(start + width.kernel, width.input);
+    pad(taps, run);
+    if (adjacent && first < last) {
+      copy_bytes(taps + (first - start) * pixel_bytes, source + first * pixel_bytes,
+                 static_cast<size_t>((last - first) * pixel_bytes));
     }
-    const int64_t from = larger<int64_t>(start, 0),
-                  until = smaller(start + width.kernel, width.input);
-    __builtin_memset(to, padding, run);
-    if (adjacent && from < until) {
-      copy_bytes(to + (from - start) * pixel_bytes, source + from * pixel_bytes,
-                 static_cast<size_t>((until - from) * pixel_bytes));
-    }
-    for (int64_t tap = 0; !adjacent && source != nullptr && tap < width.kernel; ++tap) {
-      const int64_t column = start + tap * width.dilation;
-      if (column < 0 || column >= width.input) continue;
-      copy_bytes(to + static_cast<size_t>(tap) * channels, source + column * pixel_bytes, channels);
+    for (int64_t tap = 0; !adjacent && tap < width.kernel; ++tap) {
+      const int64_t x = start + tap * width.dilation;
+      if (x >= 0 && x < width.input)
+        copy_bytes(taps + static_cast<size_t>(tap) * channels, source + x * pixel_bytes, channels);
     }
   }
 }
 
 // Writes the window of each pixel as one row.
-void gather(const IntegerJob& job, size_t first, size_t count, uint8_t* to, size_t stride) {
-  const ConvGeometry& g = *job.geometry;
-  const auto padding = static_cast<uint8_t>(job.x_coding.zero ^ job.x_coding.flip);
-  const auto run = static_cast<size_t>(g.width.kernel * g.group_inputs());
-  int64_t row = static_cast<int64_t>(first) / g.width.output;
-  int64_t column = static_cast<int64_t>(first) % g.width.output;
-  for (auto left = static_cast<int64_t>(count); left > 0; ++row, column = 0) {
+[[gnu::noinline]] void gather(const IntegerJob& job, size_t first, size_t count, uint8_t* to,
+                              size_t stride) {
+  const ConvGeometry g = *job.geometry;  // which a store of bytes cannot change
+  const Rows x = job.x;
+  const ByteVec padding = splat_byte(job.x_coding.zero ^ job.x_coding.flip);
+  const auto channels = static_cast<size_t>(g.group_inputs());
+  const size_t run = static_cast<size_t>(g.width.kernel) * channels;
+  const Span inner = inner_columns(g.width);
+  int64_t line = static_cast<int64_t>(first) / g.width.output;
+  int64_t column = static_cast<int64_t>(first) - line * g.width.output;
+  for (auto left = static_cast<int64_t>(count); left > 0; ++line, column = 0) {
     const int64_t pixels = smaller(left, g.width.output - column);
+    const int64_t plane = g.depth.output == 1 ? 0 : line / g.height.output;
     uint8_t* taps = to;
     for (int64_t depth_tap = 0; depth_tap < g.depth.kernel; ++depth_tap) {
-      const int64_t z = g.depth.source(row / g.height.output, depth_tap);
+      const int64_t z = g.depth.source(plane, depth_tap);
       for (int64_t tap = 0; tap < g.height.kernel; ++tap, taps += run) {
-        const int64_t y = g.height.source(row % g.height.output, tap);
-        const bool inside = z >= 0 && z < g.depth.input && y >= 0 && y < g.height.input;
-        gather_taps(g, inside ? job.x.at<const uint8_t>(z * g.height.input + y) : nullptr, padding,
-                    column, pixels, taps, stride);
+        const int64_t y = g.height.source(line - plane * g.height.output, tap);
+        const bool is_inside = z >= 0 && z < g.depth.input && y >= 0 && y < g.height.input;
+        gather_taps(g, is_inside ? x.at<const uint8_t>(z * g.height.input + y) : nullptr,
+                    reinterpret_cast<const uint8_t*>(&padding), {column, column + pixels}, inner,
+                    channels, taps, stride);
       }
     }
     to += static_cast<size_t>(pixels) * stride;
@@ -113,13 +147,15 @@ void convert(const uint8_t* from, size_t count, int32_t flip, uint8_t* to) {
 // the upper byte of an int16 is 0.
 void sum_rows(const uint8_t* a, const Blocks& blocks, size_t rows, uint32_t flip, uint32_t factor,
               uint32_t* sums) {
-  const size_t length = blocks.depth * (blocks.of_bytes ? 1 : 2), whole = (length - 1) / sizeof(Words);
+  const size_t length = blocks.depth * (blocks.of_bytes ? 1 : 2),
+               whole = (length - 1) / sizeof(Words);
   ByteVec last_bytes{};
   for (size_t index = 0; index < length - whole * sizeof(Words); ++index) last_bytes[index] = 255;
   const Words flips = splat_word(flip * 0x01010101);
   const auto excess = static_cast<uint32_t>(flip * length);
   for (size_t row = 0; row < rows; ++row, a += 4 * blocks.steps) {
-    Words sum = sum_bytes(Words{}, (load_as<Words>(a + whole * sizeof(Words)) ^ flips) & words(last_bytes));
+    Words sum =
+        sum_bytes(Words{}, (load_as<Words>(a + whole * sizeof(Words)) ^ flips) & words(last_bytes));
     for (size_t vector = 0; vector < whole; ++vector)
       sum = sum_bytes(sum, load_as<Words>(a + vector * sizeof(Words)) ^ flips);
     using Four = uint32_t __attribute__((vector_size(16)));
@@ -188,7 +224,8 @@ void run_block(const IntegerJob& job, const Blocks& blocks, const MicroKernel& k
   auto* row_sums = reinterpret_cast<uint32_t*>(job.scratch + blocks.row_sums_at);
   const bool zero_per_channel = packed.weight_zeros != nullptr && !packed.one_weight_zero;
   if (packed.weight_zeros != nullptr) {
-    sum_rows(a, blocks, rows, packed.x_flip, zero_per_channel ? 1 : 0 - packed.weight_zeros[0], row_sums);
+    sum_rows(a, blocks, rows, packed.x_flip, zero_per_channel ? 1 : 0 - packed.weight_zeros[0],
+             row_sums);
   }
   const size_t column_bytes = blocks.steps * (blocks.of_bytes || packed.wide ? 4 : 2);
   const bool is_large = column_bytes * (job.last_channel - job.first_channel) > size_t{32} << 10;

@@ -12,8 +12,12 @@ SKIFF_INLINE void store_byte_column(const IntegerJob& job, const SumBlock& block
   const IntegerResult& result = *job.result;
   const auto stride = static_cast<size_t>(job.geometry->output_channels);
   const size_t channel = block.channel + vector * kLanes;
-  const float* factors = job.packed.factors + channel;
-  const float* offsets = job.packed.offsets + channel;
+  Vec factors[Vectors], offsets[Vectors];
+  SKIFF_UNROLL
+  for (size_t v = 0; v < Vectors; ++v) {
+    factors[v] = load(job.packed.factors + channel + v * kLanes);
+    offsets[v] = load(job.packed.offsets + channel + v * kLanes);
+  }
   const Encoder encoder(Adds ? result.addition.out : result.coding);
   const Decoder decoder(result.addition.b);
   const Vec least = splat(static_cast<float>(result.coding.low - result.coding.zero));
@@ -29,20 +33,21 @@ SKIFF_INLINE void store_byte_column(const IntegerJob& job, const SumBlock& block
     Vec steps[4];
     SKIFF_UNROLL
     for (size_t part = 0; part < 4; ++part) {
-      const size_t pixel = smaller(first + part / Vectors, pixels - 1),
-                   at = part % Vectors * kLanes;
-      steps[part] =
-          to_float(integers(sums[pixel * sums_stride + part % Vectors])) * load(factors + at) +
-          load(offsets + at);
+      const size_t pixel = Vectors == 4 ? first : smaller(first + part / Vectors, pixels - 1),
+                   v = part % Vectors;
+      steps[part] = to_float(integers(sums[pixel * sums_stride + v])) * factors[v] + offsets[v];
       if constexpr (Adds) {
-        steps[part] = to_float(nearest(clamp(steps[part], least, most))) * own_factor +
-                      decoder(widen_bytes(residual + pixel * stride + at, count)) * residual_factor;
+        const uint8_t* const row = residual + pixel * stride;
+        const Vec other =
+            Vectors == 4 ? decoder(row, part) : decoder(widen_bytes(row + v * kLanes, count));
+        steps[part] =
+            nearest_float(clamp(steps[part], least, most)) * own_factor + other * residual_factor;
       }
     }
     const ByteVec encoded = encoder(steps);
     SKIFF_UNROLL
     for (size_t pixel = 0; pixel < kPixels; ++pixel) {
-      copy_bytes(y + smaller(first + pixel, pixels - 1) * stride,
+      copy_bytes(y + (pixel == 0 ? first : smaller(first + pixel, pixels - 1)) * stride,
                  reinterpret_cast<const uint8_t*>(&encoded) + pixel * Vectors * kLanes,
                  (Vectors - 1) * kLanes + count);
     }

@@ -15,12 +15,13 @@ SKIFF_INLINE bool stores_plain_bytes(const IntegerJob& job, size_t channels) {
 }
 
 // For the channels from `channel` on, which must be whole vectors.
-SKIFF_INLINE Requantization requantization_of(const IntegerJob& job, size_t channel, size_t channels) {
+SKIFF_INLINE Requantization requantization_of(const IntegerJob& job, size_t channel,
+                                              size_t channels) {
   const PackedIntegers& packed = job.packed;
   uint32_t immodest = kHasModestWay ? 0 : 1;
   for (size_t at = 0; kHasModestWay && at < channels; at += 4)
     immodest |= load_as<uint32_t>(packed.immodest + channel + at);
-  return {packed.factors + channel, packed.offsets + channel, &job.result->coding, immodest == 0};
+  return {packed.factors + channel, packed.offsets + channel, job.result->coding, immodest == 0};
 }
 
 // The methods of IntegerLinearKernels, each in a file of its own.

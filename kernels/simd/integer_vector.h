@@ -75,6 +75,12 @@ inline constexpr bool kNearestSaturates = true;
 inline constexpr bool kNearestSaturates = false;
 #endif
 
+// Ties to even, below 2^22.
+SKIFF_INLINE Vec nearest_float(Vec x) {
+  constexpr float kMagic = 0x1.8p23F;
+  return x + kMagic - kMagic;
+}
+
 SKIFF_INLINE constexpr size_t vectors_for(size_t count) { return (count + kLanes - 1) / kLanes; }
 
 // A memcpy for short runs, of moves that overlap.
@@ -117,6 +123,20 @@ struct Decoder {
   SKIFF_INLINE explicit Decoder(const ByteCoding& coding)
       : flip(splat_word(coding.flip)), zero(splat_word(coding.zero)) {}
   SKIFF_INLINE Vec operator()(Words x) const { return to_float(integers((x ^ flip) - zero)); }
+
+  // Vector number `part` of four.
+  SKIFF_INLINE Vec operator()(const uint8_t* four, size_t part) const {
+#ifdef __aarch64__
+    // The compiler shares what the parts have in common.
+    const uint8x16_t x = vld1q_u8(four) ^ vdupq_n_u8(static_cast<uint8_t>(flip[0]));
+    const uint8x16_t zeros = vdupq_n_u8(static_cast<uint8_t>(zero[0]));
+    const int16x8_t steps = vreinterpretq_s16_u16(
+        part < 2 ? vsubl_u8(vget_low_u8(x), vget_low_u8(zeros)) : vsubl_high_u8(x, zeros));
+    return vcvtq_f32_s32(part % 2 == 0 ? vmovl_s16(vget_low_s16(steps)) : vmovl_high_s16(steps));
+#else
+    return (*this)(widen_bytes(four + part * kLanes));
+#endif
+  }
 
   Words flip, zero;
 };

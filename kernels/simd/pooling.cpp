@@ -3,6 +3,12 @@
 namespace skiff::SKIFF_ISA {
 namespace {
 
+#ifdef SKIFF_ISA_NEON
+constexpr bool kMaximumKeepsNan = true;
+#else
+constexpr bool kMaximumKeepsNan = false;
+#endif
+
 // The taps of one output that lie in the input.
 struct Taps {
   const float* const* rows;
@@ -29,13 +35,14 @@ SKIFF_INLINE void pool_vectors(const Taps& taps, size_t channel, size_t width, f
       for (size_t v = 0; v < kVectors; ++v) {
         const Vec value = load_first(x + v * x_step, width);
         results[v] = kMax ? at_least(results[v], value) : results[v] + value;
-        if (kMax) probes[v] = fma(value, value, probes[v]);
+        if (kMax && !kMaximumKeepsNan) probes[v] = fma(value, value, probes[v]);
       }
     }
   }
   SKIFF_UNROLL
   for (size_t v = 0; v < kVectors; ++v) {
-    const Vec result = kMax ? (probes[v] >= 0 ? results[v] : probes[v]) : results[v] * scale;
+    const Vec result =
+        kMax ? (kMaximumKeepsNan || probes[v] >= 0 ? results[v] : probes[v]) : results[v] * scale;
     store_first(y + channel + v * y_step, result, width);
   }
 }

@@ -8,7 +8,7 @@ namespace {
 // Calls finish(row, block, sums) with the gates [kFirst, kFirst + kCount) of a tile of rows. A
 // single row alternates between two sets of sums, to hide the latency of the additions.
 template <size_t kGates, size_t kFirst, size_t kCount, size_t kRows, class Finish>
-SKIFF_INLINE void multiply_tile(const GateProduct& p, size_t row, size_t block,
+SKIFF_INLINE void multiply_tile(const RecurrentStep& p, size_t row, size_t block,
                                 const Finish& finish) {
   constexpr size_t kStride = kGates * kLanes;
   constexpr size_t kSets = kRows == 1 ? 2 : 1;
@@ -46,7 +46,7 @@ SKIFF_INLINE void multiply_tile(const GateProduct& p, size_t row, size_t block,
 }
 
 template <size_t kGates, size_t kFirst = 0, size_t kCount = kGates, class Finish>
-SKIFF_INLINE void multiply(const GateProduct& p, const Finish& finish) {
+SKIFF_INLINE void multiply(const RecurrentStep& p, const Finish& finish) {
   constexpr size_t kRows = kCount == 4 && kRegisters < 32 ? 2 : 3;
   for (size_t block = p.first_block; block < p.last_block; ++block) {
     size_t row = 0;
@@ -58,17 +58,6 @@ SKIFF_INLINE void multiply(const GateProduct& p, const Finish& finish) {
 }
 
 #define SKIFF_FINISH [&](size_t row, size_t block, const Vec* sums) __attribute__((always_inline))
-
-template <size_t kGates>
-void project(const GateProduct& given) {
-  const GateProduct p = given;
-  multiply<kGates>(
-      p, SKIFF_FINISH {
-        float* to = p.sums + (row * p.blocks + block) * kGates * kLanes;
-        SKIFF_UNROLL
-        for (size_t g = 0; g < kGates; ++g) store(to + g * kLanes, sums[g]);
-      });
-}
 
 SKIFF_INLINE float* input_sums(const RecurrentStep& s, size_t row, size_t block, size_t gates) {
   return s.sums + row * s.sums_row + block * gates * kLanes;
@@ -138,12 +127,8 @@ void lstm_step(const RecurrentStep& s) {
       });
 }
 
-constexpr RecurrentKernels kRecurrent = {kLanes,
-                                         {project<1>, project<3>, project<4>},
-                                         {rnn_step<false>, gru_step, lstm_step},
-                                         rnn_step<true>,
-                                         gru_reset,
-                                         gru_update};
+constexpr RecurrentKernels kRecurrent = {
+    kLanes, {rnn_step<false>, gru_step, lstm_step}, rnn_step<true>, gru_reset, gru_update};
 
 }  // namespace
 }  // namespace skiff::SKIFF_ISA

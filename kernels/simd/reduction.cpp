@@ -95,16 +95,16 @@ void fold_columns(Fold fold, const float* x, size_t length, size_t columns, size
 template <size_t kTaps, class Source>
 SKIFF_INLINE void blend(const Source& source, const float* weights, size_t taps, size_t length,
                         float* y) {
-  const auto at = [&](size_t i, size_t width) __attribute__((always_inline)) {
+  const auto value = [&](size_t i, size_t width = kLanes) __attribute__((always_inline)) {
     Vec sum = load_first(source(0) + i, width) * weights[0];
     for (size_t tap = 1; tap < (kTaps != 0 ? kTaps : taps); ++tap) {
       sum = fma(load_first(source(tap) + i, width), splat(weights[tap]), sum);
     }
-    store_first(y + i, sum, width);
+    return sum;
   };
-  size_t i = 0;
-  for (; i + kLanes <= length; i += kLanes) at(i, kLanes);
-  if (i < length) at(i, length - i);
+  size_t i = kInterleaved > 1 && kTaps != 0 ? fill_turns<kInterleaved>(y, length, value) : 0;
+  for (; i + kLanes <= length; i += kLanes) store(y + i, value(i));
+  if (i < length) store_first(y + i, value(i, length - i), length - i);
 }
 
 void blend_rows(const float* const* rows, const float* weights, size_t taps, size_t length,

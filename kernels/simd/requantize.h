@@ -15,37 +15,37 @@ inline constexpr bool kHasModestWay = false;
 class Requantizer {
  public:
   SKIFF_INLINE explicit Requantizer(const Requantization& how)
-      : factors_(how.factors), offsets_(how.offsets), encoder_(*how.coding) {}
+      : factors_(how.factors), offsets_(how.offsets), encoder_(how.coding) {}
 
   // What the caller has to add to every sum, best before the first product.
   SKIFF_INLINE static uint32_t bias_of(const Requantization& /*how*/) { return 0; }
 
   template <size_t Pixels, size_t Vectors>
   SKIFF_INLINE void store(const Words (&sums)[Pixels][Vectors], uint8_t* y, size_t y_stride) const {
-  constexpr size_t kCount = Pixels * Vectors;
-  // As many vectors as lie next to each other in the output go in one store.
-  constexpr size_t kRun = Vectors % 4 == 0 ? 4 : (Vectors % 2 == 0 ? 2 : 1);
-  SKIFF_UNROLL
-  for (size_t first = 0; first < kCount; first += 4) {
-    Vec steps[4];
+    constexpr size_t kCount = Pixels * Vectors;
+    // As many vectors as lie next to each other in the output go in one store.
+    constexpr size_t kRun = Vectors % 4 == 0 ? 4 : (Vectors % 2 == 0 ? 2 : 1);
     SKIFF_UNROLL
-    for (size_t part = 0; part < 4; ++part) {
-      const size_t index = smaller(first + part, kCount - 1);
-      const size_t at = index % Vectors * kLanes;
-      steps[part] =
-          to_float(integers(sums[index / Vectors][index % Vectors])) * load(factors_ + at) +
-          load(offsets_ + at);
-    }
-    const ByteVec result = encoder_(steps);
-    SKIFF_UNROLL
-    for (size_t part = 0; part < 4; part += kRun) {
-      const size_t index = first + part;
-      if (index >= kCount) break;
-      __builtin_memcpy(y + index / Vectors * y_stride + index % Vectors * kLanes,
-                       reinterpret_cast<const uint8_t*>(&result) + part * kLanes, kRun * kLanes);
+    for (size_t first = 0; first < kCount; first += 4) {
+      Vec steps[4];
+      SKIFF_UNROLL
+      for (size_t part = 0; part < 4; ++part) {
+        const size_t index = smaller(first + part, kCount - 1);
+        const size_t at = index % Vectors * kLanes;
+        steps[part] =
+            to_float(integers(sums[index / Vectors][index % Vectors])) * load(factors_ + at) +
+            load(offsets_ + at);
+      }
+      const ByteVec result = encoder_(steps);
+      SKIFF_UNROLL
+      for (size_t part = 0; part < 4; part += kRun) {
+        const size_t index = first + part;
+        if (index >= kCount) break;
+        __builtin_memcpy(y + index / Vectors * y_stride + index % Vectors * kLanes,
+                         reinterpret_cast<const uint8_t*>(&result) + part * kLanes, kRun * kLanes);
+      }
     }
   }
-}
 
  private:
   const float *factors_, *offsets_;

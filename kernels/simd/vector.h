@@ -55,6 +55,29 @@ SKIFF_INLINE Vec to_float(IntVec x) { return __builtin_convertvector(x, Vec); }
 SKIFF_INLINE Vec abs(Vec x) { return from_bits(bits_of(x) & INT32_MAX); }
 SKIFF_INLINE Vec clamp(Vec x, Vec low, Vec high) { return at_most(at_least(x, low), high); }
 
+// Vectors in a turn of a loop with a short body. A small ARM core runs in order, so only other
+// vectors can fill the wait for a result.
+#ifdef __aarch64__
+inline constexpr size_t kInterleaved = 4;
+#else
+inline constexpr size_t kInterleaved = 1;
+#endif
+
+// Stores value(at) for as many whole turns as `length` has, and returns where those end. Each turn
+// reads before it writes, so the compiler may interleave its vectors even where y is an operand.
+template <size_t kVectors, class Value>
+SKIFF_INLINE size_t fill_turns(float* y, size_t length, const Value& value) {
+  size_t at = 0;
+  for (; at + kVectors * kLanes <= length; at += kVectors * kLanes) {
+    Vec results[kVectors];
+    SKIFF_UNROLL
+    for (size_t v = 0; v < kVectors; ++v) results[v] = value(at + v * kLanes);
+    SKIFF_UNROLL
+    for (size_t v = 0; v < kVectors; ++v) store(y + at + v * kLanes, results[v]);
+  }
+  return at;
+}
+
 // 0, 1, 2, ...
 SKIFF_INLINE IntVec lane_numbers() {
   constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

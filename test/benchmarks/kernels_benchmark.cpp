@@ -6,6 +6,7 @@
 
 #include "kernels/peak.h"
 #include "platform/cpu.h"
+#include "test/support/micro_kernel_names.h"
 #include "test/support/quantized_graph.h"
 
 namespace skiff::testing {
@@ -118,7 +119,51 @@ void time_layer(benchmark::State& state, const Layer& layer, std::string_view ke
   state.counters["of_peak"] = {step.multiply_adds / peak, kRate};
 }
 
+// A strip that stays in the first-level cache. Its values do not matter.
+void time_micro_kernel(benchmark::State& state, const MicroKernel* kernel) {
+  constexpr size_t kRows = 24, kSteps = 64;
+  const size_t columns = size_t{kernel->vectors} * kernel->lanes;
+  const Buffer a = Buffer::zeroed(4 * kRows * kSteps), b = Buffer::zeroed(4 * kSteps * columns);
+  const Buffer bias = Buffer::zeroed(4 * columns), c(4 * kRows * columns);
+  for ([[maybe_unused]] const auto& iteration : state) {
+    if (kernel->multiply_floats != nullptr) {
+      FloatStrip strip{.rows = kRows,
+                       .vectors = kernel->vectors,
+                       .k = kSteps,
+                       .a = a.as<float>(),
+                       .a_row = kSteps,
+                       .b = b.as<float>(),
+                       .bias = bias.as<float>(),
+                       .c = c.as<float>(),
+                       .c_row = static_cast<ptrdiff_t>(columns),
+                       .prefetch = b.as<char>()};
+      kernel->multiply_floats(strip);
+    } else {
+      IntegerStrip strip{.rows = kRows,
+                         .vectors = kernel->vectors,
+                         .steps = kSteps,
+                         .a = a.as<uint8_t>(),
+                         .a_row = 4 * kSteps,
+                         .b = b.as<int8_t>(),
+                         .starts = bias.as<uint32_t>(),
+                         .sums = c.as<uint32_t>(),
+                         .sums_row = kernel->vectors};
+      kernel->multiply_integers(strip);
+    }
+  }
+  const size_t in_step = kernel->pack_pairs != nullptr ? 2 : std::min<size_t>(kernel->group, 4);
+  state.counters["multiply_adds"] = {static_cast<double>(kRows * kSteps * columns * in_step),
+                                     benchmark::Counter::kIsIterationInvariantRate};
+}
+
 void register_benchmarks() {
+  for (const auto table : {float_micro_kernels(), integer_micro_kernels()}) {
+    for (const MicroKernel* kernel : table) {
+      if (!includes(active_isa(), kernel->needs)) continue;
+      benchmark::RegisterBenchmark(text("micro/", describe(*kernel)).c_str(), time_micro_kernel,
+                                   kernel);
+    }
+  }
   for (const auto& [name, layer] : layers()) {
     const std::string op = session_for(layer, "")->plan()->steps().back().node->op.str();
     std::set<std::string> seen;

@@ -185,6 +185,25 @@ TEST(Convolution, Depthwise3x3OnLongRows) {
   }
 }
 
+// With 64 and 128 channels, aarch64 cuts these rows into segments.
+TEST(Convolution, Depthwise3x3WithEveryPadding) {
+  Random random(14);
+  for (int64_t round = 0; round < 160; ++round) {
+    const Shape pads{round & 1, round >> 1 & 1, round >> 2 & 1, round >> 3 & 1};
+    const Shape input{random.between(3 - pads[0] - pads[2], 6),
+                      random.between(3 - pads[1] - pads[3], random.chance() ? 6 : 45)};
+    expect_kernel_matches(random,
+                          {"Conv",
+                           input,
+                           {3, 3},
+                           random.one_of({4, 7, 16, 64, 128}),
+                           1,
+                           1,
+                           {{"pads", pads}, {"strides", 1 + (round >> 4 & 1)}}},
+                          "depthwise");
+  }
+}
+
 TEST(Convolution, WinogradWithLeftoverTiles) {
   Random random(8);
   for (int round = 0; round < 60; ++round) {

@@ -111,6 +111,60 @@ TEST(IntegerConv, Depthwise) {
   }
 }
 
+// As converters write them: one type throughout, a bias in units of the sum, and an output that has
+// its whole range. ARM has kernels and a way of rounding for these alone.
+void convolve_as_converted(QuantizedGraph& graph, bool is_depthwise) {
+  Random& random = graph.random;
+  const DType type = graph.any_byte();
+  const int64_t lowest = type == DType::i8 ? -128 : 0;
+  const int64_t outputs = random.one_of({8, 16, 24, 35}),
+                inputs = is_depthwise ? outputs : random.one_of({3, 8, 20});
+  const int64_t kernel = is_depthwise ? 3 : random.one_of({1, 3});
+  const double x_zero = static_cast<double>(graph.any_zero_point(type));
+  const Shape x{1, random.between(1, 9), random.between(1, 15), inputs};
+  const Shape w{outputs, kernel, kernel, is_depthwise ? 1 : inputs};
+  // One channel in twenty is far beyond the range, as a dead one's often is.
+  Array bias(DType::i32, {outputs});
+  for (int64_t channel = 0; channel < outputs; ++channel)
+    bias.set_integer(channel, random.between(-9000, 9000) * (random.chance(0.05) ? 1000 : 1));
+  const TensorId y =
+      graph.op("Conv",
+               {graph.dequantized(graph.feed(graph.bytes(type, x)), {0x1p-5}, {x_zero}, type),
+                graph.dequantized(graph.weights(graph.bytes(type, w)), {0x1p-7},
+                                  {type == DType::i8 ? 0 : 120.0}, type),
+                graph.dequantized(graph.weights(bias), {0x1p-12}, {0}, DType::i32)},
+               {{"data_layout", "N*C"},
+                {"kernel_layout", "O*I"},
+                {"pad_mode", random.chance() ? "same_upper" : "same_lower"},
+                {"groups", is_depthwise ? outputs : 1},
+                {"strides", random.between(1, 2)}});
+  graph.output(graph.quantized(y, random.chance() ? 0.125 : 0.3,
+                               lowest + random.one_of({0, 0, 128, 131}), type));
+}
+
+TEST(IntegerConv, AsConvertersWriteIt) {
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    const bool is_depthwise = seed % 3 != 0;
+    expect_exact(seed + seed / 3, is_depthwise ? "int8_depthwise" : "int8_conv",
+                 [&](QuantizedGraph& graph) { convolve_as_converted(graph, is_depthwise); });
+  }
+}
+
+// Two products of -128 by -128 are one more than int16 holds.
+TEST(KnownFaults, LowestWeightsMeetLowestInputs) {
+  for (const int64_t apart : {1, 2, 3, 4}) {
+    for (int64_t first = 0; first < 4; ++first) {
+      TestGraph graph;
+      const Array b(DType::i8, {9, 1});
+      b.set_integer(first, -128);
+      b.set_integer(first + apart, -128);
+      const TensorId a = graph.feed(Array(DType::i8, {1, 9}, std::vector<double>(9, -128)));
+      graph.output(graph.op("MatMulInteger", {a, graph.weights(b)}));
+      EXPECT_EQ(graph.run({.kernels = "int8_matmul"}).outputs[0].integer(0), 32768);
+    }
+  }
+}
+
 TEST(IntegerConv, WinogradGivesTheSameBits) {
   for (unsigned seed = 0; seed < 24; ++seed) {
     expect_exact(seed, "int8_winograd", [](QuantizedGraph& graph) {

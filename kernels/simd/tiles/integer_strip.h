@@ -22,14 +22,17 @@ SKIFF_INLINE void start_columns(const Words* starts, Words (&sums)[kRows][kVecto
 }
 
 template <class Tile, size_t kRows, size_t kVectors>
-[[gnu::noinline]] void multiply_tiles(IntegerStrip& strip, const Words* starts, size_t tiles,
-                                      uint32_t*& to) {
+[[gnu::noinline]] void multiply_tiles(IntegerStrip& given, const Words* starts, size_t tiles,
+                                      uint32_t*& sums_at) {
   constexpr size_t kCacheLine = 64;
   constexpr bool kMakesBytes = Tile::kRequantizes && kRows >= 4;
-  strip.rows -= tiles * kRows;
+  IntegerStrip strip = given;  // which a store of bytes cannot change
+  uint32_t* to = sums_at;
+  given.rows -= tiles * kRows;
   do {
     if (const size_t bytes = kRows >= 4 ? strip.prefetch_bytes : 0; bytes != 0) {
-      for (size_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(strip.prefetch + at, 0, 2);
+      for (size_t at = 0; at < bytes; at += kCacheLine)
+        __builtin_prefetch(strip.prefetch + at, 0, 2);
       strip.prefetch += bytes;
     }
     Words sums[kRows][kVectors];
@@ -52,6 +55,11 @@ template <class Tile, size_t kRows, size_t kVectors>
       spill(sums, first, strip.sums_row);
     }
   } while (--tiles != 0);
+  given.a = strip.a;
+  given.row_terms = strip.row_terms;
+  given.prefetch = strip.prefetch;
+  given.y = strip.y;
+  sums_at = to;
 }
 
 template <class Tile, size_t kVectors, size_t kRows = Tile::tallest(kVectors)>
@@ -81,7 +89,8 @@ void multiply_integers(IntegerStrip& strip) {
   const uint32_t bias = strip.y != nullptr ? Requantizer::bias_of(strip.requantization) : 0;
   Words starts[kVectors];
   SKIFF_UNROLL
-  for (size_t v = 0; v < kVectors; ++v) starts[v] = load_as<Words>(strip.starts + v * kLanes) + bias;
+  for (size_t v = 0; v < kVectors; ++v)
+    starts[v] = load_as<Words>(strip.starts + v * kLanes) + bias;
   uint32_t* to = strip.sums;
   multiply_rows<Tile, kVectors>(strip, starts, to);
 }

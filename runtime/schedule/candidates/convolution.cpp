@@ -33,7 +33,8 @@ class GemmConv final : public ConvBandKernel {
     ConvBandKernel::reshape(call);
     // Small channel counts cost more in copies and stores than in products.
     work_ += 8.0 * static_cast<double>(call.out().elements());
-    if (gathers_ && n_ < kColumnsForGathering) work_ *= static_cast<double>(kColumnsForGathering) / static_cast<double>(n_);
+    if (gathers_ && n_ < kColumnsForGathering)
+      work_ *= static_cast<double>(kColumnsForGathering) / static_cast<double>(n_);
   }
 
   const WindowAxis* rows_of(size_t input) const override {
@@ -53,12 +54,14 @@ class GemmConv final : public ConvBandKernel {
   void run(const Call& call) override {
     // Without a window, the whole batch is one image.
     const int64_t images = gathers_ ? geometry_.batch : 1;
-    const ProductGrid grid{.images = static_cast<size_t>(images),
-                           .rows = static_cast<size_t>(geometry_.output_pixels() / images),
-                           .columns = n_,
-                           .panel_columns = gemm_.panel_columns,
-                           .columns_for_a = gathers_ ? kColumnsForGathering : ProductGrid().columns_for_a};
-    const size_t scratch = align_up(row_scratch_bytes(geometry_.depth.output * geometry_.height.output));
+    const ProductGrid grid{
+        .images = static_cast<size_t>(images),
+        .rows = static_cast<size_t>(geometry_.output_pixels() / images),
+        .columns = n_,
+        .panel_columns = gemm_.panel_columns,
+        .columns_for_a = gathers_ ? kColumnsForGathering : ProductGrid().columns_for_a};
+    const size_t scratch =
+        align_up(row_scratch_bytes(geometry_.depth.output * geometry_.height.output));
     for_tiles(*call.pool, grid, work_, [&](const Tile& tile, size_t slot) {
       Band band = whole_image(call, static_cast<int64_t>(tile.image));
       band.scratch = call.scratch + slot * scratch;
@@ -144,6 +147,9 @@ class DepthwiseConv final : public ConvBandKernel {
     work_ *= kSlowdown;
   }
 
+  int64_t row_granule() const override {
+    return geometry_.height.kernel == 3 ? kernels_.depthwise_rows : 1;
+  }
   size_t row_scratch_bytes(int64_t) const override {
     return kernels_.depthwise_scratch_bytes(geometry_);
   }

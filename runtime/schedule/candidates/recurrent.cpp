@@ -5,9 +5,8 @@
 #include <limits>
 
 #include "kernels/dispatch.h"
-#include "kernels/float_packing.h"
 #include "runtime/ops/run_control.h"
-#include "runtime/schedule/candidate.h"
+#include "runtime/schedule/candidates/gemm_support.h"
 
 namespace skiff {
 namespace {
@@ -22,6 +21,7 @@ class FusedRecurrent final : public Kernel {
  public:
   explicit FusedRecurrent(const KernelRequest& request)
       : kernels_(vector_kernels<RecurrentKernels>(request.isa)),
+        gemm_(request.isa),
         op_(request.op_as<Recurrent>()),
         g_(op_.recurrence()),
         gates_(static_cast<size_t>(gate_count(g_.cell))),
@@ -88,10 +88,14 @@ class FusedRecurrent final : public Kernel {
       std::optional<LoadedConstant> bias;
       if (request.call.has_input(Recurrent::bias)) bias.emplace(request.input(Recurrent::bias));
       const size_t half = matrix == Recurrent::r ? gates_ * hidden_ : 0;
-      return pack_gates({weights.as<float>(), bias ? bias->as<float>() + half : nullptr,
-                         static_cast<size_t>(g_.directions), gates_, hidden_,
-                         static_cast<size_t>(weights.shape[2])},
-                        kernels_.lanes, *request.call.pool);
+      const GateWeights gates{weights.as<float>(),
+                              bias ? bias->as<float>() + half : nullptr,
+                              static_cast<size_t>(g_.directions),
+                              gates_,
+                              hidden_,
+                              static_cast<size_t>(weights.shape[2])};
+      return matrix == Recurrent::r ? pack_gates(gates, kernels_.lanes, *request.call.pool)
+                                    : pack_gates_for_product(gemm_, gates, *request.call.pool);
     };
     const Key method = Key{}.with("recurrent", static_cast<size_t>(matrix), gates_);
     return request
@@ -110,13 +114,13 @@ class FusedRecurrent final : public Kernel {
                             static_cast<int64_t>(padded_));
   }
 
-  template <class Job>
-  void over_blocks(const Call& call, void (*kernel)(const Job&), Job& job) const {
+  void over_blocks(const Call& call, void (*kernel)(const RecurrentStep&),
+                   const RecurrentStep& job) const {
     const auto work =
         static_cast<double>(job.rows * job.depth) * static_cast<double>(padded_ * gates_);
     if (call.pool->threads() == 1) return kernel(job);
     call.pool->for_ranges(blocks_, work, [&](size_t first, size_t last, size_t /*part*/) {
-      Job share = job;
+      RecurrentStep share = job;
       share.first_block = first;
       share.last_block = last;
       kernel(share);
@@ -147,7 +151,7 @@ class FusedRecurrent final : public Kernel {
     RecurrentStep& step = walk.step;
     step.rows = rows;
     step.depth = hidden_;
-    step.blocks = step.last_block = blocks_;
+    step.last_block = blocks_;
     step.x_row = padded_;
     step.weights = recurrent_weights_ + static_cast<size_t>(direction) * packed_floats(g_.hidden);
     step.next_h = walk.h + rows * padded_;
@@ -169,17 +173,21 @@ class FusedRecurrent final : public Kernel {
     const size_t rows = walk.step.rows;
     const bool by_sequence = g_.batch_first || rows == 1;
     const size_t width = padded_ * gates_;
-    GateProduct product;
-    product.rows = by_sequence ? count : count * rows;
-    product.depth = static_cast<size_t>(g_.input);
-    product.blocks = product.last_block = blocks_;
-    product.x_row = product.depth * static_cast<size_t>(by_sequence ? g_.x_row(1, 0) : 1);
-    product.weights = input_weights_ + static_cast<size_t>(direction) * packed_floats(g_.input);
+    const auto k = static_cast<size_t>(g_.input);
+    const float* const packed =
+        input_weights_ + static_cast<size_t>(direction) * packed_floats(g_.input);
+    Gemm product{.m = by_sequence ? count : count * rows,
+                 .n = width,
+                 .k = k,
+                 .a_row = static_cast<ptrdiff_t>(g_.input * (by_sequence ? g_.x_row(1, 0) : 1)),
+                 .b = packed + width,
+                 .bias = packed,
+                 .c_row = static_cast<ptrdiff_t>(width)};
     for (size_t row = 0; row < (by_sequence ? rows : 1); ++row) {
-      product.x =
+      product.a =
           call.in().as<float>() + g_.x_row(time, first + static_cast<int64_t>(row)) * g_.input;
-      product.sums = walk.sums + row * count * width;
-      over_blocks(call, kernels_.project[static_cast<int>(g_.cell)], product);
+      product.c = walk.sums + row * count * width;
+      multiply_in_parallel(gemm_, product, *call.pool);
     }
     walk.step.sums_row = by_sequence ? count * width : width;
   }
@@ -233,6 +241,7 @@ class FusedRecurrent final : public Kernel {
   }
 
   const RecurrentKernels& kernels_;
+  GemmDriver gemm_;
   const Recurrent& op_;
   const reference::Recurrence& g_;
   size_t gates_, hidden_, blocks_, padded_;

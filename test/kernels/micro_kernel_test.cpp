@@ -1,0 +1,256 @@
+// Every row of the table against plain loops. The packing here follows micro_kernel.h, not the code
+// that packs weights, and each operand ends at a guard page.
+#include "kernels/micro_kernel.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "kernels/blocking.h"
+#include "kernels/gemm.h"
+#include "platform/cpu.h"
+#include "test/support/harness.h"
+#include "test/support/micro_kernel_names.h"
+
+namespace skiff::testing {
+namespace {
+
+constexpr unsigned kCases = 400;
+
+// A variant for one core runs on any other that has its instructions.
+template <class Check>
+void for_each_case(std::span<const MicroKernel* const> table, const Check& check) {
+  int rows = 0;
+  for (const MicroKernel* kernel : table) {
+    if (!includes(active_isa(), kernel->needs)) continue;
+    ++rows;
+    for (unsigned seed = 0; seed < kCases && !::testing::Test::HasFailure(); ++seed) {
+      SCOPED_TRACE(text(describe(*kernel), ", seed ", seed));
+      Random random(seed);
+      check(*kernel, random);
+    }
+  }
+  EXPECT_GT(rows, 0);
+}
+
+Array whole_numbers(Random& random, DType type, const Shape& shape, int64_t low, int64_t high) {
+  Array array(type, shape);
+  const bool is_extreme = random.chance(0.2);
+  for (int64_t index = 0; index < array.elements(); ++index) {
+    const int64_t value = is_extreme ? random.one_of({low, high}) : random.between(low, high);
+    array.set_real(index, static_cast<double>(value));
+  }
+  return array;
+}
+
+// Small whole numbers, so that every order of summing gives the same bits, in bfloat16 too.
+// `values` is [rows, K]; the result has the floats that the kernel multiplies.
+Array as_operands(const MicroKernel& kernel, const Array& values) {
+  if (kernel.pack_pairs == nullptr) return values;
+  const int64_t rows = values.shape[0], k = values.shape[1];
+  Array pairs(DType::f32, {rows, k / 2});
+  for (int64_t row = 0; row < rows; ++row)
+    kernel.pack_pairs(values.as<float>() + row * k, 1, static_cast<size_t>(k),
+                      pairs.as<float>() + row * k / 2);
+  return pairs;
+}
+
+Array transposed(const Array& x) {
+  const int64_t rows = x.shape[0], columns = x.shape[1];
+  Array y(DType::f32, {columns, rows});
+  for (int64_t at = 0; at < x.elements(); ++at)
+    std::memcpy(y.as<float>() + at % columns * rows + at / columns, x.as<float>() + at,
+                sizeof(float));
+  return y;
+}
+
+double dot(const Array& a, int64_t row, const Array& b, int64_t column) {
+  const int64_t k = a.shape[1];
+  double sum = 0;
+  for (int64_t at = 0; at < k; ++at) sum += a.real(row * k + at) * b.real(column * k + at);
+  return sum;
+}
+
+void check_floats(const MicroKernel& kernel, Random& random) {
+  const int64_t m = random.between(1, 27), vectors = random.between(1, kernel.vectors);
+  const int64_t n = vectors * kernel.lanes, k = random.between(0, 19);
+  const int64_t values = kernel.pack_pairs != nullptr ? 2 * k : k;
+  const Array a = whole_numbers(random, DType::f32, {m, values}, -9, 9);
+  const Array b = whole_numbers(random, DType::f32, {n, values}, -9, 9);
+  const Array bias = whole_numbers(random, DType::f32, {n}, -99, 99);
+  const Array start = whole_numbers(random, DType::f32, {m, n}, -99, 99);
+  const bool is_transposed = random.chance(0.4), has_start = random.chance();
+  const Array given = is_transposed ? transposed(as_operands(kernel, a)) : as_operands(kernel, a);
+  const Array panel = transposed(as_operands(kernel, b));
+  const Array c = Array::copy_of(start);
+  FloatStrip strip{
+      .rows = static_cast<size_t>(m),
+      .vectors = static_cast<size_t>(vectors),
+      .k = static_cast<size_t>(k),
+      .a = given.as<float>(),
+      .a_row = static_cast<ptrdiff_t>(is_transposed ? 1 : k),
+      .a_column = static_cast<ptrdiff_t>(is_transposed ? m : 1),
+      .b = panel.as<float>(),
+      .bias = bias.as<float>(),
+      .start = has_start ? (random.chance() ? c : start).as<float>() : nullptr,
+      .start_row = static_cast<ptrdiff_t>(n),
+      .start_columns = static_cast<size_t>(random.one_of({n, n, random.between(1, n)})),
+      .c = c.as<float>(),
+      .c_row = static_cast<ptrdiff_t>(n),
+      .clamps = random.chance(),
+      .low = -50,
+      .high = random.chance() ? 70 : INFINITY};
+  const FloatStrip before = strip;
+  kernel.multiply_floats(strip);
+  EXPECT_EQ(strip.a, before.a + m * before.a_row);
+  EXPECT_EQ(strip.c, before.c + m * n);
+  for (int64_t at = 0; at < m * n; ++at) {
+    double expected = bias.real(at % n) + dot(a, at / n, b, at % n);
+    if (has_start && at % n < static_cast<int64_t>(before.start_columns))
+      expected += start.real(at);
+    if (before.clamps) expected = std::clamp<double>(expected, before.low, before.high);
+    ASSERT_EQ(c.real(at), expected) << "at " << at / n << ", " << at % n;
+  }
+}
+
+void check_one_row(const MicroKernel& kernel, Random& random) {
+  const int64_t count = random.between(1, 2), width = int64_t{kernel.vectors} * kernel.lanes;
+  const int64_t panels = count * int64_t{kPanelsForOneRow}, k = random.between(1, 5);
+  const int64_t values = kernel.pack_pairs != nullptr ? 2 * k : k;
+  const Array a = whole_numbers(random, DType::f32, {1, values}, -9, 9),
+              given = as_operands(kernel, a);
+  const Array bias = whole_numbers(random, DType::f32, {panels * width}, -99, 99);
+  const Array packed(DType::f32, {panels, k, width}), c(DType::f32, {panels * width});
+  std::vector<Array> b;
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    const Array one = transposed(as_operands(
+        kernel, b.emplace_back(whole_numbers(random, DType::f32, {width, values}, -9, 9))));
+    std::memcpy(packed.as<float>() + panel * k * width, one.data, one.bytes());
+  }
+  kernel.multiply_one_row({.k = static_cast<size_t>(k),
+                           .a = given.as<float>(),
+                           .b = packed.as<float>(),
+                           .bias = bias.as<float>(),
+                           .c = c.as<float>()},
+                          static_cast<size_t>(count));
+  for (int64_t at = 0; at < c.elements(); ++at)
+    ASSERT_EQ(c.real(at), bias.real(at) + dot(a, 0, b[static_cast<size_t>(at / width)], at % width))
+        << at;
+}
+
+TEST(MicroKernels, OfFloats) { for_each_case(float_micro_kernels(), check_floats); }
+TEST(MicroKernels, OfOneRow) { for_each_case(float_micro_kernels(), check_one_row); }
+
+// From [n, K].
+Array panel_of(const MicroKernel& kernel, const Array& b) {
+  const int64_t n = b.shape[0], k = b.shape[1], group = kernel.group, run = kernel.run;
+  const int64_t lanes = kernel.limit == WeightLimit::octets ? n : kernel.lanes;
+  Array panel(b.type, b.shape);
+  for (int64_t at = 0; at < b.elements(); ++at) {
+    const int64_t column = at / k, step = at % k;
+    panel.set_integer((step / group * n + column / lanes * lanes) * group +
+                          step % group / run * lanes * run + column % lanes * run + step % run,
+                      b.integer(at));
+  }
+  return panel;
+}
+
+struct IntegerCase {
+  IntegerCase(const MicroKernel& kernel, Random& random, bool is_small)
+      : m(random.between(1, 27)), n(random.between(1, kernel.vectors) * kernel.lanes) {
+    const bool has_bytes = kernel.operands == Operands::u8_i8 || kernel.operands == Operands::i8_i8;
+    const int64_t k = random.between(1, 11) * kernel.group;
+    const int64_t most = is_small ? 12 : (kernel.limit == WeightLimit::octets ? 31 : 127);
+    const int64_t least = kernel.limit == WeightLimit::none ? -most - 1 : -most;
+    a = kernel.operands == Operands::i8_i8
+            ? whole_numbers(random, DType::i8, {m, k}, -128, 127)
+            : whole_numbers(random, has_bytes ? DType::u8 : DType::i16, {m, k}, 0, 255);
+    b = whole_numbers(random, kernel.operands == Operands::i16_i16 ? DType::i16 : DType::i8, {n, k},
+                      least, most);
+    panel = panel_of(kernel, b);
+    starts = whole_numbers(random, DType::i32, {n}, -9999, 9999);
+    row_terms = whole_numbers(random, DType::i32, {m}, -9999, 9999);
+    strip = {.rows = static_cast<size_t>(m),
+             .vectors = static_cast<size_t>(n / kernel.lanes),
+             .steps = a.bytes() / static_cast<size_t>(4 * m),
+             .a = a.as<uint8_t>(),
+             .a_row = a.bytes() / static_cast<size_t>(m),
+             .b = panel.as<int8_t>(),
+             .starts = starts.as<uint32_t>(),
+             .row_terms = random.chance() ? row_terms.as<uint32_t>() : nullptr};
+    has_row_terms = strip.row_terms != nullptr;
+  }
+
+  double sum(int64_t at) const {
+    return starts.real(at % n) + (has_row_terms ? row_terms.real(at / n) : 0) +
+           dot(a, at / n, b, at % n);
+  }
+
+  int64_t m, n;
+  Array a, b, panel, starts, row_terms;
+  bool has_row_terms;
+  IntegerStrip strip;
+};
+
+void check_sums(const MicroKernel& kernel, Random& random) {
+  IntegerCase c(kernel, random, false);
+  const Array sums(DType::i32, {c.m, c.n});
+  c.strip.sums = sums.as<uint32_t>();
+  c.strip.sums_row = c.strip.vectors;
+  kernel.multiply_integers(c.strip);
+  EXPECT_EQ(c.strip.rows, 0U);
+  for (int64_t at = 0; at < sums.elements(); ++at) ASSERT_EQ(sums.real(at), c.sum(at)) << at;
+}
+
+void check_bytes(const MicroKernel& kernel, Random& random) {
+  const bool is_modest = random.chance();
+  IntegerCase c(kernel, random, is_modest);
+  // A power of two makes many ties.
+  const Array factors = random.chance()
+                            ? random.array({c.n}, 1e-3, is_modest ? 0.05 : 9)
+                            : floats({c.n}, std::vector<double>(static_cast<size_t>(c.n), 0x1p-5));
+  const Array offsets = is_modest ? Array(DType::f32, {c.n}) : random.array({c.n});
+  ByteCoding coding{random.chance() ? 0x80 : 0,
+                    static_cast<int32_t>(random.one_of({0, 255, random.between(0, 255)}))};
+  if (random.chance()) coding.low = static_cast<int32_t>(random.between(0, 100));
+  if (random.chance()) coding.high = static_cast<int32_t>(random.between(100, 255));
+  const Array y(DType::u8, {c.m, c.n});
+  c.strip.y = y.as<uint8_t>();
+  c.strip.y_row = static_cast<size_t>(c.n);
+  c.strip.requantization = {factors.as<float>(), offsets.as<float>(), coding, is_modest};
+  kernel.multiply_integers(c.strip);
+  const int64_t done = c.m - static_cast<int64_t>(c.strip.rows);
+  EXPECT_EQ(c.strip.a, c.a.as<uint8_t>() + static_cast<size_t>(done) * c.strip.a_row);
+  if (kernel.group > 2) {
+    EXPECT_LT(c.strip.rows, 4U);
+  }
+  for (int64_t at = 0; at < y.elements(); ++at) {
+    const float product = static_cast<float>(c.sum(at)) * factors.as<float>()[at % c.n];
+    const double steps = std::nearbyint(product + offsets.as<float>()[at % c.n]);
+    const auto expected =
+        static_cast<int>(std::clamp<double>(steps + coding.zero, coding.low, coding.high));
+    ASSERT_EQ(y.integer(at), at < done * c.n ? expected ^ coding.flip : 0) << at;
+  }
+}
+
+TEST(MicroKernels, OfIntegerSums) { for_each_case(integer_micro_kernels(), check_sums); }
+TEST(MicroKernels, OfBytes) { for_each_case(integer_micro_kernels(), check_bytes); }
+
+TEST(MicroKernels, ShareWhatTheirCallersTakeForGranted) {
+  for (const auto table : {float_micro_kernels(), integer_micro_kernels()}) {
+    for (const MicroKernel* kernel : table) {
+      SCOPED_TRACE(describe(*kernel));
+      EXPECT_LE(size_t{kernel->vectors} * kernel->lanes, std::size(kNoBias));
+      EXPECT_EQ(kRowGranule % kernel->rows, 0U);
+      const MicroKernel* const variant = kernel->variant;
+      if (variant == nullptr) continue;
+      EXPECT_EQ(std::count(table.begin(), table.end(), variant), 1);
+      const auto packing = [](const MicroKernel& k) {
+        return std::tuple(k.operands, k.needs, k.vectors, k.lanes, k.group, k.run, k.limit);
+      };
+      EXPECT_TRUE(packing(*kernel) == packing(*variant));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace skiff::testing
