@@ -72,8 +72,8 @@ void run_task(void* context, size_t thread, size_t index) {
 
 }  // namespace
 
-// The tiles of a part that nobody has taken. Its owner takes them from the front, and so stays on the
-// memory that it touched in the step before. Helpers take them from the back.
+// The tiles of a part that nobody has taken. Its owner takes them from the front, and so stays on
+// the memory that it touched in the step before. Helpers take them from the back.
 struct alignas(64) ThreadPool::Part {
   struct alignas(4) Tiles {
     uint16_t first, last;
@@ -127,8 +127,9 @@ void ThreadPool::for_each(size_t count, double work, FunctionRef<void(size_t, si
 }
 
 void ThreadPool::for_ranges(size_t count, double work,
-                            FunctionRef<void(size_t, size_t, size_t)> task, size_t least) const {
-  const size_t parts = std::min(count, static_cast<size_t>(threads_for(work)));
+                            FunctionRef<void(size_t, size_t, size_t)> task, size_t least,
+                            size_t slots) const {
+  const size_t parts = std::min({count, slots, static_cast<size_t>(threads_for(work))});
   if (parts == 0) return;
   size_t each = 1;
   if (parts > 1) {
@@ -137,23 +138,30 @@ void ThreadPool::for_ranges(size_t count, double work,
   }
   const size_t tiles = parts * each;
   const auto run = [&](size_t first, size_t last, size_t slot) {
-    const auto start = [&](size_t tile) { return static_cast<size_t>(uint64_t{count} * tile / tiles); };
-    for_slices(start(first), start(last), work * static_cast<double>(last - first) / static_cast<double>(tiles),
+    const auto start = [&](size_t tile) {
+      return static_cast<size_t>(uint64_t{count} * tile / tiles);
+    };
+    for_slices(start(first), start(last),
+               work * static_cast<double>(last - first) / static_cast<double>(tiles),
                [&](size_t begin, size_t end) { task(begin, end, slot); });
   };
-  if (each == 1) return for_each(parts, work, [&](size_t part, size_t) { run(part, part + 1, part); });
+  if (each == 1)
+    return for_each(parts, work, [&](size_t part, size_t) { run(part, part + 1, part); });
 
   for (size_t part = 0; part < parts; ++part) {
-    parts_[part].left.store({static_cast<uint16_t>(part * each), static_cast<uint16_t>((part + 1) * each)},
-                            std::memory_order_relaxed);
+    parts_[part].left.store(
+        {static_cast<uint16_t>(part * each), static_cast<uint16_t>((part + 1) * each)},
+        std::memory_order_relaxed);
   }
   for_each(parts, work, [&](size_t slot, size_t) {
     for (size_t turn = 0; turn < parts;) {
       // Few large ranges are fastest, but a thread that has fallen behind must leave small ones.
       Part& part = parts_[(slot + turn) % parts];
       unsigned fewest = part.size();
-      for (size_t other = 0; turn == 0 && other < parts; ++other) fewest = std::min(fewest, parts_[other].size());
-      const Part::Tiles taken = part.take(std::max((fewest + (turn == 0 ? 2 : 0)) / 3, 1U), turn == 0);
+      for (size_t other = 0; turn == 0 && other < parts; ++other)
+        fewest = std::min(fewest, parts_[other].size());
+      const Part::Tiles taken =
+          part.take(std::max((fewest + (turn == 0 ? 2 : 0)) / 3, 1U), turn == 0);
       if (taken.size() == 0) {
         ++turn;
         continue;

@@ -27,12 +27,12 @@ class ThreadPool {
   // Calls task(index, thread) for every index below `count`. Small `work` stays on this thread.
   void for_each(size_t count, double work, FunctionRef<void(size_t, size_t)> task) const;
 
-  // Calls task(begin, end, slot) on ranges that cover [0, count). Slots are below threads_for(work),
-  // and no two tasks have the same one at once. Each thread starts on a part of its own and then
-  // helps the others, so a slow one holds nobody up. That takes ranges of about `least` or more.
-  // A job that is long enough to need interrupting goes in slices.
+  // Calls task(begin, end, slot) on ranges that cover [0, count). Slots are below `slots` and
+  // threads_for(work), and no two tasks have the same one at once. Each thread starts on a part of
+  // its own and then helps the others, so a slow one holds nobody up. That takes ranges of about
+  // `least` or more. A job that is long enough to need interrupting goes in slices.
   void for_ranges(size_t count, double work, FunctionRef<void(size_t, size_t, size_t)> task,
-                  size_t least = 1) const;
+                  size_t least = 1, size_t slots = SIZE_MAX) const;
 
  private:
   struct Part;

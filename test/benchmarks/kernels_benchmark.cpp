@@ -9,6 +9,10 @@
 #include "test/support/micro_kernel_names.h"
 #include "test/support/quantized_graph.h"
 
+#ifdef __GLIBC__
+#include "test/benchmarks/slow_thread.h"
+#endif
+
 namespace skiff::testing {
 namespace {
 
@@ -94,11 +98,12 @@ std::vector<std::pair<std::string, Layer>> layers() {
   return all;
 }
 
-std::unique_ptr<Session> session_for(const Layer& layer, std::string_view kernel) {
+std::unique_ptr<Session> session_for(const Layer& layer, std::string_view kernel, int threads = 1) {
   QuantizedGraph graph(1, DType::f32);
   graph.output(layer(graph));
   Options options;
   options.kernels = kernel;
+  options.threads = threads;
   auto session =
       std::make_unique<Session>(std::make_shared<Model>(graph.module(), options), options);
   for (size_t index = 0; index < graph.fed().size(); ++index)
@@ -156,7 +161,42 @@ void time_micro_kernel(benchmark::State& state, const MicroKernel* kernel) {
                                      benchmark::Counter::kIsIterationInvariantRate};
 }
 
+#ifdef __GLIBC__
+// Times as shares of one thread's, in turns: of a slowed thread, and of that one beside another.
+void time_unequal_threads(benchmark::State& state, const Layer& layer) {
+  const std::unique_ptr<Session> one = session_for(layer, ""), two = session_for(layer, "", 2);
+  const auto seconds = [](Session& session) {
+    session.run();
+    const double start = monotonic_seconds();
+    for (int run = 0; run < 4; ++run) session.run();
+    return monotonic_seconds() - start;
+  };
+  double alone = 0, slowed = 0, unequal = 0, equal = 0;
+  for ([[maybe_unused]] const auto& iteration : state) {
+    alone += seconds(*one);
+    equal += seconds(*two);
+    const SlowThread slow(0.37);
+    slowed += seconds(*one);
+    unequal += seconds(*two);
+  }
+  state.counters["slowed"] = slowed / alone;
+  state.counters["slowed_and_other"] = unequal / alone;
+  state.counters["two_equal"] = equal / alone;
+}
+#endif
+
 void register_benchmarks() {
+#ifdef __GLIBC__
+  const std::pair<const char*, Layer> large[] = {
+      {"float32/conv_1x1", conv(56, 256, 256, 1, 1, 1, false)},
+      {"float32/conv_3x3", conv(112, 128, 128, 3, 1, 1, false)},
+      {"float32/conv_3x3_stride_2", conv(56, 128, 256, 3, 2, 1, false)},
+      {"int8/conv_3x3_stride_2", conv(112, 128, 256, 3, 2, 1, true)}};
+  for (const auto& [name, layer] : large)
+    benchmark::RegisterBenchmark(text("unequal_threads/", name).c_str(), time_unequal_threads,
+                                 layer)
+        ->Iterations(20);
+#endif
   for (const auto table : {float_micro_kernels(), integer_micro_kernels()}) {
     for (const MicroKernel* kernel : table) {
       if (!includes(active_isa(), kernel->needs)) continue;

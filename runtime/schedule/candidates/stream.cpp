@@ -1,5 +1,8 @@
 // Runs a chain of members depth first. Each thread takes a share of the last member's rows, and has
 // a ring for every tensor within the chain. The order of the bands is worked out in reshape().
+//
+// A share is a few pieces, so that a thread that is done can take some from a slow one. It must
+// then fill its rings anew, so each piece has two lists of bands.
 #include <algorithm>
 #include <numeric>
 
@@ -11,6 +14,7 @@ namespace skiff {
 namespace {
 
 constexpr int kUnread = -1;
+constexpr int64_t kMostPieces = 4;  // of a share
 
 // An input is the output of an earlier member, or one of the chain's own inputs.
 struct Source {
@@ -38,12 +42,19 @@ struct Task {
   RowRange rows;
 };
 
+struct Piece {
+  struct Tasks {
+    size_t first, last;
+  };
+  Tasks continued;  // by the thread that has done all of the share before it
+  Tasks afresh;
+};
+
 // Orders the bands for one share of the output, and makes the rings large enough for that order.
 class Scheduler {
  public:
-  Scheduler(std::vector<Link>& links, std::vector<Task>& tasks) : links_(links), tasks_(tasks) {}
-
-  void add(RowRange share) {
+  Scheduler(std::vector<Link>& links, std::vector<Task>& tasks, RowRange share)
+      : links_(links), tasks_(tasks) {
     for (Link& link : links_) link.todo = {INT64_MAX, 0};
     links_.back().todo = share;
     for (auto index = static_cast<int>(links_.size()) - 1; index >= 0; --index) {
@@ -55,7 +66,13 @@ class Scheduler {
         todo = {std::min(todo.first, rows.first), std::max(todo.last, rows.last)};
       });
     }
-    compute(static_cast<int>(links_.size()) - 1, share.last);
+  }
+
+  // Adds the bands that are missing for the output up to this row.
+  Piece::Tasks add_until(int64_t row) {
+    const size_t first = tasks_.size();
+    compute(static_cast<int>(links_.size()) - 1, row);
+    return {first, tasks_.size()};
   }
 
  private:
@@ -111,7 +128,10 @@ class StreamKernel final : public Kernel {
       }
       links_.push_back(std::move(link));
     }
-    first_tasks_.reserve(static_cast<size_t>(request.call.pool->threads()) + 1);
+    const auto threads = static_cast<size_t>(request.call.pool->threads());
+    most_pieces_ = threads > 1 && !tight_ ? kMostPieces : 1;
+    pieces_.reserve(threads * static_cast<size_t>(most_pieces_));
+    continues_at_.resize(threads);
   }
 
   // Only a member that has been reshaped can tell, so this reshapes them.
@@ -153,7 +173,7 @@ class StreamKernel final : public Kernel {
       link.most_row_bytes = std::max(link.most_row_bytes, member.row_bytes());
       most_tasks += static_cast<size_t>(link.most_rows / link.least_band + 2);
     }
-    if (dynamic_) tasks_.reserve(most_tasks * static_cast<size_t>(call.pool->threads()));
+    if (dynamic_) tasks_.reserve(most_tasks * pieces_.capacity());
     schedule(*call.pool);
     if (!grew && part_bytes_ > most_part_bytes_) {
       // Narrower images get higher bands, and those can take more bytes than the widest did.
@@ -161,7 +181,7 @@ class StreamKernel final : public Kernel {
       schedule(*call.pool);
     }
     most_part_bytes_ = std::max(most_part_bytes_, part_bytes_ + (dynamic_ && grew ? spare() : 0));
-    most_parts_ = std::max(most_parts_, parts());
+    most_parts_ = std::max(most_parts_, shares_);
     for (Link& link : links_) link.version = link.member->version();
   }
 
@@ -171,14 +191,23 @@ class StreamKernel final : public Kernel {
   }
 
   void run(const Call& call) override {
-    call.pool->for_each(parts(), work_, [&](size_t part, size_t) {
-      for (int64_t image = 0; image < call.out().shape[0]; ++image) {
-        for (size_t task = first_tasks_[part]; task < first_tasks_[part + 1]; ++task) {
+    const size_t each = pieces_.size() / shares_,
+                 in_share = each * static_cast<size_t>(call.out().shape[0]);
+    std::fill(continues_at_.begin(), continues_at_.end(), 0);
+    const auto run_pieces = [&](size_t begin, size_t end, size_t slot) {
+      for (size_t index = begin; index < end; ++index) {
+        const Piece& piece = pieces_[index / in_share * each + index % each];
+        const bool continues = index % each == 0 || continues_at_[slot] == index;
+        continues_at_[slot] = continues ? index + 1 : 0;
+        const Piece::Tasks tasks = continues ? piece.continued : piece.afresh;
+        for (size_t task = tasks.first; task < tasks.last; ++task) {
           if (work_ > kWorkPerSlice) check_interruption();
-          run_task(call, image, tasks_[task], call.scratch + part * part_bytes_);
+          run_task(call, static_cast<int64_t>(index % in_share / each), tasks_[task],
+                   call.scratch + slot * part_bytes_);
         }
       }
-    });
+    };
+    call.pool->for_ranges(shares_ * in_share, work_, run_pieces, 1, shares_);
   }
 
  private:
@@ -190,8 +219,6 @@ class StreamKernel final : public Kernel {
     return {.chain_input = static_cast<int>(found - chain.inputs.begin())};
   }
 
-  size_t parts() const { return first_tasks_.size() - 1; }
-
   void schedule(const ThreadPool& pool) {
     const ChainMember& last = *links_.back().member;
     const int64_t granule = last.kernel().row_granule();
@@ -199,13 +226,26 @@ class StreamKernel final : public Kernel {
     const int64_t shares = std::min<int64_t>(pool.threads_for(work_), granules);
     for (Link& link : links_) link.capacity = 1;
     tasks_.clear();
-    first_tasks_.clear();
-    first_tasks_.push_back(0);
-    for (int64_t part = 0; part < shares; ++part) {
-      Scheduler(links_, tasks_)
-          .add({granules * part / shares * granule,
-                std::min(granules * (part + 1) / shares * granule, last.height())});
-      first_tasks_.push_back(tasks_.size());
+    pieces_.clear();
+    shares_ = static_cast<size_t>(shares);
+    const int64_t band = links_.back().band;
+    const int64_t pieces =
+        std::clamp<int64_t>(last.height() / shares / band, 1, shares > 1 ? most_pieces_ : 1);
+    for (int64_t index = 0; index < shares; ++index) {
+      const RowRange share{granules * index / shares * granule,
+                           std::min(granules * (index + 1) / shares * granule, last.height())};
+      const auto start_of = [&](int64_t piece) {
+        const int64_t row = share.first + (share.last - share.first) * piece / pieces;
+        return piece == 0 ? row : std::min((row + band - 1) / band * band, share.last);
+      };
+      Scheduler whole(links_, tasks_, share);
+      for (int64_t piece = 0; piece < pieces; ++piece)
+        pieces_.push_back({whole.add_until(start_of(piece + 1))});
+      for (int64_t piece = 1; piece < pieces; ++piece) {
+        const RowRange rows{start_of(piece), start_of(piece + 1)};
+        pieces_[static_cast<size_t>(index * pieces + piece)].afresh =
+            Scheduler(links_, tasks_, rows).add_until(rows.last);
+      }
     }
     lay_out_rings();
   }
@@ -281,7 +321,10 @@ class StreamKernel final : public Kernel {
   bool tight_, dynamic_;
   std::vector<Link> links_;
   std::vector<Task> tasks_;
-  std::vector<size_t> first_tasks_;  // of each thread's part, and the end of the last
+  std::vector<Piece> pieces_;         // of each share in turn
+  std::vector<size_t> continues_at_;  // for each slot, the piece that its rings are ready for
+  size_t shares_ = 0;
+  int64_t most_pieces_ = 1;
   size_t part_bytes_ = 0;
   size_t most_part_bytes_ = 0, most_parts_ = 0;  // so far
   double work_ = 0;
