@@ -89,7 +89,8 @@ class SharedModel : public ::testing::TestWithParam<std::string> {
 TEST_P(SharedModel, HasAnArenaNearItsLowerBound) {
   const std::unique_ptr<Session> session = prepared(1);
   const MemoryPlan& memory = session->plan()->memory();
-  EXPECT_LE(memory.arena_bytes, memory.peak.bytes + std::max<size_t>(memory.peak.bytes / 20, 4096));
+  const size_t peak = find_peak(memory.blocks).bytes;
+  EXPECT_LE(memory.arena_bytes, peak + std::max<size_t>(peak / 20, 4096));
 }
 
 TEST_P(SharedModel, RunsWithoutAllocating) {

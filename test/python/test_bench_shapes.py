@@ -144,3 +144,8 @@ def test_ranges_that_do_not_suit_the_model_are_refused(skiff):
 
 def test_plain_numbers_may_differ_on_axes_of_one_name(skiff):
     assert distinct(skiff, separate(skiff, a=TOKENS, b=TOKENS), "a=1x5", "b=2x6") == 1
+
+
+@pytest.mark.parametrize("shapes", [("a=1x2..9", "b=1x1"), ("a=1x1", "b=1x2..9")])
+def test_a_one_may_stand_beside_a_range_on_axes_of_one_name(skiff, shapes):
+    assert distinct(skiff, separate(skiff, a=TOKENS, b=TOKENS), *shapes) == 8
