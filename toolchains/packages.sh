@@ -4,6 +4,7 @@
 
 cache=${SKIFF_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/skiff}
 unpacked=$cache/debian
+qemu=$cache/qemu
 
 is_installed() {
   [ -e "$unpacked/usr/share/doc/$1" ] ||
@@ -104,6 +105,28 @@ install_packages() {
   "${as_root[@]}" apt-get -qq update
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get -qq install --no-install-recommends "${missing[@]}" > /dev/null
+}
+
+# install_from_conda FOLDER PACKAGE...
+install_from_conda() {
+  [ "$(cat "$1/packages.txt" 2> /dev/null)" != "${*:2}" ] || return 0
+  if ! command -v micromamba > /dev/null; then
+    echo "micromamba is needed, to install ${*:2} from conda-forge" >&2
+    return 1
+  fi
+  echo "Installing: ${*:2}"
+  rm -rf "$1"
+  micromamba create --quiet --yes --prefix "$1" --channel conda-forge "${@:2}" > /dev/null
+  echo "${*:2}" > "$1/packages.txt"
+}
+
+# Puts QEMU 10 first on the path, as qemu-aarch64. Debian 12's QEMU 7 shows a program the host's
+# /proc/cpuinfo, so that no kernel for a particular core is ever chosen.
+install_qemu() {
+  install_from_conda "$qemu" qemu-execve-aarch64=10.2.2
+  mkdir -p "$qemu/path"
+  [ -e "$qemu/path/qemu-aarch64" ] || ln -s ../bin/qemu-execve-aarch64 "$qemu/path/qemu-aarch64"
+  export PATH=$qemu/path:$PATH
 }
 
 # Sets `python` to an interpreter that has test/python/requirements.txt: SKIFF_PYTHON, or that of a

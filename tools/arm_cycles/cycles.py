@@ -1,0 +1,106 @@
+#!/usr/bin/env python3
+"""Exact instruction counts and modelled cycles on ARM cores. docs/arm-cycles.md is the manual."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from baseline import check
+from cores import CORES, Core
+from estimate import EVEN_WINDOWS, estimate
+from functions import print_functions
+from loops import print_loops
+from networks import COMPARED, COUNTED, find_networks, require_files
+from programs import HERE, ROOT, Failure
+from tracing import trace_skiff
+from versus import print_comparison
+
+
+def core_list(names: str) -> list[Core]:
+    if not set(names.split(",")) <= CORES.keys():
+        raise argparse.ArgumentTypeError(f'the cores are {", ".join(CORES)}, not "{names}"')
+    return [CORES[name] for name in names.split(",")]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    program = argparse.ArgumentParser(add_help=False)
+    default = ROOT / "build-aarch64" / "bin" / "skiff"
+    program.add_argument("--skiff", type=Path, default=default, help="the aarch64 command")
+    cores = argparse.ArgumentParser(add_help=False)
+    cores.add_argument("--cores", type=core_list, default=",".join(CORES), help="such as a55,a76")
+    passed_on = "Flags after -- go to `skiff bench`."
+
+    profile = commands.add_parser(
+        "profile", parents=[program], help="one network, by function", epilog=passed_on
+    )
+    profile.add_argument("cores", type=core_list, help=f"one or more of {','.join(CORES)}")
+    profile.add_argument("network", help="a file, or the name of a compared network")
+    profile.add_argument("--top", type=positive, default=12, help="how many functions to list")
+    profile.add_argument("--windows", type=positive, default=EVEN_WINDOWS, help="samples to take")
+
+    loops = commands.add_parser("loops", parents=[cores], help="the inner loops of an object file")
+    loops.add_argument("object", type=Path, help="or a library or program")
+    loops.add_argument("pattern", nargs="?", default="", help="a regular expression for functions")
+    loops.add_argument("-v", "--listing", action="store_true", help="prints the instructions")
+
+    compare = commands.add_parser(
+        "compare", parents=[program, cores], help="Skiff against its peers", epilog=passed_on
+    )
+    compare.add_argument("networks", nargs="*", help='files, or patterns such as "mlperf*"')
+
+    counts = commands.add_parser("check", parents=[program], help="fails if a count grew by 5%%")
+    counts.add_argument("--baseline", type=Path, default=HERE / "baseline.json")
+    counts.add_argument("--update", action="store_true", help="rewrites the baseline")
+    return parser
+
+
+def profile(arguments: argparse.Namespace, model: Path, core: Core, flags: list[str]) -> None:
+    trace = trace_skiff(arguments.skiff, model, core, flags)
+    result = estimate(trace, core, arguments.windows)
+    print(
+        f"{model.stem} on {core.name}: {result.instructions:,} instructions, "
+        f"{result.cycles / 1e6:.3f} M modelled cycles (sampling error {result.error:.1%})"
+    )
+    print_functions(trace, result, arguments.top)
+
+
+def run(arguments: argparse.Namespace, flags: list[str]) -> None:
+    if arguments.command == "profile":
+        for model in find_networks(arguments.network):
+            for core in arguments.cores:
+                profile(arguments, model, core, flags)
+    elif arguments.command == "loops":
+        print_loops(arguments.object, arguments.pattern, arguments.cores, arguments.listing)
+    elif arguments.command == "compare":
+        models = [path for name in arguments.networks for path in find_networks(name)] or COMPARED
+        require_files(models)
+        print_comparison(arguments.skiff, models, arguments.cores, flags)
+    else:
+        require_files(COUNTED)
+        check(arguments.skiff, COUNTED, arguments.baseline, arguments.update)
+
+
+def main(words: list[str]) -> None:
+    split = words.index("--") if "--" in words else len(words)
+    parser, flags = make_parser(), words[split + 1 :]
+    arguments = parser.parse_args(words[:split])
+    if flags and arguments.command not in ("profile", "compare"):
+        parser.error(f"{arguments.command} takes no flags for skiff")
+    try:
+        run(arguments, flags)
+    except Failure as failure:
+        sys.exit(f"error: {failure}")
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        sys.stdout = sys.stderr
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
