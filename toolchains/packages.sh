@@ -120,13 +120,11 @@ install_from_conda() {
   echo "${*:2}" > "$1/packages.txt"
 }
 
-# Puts QEMU 10 first on the path, as qemu-aarch64. Debian 12's QEMU 7 shows a program the host's
-# /proc/cpuinfo, so that no kernel for a particular core is ever chosen.
+# Installs QEMU 10, and names it in SKIFF_QEMU_AARCH64. Debian 12's QEMU 7 shows a program the
+# host's /proc/cpuinfo, so that no kernel for a particular core is ever chosen.
 install_qemu() {
   install_from_conda "$qemu" qemu-execve-aarch64=10.2.2
-  mkdir -p "$qemu/path"
-  [ -e "$qemu/path/qemu-aarch64" ] || ln -s ../bin/qemu-execve-aarch64 "$qemu/path/qemu-aarch64"
-  export PATH=$qemu/path:$PATH
+  export SKIFF_QEMU_AARCH64=$qemu/bin/qemu-execve-aarch64
 }
 
 # Sets `python` to an interpreter that has test/python/requirements.txt: SKIFF_PYTHON, or that of a

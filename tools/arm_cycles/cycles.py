@@ -7,7 +7,7 @@ from pathlib import Path
 
 from baseline import check
 from cores import CORES, Core
-from estimate import EVEN_WINDOWS, estimate
+from estimate import estimate
 from functions import print_functions
 from loops import print_loops
 from networks import COMPARED, COUNTED, find_networks, require_files
@@ -44,7 +44,6 @@ def make_parser() -> argparse.ArgumentParser:
     profile.add_argument("cores", type=core_list, help=f"one or more of {','.join(CORES)}")
     profile.add_argument("network", help="a file, or the name of a compared network")
     profile.add_argument("--top", type=positive, default=12, help="how many functions to list")
-    profile.add_argument("--windows", type=positive, default=EVEN_WINDOWS, help="samples to take")
 
     loops = commands.add_parser("loops", parents=[cores], help="the inner loops of an object file")
     loops.add_argument("object", type=Path, help="or a library or program")
@@ -64,7 +63,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def profile(arguments: argparse.Namespace, model: Path, core: Core, flags: list[str]) -> None:
     trace = trace_skiff(arguments.skiff, model, core, flags)
-    result = estimate(trace, core, arguments.windows)
+    result = estimate(trace, core)
     print(
         f"{model.stem} on {core.name}: {result.instructions:,} instructions, "
         f"{result.cycles / 1e6:.3f} M modelled cycles (sampling error {result.error:.1%})"

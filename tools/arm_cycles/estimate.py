@@ -16,7 +16,8 @@ from cores import Core
 from llvm_tools import disassemble, simulate
 from tracing import WINDOW, Trace
 
-EVEN_WINDOWS = 120
+EVEN_WINDOWS = (120, 480, 1920)  # each is tried only if the one before leaves too large an error
+WANTED_ERROR = 0.008
 WINDOWS_PER_FUNCTION = 4
 SMALL_FUNCTION = 0.002  # of all instructions
 ERROR_GROUPS = 10
@@ -93,7 +94,7 @@ def sampling_error(trace: Trace, samples: Sequence[Sample]) -> float:
     return statistics.pstdev(totals) * math.sqrt(groups - 1) / statistics.mean(totals)
 
 
-def estimate(trace: Trace, core: Core, windows: int = EVEN_WINDOWS) -> Estimate:
+def estimate_from(windows: int, trace: Trace, core: Core) -> Estimate:
     chosen = choose_windows(trace, windows)
     distinct = list(dict.fromkeys(chosen))
     text = disassemble(word for key in set().union(*distinct) for word in trace.blocks[key].words)
@@ -108,3 +109,11 @@ def estimate(trace: Trace, core: Core, windows: int = EVEN_WINDOWS) -> Estimate:
     samples = [simulated[window] for window in chosen]
     error = sampling_error(trace, samples)
     return Estimate(trace.instructions, cycles_by_block(trace, samples), error)
+
+
+def estimate(trace: Trace, core: Core) -> Estimate:
+    for windows in EVEN_WINDOWS:
+        result = estimate_from(windows, trace, core)
+        if result.error <= WANTED_ERROR or windows >= len(trace.windows):
+            break
+    return result

@@ -94,7 +94,7 @@ def emulate(
     qemu_flags: Sequence[str] = (),
 ) -> str:
     """Returns what the command prints."""
-    qemu = installed("qemu") / "path" / "qemu-aarch64"
+    qemu = installed("qemu") / "bin" / "qemu-execve-aarch64"
     if not Path(command[0]).is_file():
         raise Failure(f"{command[0]} is missing; ./build.sh cross aarch64 builds Skiff for ARM")
     with tempfile.TemporaryDirectory() as root:
