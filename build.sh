@@ -13,6 +13,8 @@ usage: ./build.sh [COMMAND] [-DCMAKE_OPTION=VALUE...]
   test            build, and run the C++ and Python tests
   cross aarch64   build all of it, tests included, into build-aarch64/
   cross armv7     the same into build-armv7/
+  device aarch64  build only the skiff command, static and stripped, as build-aarch64/skiff
+  device armv7    the same as build-armv7/skiff
   packages        only install what a build needs, as before "pip install ."
 END
 }
@@ -60,14 +62,29 @@ run_tests() {
   "$python" -m pytest --quiet --numprocesses auto --maxprocesses 4
 }
 
-cross_build() {
-  case ${1:-} in
-    aarch64) install_build_packages g++-aarch64-linux-gnu qemu-user ;;
-    armv7) install_build_packages g++-arm-linux-gnueabihf qemu-user ;;
+# Sets `triplet`, the prefix of the cross compiler's programs.
+choose_triplet() {
+  case $1 in
+    aarch64) triplet=aarch64-linux-gnu ;;
+    armv7) triplet=arm-linux-gnueabihf ;;
     *) usage >&2 && exit 2 ;;
   esac
+}
+
+cross_build() {
+  choose_triplet "${1:-}"
+  install_build_packages "g++-$triplet" qemu-user
+  if [ "$1" = aarch64 ] && command -v micromamba > /dev/null; then install_qemu; fi
   build "$1" all "${@:2}"
   echo "Run the tests under emulation with: ctest --preset $1"
+}
+
+device_build() {
+  choose_triplet "${1:-}"
+  install_build_packages "g++-$triplet"
+  build "$1" skiff_command "${@:2}"
+  "$triplet-strip" -o "build-$1/skiff" "build-$1/bin/skiff"
+  echo "Copy build-$1/skiff and some models to the device, and run: ./skiff report MODELS"
 }
 
 case ${1:-} in
@@ -82,6 +99,7 @@ case ${1:-} in
     ;;
   test) run_tests "${@:2}" ;;
   cross) cross_build "${@:2}" ;;
+  device) device_build "${@:2}" ;;
   packages) install_pip_packages ;;
   -h | --help) usage ;;
   *) usage >&2 && exit 2 ;;
