@@ -9,6 +9,7 @@ from multiply_adds import multiply_add
 from tracing import Trace
 
 NAME_WIDTH = 110
+HALF_FROM_REGISTER = re.compile(r"f?mov (v\d+\.d\[[01]\]|d\d+), x")
 
 
 def print_functions(trace: Trace, estimate: Estimate, count: int) -> None:
@@ -31,15 +32,21 @@ def print_functions(trace: Trace, estimate: Estimate, count: int) -> None:
 def kernel_kind(trace: Trace) -> str:
     """The instruction that makes most products, which shows what a runtime took the core for.
 
-    Kernels for in-order cores load half a vector through a general register, marked "+halves".
+    Kernels for in-order cores load half a vector through a general register. "+halves" says that
+    they make a good part of those products.
     """
     text = disassemble(word for block in trace.blocks.values() for word in block.words)
     products: Counter[str] = Counter()
+    by_halves: Counter[str] = Counter()
     for block in trace.blocks.values():
         body = [text[word] for word in block.words]
-        halves = any(re.match(r"f?mov v\d+\.d\[1\], x", instruction) for instruction in body)
+        has_halves = any(map(HALF_FROM_REGISTER.match, body))
         for instruction in body:
             if each := multiply_add(instruction):
-                name = instruction.split()[0].rstrip("2") + ("+halves" if halves else "")
+                name = instruction.split()[0].rstrip("2")
                 products[name] += block.runs * each.products
-    return products.most_common(1)[0][0] if products else "scalar"
+                by_halves[name] += block.runs * each.products * has_halves
+    if not products:
+        return "scalar"
+    name, count = products.most_common(1)[0]
+    return name + ("+halves" if by_halves[name] > count / 5 else "")
