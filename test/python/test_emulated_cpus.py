@@ -1,10 +1,12 @@
 """Real models on emulated CPUs give the answers of the native build.
 
 SKIFF_EMULATE lists the CPUs to try, such as "cortex-a53 Nehalem"; ARM needs its cross build.
+SKIFF_QEMU_AARCH64 names QEMU 10, without which no kernel for a particular core is chosen.
 Emulation is slow, so the larger models run only with SKIFF_SLOW_TESTS.
 """
 
 import os
+import re
 import shlex
 
 import numpy as np
@@ -12,15 +14,19 @@ import pytest
 from conftest import ROOT, Command, call
 from onnx_graphs import assert_near
 
-AARCH64 = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"], ROOT / "build-aarch64"
+QEMU = os.environ.get("SKIFF_QEMU_AARCH64", "qemu-aarch64")
+AARCH64 = [QEMU, "-L", "/usr/aarch64-linux-gnu"], ROOT / "build-aarch64"
 CPUS = {
     "cortex-a53": (*AARCH64, "neon"),
-    "max": (*AARCH64, "neondot"),
+    "cortex-a55": (*AARCH64, "neondot"),
+    "cortex-a76": (*AARCH64, "neondot"),
+    "neoverse-v1": (*AARCH64, "neoni8mm"),
     "cortex-a7": (["qemu-arm", "-L", "/usr/arm-linux-gnueabihf"], ROOT / "build-armv7", "neon"),
     "Nehalem": (["qemu-x86_64"], None, "portable"),
     "Haswell": (["qemu-x86_64"], None, "avx2"),
 }
-# The input of each model: a file, or None for seeded noise.
+TONE = np.sin(np.arange(576, dtype=np.float32) / 10)[None] / 4
+# The input of each model: a file, arrays, or None for seeded noise.
 QUICK = {
     "lenet_caffe.ms": "lenet_caffe.bin",
     "mnist_8.onnx": "cat.bmp",
@@ -40,7 +46,20 @@ SLOW = {
     "ultraface_rfb_320.onnx": "face.jpg",
     "mobilenet_v2_224_int8.tflite": "cat.bmp",
     "mobilenet_v2_224_uint8.tflite": "cat.bmp",
+    "deeplabv3_mnv2_dm05_uint8.tflite": "bird_segmentation.bmp",
+    "dtln_stage1_dynrange.tflite": None,
+    "lenet5_exported.ms": "lenet5_exported.bin",
+    "movenet_lightning_int8.tflite": "squat.bmp",
+    "ppocr_v3_det.onnx": "missvickie_potato_chips.bmp",
+    "shufflenet_v2_int8_qoperator.onnx": "cat.bmp",
+    "silero_vad.onnx": [TONE, np.zeros((2, 1, 128), np.float32), np.array(16000)],
+    "super_resolution_espcn.onnx": "cat.bmp",
+    "traffic_lstm_ssd_uint8.tflite": None,
+    "vittrack.onnx": None,
+    "yunet_n_dynamic.onnx": "face.jpg",
 }
+# Pictures are scaled for the models that leave their size open.
+SHAPES = {"ppocr_v3_det.onnx": "1x3x256x256", "yunet_n_dynamic.onnx": "1x3x160x160"}
 MODELS = QUICK | (SLOW if os.environ.get("SKIFF_SLOW_TESTS") else {})
 
 
@@ -67,8 +86,11 @@ def emulated(cpu, build, tmp_path):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_same_answers(skiff, emulated, data, name):
     model, arrays, flags = data / "models" / name, [], []
-    if MODELS[name]:
+    if isinstance(MODELS[name], str):
         flags = ["--input", data / "inputs" / MODELS[name]]
+        flags += ["--shape", SHAPES[name]] if name in SHAPES else []
+    elif MODELS[name]:
+        arrays = MODELS[name]
     else:
         random = np.random.default_rng(0)
         for described in skiff.json("inspect", model)["inputs"]:
@@ -87,6 +109,18 @@ def test_the_same_answers(skiff, emulated, data, name):
         assert theirs[0].argmax() == ours[0].argmax()
     else:
         assert np.abs(theirs[0].astype(int) - ours[0]).max() <= 9  # as between LiteRT's two paths
+
+
+def test_no_shared_model_is_left_out(cpu, data):
+    assert {path.name for path in (data / "models").iterdir()} == {*QUICK, *SLOW}
+
+
+def test_cpuinfo_sees_the_core(cpu, emulated, data):
+    if CPUS[cpu][0][0] != QEMU:
+        pytest.skip("only QEMU 10 describes the core")
+    model = data / "models" / "mnist_8.onnx"
+    report = emulated("report", model, "--threads", 1, "--milliseconds", 1).stdout
+    assert re.search(rf"^cores +\d+ x {cpu} ", report, re.MULTILINE | re.IGNORECASE), report
 
 
 def test_the_benchmark_passes_on_the_expected_instruction_set(cpu, build, data):
