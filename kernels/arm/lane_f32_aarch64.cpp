@@ -34,8 +34,7 @@ template <Core kCore, int kRows, int kVectors>
       if (a_step == kFloat) {
         tile.four_steps(
             k / 4, [&]() __attribute__((always_inline)) {
-              if constexpr (kRows * kVectors >= 16)
-                unrolled<2>(SKIFF_AT(i) { next_panel.part<2, i>(); });
+              if constexpr (kRows == 6) unrolled<2>(SKIFF_AT(i) { next_panel.part<2, i>(); });
             });
         rest = k % 4;
       } else if constexpr (kRows > 4) {

@@ -18,7 +18,6 @@ struct StoreActivation {
         low(activation.kind == UnaryKind::clamp ? activation.alpha : -__builtin_inff()),
         high(activation.kind == UnaryKind::clamp ? activation.beta : __builtin_inff()) {}
 
-  SKIFF_INLINE Vec in_register(Vec x) const { return clamp(x, splat(low), splat(high)); }
   SKIFF_INLINE void after_store(float* y, size_t count) const {
     if (follows) apply_unary(function, y, y, count);
   }

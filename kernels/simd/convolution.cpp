@@ -87,49 +87,68 @@ SKIFF_INLINE Vec load_even(const float* from, std::index_sequence<kLane...>) {
                                  (2 * kLane + (2 * kLane >= kLanes ? kOverlap : 0))...);
 }
 
-SKIFF_INLINE void copy_strided(const float* from, size_t stride, float* to, size_t count) {
+// `runs` times `count` floats that lie `stride` apart.
+void copy_strided(const float* from, size_t from_step, size_t stride, float* to, size_t to_step,
+                  size_t count, size_t runs) {
+  if (stride == 1) return copy_floats(from, from_step, to, to_step, count, runs);
   if (stride > 2 || count < kLanes) {
-    for (size_t i = 0; i < count; ++i) to[i] = from[i * stride];
+    for (; runs != 0; --runs, from += from_step, to += to_step) {
+      for (size_t i = 0; i < count; ++i) to[i] = from[i * stride];
+    }
     return;
   }
-  if (stride == 1) return copy_floats(from, 0, to, 0, count, 1);
   constexpr auto kAll = std::make_index_sequence<kLanes>();
-  const auto even = [&](size_t i) __attribute__((always_inline)) {
-    return load_even<0>(from + 2 * i, kAll);
-  };
   const size_t last = count - kLanes;
-  size_t i = kInterleaved > 1 ? fill_turns<kInterleaved>(to, count - 1, even) : 0;
-  for (; i < last; i += kLanes) store(to + i, even(i));
-  store(to + last, load_even<1>(from + 2 * last, kAll));
+  for (; runs != 0; --runs, from += from_step, to += to_step) {
+    const auto even = [&](size_t i) __attribute__((always_inline)) {
+      return load_even<0>(from + 2 * i, kAll);
+    };
+    size_t i = kInterleaved > 1 ? fill_turns<kInterleaved>(to, count - 1, even) : 0;
+    for (; i < last; i += kLanes) store(to + i, even(i));
+    store(to + last, load_even<1>(from + 2 * last, kAll));
+  }
 }
 
 void gather_planar_patches(const ConvGeometry& g, const float* image, const PatchRange& range,
                            size_t pitch) {
-  const WindowAxis& w = g.width;
-  const int64_t plane = g.height.input * w.input;
+  const WindowAxis &h = g.height, &w = g.width;
+  const int64_t plane = h.input * w.input;
+  const auto channels = static_cast<size_t>(g.input_channels);
+  const size_t row_pitch = static_cast<size_t>(w.kernel) * channels * pitch;
   for_each_row(g, range, [&](int64_t y, int64_t x, int64_t count, int64_t done) {
+    const Span rows = inside(h.source(y, 0), h.dilation, h.kernel, h.input);
+    // Each short copy would start with a wait for memory, so the next output row's inputs are
+    // fetched now.
+    const int64_t left = larger<int64_t>(w.source(x, 0), 0),
+                  right = smaller(w.source(x + count, 0), w.input);
+    const int64_t lowest = h.source(y, h.kernel - 1);
+    for (int64_t row = larger<int64_t>(lowest + 1, 0);
+         row <= lowest + smaller(h.stride, h.kernel) && row < h.input; ++row) {
+      for (int64_t c = 0; c < g.input_channels; ++c) {
+        for (int64_t at = left; at < right; at += 16)
+          __builtin_prefetch(image + c * plane + row * w.input + at, 0, 2);
+      }
+    }
     for (int64_t kw = 0; kw < w.kernel; ++kw) {
       const Span columns = inside(w.source(x, kw), w.stride, count, w.input);
-      for (int64_t kh = 0; kh < g.height.kernel; ++kh) {
-        const int64_t h = g.height.source(y, kh);
-        const Span valid = h >= 0 && h < g.height.input ? columns : Span{};
-        const int64_t start = h * w.input + w.source(x + valid.first, kw);
-        float* to = range.patches + (kh * w.kernel + kw) * g.input_channels * pitch + done;
-        for (int64_t c = 0; c < g.input_channels; ++c, to += pitch) {
+      float* const taps = range.patches + static_cast<size_t>(kw) * channels * pitch + done;
+      const bool is_whole =
+          columns.first == 0 && columns.last == count && rows.first == 0 && rows.last == h.kernel;
+      for (int64_t kh = 0; !is_whole && kh < h.kernel; ++kh) {
+        const Span valid = kh >= rows.first && kh < rows.last ? columns : Span{};
+        for (size_t c = 0; c < channels; ++c) {
+          float* const to = taps + static_cast<size_t>(kh) * row_pitch + c * pitch;
           clear(to, valid.first);
           clear(to + valid.last, count - valid.last);
-          if (valid.first == valid.last) continue;
-          // Each short copy would start with a wait for memory, so the next output row's inputs are
-          // fetched now.
-          if (kw == 0 && kh + g.height.stride >= g.height.kernel &&
-              h + g.height.stride < g.height.input) {
-            const float* below = image + c * plane + start + g.height.stride * w.input;
-            for (int64_t i = 0; i < (valid.last - valid.first) * w.stride; i += 16)
-              __builtin_prefetch(below + i, 0, 2);
-          }
-          copy_strided(image + c * plane + start, w.stride, to + valid.first,
-                       valid.last - valid.first);
         }
+      }
+      if (columns.first >= columns.last || rows.first >= rows.last) continue;
+      const float* const from =
+          image + h.source(y, rows.first) * w.input + w.source(x + columns.first, kw);
+      for (size_t c = 0; c < channels; ++c) {
+        copy_strided(from + c * plane, h.dilation * w.input, w.stride,
+                     taps + static_cast<size_t>(rows.first) * row_pitch + c * pitch + columns.first,
+                     row_pitch, columns.last - columns.first, rows.last - rows.first);
       }
     }
   });

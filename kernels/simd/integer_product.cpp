@@ -1,8 +1,6 @@
 // Convolution as a matrix product. A block of pixels is staged once, as rows of the operand that
 // the dot instruction takes, and then meets each panel of the weights while it is in cache.
 #include "kernels/blocking.h"
-#include "kernels/simd/convolution.h"
-#include "kernels/simd/copy_runs.h"
 #include "kernels/simd/integer_store.h"
 
 namespace skiff::SKIFF_ISA {
@@ -42,91 +40,6 @@ struct Blocks {
   bool widens;  // each panel, once for a block
   size_t most_rows, gathered_at, row_sums_at, panel_at, total;
 };
-
-// The output columns of a row whose taps all lie within the input.
-Span inner_columns(const WindowAxis& width) {
-  if (width.input < width.span()) return {};
-  return inside(-width.pad_begin, width.stride, width.output, width.input - width.span() + 1);
-}
-
-// One row of taps for the pixels `columns` of one output row. `source` is null in the padding, and
-// `padding` holds a vector of it.
-SKIFF_INLINE void gather_taps(const ConvGeometry& g, const uint8_t* source, const uint8_t* padding,
-                              Span columns, Span inner, size_t channels, uint8_t* to,
-                              size_t stride) {
-  const WindowAxis& width = g.width;
-  const int64_t pixel_bytes = g.input_channels;
-  const size_t run = static_cast<size_t>(width.kernel) * channels;
-  const auto at = [&](int64_t column) {
-    return to + static_cast<size_t>(column - columns.first) * stride;
-  };
-  const auto pad = [&](uint8_t * taps, size_t length) __attribute__((always_inline)) {
-    if (length < sizeof(ByteVec)) return copy_bytes(taps, padding, length);
-    const auto vector = load_as<ByteVec>(padding);
-    for (size_t done = 0; done < length; done += sizeof vector)
-      store_as(taps + smaller(done, length - sizeof vector), vector);
-  };
-  if (source == nullptr) {
-    for (int64_t column = columns.first; column < columns.last; ++column) pad(at(column), run);
-    return;
-  }
-  // Neighbouring taps are often one run.
-  const bool adjacent = g.groups == 1 && width.dilation == 1;
-  const Span whole{larger(inner.first, columns.first), smaller(inner.last, columns.last)};
-  for (int64_t tap = 0; whole.first < whole.last && tap < (adjacent ? 1 : width.kernel); ++tap) {
-    copy_runs(source + width.source(whole.first, tap) * pixel_bytes,
-              static_cast<size_t>(width.stride * pixel_bytes),
-              at(whole.first) + static_cast<size_t>(tap) * channels, stride,
-              adjacent ? run : channels, static_cast<size_t>(whole.last - whole.first));
-  }
-  for (int64_t column = columns.first; column < columns.last; ++column) {
-    if (column == whole.first && (column = larger(column, whole.last)) == columns.last) break;
-    uint8_t* const taps = at(column);
-    const int64_t start = width.source(column, 0);
-    const int64_t first = larger<int64_t>(start, 0),
-                  last = smaller(start + width.kernel, width.input);
-    pad(taps, run);
-    if (adjacent && first < last) {
-      copy_bytes(taps + (first - start) * pixel_bytes, source + first * pixel_bytes,
-                 static_cast<size_t>((last - first) * pixel_bytes));
-    }
-    for (int64_t tap = 0; !adjacent && tap < width.kernel; ++tap) {
-      const int64_t x = start + tap * width.dilation;
-      if (x >= 0 && x < width.input)
-        copy_bytes(taps + static_cast<size_t>(tap) * channels, source + x * pixel_bytes, channels);
-    }
-  }
-}
-
-// Writes the window of each pixel as one row.
-[[gnu::noinline]] void gather(const IntegerJob& job, size_t first, size_t count, uint8_t* to,
-                              size_t stride) {
-  const ConvGeometry g = *job.geometry;  // which a store of bytes cannot change
-  const Rows x = job.x;
-  const ByteVec padding = splat_byte(job.x_coding.zero ^ job.x_coding.flip);
-  const auto channels = static_cast<size_t>(g.group_inputs());
-  const size_t run = static_cast<size_t>(g.width.kernel) * channels;
-  const Span inner = inner_columns(g.width);
-  int64_t line = static_cast<int64_t>(first) / g.width.output;
-  int64_t column = static_cast<int64_t>(first) - line * g.width.output;
-  for (auto left = static_cast<int64_t>(count); left > 0; ++line, column = 0) {
-    const int64_t pixels = smaller(left, g.width.output - column);
-    const int64_t plane = g.depth.output == 1 ? 0 : line / g.height.output;
-    uint8_t* taps = to;
-    for (int64_t depth_tap = 0; depth_tap < g.depth.kernel; ++depth_tap) {
-      const int64_t z = g.depth.source(plane, depth_tap);
-      for (int64_t tap = 0; tap < g.height.kernel; ++tap, taps += run) {
-        const int64_t y = g.height.source(line - plane * g.height.output, tap);
-        const bool is_inside = z >= 0 && z < g.depth.input && y >= 0 && y < g.height.input;
-        gather_taps(g, is_inside ? x.at<const uint8_t>(z * g.height.input + y) : nullptr,
-                    reinterpret_cast<const uint8_t*>(&padding), {column, column + pixels}, inner,
-                    channels, taps, stride);
-      }
-    }
-    to += static_cast<size_t>(pixels) * stride;
-    left -= pixels;
-  }
-}
 
 // Bytes into operands. `to` has room for one vector more, and for bytes it may be `from`.
 template <bool ToBytes>
@@ -178,7 +91,7 @@ const uint8_t* stage(const IntegerJob& job, const Blocks& blocks, size_t first, 
     source = job.x.at<const uint8_t>(static_cast<int64_t>(first / width)) + first % width * stride;
   } else {
     uint8_t* gathered = blocks.of_bytes ? staged : staged + blocks.gathered_at;
-    gather(job, first, rows, gathered, stride);
+    gather_patches(job, first, rows, gathered, stride);
     source = gathered;
   }
   const int32_t flip = job.x_coding.flip ^ job.packed.x_flip;

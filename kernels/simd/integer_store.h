@@ -24,6 +24,9 @@ SKIFF_INLINE Requantization requantization_of(const IntegerJob& job, size_t chan
   return {packed.factors + channel, packed.offsets + channel, job.result->coding, immodest == 0};
 }
 
+// Writes the window of each of `count` pixels as one row.
+void gather_patches(const IntegerJob& job, size_t first, size_t count, uint8_t* to, size_t stride);
+
 // The methods of IntegerLinearKernels, each in a file of its own.
 
 inline constexpr size_t kPanel = kNarrowPanelVectors * kLanes;

@@ -77,8 +77,11 @@ inline constexpr bool kNearestSaturates = false;
 
 // Ties to even, below 2^22.
 SKIFF_INLINE Vec nearest_float(Vec x) {
-  constexpr float kMagic = 0x1.8p23F;
-  return x + kMagic - kMagic;
+#ifdef __aarch64__
+  return vrndnq_f32(x);
+#else
+  return x + 0x1.8p23F - 0x1.8p23F;
+#endif
 }
 
 SKIFF_INLINE constexpr size_t vectors_for(size_t count) { return (count + kLanes - 1) / kLanes; }

@@ -1,4 +1,5 @@
 #include "kernels/simd/convolution.h"
+#include "kernels/simd/unrolled.h"
 
 namespace skiff::SKIFF_ISA {
 namespace {
@@ -23,28 +24,25 @@ SKIFF_INLINE void pool_vectors(const Taps& taps, size_t channel, size_t width, f
                                float* y, size_t x_step = kLanes, size_t y_step = kLanes) {
   Vec results[kVectors];
   Vec probes[kVectors];  // sums of magnitudes, which keep the NaN that a maximum may drop
-  SKIFF_UNROLL
-  for (size_t v = 0; v < kVectors; ++v) {
-    results[v] = splat(kMax ? -__builtin_inff() : 0);
+  unrolled<kVectors>(SKIFF_AT(v) {
+    results[v] = in_register(splat(kMax ? -__builtin_inff() : 0));
     probes[v] = Vec{};
-  }
+  });
   for (size_t row = 0; row < taps.row_count; ++row) {
     const float* x = taps.rows[row] + taps.first + channel;
     for (size_t tap = 0; tap < taps.count; ++tap, x += taps.step) {
-      SKIFF_UNROLL
-      for (size_t v = 0; v < kVectors; ++v) {
+      unrolled<kVectors>(SKIFF_AT(v) {
         const Vec value = load_first(x + v * x_step, width);
         results[v] = kMax ? at_least(results[v], value) : results[v] + value;
         if (kMax && !kMaximumKeepsNan) probes[v] = fma(value, value, probes[v]);
-      }
+      });
     }
   }
-  SKIFF_UNROLL
-  for (size_t v = 0; v < kVectors; ++v) {
-    const Vec result =
-        kMax ? (kMaximumKeepsNan || probes[v] >= 0 ? results[v] : probes[v]) : results[v] * scale;
+  unrolled<kVectors>(SKIFF_AT(v) {
+    Vec result = kMax ? results[v] : results[v] * scale;
+    if (kMax && !kMaximumKeepsNan) result = probes[v] >= 0 ? result : probes[v];
     store_first(y + channel + v * y_step, result, width);
-  }
+  });
 }
 
 template <bool kMax>

@@ -55,6 +55,14 @@ SKIFF_INLINE Vec to_float(IntVec x) { return __builtin_convertvector(x, Vec); }
 SKIFF_INLINE Vec abs(Vec x) { return from_bits(bits_of(x) & INT32_MAX); }
 SKIFF_INLINE Vec clamp(Vec x, Vec low, Vec high) { return at_most(at_least(x, low), high); }
 
+// GCC for ARM keeps a loop's value on the stack if it starts as a constant from memory.
+SKIFF_INLINE Vec in_register(Vec x) {
+#ifdef __aarch64__
+  asm("" : "+w"(x));
+#endif
+  return x;
+}
+
 // Vectors in a turn of a loop with a short body. A small ARM core runs in order, so only other
 // vectors can fill the wait for a result.
 #ifdef __aarch64__

@@ -4,6 +4,7 @@
 #include "kernels/gemm.h"
 #include "kernels/simd/activation.h"
 #include "kernels/simd/convolution.h"
+#include "kernels/simd/unrolled.h"
 #include "kernels/simd/winograd_transform.h"
 
 namespace skiff::SKIFF_ISA {
@@ -11,6 +12,44 @@ namespace {
 
 constexpr size_t kChunk = WinogradKernels::kChunk;
 constexpr size_t kTileRows = 6;  // of the tallest common tile of the matrix product
+
+// Vectors of channels that a transform takes at once. aarch64 moves two with one instruction.
+template <size_t kTile>
+constexpr size_t kAtOnce = kInterleaved > 1 && kTile > 2 ? 2 : 1;
+
+// Calls put(index, vector, result) for the transforms of each vector of channels, so that the
+// results of one index follow each other.
+template <class Transform, bool kOfInput, size_t kVectors, class Put>
+SKIFF_INLINE void side_by_side(const Vec (&values)[kVectors][Transform::kPoints], const Put& put) {
+  const auto apply = [](const Vec* from, const auto& take) __attribute__((always_inline)) {
+    if constexpr (kOfInput) Transform::input(from, take);
+    if constexpr (!kOfInput) Transform::output(from, take);
+  };
+  Vec first[Transform::kPoints];
+  if constexpr (kVectors == 2)
+    apply(
+        values[0], [&](size_t index, Vec result)
+                       __attribute__((always_inline)) { first[index] = result; });
+  apply(
+      values[kVectors - 1], [&](size_t index, Vec result) __attribute__((always_inline)) {
+        if constexpr (kVectors == 2) put(index, 0, first[index]);
+        put(index, kVectors - 1, result);
+      });
+}
+
+// Calls visit(vectors, first channel). Only a single vector may be partial.
+template <int kVectors, class Visit>
+SKIFF_INLINE void over_channels(size_t channels, const Visit& visit) {
+  size_t c = 0;
+  if constexpr (kVectors > 1) {
+    for (; c + kVectors * kLanes <= channels; c += kVectors * kLanes)
+      visit(std::integral_constant<int, kVectors>(), c);
+  }
+  for (; c < channels; c += kLanes) visit(std::integral_constant<int, 1>(), c);
+}
+
+#define SKIFF_PUT(index, vector) \
+  [&](size_t index, size_t vector, Vec result) __attribute__((always_inline))
 
 constexpr size_t whole_vectors(size_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
 
@@ -56,31 +95,39 @@ void transform_input(const ConvGeometry& g, const Rows& input, int64_t y, int64_
       pixels[i][j] = row != nullptr && w >= 0 && w < g.width.input ? row + w * channels : zeros;
     }
   }
-  for (size_t c = 0; c < channels; c += kLanes) {
-    Vec half[kPoints][kPoints];
+  const auto transform = [&](auto vectors, size_t c) __attribute__((always_inline)) {
+    constexpr size_t kVectors = vectors;
+    Vec half[kPoints][kPoints][kVectors], d[kVectors][kPoints];
 #pragma GCC unroll 1
     for (size_t i = 0; i < kPoints; ++i) {
-      Vec d[kPoints];
       const auto fetch = [&](size_t width) __attribute__((always_inline)) {
-        SKIFF_UNROLL
-        for (size_t j = 0; j < kPoints; ++j) d[j] = load_first(pixels[i][j] + c, width);
+        unrolled<kPoints * kVectors>(SKIFF_AT(at) {
+          d[at % kVectors][at / kVectors] =
+              load_first(pixels[i][at / kVectors] + c + at % kVectors * kLanes, width);
+        });
       };
-      if (c + kLanes <= channels) {
+      if (kVectors > 1 || c + kLanes <= channels) {
         fetch(kLanes);
       } else {
         fetch(channels - c);
       }
-      Transform<kTile>::input(d, [&](size_t j, Vec value) { half[j][i] = value; });
+      side_by_side<Transform<kTile>, true>(
+          d, SKIFF_PUT(j, v) { half[j][i][v] = result; });
     }
     float* target = to + c;
 #pragma GCC unroll 1
     for (size_t j = 0; j < kPoints; ++j) {
-      Transform<kTile>::input(half[j], [&](size_t, Vec value) {
-        store(target, value);
-        target += plane;
+      unrolled<kPoints * kVectors>(SKIFF_AT(at) {
+        d[at % kVectors][at / kVectors] = half[j][at / kVectors][at % kVectors];
       });
+      side_by_side<Transform<kTile>, true>(
+          d, SKIFF_PUT(/*i*/, v) {
+            store(target + v * kLanes, result);
+            if (v + 1 == kVectors) target += plane;
+          });
     }
-  }
+  };
+  over_channels<kAtOnce<kTile>>(channels, transform);
 }
 
 // Where one tile's chunk of channels goes.
@@ -97,37 +144,57 @@ void transform_output(const float* from, size_t plane, const Target& target, con
   const Target t = target;
   const Vec low = splat(activation.low);
   const Vec high = splat(activation.high);
-  for (size_t c = 0; c < t.channels; c += kLanes) {
-    Vec half[kTile][kPoints];
+  float* const output = band.output + t.offset;
+  const float* const residuals = band.residual != nullptr ? band.residual + t.offset : nullptr;
+  const auto transform = [&](auto vectors, size_t c) __attribute__((always_inline)) {
+    constexpr size_t kVectors = vectors;
+    Vec half[kTile][kPoints][kVectors], m[kVectors][kPoints], bias[kVectors];
     const float* source = from + c;
 #pragma GCC unroll 1
     for (size_t j = 0; j < kPoints; ++j) {
-      Vec m[kPoints];
-      SKIFF_UNROLL
-      for (size_t i = 0; i < kPoints; ++i, source += plane) m[i] = load(source);
-      Transform<kTile>::output(m, [&](size_t i, Vec value) { half[i][j] = value; });
+      unrolled<kPoints * kVectors>(SKIFF_AT(at) {
+        m[at % kVectors][at / kVectors] = load(source + at % kVectors * kLanes);
+        if (at % kVectors + 1 == kVectors) source += plane;
+      });
+      side_by_side<Transform<kTile>, false>(
+          m, SKIFF_PUT(i, v) { half[i][j][v] = result; });
     }
-    const Vec bias = t.bias != nullptr ? load_first(t.bias + c, t.channels - c) : Vec{};
+    const size_t lanes = kVectors > 1 ? kLanes : t.channels - c;
+    unrolled<kVectors>(SKIFF_AT(v) {
+      bias[v] = t.bias != nullptr ? load_first(t.bias + c + v * kLanes, lanes) : Vec{};
+    });
     const auto finish = [&](size_t width, size_t columns) __attribute__((always_inline)) {
       for (size_t i = 0; i < t.rows; ++i) {
-        const size_t offset = t.offset + i * t.row_step + c;
-        float* y = band.output + offset;
-        const float* residual = band.residual != nullptr ? band.residual + offset : nullptr;
-        Transform<kTile>::output(
-            half[i], [&](size_t j, Vec value) __attribute__((always_inline)) {
-              if (j >= columns) return;
-              value += bias;
-              if (residual != nullptr) value += load_first(residual + j * t.pixel_step, width);
-              store_first(y + j * t.pixel_step, clamp(value, low, high), width);
+        float* y = output + i * t.row_step + c;
+        const float* residual = residuals != nullptr ? residuals + i * t.row_step + c : nullptr;
+        unrolled<kPoints * kVectors>(SKIFF_AT(at) {
+          m[at % kVectors][at / kVectors] = half[i][at / kVectors][at % kVectors];
+        });
+        Vec results[kVectors];
+        side_by_side<Transform<kTile>, false>(
+            m, SKIFF_PUT(j, v) {
+              results[v] = result + bias[v];
+              if (v + 1 < kVectors || j >= columns) return;
+              const size_t pixel = j * t.pixel_step;
+              if (residual != nullptr)
+                unrolled<kVectors>(SKIFF_AT(each) {
+                  results[each] += load_first(residual + pixel + each * kLanes, width);
+                });
+              unrolled<kVectors>(SKIFF_AT(each) {
+                store_first(y + pixel + each * kLanes, clamp(results[each], low, high), width);
+              });
             });
       }
     };
-    if (c + kLanes <= t.channels && t.columns == kTile) {
+    if (kVectors > 1) {
+      finish(kLanes, t.columns);
+    } else if (kAtOnce<kTile> == 1 && lanes >= kLanes && t.columns == kTile) {
       finish(kLanes, kTile);
     } else {
-      finish(t.channels - c, t.columns);
+      finish(lanes, t.columns);
     }
-  }
+  };
+  over_channels<kAtOnce<kTile>>(t.channels, transform);
   if (!activation.follows) return;
   const bool dense = t.channels == t.pixel_step;
   for (size_t i = 0; i < t.rows; ++i) {

@@ -216,7 +216,9 @@ def test_a_prompt_and_tokens_run_as_prepared(open_session):
     assert lengths == [8, 9, 10, 14]
 
 
-@pytest.mark.parametrize("text", [CACHE, re.sub(r",[tpq],", ",?,", CACHE)], ids=["named", "unnamed"])
+@pytest.mark.parametrize(
+    "text", [CACHE, re.sub(r",[tpq],", ",?,", CACHE)], ids=["named", "unnamed"]
+)
 def test_a_cache_starts_empty_even_if_the_first_input_is(open_session, text):
     session = open_session(text, state="y=past")
     lengths = [session.run({"x": np.ones((1, t, 4), np.float32)}).shape[1] for t in (0, 2, 1)]

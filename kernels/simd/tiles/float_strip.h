@@ -27,6 +27,17 @@ SKIFF_INLINE void accumulate_once(Vec& sum, const float& a, Vec b) {
 #endif
 }
 
+SKIFF_INLINE void store_two(float* to, Vec first, Vec second) {
+#ifdef __aarch64__  // GCC reorders a tile's stores, and then finds no pairs
+  asm("stp %q1, %q2, %0"
+      : "=Q"(*reinterpret_cast<float(*)[2 * kLanes]>(to))
+      : "w"(first), "w"(second));
+#else
+  store(to, first);
+  store(to + kLanes, second);
+#endif
+}
+
 // A tile of a start that has too few columns, filled up with zeros.
 template <size_t kVectors>
 [[gnu::noinline]] void widen_start(const FloatStrip& strip, size_t rows, float* to) {
@@ -81,14 +92,17 @@ SKIFF_INLINE void store_sums(FloatStrip& strip, Vec (&sums)[kRows][kVectors]) {
   };
   if (strip.clamps) {
     apply(strip.low, [](Vec x, Vec low) { return at_least(x, low); });
-    if (strip.high != __builtin_inff()) apply(strip.high, [](Vec x, Vec high) { return at_most(x, high); });
+    if (strip.high != __builtin_inff())
+      apply(strip.high, [](Vec x, Vec high) { return at_most(x, high); });
   }
   float* c = strip.c;
   const ptrdiff_t c_row = strip.c_row;
   SKIFF_UNROLL
   for (size_t r = 0; r < kRows; ++r, c += c_row) {
     SKIFF_UNROLL
-    for (size_t v = 0; v < kVectors; ++v) store(c + v * kLanes, sums[r][v]);
+    for (size_t v = 0; v + 1 < kVectors; v += 2)
+      store_two(c + v * kLanes, sums[r][v], sums[r][v + 1]);
+    if constexpr (kVectors % 2 == 1) store(c + (kVectors - 1) * kLanes, sums[r][kVectors - 1]);
   }
   strip.c = c;
 }

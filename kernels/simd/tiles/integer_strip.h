@@ -22,13 +22,11 @@ SKIFF_INLINE void start_columns(const Words* starts, Words (&sums)[kRows][kVecto
 }
 
 template <class Tile, size_t kRows, size_t kVectors>
-[[gnu::noinline]] void multiply_tiles(IntegerStrip& given, const Words* starts, size_t tiles,
-                                      uint32_t*& sums_at) {
+[[gnu::noinline]] void multiply_tiles(IntegerStrip& strip, const Words* starts, size_t tiles,
+                                      uint32_t*& to) {
   constexpr size_t kCacheLine = 64;
   constexpr bool kMakesBytes = Tile::kRequantizes && kRows >= 4;
-  IntegerStrip strip = given;  // which a store of bytes cannot change
-  uint32_t* to = sums_at;
-  given.rows -= tiles * kRows;
+  strip.rows -= tiles * kRows;
   do {
     if (const size_t bytes = kRows >= 4 ? strip.prefetch_bytes : 0; bytes != 0) {
       for (size_t at = 0; at < bytes; at += kCacheLine)
@@ -55,11 +53,6 @@ template <class Tile, size_t kRows, size_t kVectors>
       spill(sums, first, strip.sums_row);
     }
   } while (--tiles != 0);
-  given.a = strip.a;
-  given.row_terms = strip.row_terms;
-  given.prefetch = strip.prefetch;
-  given.y = strip.y;
-  sums_at = to;
 }
 
 template <class Tile, size_t kVectors, size_t kRows = Tile::tallest(kVectors)>

@@ -117,6 +117,15 @@ def judge(case, results, peer):
             yield verdict, f"run {run}, output {name}: {why}"
 
 
+def is_past_the_edge(error):
+    """An empty image can leave a pooling less than one window. ONNX's formula then gives no
+    output, ONNX Runtime rounds up to one, and Skiff refuses, as PyTorch does."""
+    named = re.search(
+        r'input "[^"]*" \[([\d,]+)\]: .*\(Pool\): its window of \d+ does not fit', str(error)
+    )
+    return named is not None and "0" in named[1].split(",")
+
+
 def check(skiff, case, sessions):
     """The worst outcome among the sessions, of which the last reads the model as a .ms file."""
     peer = functools.cache(case.peer)
@@ -132,7 +141,8 @@ def check(skiff, case, sessions):
                 results = run_within_budget(skiff, path, case, options, worst.seen)
                 verdict, reason = max(judge(case, results, peer))
             except skiff.Error as error:
-                verdict, reason = Verdict.failed, f"{type(error).__name__}: {error}"
+                verdict = Verdict.inconclusive if is_past_the_edge(error) else Verdict.failed
+                reason = f"{type(error).__name__}: {error}"
             if verdict > worst.verdict:
                 worst = Outcome(verdict, reason, options, worst.seen)
     return worst
