@@ -171,6 +171,7 @@ template <int kStride, uint8_t kFlip, bool kPlain>
                              size_t last_channel) {
   using Taps = Window<kStride, kFlip>;
   using Column = typename Taps::Column;
+  in_order::finish_stores();
   const int64_t inputs = job.geometry->width.input, outputs = job.geometry->width.output;
   const bool is_padded = job.geometry->width.pad_begin != 0;
   const PackedIntegers& packed = job.packed;

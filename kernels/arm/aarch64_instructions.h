@@ -1,5 +1,7 @@
 // Single instructions that stay in the order in which they are written. A core that runs in order
 // needs that, and compilers spill a loop that uses every register when they may reorder it.
+//
+// Operands are copies, since GCC keeps a member in memory if it is one itself.
 #pragma once
 
 #include "kernels/simd/unrolled.h"
@@ -36,8 +38,86 @@ SKIFF_INLINE void multiply_add(Vec& sum, Vec a, Vec b) {
   asm volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
 }
 
-// These move the pointer on by `step` bytes. GCC keeps a member in memory if it is an operand
-// itself.
+SKIFF_INLINE void finish_stores() { asm volatile("" : : : "memory"); }
+
+// Loads of 16, 8 and 4 bytes, which clear the rest of the register. The compiler does not know
+// what they read, so call finish_stores() if this file's code has written it.
+#define SKIFF_LOAD(name, text)                                    \
+  template <class V>                                              \
+  SKIFF_INLINE void name(V& to, const void* from, ptrdiff_t at) { \
+    V loaded;                                                     \
+    asm volatile(text : "=w"(loaded) : "r"(from), "r"(at));       \
+    to = loaded;                                                  \
+  }
+SKIFF_LOAD(load_whole, "ldr %q0, [%1, %2]")
+SKIFF_LOAD(load_low, "ldr %d0, [%1, %2]")
+SKIFF_LOAD(load_lane, "ldr %s0, [%1, %2]")
+#undef SKIFF_LOAD
+
+SKIFF_INLINE void load_high(uint64_t& to, const void* from, ptrdiff_t at) {
+  uint64_t loaded = 0;
+  asm volatile("ldr %0, [%1, %2]" : "=r"(loaded) : "r"(from), "r"(at));
+  to = loaded;
+}
+
+// The same at a constant distance.
+template <int kAt, class V>
+SKIFF_INLINE void load_whole(V& to, const void* from) {
+  V loaded;
+  asm volatile("ldr %q0, [%1, %2]" : "=w"(loaded) : "r"(from), "i"(kAt));
+  to = loaded;
+}
+
+template <int kAt, class V>
+SKIFF_INLINE void load_two(V& first, V& second, const void* from) {
+  V one, other;
+  asm volatile("ldp %q0, %q1, [%2, %3]" : "=w"(one), "=w"(other) : "r"(from), "i"(kAt));
+  first = one;
+  second = other;
+}
+
+template <int kAt, class V>
+SKIFF_INLINE void load_low(V& to, const void* from) {
+  V loaded;
+  asm volatile("ldr %d0, [%1, %2]" : "=w"(loaded) : "r"(from), "i"(kAt));
+  to = loaded;
+}
+
+template <int kAt>
+SKIFF_INLINE void load_high(uint64_t& to, const void* from) {
+  uint64_t loaded = 0;
+  asm volatile("ldr %0, [%1, %2]" : "=r"(loaded) : "r"(from), "i"(kAt));
+  to = loaded;
+}
+
+// Completes a vector from load_low() with what load_high() gave.
+template <class V>
+SKIFF_INLINE void insert_high(V& to, uint64_t high) {
+  V whole = to;
+  asm volatile("ins %0.d[1], %1" : "+w"(whole) : "r"(high));
+  to = whole;
+}
+
+template <class T>
+SKIFF_INLINE void advance(T& position, ptrdiff_t bytes) {
+  T moved = position;
+  asm volatile("add %0, %0, %1" : "+r"(moved) : "rI"(bytes));
+  position = moved;
+}
+
+template <int kLevel>
+SKIFF_INLINE void prefetch(const void* at) {
+  asm volatile("prfm pldl%1keep, [%0]" : : "r"(at), "i"(kLevel));
+}
+
+// Keeps an address in a register of its own, so that several can share one offset.
+template <class T>
+SKIFF_INLINE const T* apart(const T* address) {
+  asm("" : "+r"(address));
+  return address;
+}
+
+// These move the pointer on by `step` bytes.
 template <class V>
 SKIFF_INLINE V load_8_bytes(const uint8_t*& from, size_t step) {
   V result;

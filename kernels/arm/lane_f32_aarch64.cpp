@@ -19,7 +19,8 @@ template <Core kCore, int kRows, int kVectors>
   constexpr ptrdiff_t kFloat = sizeof(float);
   const size_t k = strip.k;
   const ptrdiff_t a_row = strip.a_row * kFloat, a_step = strip.a_column * kFloat;
-  Prefetcher next_panel{strip.prefetch, strip.prefetch_step * (kCore == Core::any ? 4 : 2)};
+  Ahead next_panel{strip.prefetch,
+                   static_cast<ptrdiff_t>(strip.prefetch_step) * (kCore == Core::any ? 4 : 2)};
   do {
     Vec sums[kRows][kVectors];
     if (strip.start == nullptr) {
@@ -30,30 +31,19 @@ template <Core kCore, int kRows, int kVectors>
     LaneTile<Fmla, Vec, kRows, kVectors> tile(sums, strip.a, a_row, strip.b);
     strip.a += kRows * strip.a_row;
     size_t rest = k;
-    if constexpr (kCore == Core::any) {
-      if (a_step == kFloat) {
-        tile.four_steps(
-            k / 4, [&]() __attribute__((always_inline)) {
-              if constexpr (kRows == 6) unrolled<2>(SKIFF_AT(i) { next_panel.part<2, i>(); });
-            });
-        rest = k % 4;
-      } else if constexpr (kRows > 4) {
-        rest = a_row == kFloat ? 0 : k;
-        tile.transposed_steps(k - rest, a_step);
+    if (a_step == kFloat) {
+      constexpr size_t kAtOnce = kCore == Core::any ? 4 : 2;
+      if constexpr (kCore == Core::any) tile.template four_steps<kRows == 6>(k / 4, next_panel);
+      if constexpr (kCore != Core::any) {
+        if (k >= 2) tile.template two_steps<kCore, false, true>(k / 2, a_step, next_panel);
       }
-    } else if (k >= 2) {
-      // These cores wait out every miss, and follow few streams on their own.
-      Prefetcher next_rows{reinterpret_cast<const char*>(strip.a), 8 * kRows};
-      const auto prefetch = SKIFF_AT(part) {
-        if constexpr (part < 2 && kVectors > 1) next_rows.part<1, part>();
-        if constexpr (part >= 2 && kVectors > 2) next_panel.part<2, part - 2>();
-      };
-      if (a_step == kFloat) {
-        tile.template two_steps<kCore, false>(k / 2, a_step, prefetch);
-        rest = k % 2;
-      } else if constexpr (kRows > 4) {
-        if (a_row == kFloat) tile.template two_steps<kCore, true>(k / 2, a_step, prefetch);
-        if (a_row == kFloat) rest = k % 2;
+      rest = k % kAtOnce;
+    } else if constexpr (kRows > 4) {
+      if (a_row == kFloat && k >= 2) {
+        if constexpr (kCore == Core::any) tile.transposed_steps(k, a_step);
+        if constexpr (kCore != Core::any)
+          tile.template two_steps<kCore, true, false>(k / 2, a_step, next_panel);
+        rest = kCore == Core::any ? 0 : k % 2;
       }
     }
     tile.single_steps(rest, a_step);

@@ -20,14 +20,11 @@ struct IntegerLaneTile {
     const size_t steps = strip.steps;
     LaneTile<Multiply, Words, kRows, kVectors> tile(sums, strip.a,
                                                     static_cast<ptrdiff_t>(strip.a_row), strip.b);
+    Ahead none;
     if constexpr (kCore == Core::any) {
-      tile.four_steps(steps / 4, [] {});
+      tile.template four_steps<false>(steps / 4, none);
     } else if (steps >= 2) {
-      Prefetcher next_rows{reinterpret_cast<const char*>(strip.a + kRows * strip.a_row), 8 * kRows};
-      tile.template two_steps<kCore, false>(
-          steps / 2, 4, SKIFF_AT(part) {
-            if constexpr (part < 2 && kVectors > 1) next_rows.part<1, part>();
-          });
+      tile.template two_steps<kCore, false, false>(steps / 2, 4, none);
     }
     tile.single_steps(steps % (kCore == Core::any ? 4 : 2), 4);
   }

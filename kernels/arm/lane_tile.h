@@ -8,30 +8,31 @@
 // assign the registers.
 #pragma once
 
-#include "kernels/simd/unrolled.h"
+#include "kernels/arm/aarch64_instructions.h"
 
 namespace skiff::SKIFF_ISA {
 
 // Gives every row the same start. A core that reorders has load units to spare, and no vector unit.
 template <Core kCore, class Sum, size_t kRows, size_t kVectors>
 SKIFF_INLINE void start_rows(const void* starts, Sum (&sums)[kRows][kVectors]) {
+  in_order::finish_stores();
   unrolled<kRows * kVectors>(SKIFF_AT(i) {
     constexpr int kRow = i / kVectors, kVector = i % kVectors;
-    Sum* const row = sums[kRow];
-    const auto& all = *static_cast<const Sum(*)[kVectors]>(starts);
-    if constexpr (kCore != Core::any) {
-      row[kVector] = kRow == 0 ? load_as<Sum>(&all[kVector]) : sums[0][kVector];
+    if constexpr (kCore != Core::any && kRow != 0) {
+      sums[kRow][kVector] = sums[0][kVector];
     } else if constexpr (kVector % 2 == 0 && kVector + 1 == kVectors) {
-      asm volatile("ldr %q0, [%1, %2]"
-                   : "=w"(row[kVector])
-                   : "r"(starts), "i"(16 * kVector), "m"(all));
+      in_order::load_whole<16 * kVector>(sums[kRow][kVector], starts);
     } else if constexpr (kVector % 2 == 0) {
-      asm volatile("ldp %q0, %q1, [%2, %3]"
-                   : "=w"(row[kVector]), "=w"(row[kVector + 1])
-                   : "r"(starts), "i"(16 * kVector), "m"(all));
+      in_order::load_two<16 * kVector>(sums[kRow][kVector], sums[kRow][kVector + 1], starts);
     }
   });
 }
+
+// What a loop brings nearer, a little in each turn.
+struct Ahead {
+  const char* next = nullptr;
+  ptrdiff_t step = 0;
+};
 
 template <class Multiply, class Sum, int kRows, int kVectors>
 class LaneTile {
@@ -41,112 +42,97 @@ class LaneTile {
       : sums_(sums), b_(static_cast<const char*>(b)) {
     const char* row = static_cast<const char*>(a);
     unrolled<kRows>(SKIFF_AT(r) {
-      rows_[r] = row;
-      asm("" : "+r"(rows_[r]));  // one register a row, and one offset for all
+      rows_[r] = in_order::apart(row);
       row += a_row;
     });
+    next_rows_ = {row, 8 * kRows};
   }
 
   // Any number of steps that lie `a_step` apart.
   SKIFF_INLINE void single_steps(size_t count, ptrdiff_t a_step) {
-    for (; count != 0; --count) {
+    for (; count != 0; --count, offset_ += a_step) {
       Sum a[kRows];
-      unrolled<kRows>(SKIFF_AT(r) {
-        asm volatile("ldr %s0, [%1, %2]" : "=w"(a[r]) : "r"(rows_[r]), "r"(offset_));
-      });
+      unrolled<kRows>(SKIFF_AT(r) { in_order::load_lane(a[r], rows_[r], offset_); });
       multiply_steps<1>(a);
-      offset_ += a_step;
     }
   }
 
   // For a core that reorders: `count` times four adjacent steps.
-  template <class Prefetch>
-  SKIFF_INLINE void four_steps(size_t count, const Prefetch& prefetch) {
+  template <bool kPrefetches>
+  SKIFF_INLINE void four_steps(size_t count, Ahead& next_panel) {
     for (const char* const end = b_ + count * 4 * kStepBytes; b_ != end; offset_ += 16) {
       Sum a[kRows];
-      unrolled<kRows>(SKIFF_AT(r) {
-        asm volatile("ldr %q0, [%1, %2]" : "=w"(a[r]) : "r"(rows_[r]), "r"(offset_));
-      });
-      prefetch();
+      unrolled<kRows>(SKIFF_AT(r) { in_order::load_whole(a[r], rows_[r], offset_); });
+      if constexpr (kPrefetches) {
+        in_order::prefetch<2>(next_panel.next);
+        next_panel.next += next_panel.step;
+      }
       multiply_steps<4>(a);
     }
   }
 
   // For a core that reorders: steps that lie `a_step` apart, of rows that are adjacent.
   SKIFF_INLINE void transposed_steps(size_t count, ptrdiff_t a_step) {
-    static_assert(kRows > 4);
+    static_assert(kRows == 6 || kRows == 8);
     for (const char* const end = b_ + count * kStepBytes; b_ != end; offset_ += a_step) {
       Sum a[2];
-      asm volatile("ldr %q0, [%1, %2]" : "=w"(a[0]) : "r"(rows_[0]), "r"(offset_));
-      if constexpr (kRows == 6) load_low(a[1], rows_[4], offset_);
-      if constexpr (kRows == 8)
-        asm volatile("ldr %q0, [%1, %2]" : "=w"(a[1]) : "r"(rows_[4]), "r"(offset_));
+      in_order::load_whole(a[0], rows_[0], offset_);
+      if constexpr (kRows == 6) in_order::load_low(a[1], rows_[4], offset_);
+      if constexpr (kRows == 8) in_order::load_whole(a[1], rows_[4], offset_);
       multiply_steps<1, true>(a);
     }
   }
 
   // For a core in order: `count` times two steps, at least once. They are adjacent, or with
   // kTransposed the rows are, and the steps lie `a_step` apart.
-  template <Core kCore, bool kTransposed, class Prefetch>
-  SKIFF_INLINE void two_steps(size_t count, ptrdiff_t a_step, const Prefetch& prefetch) {
+  template <Core kCore, bool kTransposed, bool kPrefetches>
+  SKIFF_INLINE void two_steps(size_t count, ptrdiff_t a_step, Ahead& next_panel) {
     Pipeline p;
     p.stride = kTransposed ? 2 * a_step : 8;
     unrolled<kPairs>(SKIFF_AT(j) {
       const char* const second = kTransposed ? rows_[2 * j] + a_step : rows_[2 * j + 1];
-      load_low(p.a[j], rows_[2 * j], offset_);
-      load_high(p.a_high[j], second, offset_);
+      in_order::load_low(p.a[j], rows_[2 * j], offset_);
+      in_order::load_high(p.a_high[j], second, offset_);
       p.next_high[j] = second + p.stride;
     });
-    unrolled<kRing - 1>(SKIFF_AT(i) { load_b<i * 16>(p.b[i]); });
-    unrolled<kPairs>(SKIFF_AT(j) { insert(p.a[j], p.a_high[j]); });
-    unrolled<kRing>(SKIFF_AT(i) { asm volatile("" : "=r"(p.b_high[i])); });
-    asm volatile("" : "=w"(p.b[kRing - 1]));
-    for (p.left = count - 1; p.left != 0;) turn<kCore, kTransposed, false>(p, prefetch);
-    turn<kCore, kTransposed, true>(p, prefetch);
+    unrolled<kRing - 1>(SKIFF_AT(i) { in_order::load_whole<i * 16>(p.b[i], b_); });
+    unrolled<kPairs>(SKIFF_AT(j) { in_order::insert_high(p.a[j], p.a_high[j]); });
+    for (p.left = 1 - static_cast<ptrdiff_t>(count); p.left != 0;)
+      turn<kCore, kTransposed, kPrefetches, false>(p, next_panel);
+    turn<kCore, kTransposed, false, true>(p, next_panel);
     b_ += 2 * kStepBytes;
     offset_ += p.stride;
   }
 
  private:
   static constexpr int kStepBytes = 16 * kVectors;
-  static constexpr int kPairs = kRows / 2;
-  static constexpr int kGroups = 2 * kVectors;  // of one vector of B against all rows, in a turn
-  static constexpr int kRing = kVectors > 2 ? kVectors : kGroups;
+  // A turn of two steps has a slot after each multiplication, in groups that take one vector of B
+  // against all rows.
+  static constexpr int kGroups = 2 * kVectors, kSlots = kGroups * kRows;
+  // A register of A holds two steps of two rows. The vectors of B go round a ring of registers.
+  static constexpr int kPairs = kRows / 2, kRing = kVectors > 2 ? kVectors : kGroups;
+  // From these slots on there is room for the high halves of A, and for counting.
+  static constexpr int kHighSlot = kVectors > 1 ? kRows + 1 : 2;
+  static constexpr int kCountSlot = kVectors > 1 ? 2 * kRows + 1 : kHighSlot + kPairs - 1;
 
-  // A register of A holds two steps of two rows. Those of B take the vectors in turn.
   struct Pipeline {
     Sum a[kPairs], b[kRing];
     uint64_t a_high[kPairs], b_high[kRing];
     const char* next_high[kPairs];
-    ptrdiff_t stride;
-    size_t left;
+    ptrdiff_t stride, left;  // the second counts up to 0
   };
-
-  template <int kAt>
-  SKIFF_INLINE void load_b(Sum& to) const {
-    asm volatile("ldr %q0, [%1, %2]" : "=w"(to) : "r"(b_), "i"(kAt));
-  }
-  SKIFF_INLINE static void load_low(Sum& to, const char* from, ptrdiff_t offset) {
-    asm volatile("ldr %d0, [%1, %2]" : "=w"(to) : "r"(from), "r"(offset));
-  }
-  SKIFF_INLINE static void load_high(uint64_t& to, const char* from, ptrdiff_t offset) {
-    asm volatile("ldr %0, [%1, %2]" : "=r"(to) : "r"(from), "r"(offset));
-  }
-  SKIFF_INLINE static void insert(Sum& to, uint64_t high) {
-    asm volatile("ins %0.d[1], %1" : "+w"(to) : "r"(high));
-  }
 
   template <int kSteps, bool kTransposed = false>
   SKIFF_INLINE void multiply_steps(const Sum* a) {
     constexpr int kCount = kSteps * kVectors;
     Sum b[2];
     unrolled<kCount>(SKIFF_AT(i) {
-      if constexpr (i % 2 == 0 && i + 1 == kCount) {
-        load_b<i * 16>(b[0]);
-      } else if constexpr (i % 2 == 0) {
-        asm volatile("ldp %q0, %q1, [%2, %3]" : "=w"(b[0]), "=w"(b[1]) : "r"(b_), "i"(i * 16));
-      }
       constexpr int kAt = i;
+      if constexpr (kAt % 2 == 0 && kAt + 1 == kCount) {
+        in_order::load_whole<kAt * 16>(b[0], b_);
+      } else if constexpr (kAt % 2 == 0) {
+        in_order::load_two<kAt * 16>(b[0], b[1], b_);
+      }
       unrolled<kRows>(SKIFF_AT(r) {
         Multiply::template by_lane<kTransposed ? r % 4 : kAt / kVectors>(
             sums_[r][kAt % kVectors], b[kAt % 2], a[kTransposed ? r / 4 : r]);
@@ -159,98 +145,94 @@ class LaneTile {
   // the low half, the high half into a general register, and its insertion. The A55 can issue any
   // of them beside a multiplication. The A53 can only the second, but pairs the other two.
   //
-  // The low half is loaded right after the last use of a register, and the insertion follows with
-  // the next such load. The last turn fetches nothing for a later one.
-  template <Core kCore, bool kTransposed, bool kLast, class Prefetch>
-  SKIFF_INLINE void turn(Pipeline& p, const Prefetch& prefetch) {
-    constexpr int kSlots = kGroups * kRows, kLastGroup = kSlots - kRows;
+  // A low half is loaded right after the last use of its register, and completed along with the
+  // next low half: at once on the A53, and a slot later on the A55. The last turn fetches nothing
+  // for a later one.
+  template <Core kCore, bool kTransposed, bool kPrefetches, bool kLast>
+  SKIFF_INLINE void turn(Pipeline& p, Ahead& next_panel) {
     // Small tiles leave no time for an insertion to wait.
     constexpr int kDelay = kCore == Core::cortex_a55 && kVectors > 1 && kRows > 4 ? 1 : 0;
-    // The slots that have room for the scalar work.
-    constexpr int kHighSlot = kVectors > 1 ? kRows + 1 : 2;
-    constexpr int kScalarSlot = kVectors > 1 ? 2 * kRows + 1 : kHighSlot + kPairs - 1;
-    constexpr int kPrefetchSlot = kVectors > 2 ? 3 * kRows + 1 : kScalarSlot;
     unrolled<kSlots>(SKIFF_AT(slot) {
-      constexpr int kSlot = slot, kGroup = kSlot / kRows, kRow = kSlot % kRows;
-      constexpr int kStep = kGroup / kVectors;
+      constexpr int kSlot = slot, kGroup = kSlot / kRows, kRow = kSlot % kRows,
+                    kStep = kGroup / kVectors;
       Multiply::template by_lane<kTransposed ? 2 * kStep + kRow % 2 : kRow % 2 * 2 + kStep>(
           sums_[kRow][kGroup % kVectors], p.b[kGroup % kRing], p.a[kRow / 2]);
-
-      // Vector number `index` of this turn, and from kGroups on of the next.
-      const auto fetch_b = [&](auto index, auto is_low) __attribute__((always_inline)) {
-        constexpr int kMoved = !kLast && kSlot > kScalarSlot ? 2 * kStepBytes : 0;
-        if constexpr (kLast && index >= kGroups) {
-        } else if constexpr (is_low) {
-          asm volatile("ldr %d0, [%1, %2]"
-                       : "+w"(p.b[index % kRing])
-                       : "r"(b_), "i"(index * 16 - kMoved));
-        } else {
-          asm volatile("ldr %0, [%1, %2]"
-                       : "+r"(p.b_high[index % kRing])
-                       : "r"(b_), "i"(index * 16 + 8 - kMoved));
-        }
-      };
-      using Late = std::integral_constant<int, kRing - 1>;
-      using Ahead = std::integral_constant<int, kGroup + kRing>;
-      constexpr bool kEndsB = kGroup + 1 < kGroups;
-      if constexpr (kSlot == 1) fetch_b(Late(), std::true_type());
-      if constexpr (kEndsB && kRow == kRows - 1) fetch_b(Ahead(), std::true_type());
-      if constexpr (!kLast && !kEndsB && kRow % 2 == 1) {
-        asm volatile("ldr %d0, [%1, %2]"
-                     : "+w"(p.a[kRow / 2])
-                     : "r"(rows_[kRow - 1]), "r"(offset_));
-      }
-
-      // What the load before the one at slot kDue has left to do.
-      constexpr int kDue = (kSlot + kSlots - kDelay) % kSlots;
-      if constexpr (kDue == 1) {
-        insert(p.a[kPairs - 1], p.a_high[kPairs - 1]);
-      } else if constexpr (kDue < kLastGroup ? kDue % kRows == kRows - 1 : kDue == kLastGroup + 1) {
-        constexpr int kIndex = kDue / kRows + kRing - 1;
-        if constexpr (!kLast || kIndex < kGroups)
-          insert(p.b[kIndex % kRing], p.b_high[kIndex % kRing]);
-      } else if constexpr (kDue > kLastGroup && kDue % 2 == 1 && (!kLast || kSlot == 0)) {
-        insert(p.a[kDue % kRows / 2 - 1], p.a_high[kDue % kRows / 2 - 1]);
-      }
-
-      if constexpr (kSlot == 3 * kDelay) fetch_b(Late(), std::false_type());
-      if constexpr (kEndsB && kRow == kRows - 2) fetch_b(Ahead(), std::false_type());
-      if constexpr (kLast) return;
-      if constexpr (kSlot >= kHighSlot && kSlot < kHighSlot + kPairs) {
-        constexpr int kPair = kSlot - kHighSlot;
-        asm volatile("ldr %0, [%1, %2]"
-                     : "+r"(p.a_high[kPair])
-                     : "r"(p.next_high[kPair]), "r"(offset_));
-      }
-      constexpr int kApart = kVectors > 1 ? 1 : 0;
-      if constexpr (kSlot == kScalarSlot)
-        asm volatile("add %0, %0, %1" : "+r"(b_) : "i"(2 * kStepBytes));
-      if constexpr (kSlot == kScalarSlot + kApart)
-        asm volatile("add %0, %0, %1" : "+r"(offset_) : "ri"(p.stride));
-      if constexpr (kSlot == kScalarSlot + 2 * kApart) asm volatile("sub %0, %0, 1" : "+r"(p.left));
-      if constexpr (kSlot >= kPrefetchSlot && (kSlot - kPrefetchSlot) % kRows < 2 &&
-                    kSlot < kPrefetchSlot + 2 * kRows)
-        prefetch(std::integral_constant<int, (kSlot - kPrefetchSlot) / kRows * 2 +
-                                                 (kSlot - kPrefetchSlot) % kRows>());
+      load_low_halves<kSlot, kLast>(p);
+      // In the last turn, slot 0 may still complete what the one before has loaded.
+      insert<(kSlot + kSlots - kDelay) % kSlots, kLast && kSlot != 0>(p);
+      load_high_halves<kSlot, kDelay, kLast>(p);
+      if constexpr (!kLast) count<kSlot, kPrefetches>(p, next_panel);
     });
+  }
+
+  // Vector kIndex of B counts from this turn's first, and from kGroups on is of the next turn.
+  template <int kIndex, int kSlot, bool kLast, bool kHigh>
+  SKIFF_INLINE void load_b(Pipeline& p) const {
+    constexpr int kAt = kIndex * 16 - (!kLast && kSlot > kCountSlot ? 2 * kStepBytes : 0);
+    constexpr bool kExists = !kLast || kIndex < kGroups;
+    if constexpr (kExists && kHigh) in_order::load_high<kAt + 8>(p.b_high[kIndex % kRing], b_);
+    if constexpr (kExists && !kHigh) in_order::load_low<kAt>(p.b[kIndex % kRing], b_);
+  }
+
+  // The last group frees A as well as its own vector, which therefore waits for the next turn.
+  template <int kSlot, bool kLast>
+  SKIFF_INLINE void load_low_halves(Pipeline& p) const {
+    constexpr int kGroup = kSlot / kRows, kRow = kSlot % kRows;
+    if constexpr (kSlot == 1) load_b<kRing - 1, kSlot, kLast, false>(p);
+    if constexpr (kGroup + 1 < kGroups && kRow == kRows - 1)
+      load_b<kGroup + kRing, kSlot, kLast, false>(p);
+    if constexpr (kGroup + 1 == kGroups && kRow % 2 == 1 && !kLast)
+      in_order::load_low(p.a[kRow / 2], rows_[kRow - 1], offset_);
+  }
+
+  template <int kSlot, int kDelay, bool kLast>
+  SKIFF_INLINE void load_high_halves(Pipeline& p) const {
+    constexpr int kGroup = kSlot / kRows, kPair = kSlot - kHighSlot;
+    if constexpr (kSlot == 3 * kDelay) load_b<kRing - 1, kSlot, kLast, true>(p);
+    if constexpr (kGroup + 1 < kGroups && kSlot % kRows == kRows - 2)
+      load_b<kGroup + kRing, kSlot, kLast, true>(p);
+    if constexpr (kPair >= 0 && kPair < kPairs && !kLast)
+      in_order::load_high(p.a_high[kPair], p.next_high[kPair], offset_);
+  }
+
+  // Completes the register whose low half came last before that of slot kSlot.
+  template <int kSlot, bool kLast>
+  SKIFF_INLINE static void insert(Pipeline& p) {
+    constexpr int kLastGroup = kSlots - kRows, kRow = kSlot % kRows;
+    if constexpr (kSlot == 1) {
+      in_order::insert_high(p.a[kPairs - 1], p.a_high[kPairs - 1]);
+    } else if constexpr (kSlot < kLastGroup ? kRow == kRows - 1 : kRow == 1) {
+      constexpr int kIndex = kSlot / kRows + kRing - 1;
+      if constexpr (!kLast || kIndex < kGroups)
+        in_order::insert_high(p.b[kIndex % kRing], p.b_high[kIndex % kRing]);
+    } else if constexpr (kSlot > kLastGroup && kRow % 2 == 1 && !kLast) {
+      in_order::insert_high(p.a[kRow / 2 - 1], p.a_high[kRow / 2 - 1]);
+    }
+  }
+
+  // These cores wait out every miss, and follow few streams on their own. So they also fetch the
+  // rows of the next tile.
+  template <int kSlot, bool kPrefetches>
+  SKIFF_INLINE void count(Pipeline& p, Ahead& next_panel) {
+    constexpr int kApart = kVectors > 1 ? 1 : 0,
+                  kRowsSlot = kVectors > 2 ? 3 * kRows + 1 : kCountSlot + 3;
+    if constexpr (kSlot == kCountSlot) in_order::advance(b_, 2 * kStepBytes);
+    if constexpr (kSlot == kCountSlot + kApart) in_order::advance(offset_, p.stride);
+    if constexpr (kSlot == kCountSlot + 2 * kApart) in_order::advance(p.left, 1);
+    if constexpr (kVectors > 1 && kSlot == kRowsSlot) in_order::prefetch<1>(next_rows_.next);
+    if constexpr (kVectors > 1 && kSlot == kRowsSlot + 1)
+      in_order::advance(next_rows_.next, next_rows_.step);
+    if constexpr (kVectors > 2 && kPrefetches && kSlot == 4 * kRows + 1)
+      in_order::prefetch<2>(next_panel.next);
+    if constexpr (kVectors > 2 && kPrefetches && kSlot == 4 * kRows + 2)
+      in_order::advance(next_panel.next, next_panel.step);
   }
 
   Sum (&sums_)[kRows][kVectors];
   const char* rows_[kRows];
   const char* b_;
   ptrdiff_t offset_ = 0;
-};
-
-// Brings memory nearer, a little in each turn of a loop. Each part is one instruction.
-struct Prefetcher {
-  template <int kLevel, int kPart>
-  SKIFF_INLINE void part() {
-    if constexpr (kPart == 0) asm volatile("prfm pldl%1keep, [%0]" : : "r"(next), "i"(kLevel));
-    if constexpr (kPart == 1) asm volatile("add %0, %0, %1" : "+r"(next) : "ri"(step));
-  }
-
-  const char* next;
-  size_t step;
+  Ahead next_rows_;
 };
 
 }  // namespace skiff::SKIFF_ISA

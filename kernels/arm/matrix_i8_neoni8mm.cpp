@@ -1,5 +1,6 @@
 // The int8 micro-kernel for smmla, which multiplies two rows by two columns over eight steps of K.
 // An accumulator holds those four sums, so the tile is unzipped into rows at its end.
+#include "kernels/arm/aarch64_instructions.h"
 #include "kernels/simd/tiles/integer_strip.h"
 
 namespace skiff::SKIFF_ISA {
@@ -44,14 +45,13 @@ struct MatrixTile {
     });
     const uint8_t* rows[2 * kPairs];
     unrolled<2 * kPairs>(SKIFF_AT(r) {
-      rows[r] = strip.a + smaller<size_t>(r, kRows - 1) * strip.a_row;
-      asm("" : "+r"(rows[r]));
+      rows[r] = in_order::apart(strip.a + smaller<size_t>(r, kRows - 1) * strip.a_row);
     });
     const int8_t* b = strip.b;
     const auto multiply = [&](const Words(&a)[kPairs]) __attribute__((always_inline)) {
       unrolled<2 * kVectors>(SKIFF_AT(i) {
         Words columns;
-        asm volatile("ldr %q0, [%1, %2]" : "=w"(columns) : "r"(b), "i"(i * 16));
+        in_order::load_whole<i * 16>(columns, b);
         constexpr int kAt = i;
         unrolled<kPairs>(SKIFF_AT(j) { multiply_blocks(blocks[j][kAt], a[j], columns); });
       });

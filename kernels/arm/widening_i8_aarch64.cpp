@@ -3,6 +3,7 @@
 // instructions, where int16 operands need four.
 //
 // The products go in batches of four, which is their latency on the Cortex-A53.
+#include "kernels/arm/aarch64_instructions.h"
 #include "kernels/simd/tiles/integer_strip.h"
 
 namespace skiff::SKIFF_ISA {
@@ -32,12 +33,10 @@ SKIFF_INLINE void load_step(const uint8_t*& from, Step& step) {
 template <size_t kRows, size_t kVectors>
 class Loop {
  public:
-  SKIFF_INLINE Loop(const IntegerStrip& strip, Words (&sums)[kRows][kVectors]) : sums_(sums), b_(strip.b) {
+  SKIFF_INLINE Loop(const IntegerStrip& strip, Words (&sums)[kRows][kVectors])
+      : sums_(sums), b_(strip.b) {
     unrolled<kRows>(SKIFF_AT(r) { rows_[r] = strip.a + r * strip.a_row; });
-    unrolled<kVectors>(SKIFF_AT(v) {
-      columns_[v] = load_as<Words>(b_ + 16 * v);
-      high_[v] = 0;
-    });
+    unrolled<kVectors>(SKIFF_AT(v) { columns_[v] = load_as<Words>(b_ + 16 * v); });
     load_rows<0>();
   }
 
@@ -48,18 +47,22 @@ class Loop {
       constexpr int kFirst = batch * kAtOnce;
       constexpr bool kFetches = !kLast && kFirst + kAtOnce == kRows;
       Words products[kBatch];
-      unrolled<kBatch>(SKIFF_AT(i) { multiply(products[i], columns_[i % kVectors], a_[i / kVectors].first); });
+      unrolled<kBatch>(
+          SKIFF_AT(i) { multiply(products[i], columns_[i % kVectors], a_[i / kVectors].first); });
       unrolled<kBatch>(SKIFF_AT(i) {
         multiply_add(products[i], columns_[i % kVectors], a_[i / kVectors].second);
-        if constexpr (kFetches && i < kVectors) load_high<i>();
+        if constexpr (kFetches && i < kVectors)
+          in_order::load_high<16 * (kVectors + i) + 8>(high_[i], b_);
       });
       if constexpr (!kLast || kFirst + kAtOnce < kRows) load_rows<(kFirst + kAtOnce) % kRows>();
       unrolled<kBatch>(SKIFF_AT(i) {
-        if constexpr (kFetches && i < kVectors) load_low<i>();
-        if constexpr (kFetches && i > 0 && i < kVectors) insert<i - 1>();
+        if constexpr (kFetches && i < kVectors)
+          in_order::load_low<16 * (kVectors + i)>(columns_[i], b_);
+        if constexpr (kFetches && i > 0 && i < kVectors)
+          in_order::insert_high(columns_[i - 1], high_[i - 1]);
         add_pairs(sums_[kFirst + i / kVectors][i % kVectors], products[i]);
       });
-      if constexpr (kFetches) insert<kVectors - 1>();
+      if constexpr (kFetches) in_order::insert_high(columns_[kVectors - 1], high_[kVectors - 1]);
     });
     b_ += 16 * kVectors;
   }
@@ -80,18 +83,6 @@ class Loop {
   SKIFF_INLINE static void add_pairs(Words& sum, Words products) {
     asm volatile("sadalp %0.4s, %1.8h" : "+w"(sum) : "w"(products));
   }
-  template <int kVector>
-  SKIFF_INLINE void load_low() {
-    asm volatile("ldr %d0, [%1, %2]" : "+w"(columns_[kVector]) : "r"(b_), "i"(16 * (kVectors + kVector)));
-  }
-  template <int kVector>
-  SKIFF_INLINE void load_high() {
-    asm volatile("ldr %0, [%1, %2]" : "=r"(high_[kVector]) : "r"(b_), "i"(16 * (kVectors + kVector) + 8));
-  }
-  template <int kVector>
-  SKIFF_INLINE void insert() {
-    asm volatile("ins %0.d[1], %1" : "+w"(columns_[kVector]) : "r"(high_[kVector]));
-  }
 
   Words (&sums_)[kRows][kVectors];
   const int8_t* b_;
@@ -108,7 +99,8 @@ struct WideningTile {
   static constexpr size_t after(size_t rows) { return rows > 4 ? 4 : 1; }
 
   template <size_t kRows, size_t kVectors>
-  SKIFF_INLINE static void sum(const IntegerStrip& strip, const Words* starts, Words (&sums)[kRows][kVectors]) {
+  SKIFF_INLINE static void sum(const IntegerStrip& strip, const Words* starts,
+                               Words (&sums)[kRows][kVectors]) {
     start_columns(starts, sums);
     Loop<kRows, kVectors> loop(strip, sums);
     for (size_t left = strip.steps - 1; left != 0; --left) loop.template step<false>();
