@@ -4,11 +4,11 @@
 #include <cstring>
 #include <vector>
 
+#include "kernels/dispatch.h"
 #include "kernels/integer_octets.h"
 #include "kernels/packing.h"
 #include "platform/error.h"
 #include "platform/interruption.h"
-#include "kernels/dispatch.h"
 
 namespace skiff {
 namespace {
@@ -79,7 +79,8 @@ void scatter_runs(const uint8_t* bytes, size_t count, int32_t flip, size_t run_s
     }
   }
   for (size_t at = 0; at < count % kGroup; ++at)
-    to[at / sizeof(Run) * run_stride + at % sizeof(Run)] = static_cast<std::byte>(bytes[at] ^ to_signed);
+    to[at / sizeof(Run) * run_stride + at % sizeof(Run)] =
+        static_cast<std::byte>(bytes[at] ^ to_signed);
 }
 
 template <class Stored, size_t Group>
@@ -118,7 +119,8 @@ IntegerPacking::IntegerPacking(Isa isa, IntegerMethodKind kind, const ConvGeomet
   if (kind == IntegerMethodKind::depthwise) {
     method_ = &depthwise.method;
     best_ = {nullptr, false, depthwise.quad_flip, 4, 4};
-    if (!depthwise.has_quads || !is_symmetric_) best_ = {nullptr, true, 0, 2, depthwise.planar_pairs ? 1U : 2U};
+    if (!depthwise.has_quads || !is_symmetric_)
+      best_ = {nullptr, true, 0, 2, depthwise.planar_pairs ? 1U : 2U};
     measure(best_);
     return;
   }
@@ -130,13 +132,15 @@ IntegerPacking::IntegerPacking(Isa isa, IntegerMethodKind kind, const ConvGeomet
   const MicroKernel* const narrow = is_narrow ? find(Operands::i16_i8) : nullptr;
   best_ = fallback_ = layout_for(narrow != nullptr ? *narrow : *find(Operands::i16_i16));
   for (const Operands operands : {Operands::u8_i8, Operands::i8_i8}) {
-    if (const MicroKernel* bytes = is_product ? find(operands) : nullptr) best_ = layout_for(*bytes);
+    if (const MicroKernel* bytes = is_product ? find(operands) : nullptr)
+      best_ = layout_for(*bytes);
   }
 }
 
 IntegerPacking::Layout IntegerPacking::layout_for(const MicroKernel& kernel) const {
   Layout layout{&kernel, kernel.operands == Operands::i16_i16,
-                static_cast<uint8_t>(kernel.operands == Operands::i8_i8 ? 0x80 : 0), kernel.group, kernel.run};
+                static_cast<uint8_t>(kernel.operands == Operands::i8_i8 ? 0x80 : 0), kernel.group,
+                kernel.run};
   measure(layout);
   return layout;
 }
@@ -206,7 +210,8 @@ void IntegerPacking::pack_channel(const Job& job, size_t channel, std::span<int1
   const size_t first = column / granule * granule, lane = column % lanes_;
   const size_t group_stride = std::min(granule, padded_channels_ - first) * layout.group;
   const size_t run_stride = lanes_ * layout.run;
-  const size_t at = first * layout.values + (column - first - lane) * layout.group + lane * layout.run;
+  const size_t at =
+      first * layout.values + (column - first - lane) * layout.group + lane * layout.run;
   const size_t member_stride = layout.run == 1 ? run_stride : 1;
   std::byte* stored = job.to + kTables * 4 * padded_channels_;
   if (is_product && layout.group > 2) {
@@ -215,9 +220,11 @@ void IntegerPacking::pack_channel(const Job& job, size_t channel, std::span<int1
       scatter_bytes = layout.run == 2 ? scatter_runs<uint16_t, 2> : scatter_runs<uint64_t, 1>;
     scatter_bytes(source, depth_, flip, run_stride, group_stride, stored + at);
   } else if (layout.wide) {
-    scatter<int16_t, 2>(arranged, member_stride, group_stride, reinterpret_cast<int16_t*>(stored) + at);
+    scatter<int16_t, 2>(arranged, member_stride, group_stride,
+                        reinterpret_cast<int16_t*>(stored) + at);
   } else if (layout.group == 2) {
-    scatter<int8_t, 2>(arranged, member_stride, group_stride, reinterpret_cast<int8_t*>(stored) + at);
+    scatter<int8_t, 2>(arranged, member_stride, group_stride,
+                       reinterpret_cast<int8_t*>(stored) + at);
   } else {
     scatter<int8_t, 4>(arranged, 1, group_stride, reinterpret_cast<int8_t*>(stored) + at);
   }
@@ -232,7 +239,8 @@ void IntegerPacking::set_tables(const Job& job, size_t channel, uint32_t sum) co
   const int32_t counted_from = kind_ == IntegerMethodKind::winograd ? 128 : job.layout.x_flip;
   const ChannelRule& rule = job.weights.rules[channel];
   const auto set = [&](Table table, auto value) {
-    std::memcpy(job.to + 4 * table * padded_channels_ + sizeof value * column, &value, sizeof value);
+    std::memcpy(job.to + 4 * table * padded_channels_ + sizeof value * column, &value,
+                sizeof value);
   };
   const auto missing = static_cast<uint32_t>(x_zero < 0 ? 0 : x_zero - counted_from);
   set(kStarts, static_cast<uint32_t>(rule.shift) - missing * sum);
@@ -241,10 +249,11 @@ void IntegerPacking::set_tables(const Job& job, size_t channel, uint32_t sum) co
   set(kColumnSums, sum);
   set(kWeightZeros, zero - 128);
   if (!kIsArm) return;
-  bool is_modest = x_zero >= 0 && rule.offset == 0 && depth_ < 1 << 16;
+  bool is_modest = x_zero >= 0 && depth_ < 1 << 16;
   if (is_modest) {
-    const int64_t total = total_distance(job.weights.bytes + channel * depth_, depth_,
-                                         static_cast<uint8_t>(job.weights.flip), static_cast<uint8_t>(zero));
+    const int64_t total =
+        total_distance(job.weights.bytes + channel * depth_, depth_,
+                       static_cast<uint8_t>(job.weights.flip), static_cast<uint8_t>(zero));
     const int64_t positive = (total + static_cast<int32_t>(sum)) / 2, negative = total - positive;
     is_modest = rule.is_modest(-positive * x_zero - negative * (255 - x_zero),
                                positive * (255 - x_zero) + negative * x_zero);
@@ -277,7 +286,8 @@ Blob IntegerPacking::pack_octets(const IntegerWeights& weights, int32_t x_zero,
     end += (regular + positions.size() - before) * 8 * columns;
     first_extra.push_back(static_cast<uint32_t>(positions.size()));
     for (size_t index = 0; index < count; ++index) {
-      set_tables({best_, weights, x_zero, draft.data() + sizeof(Header)}, first + index, sums[index]);
+      set_tables({best_, weights, x_zero, draft.data() + sizeof(Header)}, first + index,
+                 sums[index]);
     }
   }
   const auto used = static_cast<size_t>(end - draft.as<int8_t>());
@@ -296,12 +306,13 @@ Blob IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero, const T
   if (!kIsArm && limit == WeightLimit::octets && groups_ == 1) {
     if (Blob octets = pack_octets(weights, x_zero, allocate); octets.size != 0) return octets;
   }
-  const bool is_fallback = limit == WeightLimit::octets ||
-                           (kIsArm && limit == WeightLimit::no_two_lowest && has_two_lowest(weights));
+  const bool is_fallback =
+      limit == WeightLimit::octets ||
+      (kIsArm && limit == WeightLimit::no_two_lowest && has_two_lowest(weights));
   const Layout& layout = is_fallback ? fallback_ : best_;
-  Blob packed =
-      allocate(sizeof(Header) + checked_size(checked_multiply(static_cast<int64_t>(groups_),
-                                                              static_cast<int64_t>(layout.group_bytes))));
+  Blob packed = allocate(sizeof(Header) +
+                         checked_size(checked_multiply(static_cast<int64_t>(groups_),
+                                                       static_cast<int64_t>(layout.group_bytes))));
   auto* const header = const_cast<Header*>(packed.as<Header>());
   header->is_fallback = is_fallback;
   auto* const to = reinterpret_cast<std::byte*>(header + 1);
@@ -310,8 +321,8 @@ Blob IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero, const T
   const auto pack_panels = [&](size_t begin, size_t end, size_t) {
     std::vector<int16_t> values(depth_), arranged(layout.values);
     for (size_t channel = begin * granule; channel < std::min(end * granule, all); ++channel) {
-      pack_channel({layout, weights, x_zero, to + channel / channels_ * layout.group_bytes}, channel,
-                   values, arranged);
+      pack_channel({layout, weights, x_zero, to + channel / channels_ * layout.group_bytes},
+                   channel, values, arranged);
     }
   };
   pack_in_ranges(pool, (all + granule - 1) / granule, packed.size, pack_panels);

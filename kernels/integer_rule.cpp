@@ -33,15 +33,14 @@ ChannelRule ChannelRule::of(double unit, double bias, double step, int64_t room)
   const double shift = room > 0 && std::isfinite(bias / unit)
                            ? std::clamp(std::nearbyint(bias / unit), -most, most)
                            : 0;
-  // A bias that was stored in units leaves only the rounding of its scale.
-  const double rest = bias - shift * unit;
   return {static_cast<int32_t>(shift), finite_factor(unit / step),
-          std::abs(rest) < 0x1p-22 * std::abs(bias) ? 0 : static_cast<float>(rest / step)};
+          static_cast<float>((bias - shift * unit) / step)};
 }
 
 bool ChannelRule::is_modest(int64_t least, int64_t most) const {
+  constexpr double kRoom = 512;  // for a zero point, and for rounding
   const auto largest = static_cast<double>(std::max(-(least + shift), most + shift));
-  return offset == 0 && largest < 0x1p22 && largest * std::abs(factor) < 32000;
+  return largest + kRoom < 0x1p22 && largest * std::abs(factor) + std::abs(offset) + kRoom < 0x1p15;
 }
 
 float finite_factor(double ratio) { return static_cast<float>(std::clamp(ratio, -0x1p90, 0x1p90)); }

@@ -44,8 +44,8 @@ struct ChannelRule {
   // bias as `room` allows goes into the shift, where it cancels exactly.
   static ChannelRule of(double unit, double bias, double step, int64_t room);
 
-  // Whether sums from `least` to `most` allow a shorter way to the same bits: there is no offset,
-  // the shifted sum is below 2^22, and its product with the factor fits 16 bits with room to spare.
+  // Whether sums from `least` to `most` allow a shorter way to the same bits: the shifted sum is
+  // below 2^22, and the result fits 16 bits, both with a zero point added.
   bool is_modest(int64_t least, int64_t most) const;
 };
 

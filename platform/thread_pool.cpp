@@ -25,7 +25,7 @@ namespace {
 // About four microseconds: less than that is lost again in handing it over.
 constexpr double kWorkPerThread = 150'000;
 // A thread's part is cut into at most this many tiles, of at least this much work.
-constexpr size_t kMostTilesPerThread = 12;
+constexpr size_t kMostTilesPerThread = 24;
 constexpr double kWorkPerTile = 400'000;
 
 // pthreadpool is not instrumented, so ThreadSanitizer has to be told of its hand-overs.
@@ -134,7 +134,7 @@ void ThreadPool::for_ranges(size_t count, double work,
   size_t each = 1;
   if (parts > 1) {
     const auto worth = static_cast<size_t>(std::min(work / kWorkPerTile, double{UINT16_MAX}));
-    each = std::clamp<size_t>(std::min(count / least, worth) / parts, 1, kMostTilesPerThread);
+    each = std::clamp<size_t>(std::min(count, worth) / parts, 1, kMostTilesPerThread);
   }
   const size_t tiles = parts * each;
   const auto run = [&](size_t first, size_t last, size_t slot) {
@@ -153,19 +153,29 @@ void ThreadPool::for_ranges(size_t count, double work,
         {static_cast<uint16_t>(part * each), static_cast<uint16_t>((part + 1) * each)},
         std::memory_order_relaxed);
   }
+  const auto worthwhile = static_cast<unsigned>(
+      std::min<uint64_t>((uint64_t{least} * tiles + count - 1) / count, each));
   for_each(parts, work, [&](size_t slot, size_t) {
+    unsigned last_size = static_cast<unsigned>(each);
     for (size_t turn = 0; turn < parts;) {
-      // Few large ranges are fastest, but a thread that has fallen behind must leave small ones.
       Part& part = parts_[(slot + turn) % parts];
-      unsigned fewest = part.size();
-      for (size_t other = 0; turn == 0 && other < parts; ++other)
-        fewest = std::min(fewest, parts_[other].size());
-      const Part::Tiles taken =
-          part.take(std::max((fewest + (turn == 0 ? 2 : 0)) / 3, 1U), turn == 0);
+      const unsigned left = part.size();
+      unsigned wanted = std::max(left / 3, 1U);
+      if (turn == 0) {
+        // Few large ranges are fastest, but a thread that has fallen behind must take small ones.
+        unsigned fewest = left;
+        for (size_t other = 0; other < parts; ++other)
+          fewest = std::min(fewest, parts_[other].size());
+        wanted = std::max(wanted, worthwhile);
+        if (left - fewest > last_size) wanted = 1;
+        if (wanted > 1 && left < wanted + worthwhile / 2) wanted = left;
+      }
+      const Part::Tiles taken = part.take(wanted, turn == 0);
       if (taken.size() == 0) {
         ++turn;
         continue;
       }
+      last_size = taken.size();
       if (work > kWorkPerSlice) check_interruption();
       run(taken.first, taken.last, slot);
     }

@@ -29,8 +29,9 @@ class ThreadPool {
 
   // Calls task(begin, end, slot) on ranges that cover [0, count). Slots are below `slots` and
   // threads_for(work), and no two tasks have the same one at once. Each thread starts on a part of
-  // its own and then helps the others, so a slow one holds nobody up. That takes ranges of about
-  // `least` or more. A job that is long enough to need interrupting goes in slices.
+  // its own and then helps the others, so a slow one holds nobody up. Ranges below `least` waste
+  // time, and are taken only for that. A job that is long enough to need interrupting goes in
+  // slices.
   void for_ranges(size_t count, double work, FunctionRef<void(size_t, size_t, size_t)> task,
                   size_t least = 1, size_t slots = SIZE_MAX) const;
 

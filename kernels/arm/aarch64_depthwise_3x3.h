@@ -177,17 +177,18 @@ template <int kStride, uint8_t kFlip, bool kPlain>
   const PackedIntegers& packed = job.packed;
   const ByteCoding& coding = job.result->coding;
   const auto y_step = static_cast<size_t>(job.geometry->output_channels);
-  const Words magic = splat_word(kMagicBits),
-              rounder = magic + static_cast<uint32_t>(coding.zero - kFlip);
+  // As in aarch64_requantize.h, but one register serves both ways.
+  const Words magic = splat_word(kMagicBits + static_cast<uint32_t>(coding.zero - kFlip));
   for (; channel != last_channel; channel += kChannels) {
     const Taps taps(static_cast<const Words*>(packed.weights) +
                     channel / kChannels * Taps::kPackedVectors);
-    Words starts[2], factors[2];
+    Words starts[2], factors[2], offsets[2];
     unrolled<2>(SKIFF_AT(v) {
       const size_t at = channel + v * kLanes;
       starts[v] = load_as<Words>(packed.starts + at) + (kPlain ? magic : Words{}) +
                   load_as<Words>(packed.column_sums + at) * Taps::kLacking;
       factors[v] = load_as<Words>(packed.factors + at);
+      offsets[v] = load_as<Words>(packed.offsets + at);
     });
     Reader<kStride> reader(pair, channel, inputs);
     Bytes<kStride> x;
@@ -229,8 +230,10 @@ template <int kStride, uint8_t kFlip, bool kPlain>
           sums[i / 2][i % 2] = in_order::multiply_floats(sums[i / 2][i % 2], factors[i % 2]);
         });
         unrolled<4>(SKIFF_AT(i) {
-          sums[i / 2][i % 2] = in_order::add_floats(sums[i / 2][i % 2], rounder);
+          sums[i / 2][i % 2] = in_order::add_floats(sums[i / 2][i % 2], offsets[i % 2]);
         });
+        unrolled<4>(
+            SKIFF_AT(i) { sums[i / 2][i % 2] = in_order::add_floats(sums[i / 2][i % 2], magic); });
         Taps::begin_column(x);
         unrolled<2>(
             SKIFF_AT(row) { sums[row][0] = in_order::even_halves(sums[row][0], sums[row][1]); });

@@ -12,24 +12,6 @@ inline constexpr bool kHasModestWay = true;
 inline constexpr float kMagic = 0x1.8p23F;
 inline constexpr uint32_t kMagicBits = __builtin_bit_cast(uint32_t, kMagic);
 
-// For a sum that began at kMagicBits. `rounder` is kMagic plus an even number, which is added.
-SKIFF_INLINE int16x8_t modest_steps(Words first, Words second, Vec first_factors,
-                                    Vec second_factors, Vec rounder) {
-  const auto one = [&](Words sum, Vec factors) __attribute__((always_inline)) {
-    return vreinterpretq_s16_f32((from_bits(integers(sum)) - kMagic) * factors + rounder);
-  };
-  return vuzp1q_s16(one(first, first_factors), one(second, second_factors));
-}
-
-SKIFF_INLINE int16x8_t any_steps(Words first, Words second, Vec first_factors, Vec second_factors,
-                                 Vec first_offsets, Vec second_offsets) {
-  const auto one = [](Words sum, Vec factors, Vec offsets) __attribute__((always_inline)) {
-    return vcvtnq_s32_f32(to_float(integers(sum)) * factors + offsets);
-  };
-  return vqmovn_high_s32(vqmovn_s32(one(first, first_factors, first_offsets)),
-                         one(second, second_factors, second_offsets));
-}
-
 // It counts in int8, and leaves out each stage that the coding does not need.
 class Requantizer {
  public:
@@ -44,26 +26,34 @@ class Requantizer {
   SKIFF_INLINE void store(const Words (&sums)[kRows][kVectors], uint8_t* y, size_t y_stride) const {
     constexpr size_t kCount = kRows * kVectors, kHalves = kCount / 2, kPacks = (kHalves + 1) / 2;
     const ByteCoding& coding = how_.coding;
-    Vec factors[kVectors];
-    unrolled<kVectors>(SKIFF_AT(v) { factors[v] = load(how_.factors + v * kLanes); });
+    Vec factors[kVectors], offsets[kVectors];
+    unrolled<kVectors>(SKIFF_AT(v) {
+      factors[v] = load(how_.factors + v * kLanes);
+      offsets[v] = load(how_.offsets + v * kLanes);
+    });
     int16x8_t steps[kHalves];
     int32_t zero = coding.zero - 128;
     if (how_.is_modest) {
+      // An even part of the zero point leaves ties as they are.
       const Vec rounder = from_bits(IntVec{} + static_cast<int32_t>(kMagicBits + (zero & ~1)));
       zero &= 1;
+      const auto rounded = [&](Words sum, size_t v) __attribute__((always_inline)) {
+        return vreinterpretq_s16_f32((from_bits(integers(sum)) - kMagic) * factors[v] + offsets[v] +
+                                     rounder);
+      };
       unrolled<kHalves>(SKIFF_AT(i) {
         constexpr size_t kFirst = 2 * i % kVectors, kSecond = (2 * i + 1) % kVectors;
-        steps[i] =
-            modest_steps(sums[2 * i / kVectors][kFirst], sums[(2 * i + 1) / kVectors][kSecond],
-                         factors[kFirst], factors[kSecond], rounder);
+        steps[i] = vuzp1q_s16(rounded(sums[2 * i / kVectors][kFirst], kFirst),
+                              rounded(sums[(2 * i + 1) / kVectors][kSecond], kSecond));
       });
     } else {
+      const auto rounded = [&](Words sum, size_t v) __attribute__((always_inline)) {
+        return vcvtnq_s32_f32(to_float(integers(sum)) * factors[v] + offsets[v]);
+      };
       unrolled<kHalves>(SKIFF_AT(i) {
         constexpr size_t kFirst = 2 * i % kVectors, kSecond = (2 * i + 1) % kVectors;
-        steps[i] =
-            any_steps(sums[2 * i / kVectors][kFirst], sums[(2 * i + 1) / kVectors][kSecond],
-                      factors[kFirst], factors[kSecond], load(how_.offsets + kFirst * kLanes),
-                      load(how_.offsets + kSecond * kLanes));
+        steps[i] = vqmovn_high_s32(vqmovn_s32(rounded(sums[2 * i / kVectors][kFirst], kFirst)),
+                                   rounded(sums[(2 * i + 1) / kVectors][kSecond], kSecond));
       });
     }
     if (zero != 0) {

@@ -175,7 +175,7 @@ void time_unequal_threads(benchmark::State& state, const Layer& layer) {
   for ([[maybe_unused]] const auto& iteration : state) {
     alone += seconds(*one);
     equal += seconds(*two);
-    const SlowThread slow(0.37);
+    const SlowThread slow(1.0 / 3);
     slowed += seconds(*one);
     unequal += seconds(*two);
   }

@@ -14,9 +14,10 @@ namespace skiff::testing {
 
 class SlowThread {
  public:
-  // `share` is the part of its time that the thread keeps, less what the signals cost.
+  // `share` is the part of its time that the thread keeps.
   explicit SlowThread(double share) {
-    spin_seconds = (1 - share) * kPeriodNanoseconds * 1e-9;
+    const double full_speed = speed();
+    spin_seconds = 0;
     signal(SIGUSR1, [](int) {
       for (const double end = monotonic_seconds() + spin_seconds; monotonic_seconds() < end;) {
       }
@@ -29,14 +30,23 @@ class SlowThread {
     if (timer_create(CLOCK_MONOTONIC, &event, &timer_) != 0 ||
         timer_settime(timer_, 0, &period, nullptr) != 0)
       fail(Status::io_error, "cannot start a timer");
+    // The signals themselves take a good part of the time, above all in a virtual machine.
+    for (int round = 0; round < 3; ++round)
+      spin_seconds = spin_seconds + (speed() / full_speed - share) * kPeriodNanoseconds * 1e-9;
   }
   SlowThread(const SlowThread&) = delete;
   SlowThread& operator=(const SlowThread&) = delete;
   ~SlowThread() { timer_delete(timer_); }
 
  private:
+  static double speed() {
+    double turns = 0;
+    for (const double end = monotonic_seconds() + 0.01; monotonic_seconds() < end;) ++turns;
+    return turns;
+  }
+
   static constexpr long kPeriodNanoseconds = 200'000;
-  static inline double spin_seconds = 0;
+  static inline volatile double spin_seconds = 0;
   timer_t timer_{};
 };
 

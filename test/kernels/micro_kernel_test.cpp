@@ -208,7 +208,7 @@ void check_bytes(const MicroKernel& kernel, Random& random) {
   const Array factors = random.chance()
                             ? random.array({c.n}, 1e-3, is_modest ? 0.05 : 9)
                             : floats({c.n}, std::vector<double>(static_cast<size_t>(c.n), 0x1p-5));
-  const Array offsets = is_modest ? Array(DType::f32, {c.n}) : random.array({c.n});
+  const Array offsets = random.chance() ? Array(DType::f32, {c.n}) : random.array({c.n});
   ByteCoding coding{random.chance() ? 0x80 : 0,
                     static_cast<int32_t>(random.one_of({0, 255, random.between(0, 255)}))};
   if (random.chance()) coding.low = static_cast<int32_t>(random.between(0, 100));

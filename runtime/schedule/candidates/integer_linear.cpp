@@ -30,8 +30,7 @@ class FastIntegerLinear final : public RowKernel {
       : op_(request.op_as<IntegerLinear>()),
         g_(op_.geometry()),
         kind_(kind),
-        packing_(request.isa, kind, g_, tables.zeros,
-                 request.node.op == "IntegerMatMul"),
+        packing_(request.isa, kind, g_, tables.zeros, request.node.op == "IntegerMatMul"),
         elementwise_(vector_kernels<ElementwiseKernels>(request.isa)),
         x_coding_(tables.x_coding),
         y_element_(element_size(request.call.out().type)),
@@ -39,13 +38,17 @@ class FastIntegerLinear final : public RowKernel {
         // Narrower rows can fill the staging area better.
         least_scratch_(request.dynamic && kind == IntegerMethodKind::depthwise ? kStagedBytes : 0),
         streams_(request.node.op == "IntegerConv" && request.call.out().rank() == 4 &&
-                 x_coding_.zero >= 0 && !request.call.has_input(Input::kScale)) {
+                 x_coding_.zero >= 0 && !request.call.has_input(Input::kScale)),
+        has_wide_dot_product_(includes(request.isa, Isa::avx512vnni)) {
     const auto pack = [&](const IntegerWeights& weights) -> Blob {
       return packing_.pack(weights, x_coding_.zero, *request.call.pool,
                            [&](size_t bytes) { return request.weights.allocate(bytes); });
     };
     packed_ =
-        tables.pack(request, Key{}.with("integer", kind, request.node.op == "IntegerMatMul", g_.groups), pack).data;
+        tables
+            .pack(request,
+                  Key{}.with("integer", kind, request.node.op == "IntegerMatMul", g_.groups), pack)
+            .data;
   }
 
   bool takes(const Call& /*call*/) const override { return suits(kind_, g_); }
@@ -54,6 +57,7 @@ class FastIntegerLinear final : public RowKernel {
     same_rows_ = {g_.height.output, g_.height.output};
     // A multiply-add takes half the time of a float one, and a result that of sixteen.
     work_ = op_.multiply_adds(call) / 2 + 16 * static_cast<double>(call.out().elements());
+    if (has_wide_dot_product_) work_ /= 2;
   }
 
   bool streams() const override { return streams_; }
@@ -105,7 +109,8 @@ class FastIntegerLinear final : public RowKernel {
   ProductGrid grid() const {
     const IntegerMethod& method = packing_.method();
     const auto band = static_cast<size_t>(method.row_granule);
-    if (kind_ == IntegerMethodKind::winograd) return winograd_grid(g_, band, method.channel_granule);
+    if (kind_ == IntegerMethodKind::winograd)
+      return winograd_grid(g_, band, method.channel_granule);
     const bool is_product = kind_ == IntegerMethodKind::product;
     return {.images = static_cast<size_t>(g_.batch),
             .rows = static_cast<size_t>(g_.output_pixels() / g_.batch),
@@ -115,7 +120,8 @@ class FastIntegerLinear final : public RowKernel {
   }
 
   size_t panel_columns() const {
-    return kind_ == IntegerMethodKind::depthwise ? packing_.channels() : packing_.method().channel_granule;
+    return kind_ == IntegerMethodKind::depthwise ? packing_.channels()
+                                                 : packing_.method().channel_granule;
   }
 
   void run_tile(IntegerJob& job, const Tile& tile) const {
@@ -163,6 +169,7 @@ class FastIntegerLinear final : public RowKernel {
   size_t y_element_, residual_element_, least_scratch_;
   WindowAxis same_rows_;
   bool streams_;
+  bool has_wide_dot_product_;  // which makes small steps too short for a second thread
   const std::byte* packed_ = nullptr;
 };
 

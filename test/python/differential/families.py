@@ -16,7 +16,7 @@ from .blocks import (
     state,
     tflite,
 )
-from .draw import extent
+from .draw import Misfit, extent
 from .onnx_builder import OnnxBuilder
 from .tflite_builder import TfliteBuilder
 
@@ -159,5 +159,9 @@ FAMILIES = {
 def build(family, seed, changing=False):
     """The builder with the graph of this seed, and its outputs."""
     make_builder, make_graph = FAMILIES[family]
-    g = make_builder(family, seed, changing)
-    return g, make_graph(g)
+    while True:
+        g = make_builder(family, seed, changing)
+        try:
+            return g, make_graph(g)
+        except Misfit:  # even the first nodes may come out too large
+            seed += 10**9
