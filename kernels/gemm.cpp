@@ -25,7 +25,8 @@ constexpr ptrdiff_t times(size_t count, ptrdiff_t stride) {
 
 // Blocks of about equal size, in multiples of `granule`.
 size_t even_block(size_t total, size_t most, size_t granule) {
-  return total <= most ? total : ceil_div(ceil_div(total, ceil_div(total, most)), granule) * granule;
+  return total <= most ? total
+                       : ceil_div(ceil_div(total, ceil_div(total, most)), granule) * granule;
 }
 
 size_t block_k(size_t k) { return even_block(k, kBlocking.most_k, 16); }
@@ -44,7 +45,10 @@ size_t block_rows(const Gemm& g, size_t k) {
 class GemmDriver::Run {
  public:
   Run(const GemmDriver& driver, const Gemm& g)
-      : driver_(driver), kernel_(driver.micro_kernel()), g_(g), lanes_(driver.lanes),
+      : driver_(driver),
+        kernel_(driver.micro_kernel()),
+        g_(g),
+        lanes_(driver.lanes),
         lane_bits_(std::countr_zero(lanes_)) {
     strip_.a_row = g.a_row;
     strip_.a_column = g.a_column;
@@ -64,7 +68,8 @@ class GemmDriver::Run {
     // Where rows of C are adjacent, a panel that ends within a vector can go first and spill into
     // the rows after it, which are written later. Only the last few rows then need the stack.
     const size_t excess = driver_.whole_vectors(g.n) - g.n;
-    const bool spills = excess != 0 && is_dense && columns == g.n && g.k == k_step && g.residual != g.c;
+    const bool spills =
+        excess != 0 && is_dense && columns == g.n && g.k == k_step && g.residual != g.c;
     const size_t spill_rows = spills ? ceil_div(excess, g.n) : 0;
     for (row_ = 0; row_ < g.m; row_ += row_step) {
       rows_ = std::min(row_step, g.m - row_);
@@ -83,7 +88,8 @@ class GemmDriver::Run {
       } while (done < g.k);
 
       // A clamp is applied in registers. Any other activation follows while C is still in cache.
-      for (size_t row = 0; g.activation.kind > UnaryKind::clamp && row < (is_dense ? 1 : rows_); ++row) {
+      for (size_t row = 0; g.activation.kind > UnaryKind::clamp && row < (is_dense ? 1 : rows_);
+           ++row) {
         float* const c = g.c + times(row_ + row, g.c_row) + first_column;
         driver_.elementwise_.unary(g.activation, c, c, is_dense ? rows_ * columns : columns);
       }
@@ -134,7 +140,8 @@ class GemmDriver::Run {
     strip_.vectors = width >> lane_bits_;
     strip_.prefetch = reinterpret_cast<const char*>(strip_.b + strip_.k * width);
     strip_.bias = bias_ != nullptr ? bias_ + column : kNoBias;
-    if (width != columns || strip_.start_columns < width) return multiply_ragged(columns, spilling_rows);
+    if (width != columns || strip_.start_columns < width)
+      return multiply_ragged(columns, spilling_rows);
     strip_.rows = rows_;
     kernel_.multiply_floats(strip_);
   }
@@ -196,9 +203,7 @@ GemmDriver::GemmDriver(Isa isa, Operands operands)
   panel_columns = kernel_.vectors * lanes;
 }
 
-const MicroKernel& GemmDriver::micro_kernel() const {
-  return for_this_core(kernel_);
-}
+const MicroKernel& GemmDriver::micro_kernel() const { return for_this_core(kernel_); }
 
 size_t GemmDriver::whole_vectors(size_t count) const { return (count + lanes - 1) & (0 - lanes); }
 
@@ -213,8 +218,9 @@ size_t GemmDriver::packed_floats(size_t n, size_t k) const {
   return whole_vectors(n) * (kernel_.pack_pairs != nullptr ? ceil_div(k, 2) : k);
 }
 
-void GemmDriver::pack_floats(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column,
-                             float* packed, size_t first_panel, size_t last_panel) const {
+void GemmDriver::pack_floats(size_t n, size_t k, const float* b, ptrdiff_t b_row,
+                             ptrdiff_t b_column, float* packed, size_t first_panel,
+                             size_t last_panel) const {
   const size_t step = block_k(k);
   for (size_t first = 0; first < k; first += step) {
     const size_t rows = std::min(step, k - first);
@@ -255,7 +261,8 @@ void GemmDriver::pack(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdi
                     packed + packed_floats(n, first) + packed_floats(column, rows), 0, 1);
       }
     }
-  }();
+  }
+  ();
 }
 
 [[gnu::noinline]] void GemmDriver::multiply_pairs(const Gemm& product) const {

@@ -42,9 +42,9 @@ struct PackedIntegers {
   const uint32_t* column_sums = nullptr;   // of the weights less their zero point
   const uint32_t* weight_zeros = nullptr;  // null where the weights have none left
   const uint8_t* immodest = nullptr;  // 0 where ChannelRule::is_modest; filled in on aarch64 only
-  uint8_t x_flip = 0;  // 0x80 where the kernel multiplies inputs as int8, not uint8
-  bool one_weight_zero = false;            // all of those are equal
-  bool wide = false;                       // the weights are int16, not int8
+  uint8_t x_flip = 0;                 // 0x80 where the kernel multiplies inputs as int8, not uint8
+  bool one_weight_zero = false;       // all of those are equal
+  bool wide = false;                  // the weights are int16, not int8
   Octets octets;
 };
 

@@ -248,7 +248,7 @@ void IntegerPacking::set_tables(const Job& job, size_t channel, uint32_t sum) co
   set(kOffsets, rule.offset);
   set(kColumnSums, sum);
   set(kWeightZeros, zero - 128);
-  if (!kIsArm) return;
+  if (!kIsArm || sizeof(void*) < 8) return;
   bool is_modest = x_zero >= 0 && depth_ < 1 << 16;
   if (is_modest) {
     const int64_t total =

@@ -35,7 +35,15 @@ class IntegerPacking {
     uint64_t octet_bytes;  // of the weights, or 0 where they are no octets
     bool is_fallback;
   };
-  enum Table : size_t { kStarts, kFactors, kOffsets, kColumnSums, kWeightZeros, kImmodest, kTables };
+  enum Table : size_t {
+    kStarts,
+    kFactors,
+    kOffsets,
+    kColumnSums,
+    kWeightZeros,
+    kImmodest,
+    kTables
+  };
 
   // How one kernel wants the weights.
   struct Layout {

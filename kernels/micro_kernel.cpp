@@ -54,10 +54,11 @@ const MicroKernel* find_integer_kernel(Operands operands, Isa isa) {
 const MicroKernel& for_this_core(const MicroKernel& kernel) {
   if (kernel.variant == nullptr) return kernel;
   const Core core = current_core();
-  for (const MicroKernel* row = &kernel; row != nullptr; row = row->variant) {
-    if (row->core == core) return *row;
-  }
-  return kernel;
+  if (core == Core::any) return kernel;
+  // The variant for the other core in order is the next best.
+  const MicroKernel* row = kernel.variant;
+  while (row->core != core && row->variant != nullptr) row = row->variant;
+  return *row;
 }
 
 }  // namespace skiff

@@ -49,7 +49,8 @@ void for_tiles(const ThreadPool& pool, const ProductGrid& grid, double work,
     if (threads % parts != 0) continue;
     const size_t rows = ceil_div(units, threads / parts) * unit_rows;
     const size_t columns = ceil_div(panels, parts) * grid.panel_columns;
-    const double cost = static_cast<double>(rows + grid.rows_for_b) * static_cast<double>(columns + grid.columns_for_a);
+    const double cost = static_cast<double>(rows + grid.rows_for_b) *
+                        static_cast<double>(columns + grid.columns_for_a);
     if (parts > 1 && cost >= least_cost) continue;
     least_cost = cost;
     column_parts = parts;
@@ -62,14 +63,17 @@ void for_tiles(const ThreadPool& pool, const ProductGrid& grid, double work,
   const size_t length = by_rows ? units : panels, lanes = by_rows ? column_parts : row_parts;
   const auto run_range = [&](size_t begin, size_t end, size_t slot) {
     for (size_t lane = begin / length; lane * length < end; ++lane) {
-      const size_t along[] = {std::max(begin, lane * length) - lane * length, std::min(end - lane * length, length)};
+      const size_t along[] = {std::max(begin, lane * length) - lane * length,
+                              std::min(end - lane * length, length)};
       const size_t count = by_rows ? panels : units;
       const size_t across[] = {part_start(count, lane, lanes), part_start(count, lane + 1, lanes)};
       const size_t *const unit = by_rows ? along : across, *const panel = by_rows ? across : along;
       for (size_t first = unit[0], last = 0; first < unit[1]; first = last) {
         const size_t image = first / image_units, base = image * image_units;
         last = std::min(unit[1], base + image_units);
-        task({image, (first - base) * granule, std::min((last - base) * granule, grid.rows), panel[0], panel[1]}, slot);
+        task({image, (first - base) * granule, std::min((last - base) * granule, grid.rows),
+              panel[0], panel[1]},
+             slot);
       }
     }
   };

@@ -1,8 +1,8 @@
-// Shares a matrix product out among threads. Every product goes through here, in floats or integers.
+// Shares a matrix product out among threads, in floats or integers.
 #pragma once
 
-#include "platform/thread_pool.h"
 #include "kernels/window.h"
+#include "platform/thread_pool.h"
 
 namespace skiff {
 
@@ -11,8 +11,8 @@ struct ProductGrid {
   size_t images = 1;
   size_t rows = 0, row_granule = 0;  // 0 suits any micro-kernel
   size_t columns = 0, panel_columns = 0;
-  // A tile reads its part of B, which takes as long as so many more rows. It prepares its part of A,
-  // or fetches it from the core that wrote it, which takes as long as so many more columns.
+  // A tile reads its part of B, which takes as long as so many more rows. It prepares its part of
+  // A, or fetches it from the core that wrote it, which takes as long as so many more columns.
   size_t rows_for_b = 3, columns_for_a = 8;
   size_t rows_per_product_row = 1;  // Winograd multiplies once for several
 };

@@ -95,7 +95,8 @@ Isa detect_features() {
 
 Core kind_of(cpuinfo_uarch uarch) {
   // The first revision of the A55 pairs instructions as the A53 does.
-  if (uarch == cpuinfo_uarch_cortex_a53 || uarch == cpuinfo_uarch_cortex_a55r0) return Core::cortex_a53;
+  if (uarch == cpuinfo_uarch_cortex_a53 || uarch == cpuinfo_uarch_cortex_a55r0)
+    return Core::cortex_a53;
   return uarch == cpuinfo_uarch_cortex_a55 ? Core::cortex_a55 : Core::any;
 }
 
@@ -110,7 +111,8 @@ Cpu detect_cpu() {
   initialize_cpuinfo();
   Cpu cpu{detect_features(), kind_of(cpuinfo_get_uarch(0)->uarch)};
   for (uint32_t index = 1; index < cpuinfo_get_uarchs_count(); ++index)
-    cpu.has_other_cores = cpu.has_other_cores || kind_of(cpuinfo_get_uarch(index)->uarch) != cpu.first_core;
+    cpu.has_other_cores =
+        cpu.has_other_cores || kind_of(cpuinfo_get_uarch(index)->uarch) != cpu.first_core;
   return cpu;
 }
 

@@ -1,5 +1,5 @@
-// The integer micro-kernels of armv7: those of widening_i8_aarch64.cpp and lane_i16_aarch64.cpp, for
-// half as many registers.
+// The integer micro-kernels of armv7: those of widening_i8_aarch64.cpp and lane_i16_aarch64.cpp,
+// for half as many registers.
 #include "kernels/simd/tiles/integer_strip.h"
 
 namespace skiff::SKIFF_ISA {
@@ -13,7 +13,8 @@ struct Steps {
   static constexpr size_t after(size_t /*rows*/) { return 1; }
 
   template <size_t kRows, size_t kVectors>
-  SKIFF_INLINE static void sum(const IntegerStrip& strip, const Words* starts, Words (&sums)[kRows][kVectors]) {
+  SKIFF_INLINE static void sum(const IntegerStrip& strip, const Words* starts,
+                               Words (&sums)[kRows][kVectors]) {
     start_columns(starts, sums);
     const uint8_t* rows[kRows];
     unrolled<kRows>(SKIFF_AT(r) { rows[r] = strip.a + r * strip.a_row; });
@@ -26,20 +27,27 @@ struct Steps {
   }
 
   template <size_t kVectors>
-  SKIFF_INLINE static void add_step(const uint8_t*& row, const int8x16_t (&columns)[kVectors], Words (&sums)[kVectors]) {
+  SKIFF_INLINE static void add_step(const uint8_t*& row, const int8x16_t (&columns)[kVectors],
+                                    Words (&sums)[kVectors]) {
     if constexpr (kOperands == Operands::i8_i8) {
       int8x16_t a;  // elements 0 and 1 in its lower half, and 2 and 3 in the upper
       asm volatile("vld2.16 {%e0[], %f0[]}, [%1]!" : "=w"(a), "+r"(row));
       int16x8_t products[kVectors];
-      unrolled<kVectors>(SKIFF_AT(v) { products[v] = vmull_s8(vget_low_s8(columns[v]), vget_low_s8(a)); });
-      unrolled<kVectors>(SKIFF_AT(v) { products[v] = vmlal_s8(products[v], vget_high_s8(columns[v]), vget_high_s8(a)); });
-      unrolled<kVectors>(SKIFF_AT(v) { sums[v] = words(vpadalq_s16(vreinterpretq_s32_u32(sums[v]), products[v])); });
+      unrolled<kVectors>(
+          SKIFF_AT(v) { products[v] = vmull_s8(vget_low_s8(columns[v]), vget_low_s8(a)); });
+      unrolled<kVectors>(SKIFF_AT(v) {
+        products[v] = vmlal_s8(products[v], vget_high_s8(columns[v]), vget_high_s8(a));
+      });
+      unrolled<kVectors>(SKIFF_AT(v) {
+        sums[v] = words(vpadalq_s16(vreinterpretq_s32_u32(sums[v]), products[v]));
+      });
     } else {
       const int16x4_t pair = vreinterpret_s16_u32(vdup_n_u32(load_as<uint32_t>(row)));
       row += 4;
       unrolled<kVectors>(SKIFF_AT(v) {
         const int16x8_t weights = vreinterpretq_s16_s8(columns[v]);
-        const int32x4_t first = vmlal_lane_s16(vreinterpretq_s32_u32(sums[v]), vget_low_s16(weights), pair, 0);
+        const int32x4_t first =
+            vmlal_lane_s16(vreinterpretq_s32_u32(sums[v]), vget_low_s16(weights), pair, 0);
         sums[v] = words(vmlal_lane_s16(first, vget_high_s16(weights), pair, 1));
       });
     }
@@ -62,7 +70,8 @@ constexpr MicroKernel row_of(const char* name, uint8_t group, WeightLimit limit)
 
 }  // namespace
 
-extern const MicroKernel kWideningI8 = row_of<Operands::i8_i8>("widening", 4, WeightLimit::no_two_lowest);
+extern const MicroKernel kWideningI8 =
+    row_of<Operands::i8_i8>("widening", 4, WeightLimit::no_two_lowest);
 extern const MicroKernel kLaneI16 = row_of<Operands::i16_i16>("lane", 2, WeightLimit::none);
 
 }  // namespace skiff::SKIFF_ISA

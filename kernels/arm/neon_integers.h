@@ -36,7 +36,8 @@ SKIFF_INLINE Words dot_pairs(Words sum, Words a, Words b) {
 }
 
 SKIFF_INLINE Words sum_bytes(Words sum, Words x) {
-  return words(vpadalq_u16(__builtin_bit_cast(uint32x4_t, sum), vpaddlq_u8(__builtin_bit_cast(uint8x16_t, x))));
+  return words(vpadalq_u16(__builtin_bit_cast(uint32x4_t, sum),
+                           vpaddlq_u8(__builtin_bit_cast(uint8x16_t, x))));
 }
 
 #ifdef SKIFF_ISA_NEONDOT

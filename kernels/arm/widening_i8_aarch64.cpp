@@ -46,11 +46,10 @@ class Loop {
     unrolled<kRows / kAtOnce>(SKIFF_AT(batch) {
       constexpr int kFirst = batch * kAtOnce;
       constexpr bool kFetches = !kLast && kFirst + kAtOnce == kRows;
-      Words products[kBatch];
       unrolled<kBatch>(
-          SKIFF_AT(i) { multiply(products[i], columns_[i % kVectors], a_[i / kVectors].first); });
+          SKIFF_AT(i) { multiply(products_[i], columns_[i % kVectors], a_[i / kVectors].first); });
       unrolled<kBatch>(SKIFF_AT(i) {
-        multiply_add(products[i], columns_[i % kVectors], a_[i / kVectors].second);
+        multiply_add(products_[i], columns_[i % kVectors], a_[i / kVectors].second);
         if constexpr (kFetches && i < kVectors)
           in_order::load_high<16 * (kVectors + i) + 8>(high_[i], b_);
       });
@@ -60,7 +59,7 @@ class Loop {
           in_order::load_low<16 * (kVectors + i)>(columns_[i], b_);
         if constexpr (kFetches && i > 0 && i < kVectors)
           in_order::insert_high(columns_[i - 1], high_[i - 1]);
-        add_pairs(sums_[kFirst + i / kVectors][i % kVectors], products[i]);
+        add_pairs(sums_[kFirst + i / kVectors][i % kVectors], products_[i]);
       });
       if constexpr (kFetches) in_order::insert_high(columns_[kVectors - 1], high_[kVectors - 1]);
     });
@@ -74,8 +73,9 @@ class Loop {
   SKIFF_INLINE void load_rows() {
     unrolled<kAtOnce>(SKIFF_AT(r) { load_step<r>(rows_[kFirst + r], a_[r]); });
   }
+  // It pretends to read its result, which then keeps one register for good.
   SKIFF_INLINE static void multiply(Words& to, Words b, Words a) {
-    asm volatile("smull %0.8h, %1.8b, %2.8b" : "=w"(to) : "w"(b), "w"(a));
+    asm volatile("smull %0.8h, %1.8b, %2.8b" : "+w"(to) : "w"(b), "w"(a));
   }
   SKIFF_INLINE static void multiply_add(Words& to, Words b, Words a) {
     asm volatile("smlal2 %0.8h, %1.16b, %2.16b" : "+w"(to) : "w"(b), "w"(a));
@@ -88,6 +88,7 @@ class Loop {
   const int8_t* b_;
   const uint8_t* rows_[kRows];
   Step a_[kAtOnce] = {};
+  Words products_[kBatch] = {};
   Words columns_[kVectors];
   uint64_t high_[kVectors];
 };

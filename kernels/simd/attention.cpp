@@ -22,8 +22,8 @@ constexpr ptrdiff_t whole_vectors(int64_t count) {
   return static_cast<ptrdiff_t>((count + kVector - 1) / kVector * kVector);
 }
 
-// Puts `factor` times each row into one lane of rows that lie `pitch` apart, and zeros into the rest
-// of their vectors.
+// Puts `factor` times each row into one lane of rows that lie `pitch` apart, and zeros into the
+// rest of their vectors.
 void transpose_rows(const float* from, ptrdiff_t stride, ptrdiff_t rows, ptrdiff_t columns,
                     float factor, float* to, ptrdiff_t pitch) {
   const ptrdiff_t quad_rows = rows / 4 * 4;
@@ -111,12 +111,14 @@ class BlockAttention {
   void pack_values(KeyRange keys) {
     for (ptrdiff_t column = 0; column < width_; column += kBlock) {
       const ptrdiff_t pitch = smaller(kBlock, width_ - column);
-      const auto columns = static_cast<size_t>(smaller<int64_t>(kBlock, head_.value_depth - column));
+      const auto columns =
+          static_cast<size_t>(smaller<int64_t>(kBlock, head_.value_depth - column));
       for (ptrdiff_t key = keys.begin; key < keys.end; ++key) {
         const float* const from = data_.v + key * head_.v_row + column;
         float* const to = values_ + column * head_.keys + key * pitch;
-        for_each_vector(columns, [&](size_t at, size_t count)
-                            SKIFF_LAMBDA { store(to + at, load_first(from + at, count)); });
+        for_each_vector(columns, [&](size_t at, size_t count) SKIFF_LAMBDA {
+          store(to + at, load_first(from + at, count));
+        });
       }
     }
   }
@@ -135,19 +137,30 @@ class BlockAttention {
     if (range.begin == range.end) __builtin_memset(sums_, 0, sizeof(float) * kBlock * width_);
     for (ptrdiff_t key = range.begin; key < range.end; key += kChunk) {
       const ptrdiff_t keys = smaller(range.end - key, kChunk);
-      multiply({.rows = static_cast<size_t>(keys), .vectors = static_cast<size_t>(lanes / kVector),
-                .k = static_cast<size_t>(depth), .a = data_.k + key * k_row, .a_row = k_row,
-                .b = queries_, .c = scores_, .c_row = kBlock});
+      multiply({.rows = static_cast<size_t>(keys),
+                .vectors = static_cast<size_t>(lanes / kVector),
+                .k = static_cast<size_t>(depth),
+                .a = data_.k + key * k_row,
+                .a_row = k_row,
+                .b = queries_,
+                .c = scores_,
+                .c_row = kBlock});
       adjust_scores(first, count, key, keys);
       for (ptrdiff_t lane = 0; lane < lanes; lane += kVector) exponentiate(lane, keys);
       if (key != range.begin) scale_sums(count);
       for (ptrdiff_t column = 0; column < width_; column += kBlock) {
         const ptrdiff_t pitch = smaller(kBlock, width_ - column);
-        multiply({.rows = static_cast<size_t>(count), .vectors = static_cast<size_t>(pitch / kVector),
-                  .k = static_cast<size_t>(keys), .a = scores_, .a_row = 1, .a_column = kBlock,
+        multiply({.rows = static_cast<size_t>(count),
+                  .vectors = static_cast<size_t>(pitch / kVector),
+                  .k = static_cast<size_t>(keys),
+                  .a = scores_,
+                  .a_row = 1,
+                  .a_column = kBlock,
                   .b = values_ + column * head_.keys + key * pitch,
-                  .start = key != range.begin ? sums_ + column : nullptr, .start_row = width_,
-                  .c = sums_ + column, .c_row = width_});
+                  .start = key != range.begin ? sums_ + column : nullptr,
+                  .start_row = width_,
+                  .c = sums_ + column,
+                  .c_row = width_});
       }
     }
     for (ptrdiff_t row = 0; row < count; ++row) {

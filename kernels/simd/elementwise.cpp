@@ -14,12 +14,13 @@ SKIFF_INLINE void map(const float* x, float* y, size_t count, const Function& fu
   for (; at < count; at += kLanes) store(y + at, value(at));
 }
 
-// The activations that whole networks are built on.
-constexpr bool is_common(UnaryKind kind) {
+// Only the activations that whole networks are built on are worth the code.
+constexpr size_t interleaved(UnaryKind kind) {
   using Kind = UnaryKind;
-  return kind == Kind::clamp || kind == Kind::leaky_relu || kind == Kind::hard_swish ||
-         kind == Kind::sigmoid || kind == Kind::silu || kind == Kind::gelu ||
-         kind == Kind::gelu_tanh;
+  const bool is_common = kind == Kind::clamp || kind == Kind::leaky_relu ||
+                         kind == Kind::hard_swish || kind == Kind::sigmoid || kind == Kind::silu ||
+                         kind == Kind::gelu || kind == Kind::gelu_tanh;
+  return is_common ? kInterleaved : 1;
 }
 
 // Angles too large for sine() pass through it unchanged, and are left to the C library.
@@ -86,13 +87,10 @@ void binary(BinaryKind kind, RowOperand a, RowOperand b, float* y, size_t rows, 
   const Vec beta = splat(function.beta);
   const Vec zero{};
   const Vec one = splat(1);
-#define SKIFF_CASE(kind, result)            \
-  case UnaryKind::kind:                     \
-    return map < is_common(UnaryKind::kind) \
-               ? kInterleaved               \
-               : 1 > (                      \
-                         x, y,              \
-                         count, [=](Vec v) __attribute__((always_inline)) { return result; })
+#define SKIFF_CASE(kind, result)              \
+  case UnaryKind::kind:                       \
+    return map<interleaved(UnaryKind::kind)>( \
+        x, y, count, [=](Vec v) __attribute__((always_inline)) { return result; })
   switch (function.kind) {
     SKIFF_CASE(clamp, clamp(v, alpha, beta));
     SKIFF_CASE(leaky_relu, v > 0 ? v : v * alpha);

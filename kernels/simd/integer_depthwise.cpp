@@ -4,6 +4,7 @@
 
 #ifdef __aarch64__
 #include "kernels/arm/aarch64_depthwise_3x3.h"
+#include "kernels/arm/aarch64_depthwise_rows.h"
 #endif
 
 namespace skiff::SKIFF_ISA {
@@ -33,6 +34,12 @@ SKIFF_INLINE void interleave(const uint8_t* const* given, const size_t* steps, s
   size_t step[Taps];
   SKIFF_UNROLL
   for (size_t tap = 0; tap < Taps; ++tap) rows[tap] = given[tap], step[tap] = steps[tap];
+#ifdef __aarch64__
+  for (; Vectors == 2 && last_lanes == kLanes && count > 0; --count, to += stride) {
+    interleave_eight<Pairs>(rows, flip, to);
+    unrolled<Taps>(SKIFF_AT(tap) { rows[tap] += step[tap]; });
+  }
+#endif
   for (; count > 0; --count, to += stride) {
     SKIFF_UNROLL
     for (size_t vector = 0; vector < Vectors; ++vector) {
@@ -82,6 +89,24 @@ class Band {
     }
     const auto width = static_cast<size_t>(g_.width.output);
     const size_t pixel = static_cast<size_t>(first_row) * width - job_.first_pixel;
+#ifdef __aarch64__
+    if (channels_ == kChunk && g_.width.kernel == 5 && g_.width.dilation == 1 &&
+        g_.width.stride <= 2 && width >= 4 && stores_plain_bytes(job_, kChunk)) {
+      const auto y_stride = static_cast<size_t>(g_.output_channels);
+      const Requantization how = requantization_of(job_, channel_, kChunk);
+      for (size_t row = 0; row < rows; ++row) {
+        (g_.width.stride == 1
+             ? convolve_five_wide<Pairs, 1>
+             : convolve_five_wide<Pairs, 2>)(staged + row * staging_.columns * column_stride_,
+                                             weights(), staging_.groups,
+                                             job_.packed.starts + channel_, how, width,
+                                             static_cast<uint8_t*>(job_.y) +
+                                                 (pixel + row * width) * y_stride + channel_,
+                                             y_stride);
+      }
+      return;
+    }
+#endif
     if (g_.width.kernel == 3 && g_.width.dilation == 1 && staging_.groups == (Pairs ? 2 : 1)) {
       convolve<Pairs ? 6 : 3>(staged, pixel, rows * width);
     } else {
@@ -90,6 +115,11 @@ class Band {
   }
 
  private:
+  SKIFF_INLINE const Words* weights() const {
+    return static_cast<const Words*>(job_.packed.weights) +
+           channel_ / kLanes * static_cast<size_t>(g_.width.kernel) * staging_.groups;
+  }
+
   SKIFF_INLINE void stage_row(int64_t row, Words* to, bool pads) const {
     constexpr uint32_t kSpread = Pairs ? 0x10001 : 0x01010101;
     constexpr uint32_t kFlip = Pairs ? 0 : kQuadFlip;
@@ -154,8 +184,7 @@ class Band {
     const size_t tap_step = static_cast<size_t>(g_.width.dilation) * column_stride_;
     const size_t pixel_step = static_cast<size_t>(g_.width.stride) * column_stride_;
     const size_t row_step = staging_.columns * column_stride_;
-    const Words* weights =
-        static_cast<const Words*>(job_.packed.weights) + channel_ / kLanes * taps * groups;
+    const Words* const weights = this->weights();
     const uint32_t* starts = job_.packed.starts + channel_;
     const bool plain = stores_plain_bytes(job_, channels_);
     const Requantization how = requantization_of(job_, channel_, plain ? channels_ : 0);
@@ -254,7 +283,8 @@ void run(const IntegerJob& job) {
 }
 #endif
 
-constexpr IntegerDepthwiseKernels kKernels{kLanes, kHasQuads, kPlanarPairs, kQuadFlip, {kChunk, kRowGranule, scratch_bytes, run}};
+constexpr IntegerDepthwiseKernels kKernels{
+    kLanes, kHasQuads, kPlanarPairs, kQuadFlip, {kChunk, kRowGranule, scratch_bytes, run}};
 
 }  // namespace
 }  // namespace skiff::SKIFF_ISA

@@ -91,8 +91,8 @@ void stage_tile(const IntegerJob& job, int64_t row, int64_t column, int64_t row_
 }
 
 // From one tile's [points, vectors] to its [16 pixels, vectors].
-SKIFF_INLINE void finish_tile(const Words* points, size_t vectors, const uint32_t* starts, uint32_t bias,
-                              Words (&sums)[4][4][kNarrowPanelVectors]) {
+SKIFF_INLINE void finish_tile(const Words* points, size_t vectors, const uint32_t* starts,
+                              uint32_t bias, Words (&sums)[4][4][kNarrowPanelVectors]) {
   for (size_t vector = 0; vector < vectors; ++vector) {
     Words half[4][6];
     SKIFF_UNROLL
@@ -135,10 +135,11 @@ void store_panel(const IntegerJob& job, const Tiling& tiling, size_t first, size
     for (size_t i = 0; i < smaller<size_t>(4, height - row); ++i) {
       const size_t pixel = (row + i) * width + column;
       if (is_direct) {
-        requantizer.store(sums[i], static_cast<uint8_t*>(job.y) + pixel * y_stride + channel, y_stride);
+        requantizer.store(sums[i], static_cast<uint8_t*>(job.y) + pixel * y_stride + channel,
+                          y_stride);
       } else {
-        store_sums(job, {reinterpret_cast<const uint32_t*>(sums[i]), kNarrowPanelVectors, pixel, smaller<size_t>(4, width - column),
-                         channel, channels});
+        store_sums(job, {reinterpret_cast<const uint32_t*>(sums[i]), kNarrowPanelVectors, pixel,
+                         smaller<size_t>(4, width - column), channel, channels});
       }
     }
   }
@@ -177,17 +178,18 @@ void run_winograd(const IntegerJob& job) {
           static_cast<const int8_t*>(job.packed.weights) + channel * kPoints * steps * 4;
       for (size_t point = 0; point < kPoints; ++point, weights += panel_bytes) {
         const bool prefetches = steps > 16 && point + 1 < kPoints;
-        IntegerStrip strip{.rows = tiles,
-                           .vectors = vectors,
-                           .steps = steps,
-                           .a = staged + point * tiling.point_bytes,
-                           .a_row = tiling.tile_bytes,
-                           .b = weights,
-                           .starts = kZeros,
-                           .prefetch = weights + panel_bytes,
-                           .prefetch_bytes = prefetches ? panel_bytes / ((tiles + 5) / 6) : 0,
-                           .sums = reinterpret_cast<uint32_t*>(points + point * kNarrowPanelVectors),
-                           .sums_row = kPoints * kNarrowPanelVectors};
+        IntegerStrip strip{
+            .rows = tiles,
+            .vectors = vectors,
+            .steps = steps,
+            .a = staged + point * tiling.point_bytes,
+            .a_row = tiling.tile_bytes,
+            .b = weights,
+            .starts = kZeros,
+            .prefetch = weights + panel_bytes,
+            .prefetch_bytes = prefetches ? panel_bytes / ((tiles + 5) / 6) : 0,
+            .sums = reinterpret_cast<uint32_t*>(points + point * kNarrowPanelVectors),
+            .sums_row = kPoints * kNarrowPanelVectors};
         kernel.multiply_integers(strip);
       }
       store_panel(job, tiling, first, tiles, channel, points);

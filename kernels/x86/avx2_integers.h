@@ -43,7 +43,9 @@ inline constexpr uint8_t kQuadFlip = 0;
 
 #ifdef _mm512_dpbusd_epi32  // the emulation defines it as a macro
 SKIFF_INLINE Words dot_quads(Words sum, Words a, Words b) {
-  const auto twice = [](Words x) { return __builtin_shufflevector(native(x), native(x), 0, 1, 2, 3, 0, 1, 2, 3); };
+  const auto twice = [](Words x) {
+    return __builtin_shufflevector(native(x), native(x), 0, 1, 2, 3, 0, 1, 2, 3);
+  };
   const __m512i wide = _mm512_dpbusd_epi32(twice(sum), twice(a), twice(b));
   return words(__builtin_shufflevector(wide, wide, 0, 1, 2, 3));
 }

@@ -73,8 +73,9 @@ SKIFF_API const char* skiff_type_name(skiff_type type);
 /* The bytes of one element, or 0. */
 SKIFF_API size_t skiff_type_size(skiff_type type);
 
-/* Caps the instruction set for the whole process: "portable", "avx2", "avxvnni", "avx512", "avx512vnni",
- * "neon", "neondot" or "neoni8mm". Fails if the CPU lacks it, and after the first load or skiff_isa(). */
+/* Caps the instruction set for the whole process: "portable", "avx2", "avxvnni", "avx512",
+ * "avx512vnni", "neon", "neondot" or "neoni8mm". Fails if the CPU lacks it, and after the first
+ * load or skiff_isa(). */
 SKIFF_API skiff_status skiff_set_isa(const char* name);
 /* The instruction set in use, or "" if the CPU cannot be identified. */
 SKIFF_API const char* skiff_isa(void);

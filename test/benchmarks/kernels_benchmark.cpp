@@ -168,34 +168,38 @@ void time_unequal_threads(benchmark::State& state, const Layer& layer) {
   const auto seconds = [](Session& session) {
     session.run();
     const double start = monotonic_seconds();
-    for (int run = 0; run < 4; ++run) session.run();
+    for (int run = 0; run < 2; ++run) session.run();
     return monotonic_seconds() - start;
   };
-  double alone = 0, slowed = 0, unequal = 0, equal = 0;
+  std::vector<double> slowed, unequal, equal;
   for ([[maybe_unused]] const auto& iteration : state) {
-    alone += seconds(*one);
-    equal += seconds(*two);
+    const double alone = seconds(*one);
+    equal.push_back(seconds(*two) / alone);
     const SlowThread slow(1.0 / 3);
-    slowed += seconds(*one);
-    unequal += seconds(*two);
+    slowed.push_back(seconds(*one) / alone);
+    unequal.push_back(seconds(*two) / alone);
   }
-  state.counters["slowed"] = slowed / alone;
-  state.counters["slowed_and_other"] = unequal / alone;
-  state.counters["two_equal"] = equal / alone;
+  const auto median = [](std::vector<double>& ratios) {
+    std::sort(ratios.begin(), ratios.end());
+    return ratios[ratios.size() / 2];
+  };
+  state.counters["slowed"] = median(slowed);
+  state.counters["slowed_and_other"] = median(unequal);
+  state.counters["two_equal"] = median(equal);
 }
 #endif
 
 void register_benchmarks() {
 #ifdef __GLIBC__
   const std::pair<const char*, Layer> large[] = {
-      {"float32/conv_1x1", conv(56, 256, 256, 1, 1, 1, false)},
+      {"float32/conv_1x1", conv(56, 512, 512, 1, 1, 1, false)},
       {"float32/conv_3x3", conv(112, 128, 128, 3, 1, 1, false)},
-      {"float32/conv_3x3_stride_2", conv(56, 128, 256, 3, 2, 1, false)},
-      {"int8/conv_3x3_stride_2", conv(112, 128, 256, 3, 2, 1, true)}};
+      {"float32/conv_3x3_stride_2", conv(112, 128, 256, 3, 2, 1, false)},
+      {"int8/conv_3x3_stride_2", conv(112, 256, 512, 3, 2, 1, true)}};
   for (const auto& [name, layer] : large)
     benchmark::RegisterBenchmark(text("unequal_threads/", name).c_str(), time_unequal_threads,
                                  layer)
-        ->Iterations(20);
+        ->Iterations(31);
 #endif
   for (const auto table : {float_micro_kernels(), integer_micro_kernels()}) {
     for (const MicroKernel* kernel : table) {

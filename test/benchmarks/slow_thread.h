@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 
 #include "platform/clock.h"
@@ -32,7 +33,8 @@ class SlowThread {
       fail(Status::io_error, "cannot start a timer");
     // The signals themselves take a good part of the time, above all in a virtual machine.
     for (int round = 0; round < 3; ++round)
-      spin_seconds = spin_seconds + (speed() / full_speed - share) * kPeriodNanoseconds * 1e-9;
+      spin_seconds =
+          std::min(spin_seconds + (speed() / full_speed - share) * kPeriod, (1 - share) * kPeriod);
   }
   SlowThread(const SlowThread&) = delete;
   SlowThread& operator=(const SlowThread&) = delete;
@@ -46,6 +48,7 @@ class SlowThread {
   }
 
   static constexpr long kPeriodNanoseconds = 200'000;
+  static constexpr double kPeriod = kPeriodNanoseconds * 1e-9;
   static inline volatile double spin_seconds = 0;
   timer_t timer_{};
 };

@@ -119,7 +119,7 @@ void convolve_as_converted(QuantizedGraph& graph, bool is_depthwise) {
   const int64_t lowest = type == DType::i8 ? -128 : 0;
   const int64_t outputs = random.one_of({8, 16, 24, 35}),
                 inputs = is_depthwise ? outputs : random.one_of({3, 8, 20});
-  const int64_t kernel = is_depthwise ? 3 : random.one_of({1, 3});
+  const int64_t kernel = is_depthwise ? random.one_of({3, 3, 5}) : random.one_of({1, 3});
   const double x_zero = static_cast<double>(graph.any_zero_point(type));
   const Shape x{1, random.between(1, 9), random.between(1, 15), inputs};
   const Shape w{outputs, kernel, kernel, is_depthwise ? 1 : inputs};
@@ -308,6 +308,39 @@ TEST(IntegerRounding, TiesGoToEven) {
   EXPECT_EQ(requantized(1, 5, 1, 0, 0.5), 2);
   EXPECT_EQ(requantized(1, 7, 1, 0, 0.5), 4);
   EXPECT_EQ(requantized(1, 5, -1, 0, 0.5), -2);
+}
+
+// aarch64 rounds in a shorter way where sums stay below 2^22 and results below 2^15. These sums lie
+// on both sides of each bound, with either sign, in products and in depthwise convolutions.
+TEST(IntegerRounding, AtTheBoundsOfTheShortWay) {
+  for (int seed = 0; seed < 160; ++seed) {
+    const bool is_depthwise = (seed & 1) != 0, bounds_sum = (seed & 2) != 0;
+    const double sign = (seed & 4) != 0 ? 1 : -1, beyond = (seed / 8 - 12) * 100;
+    // Inputs of 127 are 255 above their zero point, and meet nine weights of 127.
+    const double products = 9 * 255 * 127,
+                 largest = (bounds_sum ? 0x1p22 : 0x1p19) + beyond * (bounds_sum ? 1 : 16);
+    const double scale = bounds_sum ? 0x1p16 : 16;
+    const Shape w = is_depthwise ? Shape{16, 3, 3, 1} : Shape{16, 3, 3, 16};
+    Array weights(DType::i8, w);
+    for (int64_t tap = 0; tap < 16 * 9; ++tap) weights.set_real(tap * w[3], sign * 127);
+    QuantizedGraph graph(0, DType::f32);
+    const TensorId y = graph.op(
+        "Conv",
+        {graph.dequantized(
+             graph.feed(Array(DType::i8, {1, 4, 6, 16}, std::vector<double>(384, 127))), {1},
+             {-128}, DType::i8),
+         graph.dequantized(graph.weights(weights), {1}, {0}, DType::i8),
+         graph.dequantized(
+             graph.weights(
+                 Array(DType::i32, {16}, std::vector<double>(16, sign * (largest - products)))),
+             {1}, {0}, DType::i32)},
+        {{"data_layout", "N*C"}, {"kernel_layout", "O*I"}, {"groups", is_depthwise ? 16 : 1}});
+    graph.output(graph.quantized(y, scale, 40, DType::i8));
+    const Outcome outcome = graph.run({.kernels = is_depthwise ? "int8_depthwise" : "int8_conv"});
+    const double expected =
+        std::clamp<double>(std::nearbyint(sign * largest / scale) + 40, -128, 127);
+    for (const double value : outcome.outputs[0].values()) ASSERT_EQ(value, expected) << seed;
+  }
 }
 
 TEST(IntegerRounding, ExtremeSums) {

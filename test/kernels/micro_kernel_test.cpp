@@ -112,33 +112,53 @@ void check_floats(const MicroKernel& kernel, Random& random) {
   }
 }
 
-void check_one_row(const MicroKernel& kernel, Random& random) {
+// Any floats, since what counts here is the order of the sums: one row against many panels, and the
+// variants for other cores, give the bits of the first row of a plain strip.
+void check_same_bits(const MicroKernel& kernel, Random& random) {
   const int64_t count = random.between(1, 2), width = int64_t{kernel.vectors} * kernel.lanes;
-  const int64_t panels = count * int64_t{kPanelsForOneRow}, k = random.between(1, 5);
-  const int64_t values = kernel.pack_pairs != nullptr ? 2 * k : k;
-  const Array a = whole_numbers(random, DType::f32, {1, values}, -9, 9),
-              given = as_operands(kernel, a);
-  const Array bias = whole_numbers(random, DType::f32, {panels * width}, -99, 99);
-  const Array packed(DType::f32, {panels, k, width}), c(DType::f32, {panels * width});
-  std::vector<Array> b;
-  for (int64_t panel = 0; panel < panels; ++panel) {
-    const Array one = transposed(as_operands(
-        kernel, b.emplace_back(whole_numbers(random, DType::f32, {width, values}, -9, 9))));
-    std::memcpy(packed.as<float>() + panel * k * width, one.data, one.bytes());
+  const int64_t panels = count * int64_t{kPanelsForOneRow}, n = panels * width;
+  const int64_t m = random.between(1, 14), k = random.between(1, 11);
+  const int64_t each = kernel.pack_pairs != nullptr ? 2 : 1;
+  const Array a = as_operands(kernel, random.array({m, each * k}));
+  const Array b = as_operands(kernel, random.array({panels * k, each * width}));
+  const Array bias = random.array({n}), start = random.array({m, n}), zeros(DType::f32, {n});
+  const bool has_bias = random.chance(), has_start = random.chance(), clamps = random.chance();
+  const auto strip_at = [&](int64_t panel, const Array& c) {
+    return FloatStrip{.rows = static_cast<size_t>(m),
+                      .vectors = kernel.vectors,
+                      .k = static_cast<size_t>(k),
+                      .a = a.as<float>(),
+                      .a_row = static_cast<ptrdiff_t>(k),
+                      .b = b.as<float>() + panel * k * width,
+                      .bias = (has_bias ? bias : zeros).as<float>() + panel * width,
+                      .start = has_start ? start.as<float>() + panel * width : nullptr,
+                      .start_row = static_cast<ptrdiff_t>(n),
+                      .c = c.as<float>() + panel * width,
+                      .c_row = static_cast<ptrdiff_t>(n),
+                      .clamps = clamps,
+                      .low = -1,
+                      .high = 0.5};
+  };
+  const auto product_by = [&](const MicroKernel& row) {
+    Array c(DType::f32, {m, n});
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      FloatStrip strip = strip_at(panel, c);
+      row.multiply_floats(strip);
+    }
+    return c;
+  };
+  const Array expected = product_by(kernel), first_row(DType::f32, {n});
+  FloatStrip strip = strip_at(0, first_row);
+  if (!has_bias) strip.bias = nullptr;
+  kernel.multiply_one_row(strip, static_cast<size_t>(count));
+  EXPECT_EQ(std::memcmp(first_row.data, expected.data, first_row.bytes()), 0);
+  if (kernel.variant != nullptr) {
+    EXPECT_EQ(std::memcmp(product_by(*kernel.variant).data, expected.data, expected.bytes()), 0);
   }
-  kernel.multiply_one_row({.k = static_cast<size_t>(k),
-                           .a = given.as<float>(),
-                           .b = packed.as<float>(),
-                           .bias = bias.as<float>(),
-                           .c = c.as<float>()},
-                          static_cast<size_t>(count));
-  for (int64_t at = 0; at < c.elements(); ++at)
-    ASSERT_EQ(c.real(at), bias.real(at) + dot(a, 0, b[static_cast<size_t>(at / width)], at % width))
-        << at;
 }
 
 TEST(MicroKernels, OfFloats) { for_each_case(float_micro_kernels(), check_floats); }
-TEST(MicroKernels, OfOneRow) { for_each_case(float_micro_kernels(), check_one_row); }
+TEST(MicroKernels, SumInOneOrder) { for_each_case(float_micro_kernels(), check_same_bits); }
 
 // From [n, K].
 Array panel_of(const MicroKernel& kernel, const Array& b) {

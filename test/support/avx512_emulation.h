@@ -73,7 +73,8 @@ template <class From, class To, class Register>
 [[gnu::noinline, gnu::unused]] static Integers sum_differences(Integers a, Integers b) {
   return from_lanes<int64_t>([&](int i) {
     int64_t sum = 0;
-    for (int at = 8 * i; at < 8 * i + 8; ++at) sum += __builtin_llabs(lane_of<uint8_t>(a, at) - lane_of<uint8_t>(b, at));
+    for (int at = 8 * i; at < 8 * i + 8; ++at)
+      sum += __builtin_llabs(lane_of<uint8_t>(a, at) - lane_of<uint8_t>(b, at));
     return sum;
   });
 }

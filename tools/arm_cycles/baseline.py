@@ -9,8 +9,8 @@ from programs import Failure
 from tracing import trace_skiff
 
 MOST_GROWTH = 0.05
-# Such a fall more likely means that the markers no longer enclose the run.
-MOST_FALL = 0.5
+# After such a fall the baseline would hide a later growth, or the markers no longer enclose the run.
+MOST_FALL = 0.1
 
 Counts = dict[str, int]  # by "NETWORK CORE"
 

@@ -209,7 +209,8 @@ void ModelArguments::declare(Flags& flags, std::vector<ShapeRange>* ranges) {
                                 : "An input's shape, where the model leaves it open",
               add_shape, Count::repeated);
   const auto set_isa = [this](const std::string& value) { isa = parse_isa(value); };
-  flags.value("--isa", "NAME", "At most portable, avx2, avxvnni, avx512, avx512vnni, neon, neondot or neoni8mm",
+  flags.value("--isa", "NAME",
+              "At most portable, avx2, avxvnni, avx512, avx512vnni, neon, neondot or neoni8mm",
               set_isa, Count::optional);
   for (const NamedOption& option : named_options()) {
     std::string name = text("--", option.name);

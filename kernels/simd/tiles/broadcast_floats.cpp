@@ -73,7 +73,8 @@ void multiply_strip(FloatStrip& strip, size_t tiles) {
 template <size_t kVectors, size_t kRows = rows_for(kVectors)>
 SKIFF_INLINE void multiply_tiles(size_t rows, FloatStrip& strip, size_t tiles) {
   if constexpr (kRows * kVectors == kTileSums) {
-    if (rows == kRows && strip.a_column == 1) return multiply_strip<kRows, kVectors, true>(strip, tiles);
+    if (rows == kRows && strip.a_column == 1)
+      return multiply_strip<kRows, kVectors, true>(strip, tiles);
   }
   if (rows == kRows) return multiply_strip<kRows, kVectors, false>(strip, tiles);
   if constexpr (kRows > 1) multiply_tiles<kVectors, kRows - 1>(rows, strip, tiles);
@@ -116,21 +117,20 @@ void round_to_pairs(const float* from, ptrdiff_t step, size_t count, float* to) 
 
 }  // namespace
 
-extern const MicroKernel kBroadcastFloats{
-    .name = "broadcast",
+extern const MicroKernel kBroadcastFloats{.name = "broadcast",
 #ifdef SKIFF_ISA_AVX512BF16
-    .operands = Operands::bf16,
+                                          .operands = Operands::bf16,
 #else
-    .operands = Operands::f32,
+                                          .operands = Operands::f32,
 #endif
-    .needs = Isa::SKIFF_ISA,
-    .rows = rows_for(kPanelVectors),
-    .vectors = kPanelVectors,
-    .lanes = kLanes,
+                                          .needs = Isa::SKIFF_ISA,
+                                          .rows = rows_for(kPanelVectors),
+                                          .vectors = kPanelVectors,
+                                          .lanes = kLanes,
 #ifdef SKIFF_ISA_AVX512BF16
-    .pack_pairs = round_to_pairs,
+                                          .pack_pairs = round_to_pairs,
 #endif
-    .multiply_floats = multiply_rows,
-    .multiply_one_row = multiply_one_row<kPanelVectors>};
+                                          .multiply_floats = multiply_rows,
+                                          .multiply_one_row = multiply_one_row<kPanelVectors>};
 
 }  // namespace skiff::SKIFF_ISA

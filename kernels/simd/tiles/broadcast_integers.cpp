@@ -8,12 +8,16 @@ template <Operands kOperands>
 struct Steps {
   using Short = Steps;
   // Pairs serve few products where there are quads, and narrow ones only those of few rows.
-  static constexpr bool kRequantizes = kOperands == (kHasQuads ? Operands::u8_i8 : Operands::i16_i16);
-  static constexpr size_t tallest(size_t vectors) { return 2 * vectors <= kNarrowPanelVectors ? 8 : 6; }
+  static constexpr bool kRequantizes =
+      kOperands == (kHasQuads ? Operands::u8_i8 : Operands::i16_i16);
+  static constexpr size_t tallest(size_t vectors) {
+    return 2 * vectors <= kNarrowPanelVectors ? 8 : 6;
+  }
   static constexpr size_t after(size_t rows) { return smaller<size_t>(rows - 1, 4); }
 
   template <size_t kRows, size_t kVectors>
-  SKIFF_INLINE static void sum(const IntegerStrip& strip, const Words* starts, Words (&sums)[kRows][kVectors]) {
+  SKIFF_INLINE static void sum(const IntegerStrip& strip, const Words* starts,
+                               Words (&sums)[kRows][kVectors]) {
     constexpr bool kWidens = kOperands == Operands::i16_i8;
     start_columns(starts, sums);
     const uint8_t* a = strip.a;
@@ -65,7 +69,8 @@ struct OctetSteps {
   static constexpr size_t after(size_t rows) { return rows - 1; }
 
   template <size_t kRows, size_t kVectors>
-  SKIFF_INLINE static void sum(const IntegerStrip& strip, const Words* starts, Words (&sums)[kRows][kVectors]) {
+  SKIFF_INLINE static void sum(const IntegerStrip& strip, const Words* starts,
+                               Words (&sums)[kRows][kVectors]) {
     start_columns(starts, sums);
     const int8_t* b = strip.b;
     const size_t a_row = strip.a_row;
@@ -76,27 +81,34 @@ struct OctetSteps {
         columns[index % kVectors][index / kVectors] = load_as<Words>(b);
       SKIFF_UNROLL
       for (size_t r = 0; r < kRows; ++r, a += a_row) {
-        const Words repeated[2] = {splat_word(load_as<uint32_t>(a)), splat_word(load_as<uint32_t>(a + 4))};
+        const Words repeated[2] = {splat_word(load_as<uint32_t>(a)),
+                                   splat_word(load_as<uint32_t>(a + 4))};
         SKIFF_UNROLL
-        for (size_t v = 0; v < kVectors; ++v) sums[r][v] = dot_octets(sums[r][v], repeated, columns[v]);
+        for (size_t v = 0; v < kVectors; ++v)
+          sums[r][v] = dot_octets(sums[r][v], repeated, columns[v]);
       }
     };
     for (const uint8_t *a = strip.a, *end = a + 4 * strip.steps; a != end; a += 8) add_octet(a);
-    for (size_t extra = 0; extra < strip.extras; ++extra) add_octet(strip.a + strip.extra_positions[extra]);
+    for (size_t extra = 0; extra < strip.extras; ++extra)
+      add_octet(strip.a + strip.extra_positions[extra]);
   }
 };
 #endif
 
 }  // namespace
 
-extern const MicroKernel kBroadcastI16 = row_of<Steps<Operands::i16_i16>>("broadcast", Operands::i16_i16, 2);
+extern const MicroKernel kBroadcastI16 =
+    row_of<Steps<Operands::i16_i16>>("broadcast", Operands::i16_i16, 2);
 #ifdef SKIFF_HAS_QUADS
-extern const MicroKernel kBroadcastBytes = row_of<Steps<Operands::u8_i8>>("broadcast", Operands::u8_i8, 4);
+extern const MicroKernel kBroadcastBytes =
+    row_of<Steps<Operands::u8_i8>>("broadcast", Operands::u8_i8, 4);
 #else
-extern const MicroKernel kBroadcastI16I8 = row_of<Steps<Operands::i16_i8>>("broadcast", Operands::i16_i8, 2);
+extern const MicroKernel kBroadcastI16I8 =
+    row_of<Steps<Operands::i16_i8>>("broadcast", Operands::i16_i8, 2);
 #endif
 #ifdef SKIFF_HAS_OCTETS
-extern const MicroKernel kBroadcastBytes = row_of<OctetSteps>("octets", Operands::u8_i8, 8, WeightLimit::octets);
+extern const MicroKernel kBroadcastBytes =
+    row_of<OctetSteps>("octets", Operands::u8_i8, 8, WeightLimit::octets);
 #endif
 
 }  // namespace skiff::SKIFF_ISA

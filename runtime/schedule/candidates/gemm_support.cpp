@@ -8,9 +8,10 @@
 namespace skiff {
 
 void multiply_in_parallel(const GemmDriver& gemm, const Gemm& product, const ThreadPool& pool) {
-  const ProductGrid grid{.rows = product.m, .columns = product.n, .panel_columns = gemm.panel_columns};
-  const double work = static_cast<double>(product.m + grid.rows_for_b) * static_cast<double>(product.n) *
-                      static_cast<double>(product.k + 4);
+  const ProductGrid grid{
+      .rows = product.m, .columns = product.n, .panel_columns = gemm.panel_columns};
+  const double work = static_cast<double>(product.m + grid.rows_for_b) *
+                      static_cast<double>(product.n) * static_cast<double>(product.k + 4);
   for_tiles(pool, grid, work, [&](const Tile& tile, size_t) {
     Gemm share = product;
     const auto first = static_cast<ptrdiff_t>(tile.first_row);

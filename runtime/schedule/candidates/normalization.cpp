@@ -19,7 +19,8 @@ double work_of(const Call& call) { return 16 * static_cast<double>(call.out().el
 class FastSoftmax final : public Kernel {
  public:
   explicit FastSoftmax(const KernelRequest& request)
-      : op_(request.op_as<Softmax>()), kernels_(vector_kernels<NormalizationKernels>(request.isa)) {}
+      : op_(request.op_as<Softmax>()),
+        kernels_(vector_kernels<NormalizationKernels>(request.isa)) {}
 
   static Fit fit(const KernelRequest& request) {
     return request.all_are(DType::f32) ? Fit::good : Fit::no;

@@ -75,7 +75,8 @@ class WinogradConv : public ConvBandKernel {
   }
 
   void run(const Call& call) override {
-    const auto width = static_cast<size_t>(geometry_.width.output), tile = static_cast<size_t>(tile_);
+    const auto width = static_cast<size_t>(geometry_.width.output),
+               tile = static_cast<size_t>(tile_);
     const ProductGrid grid = winograd_grid(geometry_, tile, WinogradKernels::kChunk);
     const size_t scratch = align_up(row_scratch_bytes(geometry_.height.output));
     for_tiles(*call.pool, grid, work_, [&](const Tile& part, size_t slot) {
@@ -85,7 +86,8 @@ class WinogradConv : public ConvBandKernel {
       band.output += part.first_row * grid.columns;
       if (band.residual != nullptr) band.residual += part.first_row * grid.columns;
       band.scratch = call.scratch + slot * scratch;
-      kernels_.run(geometry_, tile_, band, static_cast<int64_t>(part.first_panel), static_cast<int64_t>(part.last_panel));
+      kernels_.run(geometry_, tile_, band, static_cast<int64_t>(part.first_panel),
+                   static_cast<int64_t>(part.last_panel));
     });
   }
 
@@ -156,7 +158,8 @@ class WinogradConv1d final : public ConvBandKernel {
 
   void run(const Call& call) override {
     const size_t scratch = align_up(row_scratch_bytes(1));
-    const ProductGrid grid{.rows = static_cast<size_t>(tiles()), .row_granule = 1, .columns = 1, .panel_columns = 1};
+    const ProductGrid grid{
+        .rows = static_cast<size_t>(tiles()), .row_granule = 1, .columns = 1, .panel_columns = 1};
     for_tiles(*call.pool, grid, work_, [&](const Tile& tile, size_t slot) {
       Band band = whole_image(call, 0);
       band.first = static_cast<int64_t>(tile.first_row);

@@ -1,4 +1,4 @@
-// XNNPACK computes in float16 on request, and takes the transposed convolutions that ours leave.
+// XNNPACK's float32 and float16 convolutions and products.
 #include <limits>
 
 #include "kernels/dispatch.h"
@@ -7,6 +7,7 @@
 #include "platform/cpu.h"
 #include "runtime/ops/matmul.h"
 #include "runtime/schedule/candidates/band_kernel.h"
+#include "runtime/schedule/candidates/xnnpack_support.h"
 
 namespace skiff {
 namespace {
@@ -110,7 +111,7 @@ class XnnpackLinear final : public Kernel {
         !suits(g.height) || !suits(g.width) || lacks_phase || !xnnpack::is_modest(g)) {
       return Fit::no;
     }
-    return Fit::poor;
+    return xnnpack_fit(request, g);
   }
 
   bool takes(const Call&) const override {
@@ -156,12 +157,7 @@ Fit fit_in_float16(const KernelRequest& request) {
   if (!wanted) return Fit::no;
   const ConvGeometry g = AsConvolution(request).geometry;
   if (g.group_inputs() <= 1 || XnnpackLinear::fit(request) == Fit::no) return Fit::no;
-  // An operator keeps the pads that it was created with, and "same" pads at a stride change with the
-  // extents, so each change would compile another plan.
-  const auto strided = [](const WindowAxis& axis) { return axis.stride > 1 && axis.kernel > 1; };
-  const bool pads_change = request.dynamic && (strided(g.height) || strided(g.width)) &&
-                           request.node.attributes.word("pad_mode", "explicit") != "explicit";
-  return pads_change ? Fit::poor : Fit::best;
+  return pads_change(request, g) ? Fit::poor : Fit::best;
 }
 
 constexpr Candidate in_float16(Candidate candidate) {

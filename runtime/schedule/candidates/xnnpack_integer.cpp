@@ -8,6 +8,7 @@
 #include "kernels/xnnpack/convolution.h"
 #include "kernels/xnnpack/integer_convolution.h"
 #include "runtime/schedule/candidates/integer_linear.h"
+#include "runtime/schedule/candidates/xnnpack_support.h"
 
 namespace skiff {
 namespace {
@@ -55,8 +56,9 @@ class XnnpackInteger final : public Kernel {
         !ChannelTables::exist(request)) {
       return Fit::no;
     }
-    // It loses to int8_conv unless an option or a limit decides, so spare the checks below.
-    if (request.options.kernels.empty() &&
+    // A poor fit loses to int8_conv unless an option or a limit decides, so spare the checks below.
+    const Fit fit = xnnpack_fit(request, op.geometry());
+    if (fit == Fit::poor && request.options.kernels.empty() &&
         !request.policy.has(Policy::profile) && request.policy.workspace_limit == UINT64_MAX) {
       return Fit::no;
     }
@@ -78,7 +80,7 @@ class XnnpackInteger final : public Kernel {
               .as<bool>()) {
       return Fit::no;
     }
-    return Fit::poor;
+    return fit;
   }
 
   bool takes(const Call&) const override { return xnnpack::can_reshape(created_, geometry_); }

@@ -9,7 +9,7 @@ from pathlib import Path
 from .compare import Verdict, compare
 
 # Kernels that the rule chooses seldom, or only on other CPUs.
-PREFERENCES = ("xnnpack", "skiff") * 3 + ("conv_gemm", "winograd4", "paired_gemm")
+PREFERENCES = ("xnnpack", "skiff") * 3 + ("conv_gemm", "paired_gemm", "paired_conv")
 PREFERENCES += ("winograd1d", "winograd2", "winograd4", "winograd6")
 # Runs that compile, leaving aside those with an empty input and those that a budget forces.
 MOST_COMPILES = 6
