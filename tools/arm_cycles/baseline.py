@@ -9,7 +9,7 @@ from programs import Failure
 from tracing import trace_skiff
 
 MOST_GROWTH = 0.05
-# After such a fall the baseline would hide a later growth, or the markers no longer enclose the run.
+# After such a fall the baseline would hide a later growth, or the markers miss the run.
 MOST_FALL = 0.1
 
 Counts = dict[str, int]  # by "NETWORK CORE"
