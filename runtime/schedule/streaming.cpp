@@ -17,6 +17,9 @@ constexpr double kCostOfBand = 3000;
 constexpr double kCostOfByteWrittenAndRead = 1.5;  // beyond the second-level cache
 constexpr double kCostOfByteInMemory = 2.5;        // on top, beyond every cache
 constexpr double kLargestCachedTensor = 4 << 20;
+// ARM cores have a small second-level cache, and close behind it a shared one. Rings that reach
+// into that still beat whole tensors, which go to a phone's slow memory.
+constexpr double kLeastRoomOnArm = 1 << 20;
 constexpr double kCostOfWeightByteReread = 0.25;
 
 // What the later members of a chain ask of a tensor, around the middle of the image.
@@ -55,6 +58,7 @@ std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, boo
   std::vector<Option> options;
   if (!members_[last]) return options;
   const auto cache = static_cast<double>(l2_cache_bytes());
+  const double room = includes(active_isa(), Isa::neon) ? std::max(cache, kLeastRoomOnArm) : cache;
   const int64_t batch = members_[last]->output().shape[0];
   const int64_t middle = members_[last]->aligned({members_[last]->height() / 2, 0}).first;
   const auto threads = static_cast<double>(pool_.threads());
@@ -104,7 +108,7 @@ std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, boo
       }
       // Rings and weights that outgrow the cache push each other out.
       const double crowding =
-          std::clamp(static_cast<double>(rings + weights + scratch) / cache - 0.5, 0.0, 1.0);
+          std::clamp(static_cast<double>(rings + weights + scratch) / room - 0.5, 0.0, 1.0);
       options.push_back(
           {first, cost - saved + crowding * (saved + reread), (rings + scratch) * pool_.threads()});
     }
