@@ -170,6 +170,6 @@ def test_the_ratio_is_to_the_best_peer():
 
 def test_the_check_objects_to_growth_and_to_counts_that_it_cannot_compare():
     baseline = dict.fromkeys(["same", "close", "grown", "faster", "vanished", "dropped"], 1000)
-    counts = {"same": 1000, "close": 1049, "grown": 1050, "faster": 600, "vanished": 9, "new": 1}
+    counts = {"same": 1000, "close": 1049, "grown": 1050, "faster": 950, "vanished": 850, "new": 1}
     named = {objection.split()[0] for objection in objections(counts, baseline)}
     assert named == {"grown", "vanished", "dropped", "new"}
