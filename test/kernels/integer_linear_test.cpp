@@ -315,7 +315,7 @@ TEST(IntegerRounding, TiesGoToEven) {
 TEST(IntegerRounding, AtTheBoundsOfTheShortWay) {
   for (int seed = 0; seed < 160; ++seed) {
     const bool is_depthwise = (seed & 1) != 0, bounds_sum = (seed & 2) != 0;
-    const double sign = (seed & 4) != 0 ? 1 : -1, beyond = (seed / 8 - 12) * 100;
+    const double sign = (seed & 4) != 0 ? 1 : -1, beyond = ((seed >> 3) - 12) * 100;
     // Inputs of 127 are 255 above their zero point, and meet nine weights of 127.
     const double products = 9 * 255 * 127,
                  largest = (bounds_sum ? 0x1p22 : 0x1p19) + beyond * (bounds_sum ? 1 : 16);
