@@ -1,6 +1,7 @@
 #include "runtime/schedule/budget.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "platform/cpu.h"
 #include "platform/limit.h"
@@ -72,19 +73,26 @@ class BudgetSearch {
     const MemoryPlan memory = unchained->memory();
     consider(std::move(unchained));
     const size_t least = finder.least_bytes(memory);
+    // Neighbouring targets often give one cut, and a plan takes long to make.
+    Cut last;
+    const auto is_new = [&](const Cut& cut) {
+      return !cut.chains.empty() && cut != std::exchange(last, cut);
+    };
     for (const bool tight : {false, true}) {
       for (uint64_t sixteenths = 16; sixteenths >= 10 && !fits(); --sixteenths) {
         const auto target = static_cast<size_t>(budget_ / 16 * sixteenths);
         const std::optional<Cut> cut = finder.fastest_within(memory, target, tight);
         if (!cut) break;
+        if (!is_new(*cut)) continue;
         std::unique_ptr<Plan> plan = make_plan_(finder.chained(*cut));
         if (plan->memory().arena_bytes <= budget_) consider(std::move(plan));
       }
     }
+    last = {};
     for (size_t sixteenths = 18; sixteenths >= 16 && !fits(); --sixteenths) {
       const std::optional<Cut> cut =
           finder.fastest_within(memory, least / 16 * sixteenths + 16, true);
-      if (cut) consider(make_plan_(finder.chained(*cut)));
+      if (cut && is_new(*cut)) consider(make_plan_(finder.chained(*cut)));
     }
   }
 

@@ -11,11 +11,15 @@ namespace skiff {
 // Nodes [first, last].
 struct Chain {
   size_t first, last;
+
+  bool operator==(const Chain&) const = default;
 };
 
 struct Cut {
   std::vector<Chain> chains;
   bool tight = false;  // as in ChainMember::band_rows
+
+  bool operator==(const Cut&) const = default;
 };
 
 class ChainFinder {

@@ -1,6 +1,7 @@
 // Small graphs that ask for a great deal of work or memory, and work that must not be left out.
 #include <algorithm>
 
+#include "runtime/schedule/budget.h"
 #include "test/support/harness.h"
 
 namespace skiff::testing {
@@ -268,6 +269,28 @@ TEST(UnreadControlFlow, WithoutChecksItIsDropped) {
   loop(g, 2, x, increment);
   g.output(increment(g, x));
   EXPECT_FALSE(has_step(g, "RunLoop"));
+}
+
+// Nothing here can be chained, so every target of the search gives the same plan.
+TEST(BoundedWork, ABudgetThatCannotBeMetMakesFewPlans) {
+  TestGraph g;
+  g.output(g.unary("tanh", g.unary("exp", g.feed(Array(DType::f32, {1000})))));
+  const Options options;
+  Session session(std::make_shared<Model>(g.module(), options), options);
+  session.prepare();
+  WeightStore weights(options.limits);
+  const ThreadPool pool;
+  const RunControl control;
+  const PlanContext context{options, {}, weights, pool, control};
+  int plans = 0;
+  const auto make = [&](Graph graph) {
+    ++plans;
+    return std::make_unique<Plan>(std::move(graph), context);
+  };
+  EXPECT_TRUE(fails_with("the budget is 3999", [&] {
+    plan_within({3999, "memory_budget"}, session.plan()->graph(), context, make);
+  }));
+  EXPECT_LE(plans, 5);
 }
 
 }  // namespace
