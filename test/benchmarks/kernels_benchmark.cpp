@@ -10,6 +10,7 @@
 #include "test/support/quantized_graph.h"
 
 #ifdef __GLIBC__
+#include "test/benchmarks/core_choice.h"
 #include "test/benchmarks/slow_thread.h"
 #endif
 
@@ -172,8 +173,12 @@ void time_unequal_threads(benchmark::State& state, const Layer& layer) {
     return monotonic_seconds() - start;
   };
   std::vector<double> slowed, unequal, equal;
+  const CoreChoice cores;
   for ([[maybe_unused]] const auto& iteration : state) {
+    // Cores differ in speed, so one thread is timed on a core that is not the slowed one.
+    cores.move_to(equal.size());
     const double alone = seconds(*one);
+    cores.move_to(equal.size() + 1);
     equal.push_back(seconds(*two) / alone);
     const SlowThread slow(1.0 / 3);
     slowed.push_back(seconds(*one) / alone);
@@ -199,7 +204,7 @@ void register_benchmarks() {
   for (const auto& [name, layer] : large)
     benchmark::RegisterBenchmark(text("unequal_threads/", name).c_str(), time_unequal_threads,
                                  layer)
-        ->Iterations(31);
+        ->Iterations(32);
 #endif
   for (const auto table : {float_micro_kernels(), integer_micro_kernels()}) {
     for (const MicroKernel* kernel : table) {
