@@ -9,6 +9,7 @@
 
 #include "kernels/blocking.h"
 #include "kernels/dispatch.h"
+#include "kernels/tiling.h"
 
 namespace skiff {
 namespace {
@@ -18,7 +19,6 @@ constexpr size_t kMostColumns = std::size(kNoBias);
 constexpr size_t kPairRows = 48, kPairK = 512;
 static_assert(kPairK / 2 <= kBlocking.most_k);
 
-constexpr size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
 constexpr ptrdiff_t times(size_t count, ptrdiff_t stride) {
   return static_cast<ptrdiff_t>(count) * stride;
 }

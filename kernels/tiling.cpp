@@ -11,8 +11,6 @@ namespace {
 // it evens out.
 constexpr size_t kLeastRows = 48, kLeastColumnFactor = 8;
 
-constexpr size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
-
 constexpr size_t part_start(size_t count, size_t part, size_t parts) {
   return static_cast<size_t>(uint64_t{count} * part / parts);
 }

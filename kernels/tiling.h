@@ -6,6 +6,8 @@
 
 namespace skiff {
 
+constexpr size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
+
 // `images` products with one B. Their rows and columns are cut only at the granules.
 struct ProductGrid {
   size_t images = 1;

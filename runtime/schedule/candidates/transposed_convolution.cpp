@@ -22,7 +22,7 @@ class TransposedConv final : public ConvBandKernel {
  public:
   explicit TransposedConv(const KernelRequest& request)
       : ConvBandKernel(request),
-        gemm_(GemmDriver(request.isa)),
+        gemm_(request.isa),
         conv_(vector_kernels<ConvKernels>(request.isa)),
         elementwise_(vector_kernels<ElementwiseKernels>(request.isa)) {
     find_phases();

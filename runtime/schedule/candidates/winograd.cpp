@@ -105,7 +105,7 @@ class WinogradConv1d final : public ConvBandKernel {
  public:
   explicit WinogradConv1d(const KernelRequest& request)
       : ConvBandKernel(request),
-        gemm_(GemmDriver(request.isa)),
+        gemm_(request.isa),
         kernels_(vector_kernels<Winograd1dKernels>(request.isa)),
         transposed_(request.node.op == "ConvTranspose"),
         form_(Winograd1d::of(geometry_, transposed_)) {
