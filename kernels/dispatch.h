@@ -27,6 +27,7 @@ constexpr Isa dot_product_isa(Isa isa) {
   }
   return vector_isa(isa);
 }
+constexpr bool has_dot_product(Isa isa) { return dot_product_isa(isa) != vector_isa(isa); }
 
 template <class Table>
 const Table& vector_kernels(Isa isa) {

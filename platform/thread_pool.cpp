@@ -156,16 +156,22 @@ void ThreadPool::for_ranges(size_t count, double work,
   const auto worthwhile = static_cast<unsigned>(
       std::min<uint64_t>((uint64_t{least} * tiles + count - 1) / count, each));
   for_each(parts, work, [&](size_t slot, size_t) {
-    unsigned last_size = static_cast<unsigned>(each);
+    unsigned last_size = static_cast<unsigned>(each), done = 0;
     for (size_t turn = 0; turn < parts;) {
       Part& part = parts_[(slot + turn) % parts];
       const unsigned left = part.size();
       unsigned wanted = std::max(left / 3, 1U);
       if (turn == 0) {
         // Few large ranges are fastest, but a thread that has fallen behind must take small ones.
-        unsigned fewest = left;
-        for (size_t other = 0; other < parts; ++other)
-          fewest = std::min(fewest, parts_[other].size());
+        unsigned fewest = left, all_left = 0;
+        for (size_t other = 0; other < parts; ++other) {
+          const unsigned size = parts_[other].size();
+          fewest = std::min(fewest, size);
+          all_left += size;
+        }
+        // A thread at under half the others' speed leaves the last tiles to them. The thread that
+        // has done most never does so, and takes all that is left.
+        if (done != 0 && all_left <= 2 && (2 * parts - 1) * done + all_left < tiles) return;
         wanted = std::max(wanted, worthwhile);
         if (left - fewest > last_size) wanted = 1;
         if (wanted > 1 && left < wanted + worthwhile / 2) wanted = left;
@@ -176,6 +182,7 @@ void ThreadPool::for_ranges(size_t count, double work,
         continue;
       }
       last_size = taken.size();
+      done += last_size;
       if (work > kWorkPerSlice) check_interruption();
       run(taken.first, taken.last, slot);
     }

@@ -148,6 +148,8 @@ class Band {
       }
       if (taps == 3 && lanes == kLanes) {
         interleave<Pairs, 3, Vectors>(rows, steps, inside, kLanes, flip, to, column_stride_);
+      } else if (kLanes == 16 && taps == 3 && lanes == 8) {
+        interleave<Pairs, 3, Vectors>(rows, steps, inside, 8, flip, to, column_stride_);
       } else if (taps <= 2) {
         interleave<Pairs, 2, Vectors>(rows, steps, inside, lanes, flip, to, column_stride_);
       } else {

@@ -62,9 +62,10 @@ void store_byte_block(const IntegerJob& job, const SumBlock& block) {
   for (size_t vector = 0; vector < whole; ++vector) {
     store_byte_column<Adds, 1>(job, block, vector, kLanes);
   }
-  if (const size_t rest = block.channels % kLanes; rest != 0) {
-    store_byte_column<Adds, 1>(job, block, whole, rest);
-  }
+  const size_t rest = block.channels % kLanes;
+  // Channels mostly come in eights, and a count that is known here makes each store one move.
+  if (kLanes == 16 && rest == 8) return store_byte_column<Adds, 1>(job, block, whole, 8);
+  if (rest != 0) store_byte_column<Adds, 1>(job, block, whole, rest);
 }
 
 // float32 and int32.

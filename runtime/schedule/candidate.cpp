@@ -29,8 +29,7 @@ std::string kernel_name(const Candidate& candidate, Isa isa) {
   if (candidate.source == Candidate::Source::xnnpack) return text("xnnpack/", candidate.name);
   // The extensions belong to the kernel's name, so that the prefix stays one of a few.
   const char* extension = "";
-  if (candidate.source == Candidate::Source::simd_integer &&
-      dot_product_isa(isa) != vector_isa(isa))
+  if (candidate.source == Candidate::Source::simd_integer && has_dot_product(isa))
     extension = includes(isa, Isa::neon) ? "_dot" : "_vnni";
   return text(isa_name(vector_isa(isa)), "/", candidate.name, extension);
 }

@@ -10,8 +10,8 @@
 #include "test/support/quantized_graph.h"
 
 #ifdef __GLIBC__
-#include "test/benchmarks/core_choice.h"
 #include "test/benchmarks/slow_thread.h"
+#include "test/support/core_choice.h"
 #endif
 
 namespace skiff::testing {

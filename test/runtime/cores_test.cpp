@@ -4,13 +4,15 @@
 // named beside it, and a figure that the source lacks is a missing file here.
 #include "platform/cores.h"
 
-#include <sched.h>
-
 #include <filesystem>
 #include <fstream>
 #include <sstream>
 
 #include "test/support/client.h"
+
+#ifdef __linux__
+#include "test/support/core_choice.h"
+#endif
 
 namespace skiff::testing {
 namespace {
@@ -208,15 +210,10 @@ TEST(CpuQuota, HoldsInVersion1WhereOnlyTheContainersGroupIsMounted) {
 
 #ifdef __linux__
 TEST(Cores, FollowThisThreadsAffinity) {
-  cpu_set_t before;
-  ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
-  EXPECT_LE(fast_core_count(), CPU_COUNT(&before));
-  cpu_set_t one;
-  CPU_ZERO(&one);
-  CPU_SET(sched_getcpu(), &one);
-  ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+  const CoreChoice cores;
+  EXPECT_LE(fast_core_count(), cores.count());
+  cores.move_to(0);
   EXPECT_EQ(fast_core_count(), 1);
-  EXPECT_EQ(sched_setaffinity(0, sizeof before, &before), 0);
 }
 #endif
 

@@ -1,12 +1,14 @@
 // Threads take their work as they come to it.
 #include "kernels/tiling.h"
 
-#include <sched.h>
-
 #include <atomic>
 #include <thread>
 
 #include "test/support/harness.h"
+
+#ifdef __linux__
+#include "test/support/core_choice.h"
+#endif
 
 namespace skiff::testing {
 namespace {
@@ -76,17 +78,13 @@ TEST(Tiling, AChainGivesTheSameBitsWhoeverTakesItsPieces) {
   graph.output(y);
   const Outcome expected = graph.run({.threads = 1});
 
-  cpu_set_t all, one;
-  ASSERT_EQ(sched_getaffinity(0, sizeof all, &all), 0);
-  CPU_ZERO(&one);
-  CPU_SET(sched_getcpu(), &one);
-  ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+  const CoreChoice cores;
+  cores.move_to(0);
   for (const int threads : {2, 3}) {
     const Outcome outcome = graph.run({.threads = threads});
     EXPECT_EQ(outcome.ops[0], "Stream");
     EXPECT_TRUE(near(outcome.outputs[0], expected.outputs[0], 0));
   }
-  ASSERT_EQ(sched_setaffinity(0, sizeof all, &all), 0);
 }
 #endif
 

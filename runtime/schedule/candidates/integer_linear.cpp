@@ -219,7 +219,7 @@ Fit fit_winograd(const KernelRequest& request) {
   bool pays =
       channels >= 16 &&
       (tiles >= 9 || (tiles >= 4 && g.input_channels * g.output_channels <= int64_t{128} * 128));
-  if (dot_product_isa(request.isa) != vector_isa(request.isa))
+  if (has_dot_product(request.isa))
     pays = !includes(request.isa, Isa::neon) && channels >= 64 && tiles >= 36;
   return pays ? Fit::good : Fit::poor;
 }

@@ -21,6 +21,8 @@ class CoreChoice {
   CoreChoice& operator=(const CoreChoice&) = delete;
   ~CoreChoice() { sched_setaffinity(0, sizeof allowed_, &allowed_); }
 
+  int count() const { return static_cast<int>(cores_.size()); }
+
   // `turn` counts around the cores.
   void move_to(size_t turn) const {
     cpu_set_t one{};
