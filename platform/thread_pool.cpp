@@ -162,18 +162,14 @@ void ThreadPool::for_ranges(size_t count, double work,
       const unsigned left = part.size();
       unsigned wanted = std::max(left / 3, 1U);
       if (turn == 0) {
-        // Few large ranges are fastest, but a thread that has fallen behind must take small ones.
-        unsigned fewest = left, all_left = 0;
-        for (size_t other = 0; other < parts; ++other) {
-          const unsigned size = parts_[other].size();
-          fewest = std::min(fewest, size);
-          all_left += size;
-        }
+        unsigned all_left = 0;
+        for (size_t other = 0; other < parts; ++other) all_left += parts_[other].size();
+        const size_t by_others = tiles - all_left - done;
         // A thread at under half the others' speed leaves the last tiles to them. The thread that
         // has done most never does so, and takes all that is left.
-        if (done != 0 && all_left <= 2 && (2 * parts - 1) * done + all_left < tiles) return;
-        wanted = std::max(wanted, worthwhile);
-        if (left - fewest > last_size) wanted = 1;
+        if (done != 0 && all_left <= 2 && by_others > 2 * (parts - 1) * done) return;
+        // Few large ranges are fastest, but a thread that has fallen behind must take small ones.
+        wanted = by_others > (parts - 1) * (done + last_size) ? 1 : std::max(wanted, worthwhile);
         if (wanted > 1 && left < wanted + worthwhile / 2) wanted = left;
       }
       const Part::Tiles taken = part.take(wanted, turn == 0);
