@@ -8,6 +8,7 @@
 
 #include "platform/error.h"
 #include "platform/float_mode.h"
+#include "platform/fork.h"
 #include "platform/interruption.h"
 
 #ifdef __has_feature
@@ -17,6 +18,7 @@
 #endif
 #if defined(SKIFF_THREAD_SANITIZER) || defined(__SANITIZE_THREAD__)
 #include <sanitizer/tsan_interface.h>
+#include <map>
 #endif
 
 namespace skiff {
@@ -70,6 +72,26 @@ void run_task(void* context, size_t thread, size_t index) {
   hand_over(job.end());
 }
 
+std::shared_ptr<pthreadpool> start_workers(int threads) {
+  pthreadpool* handle = pthreadpool_create(static_cast<size_t>(threads));
+  if (handle == nullptr) fail(Status::out_of_memory, "cannot start ", threads, " threads");
+  return {handle, pthreadpool_destroy};
+}
+
+struct SharedWorkers {
+  std::recursive_mutex mutex;
+  std::map<int, std::weak_ptr<pthreadpool>> by_size;
+};
+std::unique_ptr<SharedWorkers> no_shared_workers() { return std::make_unique<SharedWorkers>(); }
+
+std::shared_ptr<pthreadpool> shared_workers(int threads) {
+  SharedWorkers& all = *made_once<no_shared_workers>();
+  const ForkSafeLock lock(all.mutex);
+  std::shared_ptr<pthreadpool> workers = all.by_size[threads].lock();
+  if (!workers) all.by_size[threads] = workers = start_workers(threads);
+  return workers;
+}
+
 }  // namespace
 
 // The tiles of a part that nobody has taken. Its owner takes them from the front, and so stays on
@@ -97,14 +119,13 @@ struct alignas(64) ThreadPool::Part {
   std::atomic<Tiles> left;
 };
 
-ThreadPool::ThreadPool(int threads) : threads_(threads) {
+ThreadPool::ThreadPool(int threads, bool is_shared) : threads_(threads) {
   if (threads == 1) return;
   parts_ = std::make_unique<Part[]>(static_cast<size_t>(threads));
-  handle_ = pthreadpool_create(static_cast<size_t>(threads));
-  if (handle_ == nullptr) fail(Status::out_of_memory, "cannot start ", threads, " threads");
+  handle_ = is_shared ? shared_workers(threads) : start_workers(threads);
 }
 
-ThreadPool::~ThreadPool() { pthreadpool_destroy(handle_); }
+ThreadPool::~ThreadPool() = default;
 
 int ThreadPool::threads_for(double work) const {
   return static_cast<int>(std::clamp<double>(work / kWorkPerThread, 1, threads_));
@@ -121,7 +142,7 @@ void ThreadPool::for_each(size_t count, double work, FunctionRef<void(size_t, si
   }
   Job job{task, is_long ? Interruptible::current() : nullptr};
   hand_over(job.start());
-  pthreadpool_parallelize_1d_with_thread(handle_, run_task, &job, count, 0);
+  pthreadpool_parallelize_1d_with_thread(handle(), run_task, &job, count, 0);
   take_over(job.end());
   if (job.failure) std::rethrow_exception(job.failure);
 }

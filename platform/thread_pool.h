@@ -13,13 +13,14 @@ namespace skiff {
 // A session's workers. The calling thread is number 0. A task's exception reaches the caller.
 class ThreadPool {
  public:
-  explicit ThreadPool(int threads = 1);
+  // Shared pools of one size have the same workers, and their jobs take turns.
+  explicit ThreadPool(int threads = 1, bool is_shared = false);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
   int threads() const { return threads_; }
-  pthreadpool* handle() const { return handle_; }
+  pthreadpool* handle() const { return handle_.get(); }
 
   // How many threads a job is worth. `work` counts multiply-adds, or their equal in time.
   int threads_for(double work) const;
@@ -40,7 +41,7 @@ class ThreadPool {
 
   int threads_;
   std::unique_ptr<Part[]> parts_;  // one for each thread
-  pthreadpool* handle_ = nullptr;
+  std::shared_ptr<pthreadpool> handle_;
 };
 
 }  // namespace skiff

@@ -97,6 +97,14 @@ Precision parse_precision(Text value) {
   return Precision::float32;
 }
 
+DType parse_cache_type(Text value) {
+  const std::string word = lower_case(value);
+  for (const DType type : {DType::f32, DType::f16, DType::i8}) {
+    if (word == type_name(type)) return type;
+  }
+  fail(Status::invalid_argument, Quoted{value}, " is not float32, float16 or int8");
+}
+
 // Gives the names with spaces between them.
 std::string parse_kernels(Text value) {
   if (value.empty() || word_index("reference xnnpack skiff", value) >= 0) return std::string(value);
@@ -165,6 +173,12 @@ constexpr NamedOption kOptions[] = {
      [](Options& o, Text v) { o.deadline_ms = parse_count(v); }},
     {"seed", "N", "Makes random operators repeat from session to session",
      [](Options& o, Text v) { o.seed = parse_unsigned(v, 0, UINT64_MAX); }},
+    {"share_threads", "on|off", "Sessions with as many threads use the same ones, in turns",
+     [](Options& o, Text v) { o.share_threads = parse_switch(v); }},
+    {"cache_type", "TYPE", "How key-value caches are stored: float32, float16 or int8",
+     [](Options& o, Text v) { o.cache_type = parse_cache_type(v); }},
+    {"quantize_activations", "on|off", "Block-quantized weights multiply in integers",
+     [](Options& o, Text v) { o.quantize_activations = parse_switch(v); }},
 
     {"kernels", "NAME", "Preferred kernels: reference, xnnpack, skiff or names with commas",
      [](Options& o, Text v) { o.kernels = parse_kernels(v); }},

@@ -28,7 +28,7 @@ Shape batch_strides(const Operand& operand, const Shape& batch) {
 constexpr OpDef kOps[] = {
     {.name = "MatMul",
      .inputs = {2, 4},
-     .attributes = "transpose_a transpose_b activation alpha beta",
+     .attributes = "transpose_a transpose_b activation alpha beta quantize_activations",
      .create = make<MatMul>},
 };
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "kernels/tensor_view.h"
 #include "runtime/graph/limits.h"
 
 namespace skiff {
@@ -29,6 +30,9 @@ struct Options {
   std::map<std::string, std::string> state;        // output name -> the input that it feeds
   int64_t deadline_ms = 0;                         // for each run; 0 means none
   std::optional<uint64_t> seed;                    // of random operators; none: from the system
+  bool share_threads = false;                      // with the sessions that also ask for it
+  DType cache_type = DType::unknown;               // of key-value caches; unknown: the file's
+  std::optional<bool> quantize_activations;        // against block-quantized weights
 
   // For finding faults.
   bool optimize = true;

@@ -67,7 +67,7 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
     : model_(std::move(model)),
       options_(with_model_half(std::move(options), model_->options())),
       plain_(model_->entry(options_.entry)),
-      pool_(options_.threads == 0 ? fast_core_count() : options_.threads),
+      pool_(options_.threads == 0 ? fast_core_count() : options_.threads, options_.share_threads),
       inputs_(plain_.inputs.size()),
       outputs_(plain_.outputs.size()),
       state_(model_->module(), plain_, options_) {
