@@ -1,5 +1,6 @@
 // Times models with Skiff's own kernels and with XNNPACK's, for the owner of a device to send back.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdio>
 #include <filesystem>
@@ -24,6 +25,11 @@ namespace fs = std::filesystem;
 
 // A device slows down as it warms up. Short turns let both sides meet the same conditions.
 constexpr int kTurns = 5;
+
+using Row = std::array<std::string, 8>;
+// Each column but the first is as wide as its heading.
+const Row kHeadings{"model", "threads",     "  skiff ms",    "xnnpack ms",
+                    "ratio", "skiff arena", "xnnpack arena", "difference"};
 
 // The paths, with each folder replaced by the models in it.
 std::vector<fs::path> list_models(const std::vector<std::string>& paths) {
@@ -103,7 +109,8 @@ double output_difference(const Session& first, const Session& second) {
   double distance = 0;
   double length = 0;
   for (size_t index = 0; index < first.output_count(); ++index) {
-    if (!first.was_produced(index) || !second.was_produced(index)) continue;
+    if (first.was_produced(index) != second.was_produced(index)) return INFINITY;
+    if (!first.was_produced(index)) continue;
     const TensorView a = first.output(index);
     const TensorView b = second.output(index);
     if (a.shape != b.shape) return INFINITY;
@@ -128,18 +135,21 @@ class ReportCommand : public Subcommand {
     require_argument(!paths_.empty(), "name at least one model, or a folder of them");
     const std::vector<fs::path> models = list_models(paths_);
     print_machine();
+    for (const fs::path& path : models) name_width_ = std::max(name_width_, name_of(path).size());
+    print_line();
+    print_row(kHeadings);
     for (const fs::path& path : models) {
-      const std::string name = printable(path.filename().string());
+      const std::string name = name_of(path);
       print_note("timing ", name);
       try {
         for (const int threads : thread_counts()) measure(path, name, threads);
       } catch (const std::bad_alloc&) {
-        failures_.push_back(name + ": out of memory");
+        print_failure(name, "out of memory");
       } catch (const std::exception& error) {
-        failures_.push_back(name + ": " + error.what());
+        print_failure(name, error.what());
       }
     }
-    print_results();
+    print_means();
     require_argument(!log_ratios_.empty(), "no model could be timed");
   }
 
@@ -166,10 +176,10 @@ class ReportCommand : public Subcommand {
     }
     const double ratio = theirs.median_ms() / ours.median_ms();
     log_ratios_[threads].push_back(std::log(ratio));
-    rows_.push_back({name, text(threads), with_decimals(ours.median_ms(), 3),
-                     with_decimals(theirs.median_ms(), 3), with_decimals(ratio, 2),
-                     readable_bytes(ours.arena_bytes()), readable_bytes(theirs.arena_bytes()),
-                     with_decimals(difference, 6)});
+    print_row({name, text(threads), with_decimals(ours.median_ms(), 3),
+               with_decimals(theirs.median_ms(), 3), with_decimals(ratio, 2),
+               readable_bytes(ours.arena_bytes()), readable_bytes(theirs.arena_bytes()),
+               with_decimals(difference, 6)});
   }
 
   // Before any timing, so that a crash on an untried core still leaves this much.
@@ -183,30 +193,38 @@ class ReportCommand : public Subcommand {
     std::fflush(stdout);
   }
 
-  void print_results() const {
+  static std::string name_of(const fs::path& path) { return printable(path.filename().string()); }
+
+  // Each line is flushed too, so its columns cannot wait to see the later ones.
+  void print_row(const Row& row) const {
+    std::printf("  %-*s", static_cast<int>(name_width_), row[0].c_str());
+    for (size_t column = 1; column < row.size(); ++column)
+      std::printf("  %*s", static_cast<int>(kHeadings[column].size()), row[column].c_str());
     print_line();
-    if (!log_ratios_.empty()) {
-      print_table(rows_, "lrrrrrrr");
-      print_line("\nA ratio is XNNPACK's median time over Skiff's.");
-    }
+    std::fflush(stdout);
+  }
+
+  static void print_failure(const std::string& name, const char* reason) {
+    print_line("failed    ", name, ": ", reason);
+    std::fflush(stdout);
+  }
+
+  void print_means() const {
+    if (!log_ratios_.empty()) print_line("\nA ratio is XNNPACK's median time over Skiff's.");
     for (const auto& [threads, logs] : log_ratios_) {
       const double mean =
           std::accumulate(logs.begin(), logs.end(), 0.0) / static_cast<double>(logs.size());
       print_line("mean      ", with_decimals(std::exp(mean), 2), ", geometric, on ", threads,
                  threads == 1 ? " thread" : " threads");
     }
-    for (const std::string& failure : failures_) print_line("failed    ", failure);
   }
 
   std::vector<std::string> paths_;
   int64_t threads_ = 0;
   int64_t milliseconds_ = 1000;
 
-  std::vector<std::vector<std::string>> rows_{{"model", "threads", "skiff ms", "xnnpack ms",
-                                               "ratio", "skiff arena", "xnnpack arena",
-                                               "difference"}};
+  size_t name_width_ = kHeadings[0].size();
   std::map<int, std::vector<double>> log_ratios_;  // by the number of threads
-  std::vector<std::string> failures_;
 };
 
 }  // namespace
