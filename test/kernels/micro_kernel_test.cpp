@@ -6,7 +6,9 @@
 #include <cstring>
 
 #include "kernels/blocking.h"
+#include "kernels/dispatch.h"
 #include "kernels/gemm.h"
+#include "kernels/integer_linear.h"
 #include "platform/cpu.h"
 #include "test/support/harness.h"
 #include "test/support/micro_kernel_names.h"
@@ -174,18 +176,40 @@ Array panel_of(const MicroKernel& kernel, const Array& b) {
   return panel;
 }
 
+// Cuts weights [n, K] down as little as the limit allows, so that many end up exactly at it.
+void keep_within(WeightLimit limit, Array& b) {
+  for (int64_t at = 0; limit == WeightLimit::no_two_lowest && at < b.elements(); ++at) {
+    if (at % 4 >= 2 && b.integer(at) == -128 && b.integer(at - 2) == -128) b.set_integer(at, -127);
+  }
+  for (int64_t at = 0; limit == WeightLimit::octets && at < b.elements(); at += 8) {
+    // Any of the eight may be the first to use up the room.
+    const int64_t first = at / 8 % 8;
+    int64_t above[] = {127, 127}, below[] = {-128, -128};
+    for (int64_t turn = 0; turn < 8; ++turn) {
+      const int64_t index = (first + turn) % 8, sum = index / 2 % 2;
+      const int64_t weight = std::clamp(b.integer(at + index), below[sum], above[sum]);
+      (weight > 0 ? above : below)[sum] -= weight;
+      b.set_integer(at + index, weight);
+    }
+  }
+}
+
 struct IntegerCase {
   IntegerCase(const MicroKernel& kernel, Random& random, bool is_small)
       : m(random.between(1, 27)), n(random.between(1, kernel.vectors) * kernel.lanes) {
     const bool has_bytes = kernel.operands == Operands::u8_i8 || kernel.operands == Operands::i8_i8;
     const int64_t k = random.between(1, 11) * kernel.group;
-    const int64_t most = is_small ? 12 : (kernel.limit == WeightLimit::octets ? 31 : 127);
-    const int64_t least = kernel.limit == WeightLimit::none ? -most - 1 : -most;
+    const int64_t most = is_small ? 12 : 127;
+    const int64_t extras = kernel.limit == WeightLimit::octets ? random.between(0, 3) : 0;
+    extra_positions = Array(DType::i32, {extras});
+    for (int64_t extra = 0; extra < extras; ++extra)
+      extra_positions.set_integer(extra, 8 * random.between(0, k / 8 - 1));
     a = kernel.operands == Operands::i8_i8
             ? whole_numbers(random, DType::i8, {m, k}, -128, 127)
             : whole_numbers(random, has_bytes ? DType::u8 : DType::i16, {m, k}, 0, 255);
-    b = whole_numbers(random, kernel.operands == Operands::i16_i16 ? DType::i16 : DType::i8, {n, k},
-                      least, most);
+    b = whole_numbers(random, kernel.operands == Operands::i16_i16 ? DType::i16 : DType::i8,
+                      {n, k + 8 * extras}, -most - 1, most);
+    keep_within(kernel.limit, b);
     panel = panel_of(kernel, b);
     starts = whole_numbers(random, DType::i32, {n}, -9999, 9999);
     row_terms = whole_numbers(random, DType::i32, {m}, -9999, 9999);
@@ -195,18 +219,25 @@ struct IntegerCase {
              .a = a.as<uint8_t>(),
              .a_row = a.bytes() / static_cast<size_t>(m),
              .b = panel.as<int8_t>(),
+             .extra_positions = extra_positions.as<uint32_t>(),
+             .extras = static_cast<size_t>(extras),
              .starts = starts.as<uint32_t>(),
              .row_terms = random.chance() ? row_terms.as<uint32_t>() : nullptr};
     has_row_terms = strip.row_terms != nullptr;
   }
 
   double sum(int64_t at) const {
-    return starts.real(at % n) + (has_row_terms ? row_terms.real(at / n) : 0) +
-           dot(a, at / n, b, at % n);
+    const int64_t row = at / n, column = at % n, k = a.shape[1], depth = b.shape[1];
+    double total = starts.real(column) + (has_row_terms ? row_terms.real(row) : 0);
+    for (int64_t i = 0; i < depth; ++i) {
+      const int64_t position = i < k ? i : extra_positions.integer((i - k) / 8) + i % 8;
+      total += a.real(row * k + position) * b.real(column * depth + i);
+    }
+    return total;
   }
 
   int64_t m, n;
-  Array a, b, panel, starts, row_terms;
+  Array a, b, panel, extra_positions, starts, row_terms;
   bool has_row_terms;
   IntegerStrip strip;
 };
@@ -255,7 +286,29 @@ void check_bytes(const MicroKernel& kernel, Random& random) {
 TEST(MicroKernels, OfIntegerSums) { for_each_case(integer_micro_kernels(), check_sums); }
 TEST(MicroKernels, OfBytes) { for_each_case(integer_micro_kernels(), check_bytes); }
 
+#if defined(__aarch64__) || defined(__arm__)
+constexpr bool kIsArm = true;
+#else
+constexpr bool kIsArm = false;
+#endif
+
 TEST(MicroKernels, ShareWhatTheirCallersTakeForGranted) {
+  for (const MicroKernel* kernel : float_micro_kernels()) {
+    // Attention lays out panels of four vectors where there are 32 registers, and otherwise of two.
+    const bool has_32_registers =
+        includes(kernel->needs, Isa::avx512) || (kIsArm && sizeof(void*) == 8);
+    EXPECT_GE(kernel->vectors, has_32_registers ? 4 : 2) << describe(*kernel);
+  }
+  for (const MicroKernel* kernel : integer_micro_kernels()) {
+    SCOPED_TRACE(describe(*kernel));
+    const auto& driver = vector_kernels<IntegerLinearKernels>(kernel->needs);
+    EXPECT_EQ(size_t{kernel->vectors} * kernel->lanes, driver.product.channel_granule);
+    EXPECT_EQ(size_t{kernel->vectors} * kernel->lanes, driver.winograd.channel_granule);
+    // IntegerPacking has the code for anything else on ARM alone.
+    if (kIsArm || kernel->group <= 2) continue;
+    EXPECT_EQ(kernel->run, 4);
+    EXPECT_NE(kernel->limit, WeightLimit::no_two_lowest);
+  }
   for (const auto table : {float_micro_kernels(), integer_micro_kernels()}) {
     for (const MicroKernel* kernel : table) {
       SCOPED_TRACE(describe(*kernel));
