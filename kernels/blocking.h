@@ -18,8 +18,8 @@ struct Blocking {
 
 #if defined(__aarch64__) || defined(__arm__)
 // Large and small cores share one packed B, so these suit the Cortex-A53 and A55: a panel takes
-// half of their 32 KiB, and a block half of the 128 KiB of second-level cache that a core has at
-// least. They follow from those sizes and were not timed.
+// half of their 32 KiB, and a block 72 KiB (64 in bytes) of the 128 KiB of second-level cache that
+// a core has at least. They follow from those sizes and were not timed.
 inline constexpr Blocking kBlocking{.most_k = 256,
                                     .block_floats = 18432,
                                     .most_block_rows = 264,

@@ -46,7 +46,7 @@ class GemmDriver::Run {
  public:
   Run(const GemmDriver& driver, const Gemm& g)
       : driver_(driver),
-        kernel_(driver.micro_kernel()),
+        kernel_(for_this_core(driver.kernel_)),
         g_(g),
         lanes_(driver.lanes),
         lane_bits_(std::countr_zero(lanes_)) {
@@ -202,8 +202,6 @@ GemmDriver::GemmDriver(Isa isa, Operands operands)
   lanes = kernel_.lanes;
   panel_columns = kernel_.vectors * lanes;
 }
-
-const MicroKernel& GemmDriver::micro_kernel() const { return for_this_core(kernel_); }
 
 size_t GemmDriver::whole_vectors(size_t count) const { return (count + lanes - 1) & (0 - lanes); }
 

@@ -49,8 +49,6 @@ class GemmDriver {
   void pack(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column, float* packed,
             size_t first_panel = 0, size_t last_panel = SIZE_MAX) const;
   void multiply(const Gemm& product) const;
-  // For a caller that lays out single panels itself.
-  const MicroKernel& micro_kernel() const;
 
   size_t lanes, panel_columns;
   const MatrixCopyKernels& copies;

@@ -13,8 +13,9 @@
 namespace skiff {
 namespace {
 
-// Up to this many weights are stored as the int16 that a kernel without quads multiplies. More are
-// widened in each run, which then reads half as much from memory.
+// Where a layer multiplies in int16, up to this many weights are stored so. More stay bytes and are
+// widened in each run, which then reads half as much from memory. That takes an i16_i8 row, which
+// ARM lacks: there such a layer is stored as int16 whatever its size.
 constexpr size_t kMostWideWeights = 128 << 10;
 
 #if defined(__aarch64__) || defined(__arm__)

@@ -13,7 +13,9 @@ enum class IntegerMethodKind { product, depthwise, winograd };
 // Chooses the micro-kernel for one operator, and knows where everything lies in its packed bytes.
 class IntegerPacking {
  public:
-  // `zeros` has each channel's zero point, counted as uint8. `small` keeps a weight in one byte.
+  // `zeros` has each channel's zero point, counted as uint8. `small` keeps a weight in one byte
+  // where the table has a row for that. ARM has none for weights that break a row's WeightLimit, so
+  // such a layer takes two bytes for each.
   IntegerPacking(Isa isa, IntegerMethodKind kind, const ConvGeometry& geometry,
                  std::span<const int32_t> zeros, bool small);
 

@@ -55,7 +55,8 @@ const MicroKernel& for_this_core(const MicroKernel& kernel) {
   if (kernel.variant == nullptr) return kernel;
   const Core core = current_core();
   if (core == Core::any) return kernel;
-  // The variant for the other core in order is the next best.
+  // A core with no variant of its own takes the last one, which is written for another in-order
+  // core and so suits it better than the plain row.
   const MicroKernel* row = kernel.variant;
   while (row->core != core && row->variant != nullptr) row = row->variant;
   return *row;

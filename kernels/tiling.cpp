@@ -10,6 +10,9 @@ namespace {
 // A tile with fewer rows, or with fewer columns than this many times columns_for_a, loses more than
 // it evens out.
 constexpr size_t kLeastRows = 48, kLeastColumnFactor = 8;
+// Rows are divided in multiples of kRowsPerUnit, which suits micro-kernels of 4 and of 6 rows.
+// Fewer than kFewRows could not be divided evenly that way, and go in smaller units.
+constexpr size_t kRowsPerUnit = 12, kFewRows = 96, kRowsPerSmallUnit = 2;
 
 constexpr size_t part_start(size_t count, size_t part, size_t parts) {
   return static_cast<size_t>(uint64_t{count} * part / parts);
@@ -38,7 +41,8 @@ void for_tiles(const ThreadPool& pool, const ProductGrid& grid, double work,
     for (size_t image = 0; image < grid.images; ++image) task({image, 0, grid.rows, 0, panels}, 0);
     return;
   }
-  const size_t granule = grid.row_granule != 0 ? grid.row_granule : (grid.rows < 96 ? 2 : 12);
+  const size_t usual_granule = grid.rows < kFewRows ? kRowsPerSmallUnit : kRowsPerUnit;
+  const size_t granule = grid.row_granule != 0 ? grid.row_granule : usual_granule;
   const size_t image_units = ceil_div(grid.rows, granule), units = grid.images * image_units;
   const size_t unit_rows = ceil_div(granule, grid.rows_per_product_row);
   size_t column_parts = 1;

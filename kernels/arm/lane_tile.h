@@ -12,7 +12,9 @@
 
 namespace skiff::SKIFF_ISA {
 
-// Gives every row the same start. A core that reorders has load units to spare, and no vector unit.
+// Sets the sums of every row to `starts`. An in-order core loads them once and copies registers. An
+// out-of-order core loads them for each row, since its load units are idle and its vector units
+// busy.
 template <Core kCore, class Sum, size_t kRows, size_t kVectors>
 SKIFF_INLINE void start_rows(const void* starts, Sum (&sums)[kRows][kVectors]) {
   in_order::finish_stores();
@@ -28,7 +30,7 @@ SKIFF_INLINE void start_rows(const void* starts, Sum (&sums)[kRows][kVectors]) {
   });
 }
 
-// What a loop brings nearer, a little in each turn.
+// The memory that a loop prefetches: each iteration fetches `next` and advances it by `step` bytes.
 struct Ahead {
   const char* next = nullptr;
   ptrdiff_t step = 0;
@@ -195,7 +197,8 @@ class LaneTile {
       in_order::load_high(p.a_high[kPair], p.next_high[kPair], offset_);
   }
 
-  // Completes the register whose low half came last before that of slot kSlot.
+  // A vector is loaded as two halves. This inserts the high half of the vector whose low half was
+  // loaded most recently before slot kSlot.
   template <int kSlot, bool kLast>
   SKIFF_INLINE static void insert(Pipeline& p) {
     constexpr int kLastGroup = kSlots - kRows, kRow = kSlot % kRows;

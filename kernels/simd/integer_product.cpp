@@ -9,6 +9,12 @@ namespace {
 constexpr size_t kCacheLine = 64;
 // So many rows of sums wait in memory for store_sums().
 constexpr size_t kBatchRows = kRowGranule;
+// A block has at most so many batches, and so many more rows where that saves a short last block.
+constexpr size_t kMostBatches = 8, kSpareRows = kBatchRows / 3;
+// Added to a count of rows, it rounds to the nearest whole batch, and a tie downwards.
+constexpr size_t kBatchRounding = kBatchRows / 2 - 1;
+// Weights up to this size stay in the first-level cache, so prefetching them gains nothing.
+constexpr size_t kCachedWeightBytes = 32 << 10;
 
 // The sizes that scratch_bytes and run agree on.
 struct Blocks {
@@ -23,8 +29,9 @@ struct Blocks {
     const size_t weight_bytes = 4 * steps * static_cast<size_t>(geometry.group_outputs());
     const size_t budget =
         smaller(larger(weight_bytes, kBlocking.least_block_bytes), kBlocking.most_block_bytes);
-    const size_t most = smaller<size_t>(larger<size_t>(budget / (4 * steps) / kBatchRows, 1), 8);
-    most_rows = smaller(pixels, most * kBatchRows + kBatchRows / 3);
+    const size_t most =
+        smaller<size_t>(larger<size_t>(budget / (4 * steps) / kBatchRows, 1), kMostBatches);
+    most_rows = smaller(pixels, most * kBatchRows + kSpareRows);
     widens = !of_bytes && !packed.wide && pixels >= kBatchRows;
     const auto padded = [](size_t size) { return (size / kCacheLine + 2) * kCacheLine; };
     gathered_at = padded(4 * steps * most_rows);
@@ -141,7 +148,7 @@ void run_block(const IntegerJob& job, const Blocks& blocks, const MicroKernel& k
              row_sums);
   }
   const size_t column_bytes = blocks.steps * (blocks.of_bytes || packed.wide ? 4 : 2);
-  const bool is_large = column_bytes * (job.last_channel - job.first_channel) > size_t{32} << 10;
+  const bool is_large = column_bytes * (job.last_channel - job.first_channel) > kCachedWeightBytes;
   const size_t prefetch_bytes =
       is_large && rows >= kBatchRows
           ? (kPanel * column_bytes / (rows / kernel.rows) / kCacheLine + 1) * kCacheLine
@@ -200,7 +207,8 @@ void run_product(const IntegerJob& job) {
     const size_t left = job.last_pixel - first;
     const size_t count = (left + blocks.most_rows - 1) / blocks.most_rows;
     const size_t rows =
-        count == 1 ? left : larger<size_t>((left / count + 11) / kBatchRows, 1) * kBatchRows;
+        count == 1 ? left
+                   : larger<size_t>((left / count + kBatchRounding) / kBatchRows, 1) * kBatchRows;
     run_block(job, blocks, *kernel, first, rows);
     first += rows;
   }

@@ -187,7 +187,8 @@ void run_winograd(const IntegerJob& job) {
             .b = weights,
             .starts = kZeros,
             .prefetch = weights + panel_bytes,
-            .prefetch_bytes = prefetches ? panel_bytes / ((tiles + 5) / 6) : 0,
+            .prefetch_bytes =
+                prefetches ? panel_bytes / ((tiles + kernel.rows - 1) / kernel.rows) : 0,
             .sums = reinterpret_cast<uint32_t*>(points + point * kNarrowPanelVectors),
             .sums_row = kPoints * kNarrowPanelVectors};
         kernel.multiply_integers(strip);

@@ -7,7 +7,8 @@ namespace {
 template <Operands kOperands>
 struct Steps {
   using Short = Steps;
-  // Pairs serve few products where there are quads, and narrow ones only those of few rows.
+  // Only the row that does most of a CPU's products gets code to requantize in registers: the byte
+  // row where the CPU has a four-way dot product, and otherwise the row with int16 weights.
   static constexpr bool kRequantizes =
       kOperands == (kHasQuads ? Operands::u8_i8 : Operands::i16_i16);
   static constexpr size_t tallest(size_t vectors) {
