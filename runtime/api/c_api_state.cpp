@@ -36,6 +36,10 @@ skiff_status skiff_session_reset_state(skiff_session* session) {
   return with_session(session, [](Session& self) { self.reset_state(); });
 }
 
+skiff_status skiff_session_truncate_caches(skiff_session* session, int64_t length) {
+  return with_session(session, [&](Session& self) { self.truncate_caches(length); });
+}
+
 skiff_status skiff_session_save_state(skiff_session* session, void* data, size_t capacity,
                                       size_t* bytes) {
   return with_session(session, [&](Session& self) {

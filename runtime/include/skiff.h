@@ -281,6 +281,10 @@ SKIFF_API skiff_status skiff_session_input_is_state(const skiff_session* session
 
 SKIFF_API skiff_status skiff_session_reset_state(skiff_session* session);
 
+/* Cuts every state that runs lengthen, such as a key-value cache, back to its first `length`
+ * positions. It neither compiles nor allocates. If one is shorter, it fails and changes nothing. */
+SKIFF_API skiff_status skiff_session_truncate_caches(skiff_session* session, int64_t length);
+
 /* Gives the size of the state in `bytes`, and unless `data` is NULL writes it there. */
 SKIFF_API skiff_status skiff_session_save_state(skiff_session* session, void* data, size_t capacity,
                                                 size_t* bytes);

@@ -231,6 +231,7 @@ class Session : public detail::Handle<skiff_session> {
   }
   void share_state(Session& other) { check(skiff_session_share_state(get(), other.get())); }
   void reset_state() { check(skiff_session_reset_state(get())); }
+  void truncate_caches(int64_t length) { check(skiff_session_truncate_caches(get(), length)); }
   std::vector<std::byte> save_state() {
     std::vector<std::byte> saved(ask<size_t>(skiff_session_save_state, nullptr, 0));
     ask<size_t>(skiff_session_save_state, saved.data(), saved.size());

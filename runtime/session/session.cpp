@@ -487,6 +487,23 @@ void Session::reset_state() {
   state_.reset();
 }
 
+void Session::truncate_caches(int64_t length) {
+  require_argument(length >= 0, "a cache cannot have a length of ", length);
+  int64_t longest = 0;
+  for (const Tie& tie : state_.ties) {
+    const int axis = length_axis(tie);
+    if (axis < 0) continue;
+    require_argument(length <= tie.shape[axis], "the cache ", Quoted{tie.declared.name},
+                     " has a length of ", tie.shape[axis], ", and cannot be cut to ", length);
+    longest = std::max(longest, tie.shape[axis]);
+  }
+  require_argument(length <= longest, "the session has no cache that could be cut to ", length);
+  forget_results();
+  for (Tie& tie : state_.ties) {
+    if (const int axis = length_axis(tie); axis >= 0) tie.truncate(axis, length);
+  }
+}
+
 void Session::restore_state(std::span<const std::byte> saved) {
   state_.restore(saved, module(), options_.limits);
   forget_results();

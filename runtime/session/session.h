@@ -96,6 +96,9 @@ class Session {
 
   // The state is the tied inputs and the stored values. A run that fails leaves it as it was.
   void reset_state();
+  // Cuts every state that runs lengthen back to `length`, without compiling or allocating. Fails,
+  // and changes nothing, if one is shorter.
+  void truncate_caches(int64_t length);
   size_t saved_state_bytes() const { return state_.saved_bytes(); }
   void save_state(std::byte* to) const { state_.save(to); }
   void restore_state(std::span<const std::byte> saved);
@@ -151,6 +154,7 @@ class Session {
 
   // In session_planning.cpp.
   void guess_state_shapes();
+  int length_axis(const Tie& tie) const;
   Example example_for(bool with_symbols, const KnownCounts& counts);
   Graph specialize_for(Example& example);
   std::optional<Graph> specialize_without_empty_inputs();

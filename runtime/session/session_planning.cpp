@@ -110,6 +110,23 @@ void Session::guess_state_shapes() {
   }
 }
 
+// The axis along which runs lengthen a state, or -1. A cache of cross-attention also grows from
+// nothing, but only once: its output keeps the axis's name, where that of the other caches does
+// not.
+int Session::length_axis(const Tie& tie) const {
+  if (!tie.has_shape) return -1;
+  // A state may have been restored before there is a plan.
+  const int axis = compiles() == 0 ? growing_axis(tie.initial, tie.shape) : tie.growing_axis;
+  if (axis < 0 || axis >= tie.shape.rank() || (tie.pitch != 0 && axis != tie.axis)) return -1;
+  const auto is_renamed = [&](const Tie& each) {
+    return name_of_axis(each.declared, axis) != name_of_axis(declared_output(each.output), axis);
+  };
+  const bool is_filled_once = tie.pitch == 0 && !name_of_axis(tie.declared, axis).empty() &&
+                              !is_renamed(tie) &&
+                              std::any_of(state_.ties.begin(), state_.ties.end(), is_renamed);
+  return is_filled_once ? -1 : axis;
+}
+
 // An extent of 0 or 1 stays fixed unless it has a bound: such plans are simpler, and a batch of one
 // or a single token is common.
 Example Session::example_for(bool with_symbols, const KnownCounts& counts) {

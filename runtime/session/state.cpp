@@ -121,6 +121,18 @@ void Tie::assign(const TensorView& value) {
   copy_rows(value.data, false);
 }
 
+void Tie::truncate(int along, int64_t count) {
+  Shape kept = shape;
+  kept[along] = count;
+  if (pitch == 0 && kept.elements() != 0) {
+    const auto outer = static_cast<size_t>(shape.product(0, along));
+    const size_t before = bytes_of(shape) / outer, after = bytes_of(kept) / outer;
+    for (size_t index = 1; index < outer; ++index)
+      std::memmove(current.data() + index * after, current.data() + index * before, after);
+  }
+  shape = kept;
+}
+
 void Tie::copy_to(void* dense) const { copy_rows(dense, true); }
 
 void* Tie::in_one_piece() {

@@ -48,6 +48,8 @@ struct Tie {
   // Keeps the elements, and sees to it that assigning this shape will not allocate.
   void reserve(const Shape& extents);
   void assign(const TensorView& value);
+  // Keeps the first `count` positions along an axis.
+  void truncate(int along, int64_t count);
   void copy_to(void* dense) const;
   void* in_one_piece();
   // Moves the elements to a buffer of at least `bytes`. A pitch of 0 is dense.

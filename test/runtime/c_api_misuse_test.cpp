@@ -119,6 +119,7 @@ TEST_F(Misuse, NullPointers) {
                       skiff_session_copy_output(session, 0, nullptr, 64),
                       skiff_session_report(nullptr, room),
                       skiff_session_reset_state(nullptr),
+                      skiff_session_truncate_caches(nullptr, 0),
                       skiff_session_save_state(nullptr, nullptr, 0, room),
                       skiff_session_restore_state(nullptr, room, 8),
                       skiff_session_restore_state(session, nullptr, 8),

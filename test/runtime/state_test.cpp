@@ -150,6 +150,25 @@ TEST(GrowingState, FailsWhenFullAndThenGoesOn) {
   EXPECT_EQ(step(session, 1, floats({2, 1}, {2, 20})), (Values{2, 20}));
 }
 
+TEST(GrowingState, CanBeCutBackButNotLengthened) {
+  Session fixed(running_sum({2}), tied());
+  EXPECT_TRUE(fails_with("no cache", [&] { fixed.truncate_caches(1); }));
+  // With a window it is copied in each run, and without one it grows in place.
+  for (const int64_t window : {0, 100}) {
+    Session session(history(window), tied());
+    EXPECT_TRUE(fails_with("length of 0", [&] { session.truncate_caches(1); }));
+    for (const double value : {1, 2, 4, 8}) step(session, 1, floats({2, 1}, {value, -value}));
+    const int64_t compiles = session.compiles();
+    EXPECT_TRUE(fails_with("length of 4", [&] { session.truncate_caches(5); }));
+    EXPECT_TRUE(fails_with("length of -1", [&] { session.truncate_caches(-1); }));
+    session.truncate_caches(2);
+    EXPECT_EQ(step(session, 1, floats({2, 1}, {16, 32})), (Values{19, 29}));
+    session.truncate_caches(0);
+    EXPECT_EQ(step(session, 1, floats({2, 1}, {5, 6})), (Values{5, 6}));
+    EXPECT_EQ(session.compiles(), compiles);
+  }
+}
+
 TEST(GrowingState, OnePlanServesEveryLength) {
   Options bounded = tied();
   bounded.largest_shapes["before"] = {2, 600};
