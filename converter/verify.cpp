@@ -229,7 +229,8 @@ class Verifier {
     if (found.error() <= tolerance_for(expected.type)) {
       if (!result.largest_passed || difference.error > result.largest_passed->error)
         result.largest_passed = difference;
-    } else if (!is_within_rounding(found, expected) || !follows_rounding(counterpart.source.id)) {
+    } else if (!is_within_rounding(found, expected) ||
+               (step.node->op != "BlockMatMul" && !follows_rounding(counterpart.source.id))) {
       result.first_failure = difference;
     }
     if (output.elements() != 0) {

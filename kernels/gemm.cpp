@@ -241,6 +241,19 @@ void GemmDriver::pack_floats(size_t n, size_t k, const float* b, ptrdiff_t b_row
   }
 }
 
+void GemmDriver::read_column(size_t n, size_t k, const float* packed, size_t column,
+                             float* to) const {
+  size_t panel = column / panel_columns;
+  if (panel_start(n, panel + 1) <= column) ++panel;
+  const size_t start = panel_start(n, panel), step = block_k(k);
+  const size_t width = whole_vectors(panel_start(n, panel + 1) - start);
+  for (size_t first = 0; first < k; first += step) {
+    const size_t rows = std::min(step, k - first);
+    const float* from = packed + whole_vectors(n) * first + start * rows + (column - start);
+    for (size_t row = 0; row < rows; ++row) *to++ = from[row * width];
+  }
+}
+
 void GemmDriver::pack(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column,
                       float* packed, size_t first_panel, size_t last_panel) const {
   if (kernel_.pack_pairs == nullptr)

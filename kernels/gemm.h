@@ -48,6 +48,8 @@ class GemmDriver {
   // panels, of which there are n / panel_columns, rounded up.
   void pack(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column, float* packed,
             size_t first_panel = 0, size_t last_panel = SIZE_MAX) const;
+  // Reads one column of a packed float32 matrix back.
+  void read_column(size_t n, size_t k, const float* packed, size_t column, float* to) const;
   void multiply(const Gemm& product) const;
 
   size_t lanes, panel_columns;

@@ -23,11 +23,13 @@ const MicroKernel* find(std::span<const MicroKernel* const> table, Operands oper
   extern const MicroKernel row;      \
   }
 #define SKIFF_INTEGER_KERNEL SKIFF_FLOAT_KERNEL
+#define SKIFF_BLOCK_KERNEL SKIFF_FLOAT_KERNEL
 #include "kernels/micro_kernels.def"
 
 std::span<const MicroKernel* const> float_micro_kernels() {
 #define SKIFF_FLOAT_KERNEL(isa, row) &isa::row,
 #define SKIFF_INTEGER_KERNEL(isa, row)
+#define SKIFF_BLOCK_KERNEL(isa, row)
   static constexpr const MicroKernel* kRows[] = {
 #include "kernels/micro_kernels.def"
   };
@@ -37,10 +39,26 @@ std::span<const MicroKernel* const> float_micro_kernels() {
 std::span<const MicroKernel* const> integer_micro_kernels() {
 #define SKIFF_FLOAT_KERNEL(isa, row)
 #define SKIFF_INTEGER_KERNEL(isa, row) &isa::row,
+#define SKIFF_BLOCK_KERNEL(isa, row)
   static constexpr const MicroKernel* kRows[] = {
 #include "kernels/micro_kernels.def"
   };
   return kRows;
+}
+
+// Some CPUs have none, and an array cannot be empty.
+std::span<const MicroKernel* const> block_micro_kernels() {
+#define SKIFF_FLOAT_KERNEL(isa, row)
+#define SKIFF_INTEGER_KERNEL(isa, row)
+#define SKIFF_BLOCK_KERNEL(isa, row) &isa::row,
+  static constexpr const MicroKernel* kRows[] = {
+#include "kernels/micro_kernels.def"
+      nullptr};
+  return {kRows, std::size(kRows) - 1};
+}
+
+const MicroKernel* find_block_kernel(Isa isa) {
+  return find(block_micro_kernels(), Operands::blocks, isa);
 }
 
 const MicroKernel* find_float_kernel(Operands operands, Isa isa) {

@@ -16,7 +16,7 @@
 namespace skiff {
 
 // The types of A and B. Accumulators are float32 or int32.
-enum class Operands : uint8_t { f32, bf16, u8_i8, i8_i8, i16_i8, i16_i16 };
+enum class Operands : uint8_t { f32, bf16, u8_i8, i8_i8, i16_i8, i16_i16, blocks };
 
 // c = clamp(bias + start + a b), summed in that order and along K. Strides count floats. A kernel
 // moves `a`, `start` and `c` past the rows that it has done.
@@ -67,6 +67,30 @@ struct IntegerStrip {
   Requantization requantization;
 };
 
+// Neighbours along K of a row of A, in int8 with a scale of their own. Each eight have the order of
+// an octet of encoded_matrix.h: the even ones, and then the odd ones.
+struct ActivationBlock {
+  static constexpr size_t kValues = 32;
+  enum { kForNibbles, kForBytes, kForUnsigned };
+
+  int8_t values[kValues];
+  float scale;
+  float negated_sum;  // of the real values, for weights with a zero point
+  int32_t starts[3];  // -8, -128 and 0 times the sum of `values`, for weights that get an offset
+};
+
+struct EncodedMatrix;
+
+// c += a b, for some panels of block-quantized weights. Their blocks are whole blocks of A.
+struct BlockStrip {
+  size_t rows;               // one, or whole tiles
+  const ActivationBlock* a;  // [K / 32][a_step rows]
+  size_t a_step;
+  const EncodedMatrix* b;
+  size_t first_panel, panels;
+  float* c;  // [panels][rows][columns]
+};
+
 // What a kernel needs of B, so that partial sums fit 16 bits.
 enum class WeightLimit : uint8_t {
   none,
@@ -93,18 +117,21 @@ struct MicroKernel {
   // be null.
   void (*multiply_one_row)(const FloatStrip&, size_t count) = nullptr;
   void (*multiply_integers)(IntegerStrip&) = nullptr;
+  void (*multiply_blocks)(const BlockStrip&) = nullptr;
 };
 
 // A single row waits for memory, which delivers more from several places at once.
 inline constexpr size_t kPanelsForOneRow = 4;
 
-// The table, best first. It is in two parts, so that a selective build can leave one out.
+// The table, best first. It is in parts, so that a selective build can leave some out.
 std::span<const MicroKernel* const> float_micro_kernels();
 std::span<const MicroKernel* const> integer_micro_kernels();
+std::span<const MicroKernel* const> block_micro_kernels();
 
 // The best for any core, or null if `isa` has none at its full width of vector.
 const MicroKernel* find_float_kernel(Operands operands, Isa isa);
 const MicroKernel* find_integer_kernel(Operands operands, Isa isa);
+const MicroKernel* find_block_kernel(Isa isa);
 
 // Its variant for the core that this thread is on, which gives the same bits from the same panels.
 const MicroKernel& for_this_core(const MicroKernel& kernel);

@@ -47,7 +47,6 @@ bool is_in_order(const Tensor* groups, int64_t k, int64_t block) {
 // fields of which each row is whole bytes. Input 4 may name the block of each of the K columns.
 void matmul_n_bits(OnnxNode& node) {
   GraphBuilder& graph = node.graph;
-  node.ignore("accuracy_level");  // the least that the caller accepts
   require_supported(!node.flag("weight_prepacked"),
                     "its weights are laid out for a GPU; export the model for the CPU");
   const int64_t k = extent_attribute(node, "K"), n = extent_attribute(node, "N");
@@ -82,8 +81,11 @@ void matmul_n_bits(OnnxNode& node) {
       graph.op("Dequantize", {unpacked(node.input(1), blocks * block, k), scales, zero_points},
                {{"axis", 1}, {"block_size", sharing}});
   const TensorId x = node.input(0);
-  const TensorId y =
-      graph.op("MatMul", {x, weights, node.optional_input(5)}, {{"transpose_b", true}});
+  Attributes attributes{{"transpose_b", true}};
+  constexpr int64_t kInt8Level = 4;  // lower ones ask for floats
+  if (node.integer("accuracy_level", 0) == kInt8Level)
+    attributes.set({"quantize_activations", true});
+  const TensorId y = graph.op("MatMul", {x, weights, node.optional_input(5)}, attributes);
   node.set_output(has_offsets
                       ? graph.binary("add", y, product_with_offsets(graph, x, offsets, k, sharing))
                       : y);

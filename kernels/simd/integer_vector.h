@@ -7,6 +7,7 @@
 //   dot_pairs(sum, a, b)       adds to each lane the products of its two pairs; dot_quads likewise
 //   sum_bytes(sum, x)          adds the unsigned bytes of x to any lanes of sum
 //   dot_octets(sum, a, b)      x86 only: two quads at once, summed in int16 halfway (see Octets)
+//   byte_pairs(a, b)           x86 only: the int16 sums of two products of bytes; add_byte_pairs
 //   nearest(x)                 ties to even below 2^22; a smaller x gives some very small number
 //   narrow(x, zero)            four vectors plus `zero`, saturated to uint8, in order
 //   look_up(table, x)          in a table of 256 bytes

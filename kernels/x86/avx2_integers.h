@@ -69,6 +69,14 @@ SKIFF_INLINE Words dot_pairs(Words sum, Words a, Words b) {
   return sum;
 }
 
+SKIFF_INLINE HalfVec byte_pairs(Words a, Words b) {
+  return __builtin_bit_cast(HalfVec, _mm256_maddubs_epi16(native(a), native(b)));
+}
+SKIFF_INLINE HalfVec add_byte_pairs(HalfVec sum, Words a, Words b) {
+  asm("vpmaddubsw %1, %2, %1\n\tvpaddw %1, %0, %0" : "+x"(sum), "+x"(b) : "x"(a));
+  return sum;
+}
+
 #define SKIFF_HAS_OCTETS
 SKIFF_INLINE Words dot_octets(Words sum, const Words (&a)[2], const Words (&b)[2]) {
   static constexpr HalfVec kOnes = HalfVec{} + 1;

@@ -53,13 +53,17 @@ SKIFF_INLINE Words dot_pairs(Words sum, Words a, Words b) {
 }
 #endif
 #else
+SKIFF_INLINE HalfVec byte_pairs(Words a, Words b) {
+  return __builtin_bit_cast(HalfVec, _mm512_maddubs_epi16(native(a), native(b)));
+}
+SKIFF_INLINE HalfVec add_byte_pairs(HalfVec sum, Words a, Words b) {
+  return sum + byte_pairs(a, b);
+}
+
 #define SKIFF_HAS_OCTETS
 SKIFF_INLINE Words dot_octets(Words sum, const Words (&a)[2], const Words (&b)[2]) {
-  const auto part = [&](size_t index) {
-    return __builtin_bit_cast(HalfVec, _mm512_maddubs_epi16(native(a[index]), native(b[index])));
-  };
-  return sum +
-         words(_mm512_madd_epi16(native(words(part(0) + part(1))), native(words(HalfVec{} + 1))));
+  const HalfVec pairs = add_byte_pairs(byte_pairs(a[0], b[0]), a[1], b[1]);
+  return sum + words(_mm512_madd_epi16(native(words(pairs)), native(words(HalfVec{} + 1))));
 }
 
 SKIFF_INLINE Words dot_pairs(Words sum, Words a, Words b) {

@@ -36,6 +36,19 @@ struct Quantization {
   bool operator==(const Quantization&) const = default;
 };
 
+// How a constant is stored, where that is smaller than its type. Kernels pack this form, and never
+// see the expansion. All parts are constants of the same graph.
+struct Encoding {
+  // For floats: float16 or integers of the same shape, of which they are the exact expansion.
+  TensorId values = kAbsent;
+  // The parameters of such integers have their rank, and each covers an equal box of them.
+  TensorId scales = kAbsent, zero_points = kAbsent;
+  // For integers: bytes that hold two of them each, the first in the low half.
+  TensorId nibbles = kAbsent;
+
+  explicit operator bool() const { return values != kAbsent; }
+};
+
 struct Tensor {
   std::string name;
   DType type = DType::unknown;
@@ -53,11 +66,8 @@ struct Tensor {
   size_t example_bytes = 0;  // where it does
   // For a short tensor whose values follow from the symbols. No node produces it.
   std::vector<Extent> elements;
-  // For a float constant: the float16 or quantized constant of which it is the exact expansion.
-  TensorId compact = kAbsent;
-  // The parameters of a quantized one have its rank, and each covers an equal box of its elements.
-  TensorId compact_scale = kAbsent;
-  TensorId compact_zero_point = kAbsent;
+  Encoding encoding;
+  TensorId transpose_of = kAbsent;  // for a constant matrix
   // Where a pass changed the layout: transposing this by `origin_order` gives tensor `origin`.
   TensorId origin = kAbsent;
   Shape origin_order;

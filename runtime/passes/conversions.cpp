@@ -63,20 +63,19 @@ bool sink_dequantize(Rewriter& graph, const Node& node) {
 }
 
 // Rows of an embedding table are expanded after they are picked, so the table stays small.
-bool gather_compact_rows(Rewriter& graph, const Node& node) {
+bool gather_encoded_rows(Rewriter& graph, const Node& node) {
   const Tensor& table = graph[node.input(0)];
-  if (table.compact == kAbsent || node.attributes.integer("axis", 0) != 0 ||
-      table.shape.rank() != 2) {
+  if (!table.encoding || node.attributes.integer("axis", 0) != 0 || table.shape.rank() != 2) {
     return false;
   }
   const auto rows_of = [&](TensorId id) {
     return id == kAbsent ? kAbsent : graph.op("Gather", {id, node.input(1)}, node.attributes);
   };
-  if (table.compact_scale == kAbsent) {
-    graph.assign(node.output(), graph.cast(rows_of(table.compact), DType::f32));
+  if (table.encoding.scales == kAbsent) {
+    graph.assign(node.output(), graph.cast(rows_of(table.encoding.values), DType::f32));
     return true;
   }
-  const Shape& scales = graph[table.compact_scale].shape;
+  const Shape& scales = graph[table.encoding.scales].shape;
   const int64_t block = table.shape[1] / scales[1];
   const bool shared = scales[0] == 1;
   if (shared ? scales[1] != 1 && block != 1 : scales[0] != table.shape[0]) return false;
@@ -84,8 +83,8 @@ bool gather_compact_rows(Rewriter& graph, const Node& node) {
     return shared && id != kAbsent ? graph.reshape(id, {-1}) : rows_of(id);
   };
   graph.op_into(node.outputs, "Dequantize",
-                {rows_of(table.compact), parameters(table.compact_scale),
-                 parameters(table.compact_zero_point)},
+                {rows_of(table.encoding.values), parameters(table.encoding.scales),
+                 parameters(table.encoding.zero_points)},
                 {{"axis", -1}, {"block_size", shared ? 0 : block}, {"to", table.type}});
   return true;
 }
@@ -141,8 +140,9 @@ Bytes bytes_of(Rewriter& graph, const Node& conversion) {
 
 Bytes dequantized_from(Rewriter& graph, TensorId real) {
   const Tensor& tensor = graph[real];
-  if (tensor.compact != kAbsent && tensor.type == DType::f32) {
-    return with_parameters(graph, tensor.compact, tensor.compact_scale, tensor.compact_zero_point);
+  if (tensor.encoding && tensor.type == DType::f32) {
+    return with_parameters(graph, tensor.encoding.values, tensor.encoding.scales,
+                           tensor.encoding.zero_points);
   }
   const Node* node = graph.producer(real, "Dequantize");
   return node != nullptr ? bytes_of(graph, *node) : Bytes{};
@@ -151,7 +151,7 @@ Bytes dequantized_from(Rewriter& graph, TensorId real) {
 void move_conversions(Rewriter& graph) {
   graph.sweep([&](const Node& node) {
     return sink_dequantize(graph, node) ||
-           (node.op == "Gather" && gather_compact_rows(graph, node));
+           (node.op == "Gather" && gather_encoded_rows(graph, node));
   });
   graph.sweep([&](const Node& node) { return split_transposed_convolution(graph, node); });
   graph.sweep(

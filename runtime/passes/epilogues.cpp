@@ -58,8 +58,8 @@ bool is_denormal_guard(Rewriter& graph, TensorId addend) {
 TensorId scaled_weights(Rewriter& graph, const Node& linear, TensorId factors) {
   const TensorId weights = linear.input(1);
   // Scaling would lose the small form in which these are stored.
-  const bool stays_compact = linear.op == "MatMul" && graph[weights].compact != kAbsent;
-  if (!graph[weights].is_constant() || stays_compact || !is_finite_constant(graph[factors]))
+  const bool stays_encoded = linear.op == "MatMul" && graph[weights].encoding;
+  if (!graph[weights].is_constant() || stays_encoded || !is_finite_constant(graph[factors]))
     return kAbsent;
   if (linear.op == "ConvTranspose" && linear.attributes.integer("groups", 1) != 1) return kAbsent;
   const int rank = graph[weights].shape.rank();

@@ -236,7 +236,7 @@ bool infer_and_fold(Rewriter& graph, Node& node, const OpDef& def, bool must_fol
 
   const Knowledge known = knowledge_of(graph.graph(), node, def);
   if (known.constant && fold_constants(graph, node, def, evaluation, known.transient)) {
-    record_compact_form(graph, node);
+    record_encoding(graph, node);
     return true;
   }
   record_shapes(graph.graph(), node, evaluation,

@@ -44,13 +44,13 @@ TensorId channel_values(Rewriter& graph, TensorId id, int64_t channels) {
     return kAbsent;
   }
   // An int32 bias can have more digits than its float32 expansion.
-  const bool is_stepped = tensor.compact != kAbsent && graph[tensor.compact].type == DType::i32 &&
-                          (graph[tensor.compact_scale].shape.elements() == 1 ||
-                           graph[tensor.compact_scale].shape == tensor.shape);
-  Values values = values_of(graph[is_stepped ? tensor.compact : id], channels);
+  const bool is_stepped = tensor.encoding && graph[tensor.encoding.values].type == DType::i32 &&
+                          (graph[tensor.encoding.scales].shape.elements() == 1 ||
+                           graph[tensor.encoding.scales].shape == tensor.shape);
+  Values values = values_of(graph[is_stepped ? tensor.encoding.values : id], channels);
   if (is_stepped) {
-    const Values scales = values_of(graph[tensor.compact_scale], channels);
-    const TensorId zero_point = tensor.compact_zero_point;
+    const Values scales = values_of(graph[tensor.encoding.scales], channels);
+    const TensorId zero_point = tensor.encoding.zero_points;
     const Values zeros =
         zero_point != kAbsent ? values_of(graph[zero_point], channels) : Values(values.size());
     for (size_t index = 0; index < values.size(); ++index) {
@@ -71,20 +71,20 @@ struct Weights {
 
 Weights weights_of(Rewriter& graph, TensorId id, int channel_axis) {
   const Tensor& tensor = graph[id];
-  if (tensor.compact == kAbsent || !is_byte(graph[tensor.compact].type)) return {};
+  if (!tensor.encoding || !is_byte(graph[tensor.encoding.values].type)) return {};
   const int64_t channels = tensor.shape[channel_axis];
-  const Shape& scales = graph[tensor.compact_scale].shape;
+  const Shape& scales = graph[tensor.encoding.scales].shape;
   if ((scales.elements() != 1 &&
        (scales.elements() != channels || scales[channel_axis] != channels)) ||
       !afford_values(graph, channels)) {
     return {};
   }
-  const DType type = graph[tensor.compact].type;
-  const TensorId given = tensor.compact_zero_point;
+  const DType type = graph[tensor.encoding.values].type;
+  const TensorId given = tensor.encoding.zero_points;
   const Values zeros =
       given != kAbsent ? values_of(graph[given], channels) : Values(static_cast<size_t>(channels));
-  Weights weights{tensor.compact, tensor.compact_scale, vector_constant(graph, type, zeros, id),
-                  channels};
+  Weights weights{tensor.encoding.values, tensor.encoding.scales,
+                  vector_constant(graph, type, zeros, id), channels};
   if (std::count(zeros.begin(), zeros.end(), zeros[0]) == channels) {
     weights.only_zero_point = static_cast<int64_t>(zeros[0]);
   }
@@ -147,7 +147,10 @@ bool make_integer(Rewriter& graph, const Node& node) {
       source->input(2) != kAbsent ? source->input(2) : graph.scalar(0, graph[x].type);
   made.inputs[Input::kWeights] =
       channels_first ? weights.bytes : graph.transpose(weights.bytes, {1, 0});
-  made.attributes.erase("transpose_a").erase("transpose_b").set({"type", DType::f32});
+  made.attributes.erase("transpose_a")
+      .erase("transpose_b")
+      .erase("quantize_activations")
+      .set({"type", DType::f32});
   if (is_conv) {
     const int64_t given = graph.symbols().fix(graph[x].shape.back());
     int64_t groups = given / graph[weights.bytes].shape.back();

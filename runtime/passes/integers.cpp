@@ -248,9 +248,7 @@ bool fuse_residual(Rewriter& graph, const Node& node) {
 
 void compute_in_integers(Rewriter& graph) {
   const std::deque<Tensor>& tensors = graph.graph().tensors;
-  const auto is_small = [](const Tensor& each) {
-    return is_byte(each.type) || each.compact != kAbsent;
-  };
+  const auto is_small = [](const Tensor& each) { return is_byte(each.type) || each.encoding; };
   if (std::none_of(tensors.begin(), tensors.end(), is_small)) return;
   move_conversions(graph);
   graph.sweep([&](const Node& node) { return fuse_integer_linear(graph, node); });

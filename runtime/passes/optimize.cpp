@@ -1,5 +1,6 @@
 #include "runtime/passes/optimize.h"
 
+#include "runtime/passes/block_products.h"
 #include "runtime/passes/integers.h"
 #include "runtime/passes/node_order.h"
 #include "runtime/passes/patterns.h"
@@ -32,9 +33,11 @@ void optimize(Graph& graph, const Options& options) {
   simplify(rewriter);
   if constexpr (has_family("normalization")) fuse_normalization_parameters(rewriter);
   absorb_zero_padding(rewriter);
+  if constexpr (has_family("block_matmul")) share_embedding_tables(rewriter);
   compute_in_integers(rewriter);
   move_epilogues_before_reshapes(rewriter);
   fuse_epilogues(rewriter);
+  if constexpr (has_family("block_matmul")) multiply_in_blocks(rewriter);
   if constexpr (has_family("normalization")) fuse_normalization_residuals(rewriter);
   if constexpr (has_family("attention")) merge_attention_projections(rewriter);
   average_before_widening(rewriter);

@@ -23,8 +23,7 @@ const Node* projection_behind(Rewriter& graph, TensorId id) {
   const Tensor& weights = graph[node->input(1)];
   const TensorId bias = node->input(kBiasInput);
   // Joining would lose the small form in which weights are stored.
-  const bool is_plain =
-      weights.is_constant() && weights.compact == kAbsent && weights.shape.rank() == 2;
+  const bool is_plain = weights.is_constant() && !weights.encoding && weights.shape.rank() == 2;
   return is_plain && (bias == kAbsent || graph[bias].is_constant()) ? node : nullptr;
 }
 

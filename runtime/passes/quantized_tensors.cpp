@@ -55,27 +55,38 @@ void convert(GraphBuilder& graph, std::string_view op, TensorId from, TensorId t
 TensorId reshaped(GraphBuilder& graph, TensorId id, const Shape& shape) {
   const Tensor& tensor = graph[id];
   if (tensor.shape == shape) return id;
-  if (!tensor.is_constant() || tensor.compact != kAbsent ||
-      tensor.shape.elements() != shape.elements())
+  if (!tensor.is_constant() || tensor.encoding || tensor.shape.elements() != shape.elements())
     return graph.reshape(id, shape);
   return graph.constant(tensor.type, shape, tensor.value);
 }
 
 void record_dequantized(GraphBuilder& graph, const Node& node, Tensor& result) {
-  const Shape& given = graph[node.input(1)].shape;
+  TensorId scales = node.input(1), zero_points = node.input(2);
   Shape shape = Shape::filled(result.shape.rank(), 1);
-  if (given.elements() != 1) {
+  if (graph[scales].shape.elements() != 1) {
     const int axis = resolve_axis(node.attributes.integer("axis", 1), shape.rank());
-    const int64_t block = node.attributes.integer("block_size", 0);
-    if (block != 0 && given[axis] > 1 && given[axis] * block != result.shape[axis]) return;
+    const int64_t block = node.attributes.integer("block_size", 0), length = result.shape[axis];
+    if (block != 0 && block < length && length % block != 0) {
+      // Smaller blocks that repeat their parameters are all of one size.
+      const int64_t part = std::gcd(block, length);
+      if (part % 8 != 0) return;
+      const TensorId starts =
+          graph.op("Range", {graph.integer(0), graph.integer(length), graph.integer(part)});
+      const TensorId blocks = graph.binary("div", starts, graph.integer(block));
+      const Shape given = graph[scales].shape;
+      for (TensorId* id : {&scales, &zero_points}) {
+        if (*id != kAbsent)
+          *id = graph.op("Gather", {graph.reshape(*id, given), blocks}, {{"axis", axis}});
+      }
+    }
+    const Shape& given = graph[scales].shape;
     shape[axis] = given[0];
     if (given.rank() > 1) shape = given;
   }
-  result.compact = node.input(0);
-  result.compact_scale = reshaped(graph, node.input(1), shape);
-  if (graph[result.compact_scale].type != DType::f32)
-    result.compact_scale = graph.cast(result.compact_scale, DType::f32);
-  if (node.input(2) != kAbsent) result.compact_zero_point = reshaped(graph, node.input(2), shape);
+  scales = reshaped(graph, scales, shape);
+  result.encoding = {node.input(0),
+                     graph[scales].type == DType::f32 ? scales : graph.cast(scales, DType::f32),
+                     zero_points == kAbsent ? kAbsent : reshaped(graph, zero_points, shape)};
 }
 
 // The shape that scales take when their tensor goes from `from` to `to`, if it can be said.
@@ -94,7 +105,7 @@ std::optional<Shape> reshaped_scales(const Shape& scales, const Shape& from, con
   return result;
 }
 
-void carry_compact_form(GraphBuilder& graph, const Node& node, Tensor& result) {
+void carry_encoding(GraphBuilder& graph, const Node& node, Tensor& result) {
   const Tensor& source = graph[node.input(0)];
   const bool transposes = node.op == "Transpose";
   const Shape order = transposes ? transpose_order(node.attributes, source.shape.rank()) : Shape();
@@ -108,13 +119,13 @@ void carry_compact_form(GraphBuilder& graph, const Node& node, Tensor& result) {
                                                    : graph.transpose(id, order);
   };
   std::optional<Shape> scales = Shape();
-  if (!transposes && source.compact_scale != kAbsent) {
-    scales = reshaped_scales(graph[source.compact_scale].shape, source.shape, result.shape);
+  if (!transposes && source.encoding.scales != kAbsent) {
+    scales = reshaped_scales(graph[source.encoding.scales].shape, source.shape, result.shape);
   }
   if (!scales) return;
-  result.compact = move(source.compact, result.shape);
-  result.compact_scale = move(source.compact_scale, *scales);
-  result.compact_zero_point = move(source.compact_zero_point, *scales);
+  result.encoding.values = move(source.encoding.values, result.shape);
+  result.encoding.scales = move(source.encoding.scales, *scales);
+  result.encoding.zero_points = move(source.encoding.zero_points, *scales);
 }
 
 }  // namespace
@@ -160,27 +171,30 @@ void spell_out_quantization(Graph& plain) {
   for (Tensor& tensor : plain.tensors) tensor.quantization = {};
 }
 
-void record_compact_form(GraphBuilder& graph, const Node& folded) {
+void record_encoding(GraphBuilder& graph, const Node& folded) {
   if (folded.output() == kAbsent || folded.input(0) == kAbsent) return;
   Tensor& result = graph[folded.output()];
   const Tensor& source = graph[folded.input(0)];
+  if (folded.op == "UnpackBits" && folded.attributes.integer("bits", 4) == 4)
+    result.encoding.nibbles = folded.input(0);
   if ((result.type != DType::f32 && result.type != DType::f16) || result.shape.elements() == 0)
     return;
+  if (folded.op == "Transpose" && result.shape.rank() == 2 &&
+      transpose_order(folded.attributes, 2)[0] == 1) {
+    result.transpose_of = folded.input(0);
+  }
   if (folded.op == "Cast" && source.type == DType::f16) {
     // A float16 graph runs in float32, and so need not round its quantized weights on the way.
-    result.compact = source.compact != kAbsent ? source.compact : folded.input(0);
-    result.compact_scale = source.compact_scale;
-    result.compact_zero_point = source.compact_zero_point;
+    result.encoding = source.encoding ? source.encoding : Encoding{folded.input(0)};
   } else if (folded.op == "Dequantize") {
     record_dequantized(graph, folded, result);
-  } else if (source.compact != kAbsent && (folded.op == "Transpose" || op_def(folded.op).view)) {
-    carry_compact_form(graph, folded, result);
+  } else if (source.encoding && (folded.op == "Transpose" || op_def(folded.op).view)) {
+    carry_encoding(graph, folded, result);
   }
   // The limit on folding may have left a part to be computed in the run.
-  for (const TensorId part : {result.compact, result.compact_scale, result.compact_zero_point}) {
-    if (part != kAbsent && !graph[part].is_constant()) {
-      result.compact = result.compact_scale = result.compact_zero_point = kAbsent;
-    }
+  const Encoding made = result.encoding;
+  for (const TensorId part : {made.values, made.scales, made.zero_points}) {
+    if (part != kAbsent && !graph[part].is_constant()) result.encoding = {};
   }
 }
 

@@ -9,8 +9,8 @@ namespace skiff {
 // through Quantize. Cast, control flow and data movement between equal parameters see the integers.
 void spell_out_quantization(Graph& plain);
 
-// Sets Tensor::compact on the output of a node that has just been folded, where it has one.
-void record_compact_form(GraphBuilder& graph, const Node& folded);
+// Sets Tensor::encoding on the output of a node that has just been folded, where it has one.
+void record_encoding(GraphBuilder& graph, const Node& folded);
 
 // The positions in Node::inputs of the tensors whose elements `node` only moves; else none.
 std::vector<size_t> moved_inputs(const Node& node);

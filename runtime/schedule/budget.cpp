@@ -36,6 +36,11 @@ size_t smallest_worth_chaining() { return l2_cache_bytes() / 4; }
 void expect_weights(const Graph& graph, WeightStore& store) {
   uint64_t bytes = 0;
   for (const Node& node : graph.nodes) {
+    for (size_t index = 0; node.op == "BlockMatMul" && index < node.inputs.size(); ++index) {
+      const TensorId id = node.inputs[index];
+      // What is never written takes no memory, so a rough bound will do.
+      if (id != kAbsent && graph[id].encoding) bytes += graph[id].bytes() / 3;
+    }
     if (node.op != "IntegerConv" && node.op != "IntegerMatMul") continue;
     constexpr uint64_t kTableBytes = 20;  // of each channel
     const Tensor& weights = graph[node.input(1)];

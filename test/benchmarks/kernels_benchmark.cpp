@@ -68,6 +68,17 @@ Layer on_image(const char* op, const Attributes& attributes, bool bytes = false)
   };
 }
 
+Layer block_matmul(int64_t m, int64_t n, int64_t k, double most) {
+  return [=](QuantizedGraph& g) {
+    const TensorId w = g.op("Dequantize",
+                            {g.weights(g.random.array({n, k}, -most, most, DType::i8)),
+                             g.weights(g.random.array({n, k / 32}, -1, 1, DType::f16))},
+                            {{"block_size", 32}, {"to", DType::f32}});
+    return g.op("MatMul", {g.feed(g.random.array({m, k})), w},
+                {{"transpose_b", true}, {"quantize_activations", true}});
+  };
+}
+
 std::vector<std::pair<std::string, Layer>> layers() {
   std::vector<std::pair<std::string, Layer>> all;
   for (const bool bytes : {false, true}) {
@@ -95,6 +106,10 @@ std::vector<std::pair<std::string, Layer>> layers() {
     add("softmax", on_image("Softmax", {}));
     add("layer_norm", on_image("Normalize", {{"axes", -1}}));
     add("attention", on_image("Attention", {}));
+  }
+  for (const auto& [name, most] : {std::pair("int4", 7), std::pair("int8", 127)}) {
+    all.emplace_back(text(name, "_blocks/matmul/128x576-1536"), block_matmul(128, 1536, 576, most));
+    all.emplace_back(text(name, "_blocks/matmul/1x576-1536"), block_matmul(1, 1536, 576, most));
   }
   return all;
 }

@@ -1,8 +1,10 @@
 // Every fast kernel is created at one shape, follows its operator to others, and must then give
 // what a fresh reference operator gives.
+#include "kernels/micro_kernel.h"
 #include "runtime/ops/channels.h"
 #include "runtime/ops/formula.h"
 #include "runtime/ops/integer.h"
+#include "test/support/block_weights.h"
 #include "test/support/kernel_driver.h"
 
 namespace skiff::testing {
@@ -88,7 +90,7 @@ void product(Case& c, std::string_view op) {
   } else {
     const Array halves = c.random.array({20, 35}, -1, 1, DType::f16);
     const TensorId b = c.weights(floats(halves.shape, halves.values()));
-    c[b].compact = c.weights(halves);
+    c[b].encoding.values = c.weights(halves);
     c.op(op, {c.varying({N, W, 20}), b, c.maybe(c.fixed({35})), c.maybe(c.residual())});
   }
 }
@@ -254,6 +256,8 @@ Build builder_of(std::string_view op) {
       {"Conv ConvTranspose ConvFromPlanes", convolution},
       {"IntegerConv IntegerMatMul", integer_product},
       {"MatMul", product},
+      {"BlockMatMul", block_matmul},
+      {"Embedding", embedding},
       {"Formula", formula},
       {"Pool IntegerPool", pooling},
       {"Resize IntegerResize", resizing},
@@ -305,6 +309,7 @@ TEST(NewExtents, EveryKernelFollowsThem) {
     // XNNPACK and the members of chains go by the CPU, so each instruction set only adds cases.
     unsigned seed = 0;
     for (const Isa isa : supported_isas()) {
+      if (candidate->op == "BlockMatMul" && find_block_kernel(isa) == nullptr) continue;
       int cases = 0;
       for (const unsigned last = seed + 40 * kCases; cases < kCases && seed < last; ++seed) {
         SCOPED_TRACE(text(candidate->op, " on ", kernel_name(*candidate, isa), ", seed ", seed));

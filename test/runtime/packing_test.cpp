@@ -10,7 +10,7 @@ void large_layer(Case& c, std::string_view op) {
   if (op == "MatMul") {
     const Array halves = c.random.array({600, 490}, -1, 1, DType::f16);
     const TensorId b = c.weights(floats(halves.shape, halves.values()));
-    c[b].compact = c.weights(halves);
+    c[b].encoding.values = c.weights(halves);
     c.op(op, {c.varying({W, 600}), b});
   } else if (op == "IntegerMatMul") {
     integer_linear(c, op, c.varying({W, 1200}, DType::i8), {490, 1200}, kAbsent, {});

@@ -50,6 +50,20 @@ const float* packed_conv_weights(const KernelRequest& request, Precision precisi
       .as<float>();
 }
 
+const float* packed_matmul_weights(const KernelRequest& request, Precision precision,
+                                   const MatMulGeometry& g) {
+  const auto pack = [&] {
+    const LoadedConstant b(request.input(1));
+    return pack_matrices(gemm_kernels(request, precision),
+                         {b.as<float>(), static_cast<size_t>(b.elements() / (g.n * g.k)),
+                          static_cast<size_t>(g.n), static_cast<size_t>(g.k),
+                          static_cast<ptrdiff_t>(g.b_row), static_cast<ptrdiff_t>(g.b_column)},
+                         *request.call.pool);
+  };
+  const Key method = Key{}.with("gemm", precision, g.b_row, g.b_column, g.n);
+  return request.pack(method, {request.node.input(1)}, pack).as<float>();
+}
+
 const float* packed_bias(const KernelRequest& request) {
   if (!request.call.has_input(kBiasInput)) return nullptr;
   const auto copy = [&] {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/float_packing.h"
+#include "kernels/reference/linear.h"
 #include "kernels/tiling.h"
 #include "runtime/passes/options.h"
 #include "runtime/schedule/candidate.h"
@@ -21,6 +22,9 @@ std::unique_ptr<Kernel> make_at_precision(const KernelRequest& request) {
 
 // A convolution's constant weights [outputs, ...], packed for one product for each group.
 const float* packed_conv_weights(const KernelRequest& request, Precision precision, int64_t groups);
+// The constant matrices in input 1.
+const float* packed_matmul_weights(const KernelRequest& request, Precision precision,
+                                   const MatMulGeometry& g);
 // A constant bias, or null.
 const float* packed_bias(const KernelRequest& request);
 

@@ -17,19 +17,7 @@ class GemmMatMul final : public Kernel {
         vectors_(vector_kernels<MatrixVectorKernels>(request.isa)),
         geometry_(request.op_as<MatMul>().geometry()),
         activation_(Activation::of(request.op_as<MatMul>().activation())) {
-    if (!request.is_constant(1)) return;
-    const Key method =
-        Key{}.with("gemm", precision, geometry_.b_row, geometry_.b_column, geometry_.n);
-    const auto pack = [&] {
-      const MatMulGeometry& g = geometry_;
-      const LoadedConstant b(request.input(1));
-      return pack_matrices(kernels_,
-                           {b.as<float>(), static_cast<size_t>(b.elements() / (g.n * g.k)),
-                            static_cast<size_t>(g.n), static_cast<size_t>(g.k),
-                            static_cast<ptrdiff_t>(g.b_row), static_cast<ptrdiff_t>(g.b_column)},
-                           *request.call.pool);
-    };
-    packed_ = request.pack(method, {request.node.input(1)}, pack).as<float>();
+    if (request.is_constant(1)) packed_ = packed_matmul_weights(request, precision, geometry_);
   }
 
   static Fit fit(const KernelRequest& request) {

@@ -8,7 +8,7 @@ namespace {
 // Weights of `shape`, whose depth runs along `axis`.
 using MakeWeights = std::function<TensorId(QuantizedGraph&, const Shape& shape, int axis)>;
 
-void expect_compact_products(int64_t depth_granule, const MakeWeights& make_weights) {
+void expect_products(int64_t depth_granule, const MakeWeights& make_weights) {
   for (unsigned seed = 0; seed < 30; ++seed) {
     expect_exact(seed, "gemm_compact", [&](QuantizedGraph& graph) {
       Random& random = graph.random;
@@ -28,13 +28,13 @@ void expect_compact_products(int64_t depth_granule, const MakeWeights& make_weig
   }
 }
 
-TEST(CompactProduct, Float16) {
-  expect_compact_products(1, [](QuantizedGraph& graph, const Shape& shape, int) {
+TEST(WeightOnlyProduct, Float16) {
+  expect_products(1, [](QuantizedGraph& graph, const Shape& shape, int) {
     return graph.real_weights(graph.random.array(shape, -1, 1, DType::f16));
   });
 }
 
-TEST(CompactProduct, Float16KeepsDenormalsAndInfinity) {
+TEST(WeightOnlyProduct, Float16KeepsDenormalsAndInfinity) {
   const std::vector<double> values{0x1p-24, -0x1.8p-15, 65504, -INFINITY, 0};
   TestGraph graph;
   const TensorId weights = graph.cast(graph.weights(Array(DType::f16, {1, 5}, values)), DType::f32);
@@ -42,14 +42,14 @@ TEST(CompactProduct, Float16KeepsDenormalsAndInfinity) {
   EXPECT_EQ(graph.run({.kernels = "gemm_compact"}).outputs[0].values(), values);
 }
 
-TEST(CompactProduct, Int8) {
-  expect_compact_products(1, [](QuantizedGraph& graph, const Shape& shape, int axis) {
+TEST(WeightOnlyProduct, Int8) {
+  expect_products(1, [](QuantizedGraph& graph, const Shape& shape, int axis) {
     return graph.quantized_weights(shape, 1 - axis, 0.01);
   });
 }
 
-TEST(CompactProduct, Int4Blocks) {
-  expect_compact_products(16, [](QuantizedGraph& graph, const Shape& shape, int axis) {
+TEST(WeightOnlyProduct, Int4Blocks) {
+  expect_products(16, [](QuantizedGraph& graph, const Shape& shape, int axis) {
     Random& random = graph.random;
     const DType type = graph.any_byte();
     Shape blocks = shape;

@@ -1,0 +1,189 @@
+#include "runtime/passes/block_products.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "kernels/micro_kernel.h"
+#include "platform/cpu.h"
+#include "runtime/ops/block_matmul.h"
+#include "runtime/ops/integer.h"
+#include "runtime/passes/patterns.h"
+
+namespace skiff {
+namespace {
+
+// The [N, K] matrix that a MatMul reads, as it is or through a Transpose; else kAbsent.
+TensorId given_by_columns(const Graph& graph, const Node& product) {
+  const Tensor& weights = graph[product.input(1)];
+  if (!weights.is_constant() || weights.shape.rank() != 2 || weights.type != DType::f32 ||
+      product.attributes.flag("transpose_a")) {
+    return kAbsent;
+  }
+  return product.attributes.flag("transpose_b") ? product.input(1) : weights.transpose_of;
+}
+
+bool suits_blocks(Rewriter& graph, const Node& node) {
+  const bool is_wanted =
+      graph.options().quantize_activations.value_or(node.attributes.flag("quantize_activations"));
+  const Tensor& weights = graph[node.input(1)];
+  const int depth_axis = node.attributes.flag("transpose_b") ? 1 : 0;
+  if (!is_wanted || weights.encoding.scales == kAbsent || node.attributes.flag("transpose_a") ||
+      !is_encoded_matrix(graph.graph(), weights, depth_axis)) {
+    return false;
+  }
+  const int64_t block =
+      weights.shape[depth_axis] / graph[weights.encoding.scales].shape[depth_axis];
+  const auto is_float32 = [&](TensorId id) {
+    return id == kAbsent || graph[id].type == DType::f32;
+  };
+  return block % ActivationBlock::kValues == 0 &&
+         std::all_of(node.inputs.begin(), node.inputs.end(), is_float32) &&
+         graph.symbols().assume_equal(graph[node.input(0)].shape.back(), weights.shape[depth_axis]);
+}
+
+bool make_block_product(Rewriter& graph, const Node& node) {
+  if (!suits_blocks(graph, node)) return false;
+  TensorId weights = given_by_columns(graph.graph(), node);
+  if (weights == kAbsent) weights = graph.transpose(node.input(1), {1, 0});
+  if (!is_encoded_matrix(graph.graph(), graph[weights], 1)) return false;
+  Attributes attributes = node.attributes;
+  attributes.erase("transpose_a").erase("transpose_b").erase("quantize_activations");
+  graph.op_into(node.outputs, "BlockMatMul",
+                {node.input(0), node.input(kResidualInput), weights, node.input(kBiasInput)},
+                attributes);
+  return true;
+}
+
+bool is_single(const Node& node) {
+  return node.op == "BlockMatMul" && node.inputs.size() == BlockMatMul::weights_input(1) &&
+         node.input(BlockMatMul::kResidual) == kAbsent;
+}
+
+void append_product(Node& joint, const Node& single) {
+  joint.inputs.push_back(single.input(BlockMatMul::weights_input(0)));
+  joint.inputs.push_back(single.input(BlockMatMul::bias_input(0)));
+}
+
+bool fuse_gate(Rewriter& graph, const Node& node) {
+  if (binary_kind(node) != BinaryKind::mul || node.attributes.has("activation")) return false;
+  const Node* gate = graph.private_producer(node.input(0));
+  const Node* factor = graph.private_producer(node.input(1));
+  if (gate == nullptr || factor == nullptr) return false;
+  if (factor->attributes.has("activation")) std::swap(gate, factor);
+  if (!is_single(*gate) || !is_single(*factor) || gate->input(0) != factor->input(0) ||
+      factor->attributes.has("activation") ||
+      graph[gate->output()].shape != graph[factor->output()].shape) {
+    return false;
+  }
+  Node gated = *gate;
+  append_product(gated, *factor);
+  gated.attributes.set({"gated", true});
+  gated.outputs = node.outputs;
+  graph.add(gated);
+  return true;
+}
+
+// The first of a group computes for the others, so all that they read besides must be constant.
+void join_siblings(Rewriter& graph) {
+  using Group = std::vector<const Node*>;
+  std::map<TensorId, const Node*> latest_first;  // by the input
+  std::map<const Node*, Group> groups;           // by their first
+  for (const Node& node : graph.graph().nodes) {
+    const TensorId bias = node.input(BlockMatMul::bias_input(0));
+    if (!is_single(node) || node.attributes.has("activation") || node.policy ||
+        (bias != kAbsent && !graph[bias].is_constant())) {
+      continue;
+    }
+    const Node*& first = latest_first[node.input(0)];
+    if (first == nullptr || groups[first].size() == BlockMatMul::kMostProducts) first = &node;
+    groups[first].push_back(&node);
+  }
+  std::map<const Node*, TensorId> results;
+  graph.sweep([&](const Node& node) {
+    if (const auto group = groups.find(&node); group != groups.end() && group->second.size() > 1) {
+      Node joint = node;
+      joint.outputs.clear();
+      for (const Node* member : group->second) {
+        if (member != &node) append_product(joint, *member);
+        joint.outputs.push_back(results[member] = graph.tensor());
+      }
+      graph.add(joint);
+    }
+    const auto result = results.find(&node);
+    if (result == results.end()) return false;
+    graph.assign(node.output(), result->second);
+    return true;
+  });
+}
+
+}  // namespace
+
+void multiply_in_blocks(Rewriter& graph) {
+  const std::deque<Tensor>& tensors = graph.graph().tensors;
+  const auto has_scales = [](const Tensor& each) { return each.encoding.scales != kAbsent; };
+  if (std::none_of(tensors.begin(), tensors.end(), has_scales) ||
+      find_block_kernel(active_isa()) == nullptr) {
+    return;
+  }
+  const bool made = graph.sweep([&](const Node& node) {
+    if (node.op == "Binary") return fuse_gate(graph, node);
+    return node.op == "MatMul" && make_block_product(graph, node);
+  });
+  if (made) join_siblings(graph);
+}
+
+void share_embedding_tables(Rewriter& graph) {
+  // Other products pack floats in their own ways. On 32-bit ARM those are the default.
+  const bool shares_floats = graph.options().precision == Precision::float32 &&
+                             graph.options().kernels != "xnnpack" && sizeof(void*) == 8;
+  std::set<TensorId> dequantized, weights, shared;
+  for (const Node& node : graph.graph().nodes) {
+    if (node.op == "Dequantize") dequantized.insert(node.output());
+    // A product of two quantized operands packs for the 8-bit kernels.
+    if (node.op == "MatMul" && !dequantized.contains(node.input(0)))
+      weights.insert(given_by_columns(graph.graph(), node));
+  }
+  const auto is_packed = [&](const Node& node) {
+    const TensorId id = node.input(0);
+    const Tensor& table = graph[id];
+    if (node.op != "Gather" || !table.is_constant() || table.type != DType::f32 ||
+        table.shape.rank() != 2 || table.shape.elements() == 0 ||
+        node.attributes.integer("axis", 0) != 0) {
+      return false;
+    }
+    if (!table.encoding) return shares_floats && weights.contains(id);
+    return is_encoded_matrix(graph.graph(), table, 1) &&
+           (weights.contains(id) || graph[table.encoding.values].encoding.nibbles != kAbsent);
+  };
+  for (const Node& node : graph.graph().nodes) {
+    if (node.input(0) != kAbsent && is_packed(node)) shared.insert(node.input(0));
+  }
+  if (shared.empty()) return;
+  graph.sweep([&](const Node& node) {
+    if (shared.contains(node.input(0)) && is_packed(node)) {
+      graph.op_into(node.outputs, "Embedding", {node.input(1), node.input(0)});
+      return true;
+    }
+    const TensorId table = node.op == "MatMul" ? given_by_columns(graph.graph(), node) : kAbsent;
+    if (!shared.contains(table) || table == node.input(1)) return false;
+    Node product = node;
+    product.inputs[1] = table;
+    product.attributes.set({"transpose_b", true});
+    graph.add(product);
+    return true;
+  });
+}
+
+bool is_encoded_matrix(const Graph& graph, const Tensor& weights, int depth_axis) {
+  const Encoding& encoding = weights.encoding;
+  if (!encoding || weights.shape.rank() != 2) return false;
+  if (encoding.scales == kAbsent) return true;
+  const Shape& scales = graph[encoding.scales].shape;
+  const int64_t blocks = scales[depth_axis], columns = scales[1 - depth_axis];
+  return is_byte(graph[encoding.values].type) &&
+         (columns == 1 || columns == weights.shape[1 - depth_axis]) &&
+         (blocks == 1 || weights.shape[depth_axis] / blocks % 8 == 0);
+}
+
+}  // namespace skiff
