@@ -1,11 +1,14 @@
 skiff_borrow_headers(xxhash.h)
 
 add_library(skiff_runtime OBJECT)
-skiff_add_sources(skiff_runtime -Os graph format ops passes memory schedule schedule/candidates control session api)
+skiff_add_sources(skiff_runtime -Os graph format ops passes memory schedule schedule/candidates control session
+                  generate api)
 # With a cache, hashing the weights is most of a load.
 skiff_optimize_sources(-O2 graph/key.cpp graph/key_avx2.cpp)
 # These run for every new shape.
 skiff_optimize_sources(-O2 schedule/plan_binding.cpp graph/symbol_values.cpp)
+# And this over the whole vocabulary for every token.
+skiff_optimize_sources(-O2 generate/sampler.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   set_property(SOURCE graph/key_avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2)
 endif()

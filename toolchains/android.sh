@@ -32,7 +32,7 @@ done
 
 cp "$build/lib/skiff.jar" "$aar/classes.jar"
 cp -r "$build/licenses" "$aar/META-INF/"
-cp runtime/include/skiff.h runtime/include/skiff.hpp "$module/include/"
+cp runtime/include/* "$module/include/"
 echo '{"export_libraries": [], "library_name": "libskiff"}' > "$module/module.json"
 echo '{"schema_version": 2, "name": "skiff", "dependencies": []}' > "$aar/prefab/prefab.json"
 echo '-keep class dev.skiff.** { *; }' > "$aar/proguard.txt"

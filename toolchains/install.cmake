@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS skiff_shared skiff_static EXPORT skiff
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(FILES runtime/include/skiff.h runtime/include/skiff.hpp TYPE INCLUDE)
+install(DIRECTORY runtime/include/ TYPE INCLUDE)
 install(DIRECTORY "${SKIFF_NOTICES}" DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/skiff")
 if(SKIFF_BUILD_TOOLS)
   install(TARGETS skiff_command skiff_benchmark)

@@ -8,7 +8,7 @@ framework=build-ios/Skiff.xcframework
 
 rm -rf "$headers" "$framework"
 mkdir -p "$headers/Skiff"
-cp runtime/include/skiff.h runtime/include/skiff.hpp "$headers"
+cp runtime/include/* "$headers"
 # Xcode copies the headers of all an app's XCFrameworks into one folder, where two module maps clash.
 cp toolchains/package/module.modulemap "$headers/Skiff"
 slices=()

@@ -18,8 +18,10 @@
 #include "runtime/api/c_api.h"
 #include "runtime/api/lookup.h"
 #include "runtime/api/named_options.h"
+#include "runtime/generate/generator.h"
 #include "runtime/session/blame.h"
 #include "tools/commands/command_line.h"
+#include "tools/commands/model_folder.h"
 
 namespace nb = nanobind;
 
@@ -153,6 +155,15 @@ nb::dlpack::dtype array_type(DType type) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * element_size(type)), 1};
 }
 
+nb::object to_array(const TensorView& view, const Buffer& storage) {
+  const nb::capsule owner(new Buffer(storage),
+                          [](void* buffer) noexcept { delete static_cast<Buffer*>(buffer); });
+  const std::vector<size_t> extents(view.shape.begin(), view.shape.end());
+  return nb::ndarray<nb::numpy>(storage.data(), extents.size(), extents.data(), owner, nullptr,
+                                array_type(view.type))
+      .cast();
+}
+
 class PythonSession {
  public:
   PythonSession(const PythonModel& model, const OptionValues& settings)
@@ -269,6 +280,8 @@ class PythonSession {
 
   void reset_state() { check(skiff_session_reset_state(&handle_)); }
 
+  void truncate_caches(int64_t length) { check(skiff_session_truncate_caches(&handle_, length)); }
+
   nb::bytes save_state() {
     size_t size = 0;
     check(skiff_session_save_state(&handle_, nullptr, 0, &size));
@@ -312,18 +325,72 @@ class PythonSession {
                       array.shape_ptr() + array.ndim());
   }
 
-  static nb::object to_array(const TensorView& view, const Buffer& storage) {
-    const nb::capsule owner(new Buffer(storage),
-                            [](void* buffer) noexcept { delete static_cast<Buffer*>(buffer); });
-    const std::vector<size_t> extents(view.shape.begin(), view.shape.end());
-    return nb::ndarray<nb::numpy>(storage.data(), extents.size(), extents.data(), owner, nullptr,
-                                  array_type(view.type))
-        .cast();
-  }
-
   skiff_session handle_;
   bool has_run_ = false;
 };
+
+class PythonGenerator {
+ public:
+  using Tokens = std::vector<Token>;
+
+  PythonGenerator(const PythonModel& decoder, const PythonModel* encoder, int64_t context,
+                  const OptionValues& settings)
+      : generator_(decoder.model, encoder != nullptr ? encoder->model : nullptr,
+                   session_options(*decoder.model, settings), context) {}
+
+  nb::tuple info() const {
+    return nb::make_tuple(generator_.decoder().vocabulary(), generator_.decoder().context(),
+                          generator_.tokens().size(), generator_.compiles());
+  }
+  Tokens tokens() const { return {generator_.tokens().begin(), generator_.tokens().end()}; }
+
+  nb::tuple encoder_input() const {
+    const Tensor* const input = generator_.encoder_input();
+    require_argument(input != nullptr, "the generator has no encoder");
+    return nb::make_tuple(lenient_str(input->name), type_name(input->type), input->shape.rank());
+  }
+
+  // The array has the input's type.
+  void encode(const InputArray& array) {
+    const GilReleased unlocked;
+    generator_.encode({const_cast<void*>(array.data()), generator_.encoder_input()->type,
+                       Shape(std::span(array.shape_ptr(), array.ndim()))});
+  }
+
+  nb::object feed(const Tokens& tokens) {
+    const TensorView layout{nullptr, DType::f32, {generator_.decoder().vocabulary()}};
+    const Buffer logits(layout.bytes());
+    {
+      const GilReleased unlocked;
+      std::ranges::copy(generator_.feed(tokens), logits.as<float>());
+    }
+    return to_array(layout, logits);
+  }
+
+  void start(const std::optional<Tokens>& prompt, int64_t most, const Tokens& stop, float penalty,
+             float temperature, int64_t top_k, float top_p, uint64_t seed) {
+    generator_.start(prompt, {temperature, top_k, top_p, penalty, seed}, stop, most);
+  }
+  Token next() { return generator_.next().value_or(-1); }
+  void truncate(int64_t length) { generator_.truncate(length); }
+  void cancel() { generator_.cancel(); }
+
+  nb::bytes save_state() const {
+    const Buffer saved(generator_.save(nullptr));
+    return nb::bytes(saved.data(), generator_.save(saved.data()));
+  }
+  void restore_state(const nb::bytes& saved) {
+    generator_.restore({static_cast<const std::byte*>(saved.data()), saved.size()});
+  }
+
+ private:
+  Generator generator_;
+};
+
+nb::tuple generator_files(const nb::bytes& path) {
+  const GeneratorFiles files = find_generator_files(path.c_str());
+  return nb::make_tuple(nb::bytes(files.decoder.c_str()), nb::bytes(files.encoder.c_str()));
+}
 
 void convert_file(const nb::bytes& source, const nb::bytes& target, const OptionValues& settings,
                   const Strings& shapes) {
@@ -366,11 +433,28 @@ NB_MODULE(_skiff, module) {
       .def("plans", &PythonSession::plans)
       .def("is_state", &PythonSession::is_state)
       .def("reset_state", &PythonSession::reset_state)
+      .def("truncate_caches", &PythonSession::truncate_caches)
       .def("save_state", &PythonSession::save_state)
       .def("restore_state", &PythonSession::restore_state)
       .def("share_state", &PythonSession::share_state, WithoutGil())
       .def("report", &PythonSession::report)
       .def("cancel", &PythonSession::cancel);
+  nb::class_<PythonGenerator>(module, "Generator")
+      .def(nb::init<const PythonModel&, const PythonModel*, int64_t, const OptionValues&>(),
+           nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), WithoutGil())
+      .def("info", &PythonGenerator::info)
+      .def("tokens", &PythonGenerator::tokens)
+      .def("encoder_input", &PythonGenerator::encoder_input)
+      .def("encode", &PythonGenerator::encode)
+      .def("feed", &PythonGenerator::feed)
+      .def("start", &PythonGenerator::start, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), WithoutGil())
+      .def("next", &PythonGenerator::next, WithoutGil())
+      .def("truncate", &PythonGenerator::truncate)
+      .def("cancel", &PythonGenerator::cancel)
+      .def("save_state", &PythonGenerator::save_state)
+      .def("restore_state", &PythonGenerator::restore_state);
+  module.def("generator_files", &generator_files);
   module.def("load_file", &load_file);
   module.def("load_bytes", &load_bytes);
   module.def("convert", &convert_file);

@@ -104,7 +104,7 @@ def test_a_parents_flags_do_not_break_the_library(root, app):
 
 
 def test_the_libraries_define_what_the_header_declares_and_no_more(root, build):
-    header = (root / "runtime" / "include" / "skiff.h").read_text()
+    header = "".join(path.read_text() for path in (root / "runtime" / "include").glob("*.h"))
     declared = set(re.findall(r"^SKIFF_API [^(]*?(\w+)\(", header, re.MULTILINE))
     for name, flag in (("libskiff.so", "--dynamic"), ("libskiff.a", "--extern-only")):
         listed = call("nm", "--defined-only", flag, build / "lib" / name).stdout.splitlines()

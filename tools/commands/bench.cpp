@@ -4,6 +4,7 @@
 
 #include "platform/clock.h"
 #include "platform/cpu.h"
+#include "tools/commands/bench_generator.h"
 #include "tools/commands/model_arguments.h"
 #include "tools/commands/printing.h"
 #include "tools/commands/profile.h"
@@ -27,10 +28,19 @@ class BenchCommand : public Subcommand {
     flags.text("--trace", "FILE", "Writes one run as a Chrome trace", trace_);
     flags.toggle("--json", "Prints JSON", json_);
     inputs_.declare(flags);
+    generator_.declare(flags);
     model_.declare(flags, &ranges_);
   }
 
   void run() override {
+    if (generator_.is_wanted()) {
+      require_argument(!profile_ && trace_.empty() && ranges_.size() == model_.shapes.size(),
+                       "--profile, --trace and ranges of shapes do not go with --prompt");
+      return generator_.run(model_, inputs_, runs_, warmup_ < 0 ? 1 : warmup_, json_);
+    }
+    require_argument(generator_.context == 0 && generator_.encoder.empty(),
+                     "--context and --encoder need --prompt");
+    if (warmup_ < 0) warmup_ = 2;
     std::unique_ptr<Session> session;
     load_ms_ = milliseconds_of(
         [&] { session = std::make_unique<Session>(model_.open(), model_.options); });
@@ -172,8 +182,9 @@ class BenchCommand : public Subcommand {
   ModelArguments model_;
   std::vector<ShapeRange> ranges_;
   InputArguments inputs_;
+  GeneratorBench generator_;
   int64_t runs_ = 0;
-  int64_t warmup_ = 2;
+  int64_t warmup_ = -1;
   bool profile_ = false;
   bool json_ = false;
   std::string trace_;

@@ -7,6 +7,7 @@
 #include "platform/directory.h"
 #include "platform/file.h"
 #include "runtime/api/named_options.h"
+#include "runtime/generate/decoder.h"
 #include "runtime/ops/usage.h"
 #include "tools/commands/printing.h"
 #include "tools/support/flags.h"
@@ -39,20 +40,48 @@ void note_running_ops(const Graph& graph) {
   }
 }
 
-void prepare_each_entry(const std::string& path, Options options) {
+// Returns whether a generator can drive the model.
+bool prepare_decoder(const std::shared_ptr<const Model>& model, const Options& options) {
+  if (!is_decoder(model->module())) return false;
+  constexpr int64_t kContext = 8, kSourceLength = 3;
+  Decoder decoder(model, options, kContext);
+  if (decoder.ports().has(Role::source)) {
+    Tensor source = decoder.session().declared_input(decoder.ports().find(Role::source));
+    std::replace(source.shape.begin(), source.shape.end(), kUnknownExtent, kSourceLength);
+    HeldTensor states;
+    states.fill_with_ones(source.type, source.shape);
+    decoder.set_source(states);
+  }
+  const Token tokens[] = {0, 0};
+  for (const size_t count : {1, 2}) {
+    decoder.truncate(0);
+    for (const size_t next : {count, size_t{2}, size_t{1}}) {
+      decoder.feed({tokens, next});
+      note_running_ops(decoder.session().plan()->graph());
+    }
+  }
+  return true;
+}
+
+// Returns whether it is a decoder.
+bool prepare_each_entry(const std::string& path, Options options) {
   const std::shared_ptr<const Model> model = open_model(path, options);
+  const bool decodes = prepare_decoder(model, options);
   for (const Graph& entry : model->module().entries) {
     options.entry = entry.name;
     // What a plan for one shape folds, one for changing shapes has to run.
     for (const bool with_symbols : {false, true}) {
       options.starts_with_symbols = with_symbols;
       Session session(model, options);
-      require_argument(prepare_with_guesses(session), "no guess at the input shapes of ",
-                       Quoted{path}, " fits; fix them with `skiff convert --shape` first");
+      const bool fits = prepare_with_guesses(session);
+      require_argument(fits || decodes, "no guess at the input shapes of ", Quoted{path},
+                       " fits; fix them with `skiff convert --shape` first");
+      if (!fits) continue;
       session.find_output_extents();
       note_running_ops(session.plan()->graph());
     }
   }
+  return decodes;
 }
 
 std::string op_families() {
@@ -104,24 +133,28 @@ class SelectCommand : public Subcommand {
   void run() override {
     require_argument(!models_.empty(), "no model is given");
     operator_usage_observer = [](std::string_view name) { used_ops.insert(name); };
+    bool has_decoder = false;
     // Which passes apply depends on whose kernels the device prefers.
     for (const char* kernels : {"skiff", without_xnnpack_ ? "" : "xnnpack"}) {
       options_.kernels = kernels;
-      for (const std::string& path : models_) prepare_each_entry(path, options_);
+      for (const std::string& path : models_)
+        has_decoder = prepare_each_entry(path, options_) || has_decoder;
     }
     operator_usage_observer = nullptr;
     // A budget or a smaller cache can make chains where this CPU has none.
     used_ops.insert("Stream");
     running_ops.insert("Stream");
-    save("runtime/ops", op_families());
-    save("runtime/schedule/candidates", candidate_families(!without_xnnpack_));
+    save("runtime/ops", "families.def", op_families());
+    save("runtime/schedule/candidates", "families.def", candidate_families(!without_xnnpack_));
+    save("runtime/generate", "selected.def",
+         text("#define SKIFF_WITH_GENERATOR ", has_decoder ? 1 : 0, "\n"));
   }
 
  private:
-  void save(const char* subfolder, const std::string& list) const {
+  void save(const char* subfolder, const char* name, const std::string& list) const {
     const std::string folder = text(folder_, "/", subfolder);
     make_directories(folder);
-    write_file(folder + "/families.def", Blob().slice(list.data(), list.size()));
+    write_file(text(folder, "/", name), Blob().slice(list.data(), list.size()));
     write_out(list);
   }
 

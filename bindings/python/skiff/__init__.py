@@ -18,6 +18,7 @@ from ._errors import (
     RunFailed,
     Unsupported,
 )
+from ._generator import Generator
 from ._io_binding import IOBinding
 from ._onnxruntime import (
     ModelMetadata,
@@ -57,6 +58,7 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "FileError",
+    "Generator",
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",

@@ -219,6 +219,13 @@ class InferenceSession:
         with self._lock:
             self._native.reset_state()
 
+    def truncate_caches(self, length: int) -> None:
+        """Cuts every state that runs lengthen back to `length`."""
+        if not 0 <= length < 2**63:
+            raise InvalidArgument(f"a cache cannot have a length of {length}")
+        with self._lock:
+            self._native.truncate_caches(length)
+
     def save_state(self) -> bytes:
         with self._lock:
             return self._native.save_state()
