@@ -1,6 +1,7 @@
 /* dev.skiff.Native over the C API. The Java classes keep handles and buffers alive. Text travels as
  * bytes, because JNI's strings are not UTF-8 and a model's names may be anything. */
 #include <skiff.h>
+#include <skiff_generator.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -23,14 +24,17 @@ static jbyteArray text_bytes(JNIEnv* env, const char* text) {
   return text != NULL ? to_bytes(env, text, strlen(text)) : NULL;
 }
 
-/* Throws on failure. */
-static bool succeeded(JNIEnv* env, jclass native, skiff_status status) {
-  if (status == SKIFF_OK) return true;
-  jbyteArray message = text_bytes(env, skiff_last_error());
+static void raise_error(JNIEnv* env, jclass native, skiff_status status, const char* text) {
+  jbyteArray message = text_bytes(env, text);
   jmethodID raise =
       message != NULL ? (*env)->GetStaticMethodID(env, native, "raise", "(I[B)V") : NULL;
   if (raise != NULL) (*env)->CallStaticVoidMethod(env, native, raise, (jint)status, message);
-  return false;
+}
+
+/* Throws on failure. */
+static bool succeeded(JNIEnv* env, jclass native, skiff_status status) {
+  if (status != SKIFF_OK) raise_error(env, native, status, skiff_last_error());
+  return status == SKIFF_OK;
 }
 
 /* The text in a direct buffer that Native.text() made, or a direct buffer's elements. */
@@ -269,4 +273,127 @@ NATIVE(jlong, arenaBytes, jlong session) {
 
 NATIVE(jlong, weightBytes, jlong session) {
   return (jlong)memory_of(env, native, session).weight_bytes;
+}
+
+NATIVE(void, truncateCaches, jlong session, jint length) {
+  succeeded(env, native, skiff_session_truncate_caches(pointer(session), length));
+}
+
+/* A selective build without a decoder has no generator. */
+#pragma weak skiff_generator_create
+#pragma weak skiff_generator_destroy
+#pragma weak skiff_generator_get_info
+#pragma weak skiff_generator_encode
+#pragma weak skiff_generator_feed
+#pragma weak skiff_generator_truncate
+#pragma weak skiff_generator_start
+#pragma weak skiff_generator_next
+#pragma weak skiff_generator_cancel
+#pragma weak skiff_generator_save_state
+#pragma weak skiff_generator_restore_state
+
+NATIVE(jlong, createGenerator, jlong decoder, jlong encoder, jint context, jlong options) {
+  skiff_generator* generator = NULL;
+  if (skiff_generator_create == NULL) {
+    raise_error(env, native, SKIFF_UNSUPPORTED, "this build of Skiff has no generator");
+  } else {
+    succeeded(env, native,
+              skiff_generator_create(pointer(decoder), pointer(encoder), (size_t)context,
+                                     pointer(options), &generator));
+  }
+  return handle_of(generator);
+}
+
+NATIVE(void, destroyGenerator, jlong generator) {
+  succeeded(env, native, skiff_generator_destroy(pointer(generator)));
+}
+
+/* Null after a failure, which it throws. */
+static const skiff_generator_info* generator_info(JNIEnv* env, jclass native, jlong generator) {
+  const skiff_generator_info* info = NULL;
+  succeeded(env, native, skiff_generator_get_info(pointer(generator), &info));
+  return info;
+}
+
+NATIVE(jint, generatorInfo, jlong generator, jint field) {
+  const skiff_generator_info* info = generator_info(env, native, generator);
+  if (info == NULL) return 0;
+  const size_t fields[] = {info->vocabulary, info->context, info->length};
+  return (jint)fields[field];
+}
+
+NATIVE(jintArray, generatorTokens, jlong generator) {
+  const skiff_generator_info* info = generator_info(env, native, generator);
+  jintArray tokens = info != NULL ? (*env)->NewIntArray(env, (jsize)info->length) : NULL;
+  if (tokens != NULL) (*env)->SetIntArrayRegion(env, tokens, 0, (jsize)info->length, info->tokens);
+  return tokens;
+}
+
+NATIVE(void, encode, jlong generator, jobject buffer, jlongArray shape, jobject in_use) {
+  const skiff_generator_info* info = generator_info(env, native, generator);
+  jlong* dims = info != NULL ? (*env)->GetLongArrayElements(env, shape, NULL) : NULL;
+  if (dims == NULL) return;
+  const skiff_status status = skiff_generator_encode(
+      pointer(generator), info->encoder_type, (const int64_t*)dims,
+      (size_t)(*env)->GetArrayLength(env, shape), address(env, buffer), capacity(env, buffer));
+  (*env)->ReleaseLongArrayElements(env, shape, dims, JNI_ABORT);
+  succeeded(env, native, status);
+}
+
+NATIVE(jfloatArray, feed, jlong generator, jintArray tokens, jobject in_use) {
+  const skiff_generator_info* info = generator_info(env, native, generator);
+  jfloatArray result = info != NULL ? (*env)->NewFloatArray(env, (jsize)info->vocabulary) : NULL;
+  jint* ids = result != NULL ? (*env)->GetIntArrayElements(env, tokens, NULL) : NULL;
+  if (ids == NULL) return NULL;
+  const float* logits = NULL;
+  const skiff_status status = skiff_generator_feed(
+      pointer(generator), ids, (size_t)(*env)->GetArrayLength(env, tokens), &logits);
+  (*env)->ReleaseIntArrayElements(env, tokens, ids, JNI_ABORT);
+  if (!succeeded(env, native, status)) return NULL;
+  (*env)->SetFloatArrayRegion(env, result, 0, (jsize)info->vocabulary, logits);
+  return result;
+}
+
+NATIVE(void, start, jlong generator, jintArray prompt, jint most, jintArray stop, jfloat penalty,
+       jfloat temperature, jint top_k, jfloat top_p, jlong seed, jobject in_use) {
+  const size_t count = prompt != NULL ? (size_t)(*env)->GetArrayLength(env, prompt) : 0;
+  const size_t stop_count = (size_t)(*env)->GetArrayLength(env, stop);
+  jint* stops = (*env)->GetIntArrayElements(env, stop, NULL);
+  if (stops == NULL) return;
+  jint* ids = prompt != NULL ? (*env)->GetIntArrayElements(env, prompt, NULL) : NULL;
+  skiff_status status = SKIFF_OK;
+  if (prompt == NULL || ids != NULL) {
+    const skiff_sampling sampling = {sizeof sampling, (size_t)most, stops, stop_count,    penalty,
+                                     temperature,     top_k,        top_p, (uint64_t)seed};
+    status = skiff_generator_start(pointer(generator), ids, count, &sampling);
+  }
+  if (ids != NULL) (*env)->ReleaseIntArrayElements(env, prompt, ids, JNI_ABORT);
+  (*env)->ReleaseIntArrayElements(env, stop, stops, JNI_ABORT);
+  succeeded(env, native, status);
+}
+
+NATIVE(jint, next, jlong generator, jobject in_use) {
+  int32_t token = SKIFF_NO_TOKEN;
+  succeeded(env, native, skiff_generator_next(pointer(generator), &token));
+  return token;
+}
+
+NATIVE(void, truncate, jlong generator, jint length) {
+  succeeded(env, native, skiff_generator_truncate(pointer(generator), (size_t)length));
+}
+
+NATIVE(void, cancelGenerator, jlong generator) { skiff_generator_cancel(pointer(generator)); }
+
+NATIVE(jlong, saveGenerator, jlong generator, jobject buffer) {
+  size_t size = 0;
+  succeeded(env, native,
+            skiff_generator_save_state(pointer(generator), address(env, buffer),
+                                       capacity(env, buffer), &size));
+  return (jlong)size;
+}
+
+NATIVE(void, restoreGenerator, jlong generator, jobject buffer) {
+  succeeded(env, native,
+            skiff_generator_restore_state(pointer(generator), address(env, buffer),
+                                          capacity(env, buffer)));
 }

@@ -92,14 +92,15 @@ class Builder:
         return self.op("MatMul", x, self.weight(name, (inputs, outputs), inputs**-0.5))
 
     def embedding(self):
-        """Small beside what the layers add, or a tied one would only repeat the last token."""
         return self.weight("embed_tokens", (self.size.vocabulary, self.size.width), 0.25)
 
     def tied_logits(self, x, name="logits"):
         return self.op("MatMul", x, self.op("Transpose", self.embedding()), outputs=[name])
 
     def gain(self, name):
-        return self.weight(name, (self.size.width,), 0.2, 1)
+        """The final one has either sign, or a tied embedding would only repeat the last token."""
+        deviation, mean = (1, 0) if name == "norm" else (0.2, 1)
+        return self.weight(name, (self.size.width,), deviation, mean)
 
     def rms_norm(self, x, name):
         mean = self.op("ReduceMean", self.op("Pow", x, np.float32(2)), ints(-1))
@@ -275,7 +276,7 @@ def gpt2(size=SMALL):
         gelu = b.op("Mul", b.op("Mul", up, gate), np.float32(0.5))
         x = b.op("Add", x, dense(gelu, f"{layer}.down", size.hidden, size.width))
     shape = b.op("Concat", b.op("Shape", "input_ids"), ints(size.width), axis=0)
-    b.tied_logits(b.op("Reshape", b.layer_norm(x, "ln_f"), shape))
+    b.tied_logits(b.op("Reshape", b.layer_norm(x, "norm"), shape))
     return b.model()
 
 

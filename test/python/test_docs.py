@@ -40,7 +40,9 @@ def folder(demo, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "language, source", cases("c") + cases("cpp", keep=lambda source: "skiff.h" in source)
+    "language, source",
+    cases("c")
+    + cases("cpp", keep=lambda source: "#include <skiff" in source or "skiff.h" in source),
 )
 def test_c_and_cpp(root, build, folder, language, source):
     whole = source if "#include" in source else FRAGMENT % source
@@ -83,9 +85,11 @@ def test_shell(build, folder, language, source):
 def test_every_option_and_function_is_documented(root):
     table = (root / "runtime" / "api" / "named_options.cpp").read_text()
     header = (root / "runtime" / "include" / "skiff.h").read_text()
+    generator = (root / "runtime" / "include" / "skiff_generator.h").read_text()
     for names, page in (
         (re.findall(r'^    \{"(\w+)", "', table, re.MULTILINE), "options.md"),
         (re.findall(r"^SKIFF_API [^(]*?(\w+)\(", header, re.MULTILINE), "c-api.md"),
+        (re.findall(r"^SKIFF_API [^(]*?(\w+)\(", generator, re.MULTILINE), "generating.md"),
     ):
         documented = (root / "docs" / page).read_text()
         assert names and [name for name in names if f"`{name}`" not in documented] == []

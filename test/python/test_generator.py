@@ -80,7 +80,7 @@ def test_greedy_tokens_are_the_peers(export):
     prompt, generator = some_tokens(6), export.open()
     tokens = list(generator.generate(prompt, 30))
     assert tokens == export.peer(prompt + tokens)[5:-1].argmax(-1).tolist()
-    assert generator.tokens == prompt + tokens and len(set(tokens)) > 1
+    assert generator.tokens == prompt + tokens and len(set(tokens)) > 3
     assert_near(generator.feed([3, 4]), export.peer(prompt + tokens + [3, 4])[-1])
 
 

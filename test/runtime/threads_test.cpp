@@ -178,6 +178,25 @@ TEST(Threads, TwoThatFightOverASessionNeverSpoilIt) {
   });
 }
 
+TEST(ThreadPool, SharedOnesOfOneSizeHaveTheSameWorkers) {
+  auto first = std::make_unique<ThreadPool>(3, true);
+  const ThreadPool second(3, true), other_size(2, true), apart(3);
+  EXPECT_EQ(first->handle(), second.handle());
+  EXPECT_NE(first->handle(), other_size.handle());
+  EXPECT_NE(first->handle(), apart.handle());
+  first.reset();
+  on_threads(3, [&](int index) {
+    const ThreadPool own(3, true);
+    std::vector<int> visits(500);
+    for (int job = 0; job < 50; ++job) {
+      (index == 0 ? second : own).for_ranges(500, 1e9, [&](size_t begin, size_t end, size_t) {
+        for (size_t at = begin; at < end; ++at) ++visits[at];
+      });
+    }
+    EXPECT_EQ(visits, std::vector<int>(500, 50));
+  });
+}
+
 TEST(ThreadPool, CutsALongJobIntoSlicesAndStopsWhenInterrupted) {
   for (const int threads : {1, 3}) {
     const ThreadPool pool(threads);

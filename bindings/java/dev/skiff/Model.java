@@ -85,7 +85,11 @@ public final class Model implements AutoCloseable {
     borrowed = null;
   }
 
-  private long open() {
+  ByteBuffer borrowed() {
+    return borrowed;
+  }
+
+  long open() {
     if (handle == 0) throw new IllegalStateException("the model is closed");
     return handle;
   }

@@ -1,6 +1,7 @@
 package dev.skiff;
 
 import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.nio.charset.StandardCharsets;
 import java.util.Collection;
 import java.util.Collections;
@@ -31,6 +32,14 @@ final class Native {
       throw new IllegalArgumentException("the buffer must come from ByteBuffer.allocateDirect");
     }
     return buffer.slice();
+  }
+
+  /** The same, for elements of several bytes. */
+  static ByteBuffer inNativeOrder(ByteBuffer buffer) {
+    if (buffer.order() != ByteOrder.nativeOrder()) {
+      throw new IllegalArgumentException("the buffer needs .order(ByteOrder.nativeOrder())");
+    }
+    return remainder(buffer);
   }
 
   /** Calls {@code create} with a handle of the options, which may be repeated in a collection. */
@@ -135,4 +144,41 @@ final class Native {
   static native long arenaBytes(long session);
 
   static native long weightBytes(long session);
+
+  static native void truncateCaches(long session, int length);
+
+  static native long createGenerator(long decoder, long encoder, int context, long options);
+
+  static native void destroyGenerator(long generator);
+
+  /** The vocabulary, the context or the length. */
+  static native int generatorInfo(long generator, int field);
+
+  static native int[] generatorTokens(long generator);
+
+  static native void encode(long generator, ByteBuffer elements, long[] shape, Generator inUse);
+
+  static native float[] feed(long generator, int[] tokens, Generator inUse);
+
+  static native void start(
+      long generator,
+      int[] prompt,
+      int maxTokens,
+      int[] stopTokens,
+      float repetitionPenalty,
+      float temperature,
+      int topK,
+      float topP,
+      long seed,
+      Generator inUse);
+
+  static native int next(long generator, Generator inUse);
+
+  static native void truncate(long generator, int length);
+
+  static native void cancelGenerator(long generator);
+
+  static native long saveGenerator(long generator, ByteBuffer buffer);
+
+  static native void restoreGenerator(long generator, ByteBuffer buffer);
 }

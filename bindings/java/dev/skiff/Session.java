@@ -158,6 +158,12 @@ public final class Session implements AutoCloseable {
     Native.resetState(open());
   }
 
+  /** Cuts every state that runs lengthen back to this length. */
+  public synchronized void truncateCaches(int length) {
+    if (length < 0) throw new IllegalArgumentException("length cannot be " + length);
+    Native.truncateCaches(open(), length);
+  }
+
   public synchronized ByteBuffer saveState() {
     ByteBuffer saved = ByteBuffer.allocateDirect(Math.toIntExact(Native.saveState(open(), null)));
     Native.saveState(open(), saved);
@@ -212,11 +218,7 @@ public final class Session implements AutoCloseable {
 
   private ByteBuffer checked(boolean output, int index, ByteBuffer buffer) {
     ByteBuffer remainder = Native.remainder(buffer);
-    if (Native.elementSize(open(), output, index) != 1
-        && buffer.order() != ByteOrder.nativeOrder()) {
-      throw new IllegalArgumentException("the buffer needs .order(ByteOrder.nativeOrder())");
-    }
-    return remainder;
+    return Native.elementSize(open(), output, index) == 1 ? remainder : Native.inNativeOrder(buffer);
   }
 
   private static ByteBuffer writable(ByteBuffer buffer) {
