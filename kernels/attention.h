@@ -2,7 +2,7 @@
 // so layouts, packed projections, shared key heads and caches with spare room need no copy.
 #pragma once
 
-#include <cstdint>
+#include "kernels/element_type.h"
 
 namespace skiff {
 
@@ -13,10 +13,13 @@ inline constexpr char kUndefinedRowsWords[] = "nan zero_if_masked zero";
 // A float32 score is lost in the rounding when it is added to a number this low.
 inline constexpr float kMaskingScore = -1e20F;
 
-// One head. Strides count elements, and each row is contiguous.
+// One head, or a group of heads with the same keys and values. Strides count elements, and each row
+// is contiguous.
 struct AttentionHead {
   int64_t queries = 0, keys = 0, depth = 0, value_depth = 0;
   int64_t q_row = 0, k_row = 0, v_row = 0, y_row = 0;
+  DType k_type = DType::f32, v_type = DType::f32;  // or as in cache_rows.h
+  int64_t group = 1, q_head = 0, bias_head = 0, y_head = 0;
   int64_t bias_row = 0, bias_column = 0;  // either may be 0; the second is at most 1
   // A bias of at most kMaskingScore takes the score's place, and so hides one that is not finite.
   bool bias_fills = false;
@@ -29,19 +32,42 @@ struct AttentionHead {
 
 struct AttentionData {
   const float* q;
-  const float* k;
-  const float* v;
+  const std::byte* k;
+  const std::byte* v;
   const float* bias;  // may be null
   float* y;
 };
 
+// A single query takes its keys in spans of this many, whose results are then merged. So threads
+// can share one head, and the sums are the same on any number of them.
+inline constexpr int64_t kKeySpan = 256;
+
+// A rotary embedding turns `half` pairs at the start of a row, and copies the rest.
+struct Rotation {
+  size_t depth = 0, half = 0;
+  size_t second = 0;         // where a pair's second element finds its angles: 0 or `half`
+  bool interleaved = false;  // a pair is two neighbours, not one element of each half
+};
+
 struct AttentionKernels {
   int64_t query_block;
+  // Up to this many queries go one at a time. Only they may have a group of heads.
+  int64_t few_queries;
   // Never shrinks as the head grows.
   int64_t (*scratch_floats)(const AttentionHead& head);
   // Computes queries [begin, end), where `begin` is a multiple of query_block.
   void (*attend)(const AttentionHead& head, const AttentionData& data, int64_t begin, int64_t end,
                  float* scratch);
+
+  // The same for one query, in parts. `results` has room for span_floats() for each span.
+  int64_t (*span_floats)(const AttentionHead& head);
+  void (*attend_span)(const AttentionHead& head, const AttentionData& data, int64_t query,
+                      int64_t span, float* results, float* scratch);
+  void (*merge_spans)(const AttentionHead& head, const AttentionData& data, int64_t query,
+                      float* results);
+
+  void (*rotate)(const Rotation& rotation, const float* x, const float* cos, const float* sin,
+                 float* y);
 };
 
 }  // namespace skiff

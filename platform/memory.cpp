@@ -5,6 +5,8 @@
 #include <cstring>
 #include <new>
 
+#include "platform/small_pages.h"
+
 #ifdef SKIFF_SANITIZED
 #include <sanitizer/asan_interface.h>
 #endif
@@ -47,6 +49,14 @@ Buffer::Buffer(size_t size) : size_(size) {
 Buffer Buffer::zeroed(size_t size) {
   Buffer buffer(size);
   if (size < kSmallestMapping) std::memset(buffer.data(), 0, size);
+  return buffer;
+}
+
+Buffer buffer_of_small_pages(size_t size) {
+  Buffer buffer(size);
+#ifdef MADV_NOHUGEPAGE
+  if (size >= kSmallestMapping) madvise(buffer.data(), size + kSlack, MADV_NOHUGEPAGE);
+#endif
   return buffer;
 }
 

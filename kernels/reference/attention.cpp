@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <numeric>
 
@@ -14,6 +15,10 @@ constexpr double kMasked = -std::numeric_limits<double>::infinity();
 
 void load_row(const TensorView& from, int64_t first, int64_t count, double* to) {
   load_elements(from.type, from.address(first), static_cast<size_t>(count), to);
+  if (from.type != DType::i8) return;
+  float scale = 0;  // see cache_rows.h
+  std::memcpy(&scale, from.address(first + count), sizeof scale);
+  for (int64_t index = 0; index < count; ++index) to[index] *= scale;
 }
 
 // Returns whether the row is defined; if not, it is all zeros or all NaNs.

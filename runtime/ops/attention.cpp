@@ -91,7 +91,7 @@ constexpr OpDef kOps[] = {
      .lowers_dynamic = true,
      .create = make<Attention>},
     {.name = "StridedAttention",
-     .inputs = {3, 4},
+     .inputs = {3, 5},
      .attributes =
          "grid sizes shape q k v bias y bias_column bias_fills scale softcap causal new_keys "
          "window undefined_rows",
@@ -226,15 +226,32 @@ void Attention::infer_layout(const Call& call) {
 
 void Attention::infer(const Call& call) {
   require_float(call.in());
-  require_same_type(call.in(), call.in(1));
-  require_same_type(call.in(), call.in(2));
   if (strided_) {
     read_strides(*call.symbols);
     call.set_output(0, call.in().type, call.symbols->value(strides_->shape));
   } else {
+    require_same_type(call.in(), call.in(1));
+    require_same_type(call.in(), call.in(2));
     infer_layout(call);
   }
   head_.scale = scale_for(head_.depth);
+  head_.k_type = call.in(Layout::k).type;
+  head_.v_type = call.in(Layout::v).type;
+
+  const TensorView* lengths = call.optional_in(kKeyLengths);
+  heads_per_length_ =
+      layout_.heads.elements() / std::max<int64_t>(lengths != nullptr ? lengths->elements() : 1, 1);
+  const int last = layout_.heads.rank() - 1;
+  const auto& strides = layout_.head_strides;
+  head_.group = 1;
+  if (last < 0 || strides[Layout::k][last] != 0 || strides[Layout::v][last] != 0 ||
+      layout_.heads[last] == 0 || heads_per_length_ % layout_.heads[last] != 0) {
+    return;
+  }
+  head_.group = layout_.heads[last];
+  head_.q_head = strides[Layout::q][last];
+  head_.bias_head = strides[Layout::bias][last];
+  head_.y_head = strides[Layout::y][last];
 }
 
 void Attention::check_key_lengths(const Call& call) const {
@@ -249,17 +266,15 @@ void Attention::check_key_lengths(const Call& call) const {
 
 Attention::Placed Attention::place(const Call& call, int64_t index) const {
   Placed placed{head_, layout_.first};
-  int64_t position = 0;
+  AttentionHead& head = placed.head;
+  if (const TensorView* lengths = call.optional_in(kKeyLengths))
+    head.keys = lengths->integer(index / heads_per_length_);
   for (int axis = layout_.heads.rank() - 1; axis >= 0; --axis) {
-    position = index % layout_.heads[axis];
+    const int64_t position = index % layout_.heads[axis];
     index /= layout_.heads[axis];
     for (size_t operand = 0; operand < Layout::operands; ++operand) {
       placed.first[operand] += position * layout_.head_strides[operand][axis];
     }
-  }
-  AttentionHead& head = placed.head;
-  if (const TensorView* lengths = call.optional_in(kKeyLengths)) {
-    head.keys = lengths->integer(lengths->elements() == 1 ? 0 : position);
   }
   if (causal_ == Causal::top_left) head.highest = 0;
   if (causal_ == Causal::bottom_right) head.highest = std::abs(head.keys - head.queries);

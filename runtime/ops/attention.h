@@ -38,7 +38,7 @@ struct AttentionLayout {
 // number of keys that count. "window" keeps only that many keys, up to that one.
 //
 // StridedAttention is the same with a layout that a pass has worked out. Its "bias_fills" is that
-// of AttentionHead.
+// of AttentionHead. Its keys and values may be float16 or int8, as kernels/cache_rows.h has them.
 class Attention final : public Operator {
  public:
   static constexpr size_t kMask = 3, kKeyLengths = 4, kPastKey = 5, kPastValue = 6;
@@ -60,7 +60,7 @@ class Attention final : public Operator {
   double scale_for(int64_t depth) const;
 
   const AttentionLayout& layout() const { return layout_; }
-  // With all its keys.
+  // With all its keys. Its group is that many heads in a row, from any multiple on.
   const AttentionHead& head() const { return head_; }
 
   // Fails on a length that is out of range.
@@ -92,7 +92,7 @@ class Attention final : public Operator {
   Causal causal_;
   ScoreStage stage_;
   std::unique_ptr<Strides> strides_;
-  int64_t unmasked_keys_ = kMaxExtent;
+  int64_t unmasked_keys_ = kMaxExtent, heads_per_length_ = 0;
   AttentionLayout layout_;
   AttentionHead head_;
 };

@@ -1,47 +1,120 @@
 #include "runtime/ops/cache.h"
 
+#include <algorithm>
 #include <cstring>
+#include <vector>
 
+#include "kernels/cache_rows.h"
+#include "kernels/dispatch.h"
+#include "platform/cpu.h"
 #include "platform/interruption.h"
+#include "runtime/ops/head_rows.h"
 #include "runtime/ops/operands.h"
+#include "runtime/ops/undoable.h"
 
 namespace skiff {
 namespace {
 
-// Copies `length` positions along `axis` between tensors that differ only in that extent.
-void copy_positions(const TensorView& from, const TensorView& to, int axis, int64_t first,
-                    int64_t length) {
-  const int64_t inner = to.shape.product(axis + 1, to.rank());
-  const size_t bytes = static_cast<size_t>(length * inner) * element_size(to.type);
-  for (int64_t outer = 0, end = to.shape.product(0, axis); bytes != 0 && outer < end; ++outer) {
-    std::memcpy(to.address((outer * to.shape[axis] + first) * inner),
-                from.address(outer * from.shape[axis] * inner), bytes);
-  }
-}
-
-// CacheAppend(store, length, new) -> the store, and an empty tensor that stands for the new state.
-// It writes to the store, behind what counts.
-class CacheAppend final : public Operator {
+// CacheAppend(store, length, new, starts?, new_length?) -> the store, and an empty tensor that
+// stands for the new state. It writes to the store, behind what counts. With a new length it
+// scatters instead: each of the batch is written from its own start on, by default 0, and any other
+// new position is zeros. A store of float16 or int8 takes float32 rows; see kernels/cache_rows.h.
+class CacheAppend final : public Undoable {
  public:
   explicit CacheAppend(const Node& node)
-      : axis_(static_cast<int>(node.attributes.integer("axis"))) {}
+      : axis_(static_cast<int>(node.attributes.integer("axis"))),
+        new_(node),
+        kernels_(vector_kernels<CacheRowKernels>(active_isa())) {}
 
   void infer(const Call& call) override {
-    Shape shape = call.in(2).shape;
-    require(shape.rank() == call.in().rank(), "it cannot append ", shape, " to ", call.in().shape);
-    const int64_t length = call.in(1).integer(0) + shape[axis_];
-    shape[axis_] = call.in().shape[axis_];
-    require(shape == call.in().shape && length <= shape[axis_], "the cache ", call.in().shape,
-            " has no room for ", call.in(2).shape);
-    call.set_output(0, call.in().type, shape);
-    call.set_output(1, call.in().type, {0});
+    const TensorView& store = call.in();
+    new_.infer(call, kNew);
+    Shape shape = new_.shape;
+    require(shape.rank() == store.rank(), "it cannot append ", shape, " to ", store.shape);
+    const int64_t count = shape[axis_];
+    before_ = call.in(1).integer(0);
+    after_ = call.has_input(kNewLength) ? call.in(kNewLength).integer(0) : before_ + count;
+    shape[axis_] = store.shape[axis_];
+    if (store.type != call.in(kNew).type)
+      shape.back() = stored_row_length(store.type, shape.back());
+    require(shape == store.shape && count <= after_ && after_ <= shape[axis_], "the cache ",
+            store.shape, " has no room for ", new_.shape);
+    if (call.has_input(kStarts)) require_shape(call.in(kStarts), "positions", {shape[0]});
+    outer_ = shape.product(0, axis_);
+    row_bytes_ =
+        static_cast<size_t>(shape.product(axis_ + 1, shape.rank())) * element_size(store.type);
+    call.set_output(0, store.type, shape);
+    call.set_output(1, call.in(kNew).type, {0});
   }
+
+  void reshape(const Call& call) override {
+    if (!call.has_input(kNewLength)) return;
+    const size_t bytes = bytes_of(outer_ * new_.shape[axis_]);
+    if (bytes > old_rows_.size()) old_rows_ = Buffer(bytes);
+    overwritten_.reserve(static_cast<size_t>(outer_));
+  }
+
   void run(const Call& call) override {
-    copy_positions(call.in(2), call.in(), axis_, call.in(1).integer(0), call.in(2).shape[axis_]);
+    const TensorView &store = call.in(), &rows = call.in(kNew);
+    const int64_t count = new_.shape[axis_];
+    for (int64_t outer = 0; outer < outer_ && row_bytes_ != 0; ++outer) {
+      std::byte* to = store.as<std::byte>() + bytes_of(outer * store.shape[axis_]);
+      to += bytes_of(call.has_input(kNewLength) ? prepare_scatter(call, outer, to) : before_);
+      if (store.type == rows.type && !new_.is_strided()) {
+        if (count != 0)
+          std::memcpy(to, rows.as<std::byte>() + bytes_of(outer * count), bytes_of(count));
+        continue;
+      }
+      for (int64_t row = 0; row < count; ++row, to += row_bytes_) {
+        const std::byte* from =
+            rows.address(new_.offset(outer / new_.shape[1], outer % new_.shape[1], row));
+        if (store.type == rows.type) {
+          std::memcpy(to, from, row_bytes_);
+        } else {
+          kernels_.encode(store.type, static_cast<size_t>(new_.shape.back()),
+                          reinterpret_cast<const float*>(from), to);
+        }
+      }
+    }
+  }
+
+  void end_run(bool keeps_writes) override {
+    for (size_t index = 0; !keeps_writes && index < overwritten_.size(); ++index)
+      std::memcpy(overwritten_[index].data(), old_rows_of(index), overwritten_[index].size());
+    overwritten_.clear();
   }
 
  private:
+  static constexpr size_t kNew = 2, kStarts = 3, kNewLength = 4;
+
+  size_t bytes_of(int64_t rows) const { return static_cast<size_t>(rows) * row_bytes_; }
+  std::byte* old_rows_of(size_t index) const {
+    return old_rows_.data() + index * bytes_of(new_.shape[axis_]);
+  }
+
+  // Returns the first position to write.
+  int64_t prepare_scatter(const Call& call, int64_t outer, std::byte* rows) {
+    const int64_t count = new_.shape[axis_];
+    const int64_t start =
+        call.has_input(kStarts) ? call.in(kStarts).integer(outer / (outer_ / new_.shape[0])) : 0;
+    if (start < 0 || start > after_ - count)
+      fail(Status::run_failed, count, " positions from ", start, " on do not fit in ", after_);
+    if (const size_t bytes = bytes_of(std::clamp<int64_t>(before_ - start, 0, count))) {
+      std::memcpy(old_rows_of(overwritten_.size()), rows + bytes_of(start), bytes);
+      overwritten_.emplace_back(rows + bytes_of(start), bytes);
+    }
+    if (start > before_ || start + count < after_)
+      std::memset(rows + bytes_of(before_), 0, bytes_of(after_ - before_));
+    return start;
+  }
+
   int axis_;
+  HeadRows new_;
+  const CacheRowKernels& kernels_;
+  int64_t before_ = 0, after_ = 0, outer_ = 0;
+  size_t row_bytes_ = 0;
+  std::vector<std::span<std::byte>> overwritten_;  // in this run
+  Buffer old_rows_;
 };
 
 // CacheRead(store, length) -> what counts. As CacheView, that is already in one piece.
@@ -55,7 +128,12 @@ class CacheRead final : public Operator {
     call.set_output(0, call.in().type, shape);
   }
   void run(const Call& call) override {
-    copy_positions(call.in(), call.out(), axis_, 0, call.in(1).integer(0));
+    const TensorView &from = call.in(), &to = call.out();
+    const int64_t inner = to.shape.product(axis_ + 1, to.rank()), row = to.shape[axis_] * inner;
+    for (int64_t outer = 0, end = to.shape.product(0, axis_); outer < end; ++outer) {
+      std::memcpy(to.address(outer * row), from.address(outer * from.shape[axis_] * inner),
+                  static_cast<size_t>(row) * element_size(to.type));
+    }
   }
 
  private:
@@ -64,10 +142,10 @@ class CacheRead final : public Operator {
 
 constexpr OpDef kOps[] = {
     {.name = "CacheAppend",
-     .inputs = {3, 3},
+     .inputs = {3, 5},
      .outputs = {2, 2},
-     .attributes = "axis",
-     .shape_values = input_set(1),
+     .attributes = "axis shape source",
+     .shape_values = input_set(1, 4),
      .view = true,
      .never_fold = true,
      .has_effect = true,

@@ -3,7 +3,11 @@
 // from each half. x is [B, H, S, D], or [B, S, H * D] with "heads". cos and sin are
 // [B, S, rotated / 2], or tables with a row for each position, where `positions` is [B, S]. With
 // "from_position" it may be just the first one.
-#include "runtime/ops/operator.h"
+#include "runtime/ops/rotary.h"
+
+#include <cstring>
+
+#include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
@@ -61,22 +65,14 @@ bool lower_rotary(GraphBuilder& graph, const Node& node) {
   };
   const TensorId cos = angles(node.input(1));
   const TensorId sin = angles(node.input(2));
-  const bool interleaved = node.attributes.flag("interleaved");
-  const TensorId a = interleaved ? graph.slice(x, 3, 0, 2 * half, 2) : graph.slice(x, 3, 0, half);
-  const TensorId b = graph.slice(x, 3, interleaved ? 1 : half, 2 * half, interleaved ? 2 : 1);
-  const TensorId a_cos = graph.binary("mul", a, cos);
-  require(symbols.assume_equal(graph[a_cos].shape, graph[a].shape), "its angles do not fit ",
-          shape);
-  const TensorId real = graph.binary("sub", a_cos, graph.binary("mul", b, sin));
-  const TensorId a_sin = graph.binary("mul", a, sin);
-  const TensorId imaginary = graph.binary("add", a_sin, graph.binary("mul", b, cos));
-  std::vector<TensorId> parts{real, imaginary};
-  if (interleaved) {
-    for (TensorId& part : parts) part = graph.unsqueeze(part, {4});
-    parts = {reshape_keeping(graph, graph.concat(parts, 4), {0, 0, 0, 2 * half})};
-  }
-  if (2 * half < depth) parts.push_back(graph.slice(x, 3, 2 * half, depth));
-  const TensorId y = graph.concat(parts, 3);
+  require(symbols.assume_equal(graph[sin].shape, graph[cos].shape) &&
+              symbols.assume_equal(
+                  broadcast(symbols, graph[x].shape.slice(0, 3), graph[cos].shape.slice(0, 3)),
+                  graph[x].shape.slice(0, 3)),
+          "its angles do not fit ", shape);
+  const TensorId y =
+      graph.op("Rotate", {x, cos, sin},
+               {{"pairs", half}, {"interleaved", node.attributes.flag("interleaved")}});
   graph.assign(node.output(), packed ? reshape_keeping(graph, y, {0, 0, shape[2]}) : y);
   return true;
 }
@@ -87,10 +83,67 @@ constexpr OpDef kOps[] = {
      .attributes = "interleaved heads rotated from_position",
      .lower = lower_rotary,
      .lowers_dynamic = true},
+    {.name = "Rotate",
+     .inputs = {3, 3},
+     .attributes = "pairs interleaved shape source",
+     .internal = true,
+     .extents =
+         [](const ExtentCall& call) {
+           const Attributes& attributes = call.node.attributes;
+           call.out() = attributes.has("shape") ? attributes.shape("shape") : call.in();
+         },
+     .create = make<Rotate>},
 };
 
 }  // namespace
 
 std::span<const OpDef> rotary_ops() { return kOps; }
+
+Rotate::Rotate(const Node& node) : x_(node) {
+  rotation_.half = static_cast<size_t>(node.attributes.integer("pairs"));
+  rotation_.interleaved = node.attributes.flag("interleaved");
+}
+
+void Rotate::infer(const Call& call) {
+  x_.infer(call, 0);
+  const Shape& angles = call.in(1).shape;
+  Shape rows = x_.shape;
+  rows.back() = angles.back();
+  require(call.in(2).shape == angles && broadcast(angles, rows) == rows, "its angles ", angles,
+          " do not fit ", x_.shape);
+  angle_strides_ = broadcast_strides(angles, rows);
+  rotation_.depth = static_cast<size_t>(x_.shape.back());
+  rotation_.second = static_cast<size_t>(angles.back()) - rotation_.half;
+  call.set_output(0, call.in().type, x_.shape);
+}
+
+void Rotate::for_each_row(FunctionRef<void(int64_t, int64_t, int64_t)> visit) const {
+  const Shape& shape = x_.shape;
+  int64_t y = 0;
+  for (int64_t i = 0; i < shape[0]; ++i) {
+    for (int64_t j = 0; j < shape[1]; ++j) {
+      for (int64_t k = 0; k < shape[2]; ++k, y += shape[3]) {
+        visit(x_.offset(i, j, k),
+              i * angle_strides_[0] + j * angle_strides_[1] + k * angle_strides_[2], y);
+      }
+    }
+  }
+}
+
+void Rotate::run(const Call& call) {
+  const TensorView &in = call.in(), &cos = call.in(1), &sin = call.in(2), &out = call.out();
+  const auto half = static_cast<int64_t>(rotation_.half);
+  const auto second = static_cast<int64_t>(rotation_.second);
+  for_each_row([&](int64_t x, int64_t angles, int64_t y) {
+    std::memcpy(out.address(y), in.address(x), rotation_.depth * element_size(in.type));
+    for (int64_t pair = 0; pair < half; ++pair, ++angles) {
+      const int64_t i = rotation_.interleaved ? 2 * pair : pair;
+      const int64_t j = i + (rotation_.interleaved ? 1 : half);
+      const double a = in.real(x + i), b = in.real(x + j);
+      out.set_real(y + i, a * cos.real(angles) - b * sin.real(angles));
+      out.set_real(y + j, b * cos.real(angles + second) + a * sin.real(angles + second));
+    }
+  });
+}
 
 }  // namespace skiff

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "runtime/passes/attention_pattern.h"
+#include "runtime/passes/decoders.h"
 #include "runtime/passes/patterns.h"
 #include "runtime/passes/strided_view.h"
 
@@ -47,20 +48,24 @@ bool has_plain_rows(const MaybeView& view, bool may_repeat) {
          (row.size() == 1 && (row[0].stride == 1 || (may_repeat && row[0].stride == 0)));
 }
 
-// Finds the earliest tensor in which the operand's rows lie in one piece.
+// Finds the earliest tensor in which the operand's rows lie in one piece. Keys and values may be
+// float16 there. The role `y` is for plain copies.
 Operand trace(Rewriter& graph, TensorId id, Layout::Operand role, Arrange arrange) {
   std::vector<Operand> starts{{id}};
-  std::vector<const Node*> chain;  // null for a scaling
+  std::vector<const Node*> chain;  // null where the elements keep their places
   while (chain.size() < kLongestChain) {
     const Node* node = graph.producer(starts.back().source);
     if (node == nullptr) break;
     const std::optional<Affine> step = role <= Layout::k ? affine_step(graph, *node) : std::nullopt;
     const bool scales = step && step->shift == 0 && step->scale != 0;
-    if (!scales && !StridedView::can_follow(graph, *node)) break;
+    const bool widens = (role == Layout::k || role == Layout::v) && node->op == "Cast" &&
+                        graph[node->input(0)].type == DType::f16 &&
+                        graph[node->output()].type == DType::f32;
+    if (!scales && !widens && !StridedView::can_follow(graph, *node)) break;
     starts.push_back({scales ? step->source : node->input(0),
                       {},
                       starts.back().scale * (scales ? step->scale : 1)});
-    chain.push_back(scales ? nullptr : node);
+    chain.push_back(scales || widens ? nullptr : node);
   }
   for (; !starts.empty(); starts.pop_back()) {
     Operand& start = starts.back();
@@ -89,7 +94,7 @@ Operand trace_factor(Rewriter& graph, TensorId id, bool swap, const Shape& batch
 
 // Adds the layout to `attributes`, and writes the node.
 bool write_strided(Rewriter& graph, const Node& node, const Operands& operands,
-                   Attributes attributes) {
+                   Attributes attributes, TensorId key_lengths = kAbsent) {
   std::array<StridedView::Axis, Layout::operands> heads;
   for (size_t role = 0; role < Layout::operands; ++role) {
     const MaybeView& view = operands[role].view;
@@ -118,9 +123,10 @@ bool write_strided(Rewriter& graph, const Node& node, const Operands& operands,
   const double scale = attributes.real("scale", 1) * operands[0].scale * operands[1].scale;
   attributes.set({"grid", grid}).set({"shape", graph[node.output()].shape}).set({"scale", scale});
   attributes.set({"bias_column", bias ? bias->stride(bias->rank() - 1).value_or(0) : 0});
-  graph.op_into({node.output()}, "StridedAttention",
-                {operands[0].source, operands[1].source, operands[2].source, operands[3].source},
-                std::move(attributes));
+  graph.op_into(
+      {node.output()}, "StridedAttention",
+      {operands[0].source, operands[1].source, operands[2].source, operands[3].source, key_lengths},
+      std::move(attributes));
   return true;
 }
 
@@ -245,10 +251,8 @@ bool fuse_products(Rewriter& graph, const Node& node, const AttentionPattern& pa
 
 // Lets an Attention node look through the nodes before it.
 bool trace_operands(Rewriter& graph, const Node& node) {
-  if (node.input(Attention::kKeyLengths) != kAbsent ||
-      node.output(Attention::kScoresOutput) != kAbsent || has_empty_operand(graph, node)) {
+  if (node.output(Attention::kScoresOutput) != kAbsent || has_empty_operand(graph, node))
     return false;
-  }
   const Attention op(node);
   const auto split = [&](size_t role) {
     const TensorId id = role == Layout::y ? node.output() : node.input(role);
@@ -295,7 +299,12 @@ bool trace_operands(Rewriter& graph, const Node& node) {
   for (const char* name : {"softcap", "causal", "new_keys", "window", "undefined_rows"}) {
     if (const Attribute* attribute = node.attributes.find(name)) attributes.set(*attribute);
   }
-  return write_strided(graph, node, operands, attributes);
+  const TensorId lengths = node.input(Attention::kKeyLengths);
+  if (lengths != kAbsent) {
+    const Extent count = graph.symbols().elements(graph[lengths].shape);
+    if (!graph.symbols().assume_equal(count, q[0])) graph.symbols().fix(count);
+  }
+  return write_strided(graph, node, operands, attributes, lengths);
 }
 
 Operands operands_of(Symbols& symbols, const Node& node) {
@@ -332,7 +341,27 @@ bool absorb_transpose(Rewriter& graph, const Node& node) {
           ->inverse()
           .reshaped(
               {graph.symbols().elements(attention->attributes.shape("grid")), sizes[0], sizes[3]});
-  return has_plain_rows(y, false) && write_strided(graph, node, operands, attention->attributes);
+  return has_plain_rows(y, false) && write_strided(graph, node, operands, attention->attributes,
+                                                   attention->input(Attention::kKeyLengths));
+}
+
+// Gives a node with HeadRows the strides of that operand.
+bool trace_head_rows(Rewriter& graph, const Node& node, size_t input) {
+  const TensorId id = node.input(input);
+  const Shape shape = graph[id].shape;
+  if (shape.rank() != 4 || node.attributes.has("source") || graph.is_empty(id)) return false;
+  const Operand found = trace(graph, id, Layout::y, [](const StridedView& view) {
+    return view.stride(0) && view.stride(1) ? MaybeView(view) : std::nullopt;
+  });
+  if (!found.view || found.source == id) return false;
+  const StridedView& view = *found.view;
+  Node strided = node;
+  strided.inputs[input] = found.source;
+  strided.attributes.set({"shape", shape})
+      .set({"source", Shape{view.first(), view.stride(0).value_or(0), view.stride(1).value_or(0),
+                            view.stride(2).value_or(0)}});
+  graph.add(std::move(strided));
+  return true;
 }
 
 }  // namespace
@@ -345,6 +374,14 @@ void fuse_attention(Rewriter& graph) {
     if (node.op == "Attention") return trace_operands(graph, node);
     const std::optional<AttentionPattern> pattern = match_attention(graph, node);
     return pattern && fuse_products(graph, node, *pattern, biases);
+  });
+}
+
+void read_heads_in_place(Rewriter& graph) {
+  graph.sweep([&](const Node& node) {
+    if (node.op == "Rotate") return trace_head_rows(graph, node, 0);
+    return node.op == "CacheAppend" && node.attributes.integer("axis") == 2 &&
+           trace_head_rows(graph, node, 2);
   });
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/cache_rows.h"
+#include "runtime/ops/attention.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/rewriter.h"
@@ -9,25 +11,57 @@
 namespace skiff {
 namespace {
 
-const char* rewrite_append(Graph& graph, Cache& cache) {
+// With more rows than this, a copy of the cache costs less than a product for each row.
+constexpr int64_t kMostVectorProducts = 8;
+
+int64_t reads_of(const Graph& graph, TensorId id) {
+  int64_t reads = std::count(graph.outputs.begin(), graph.outputs.end(), id);
+  for (const Node& node : graph.nodes)
+    reads += std::count(node.inputs.begin(), node.inputs.end(), id);
+  return reads;
+}
+
+// Whether a TensorScatter is the only reader of the state, but for a Pad that adds zeros to its
+// end.
+bool scatters_into(Graph& graph, const Node& scatter, TensorId past, int axis) {
+  const TensorId target = scatter.input(0);
+  Shape shape = graph[target].shape;
+  if (scatter.attributes.word("mode", "linear") != "linear" ||
+      resolve_axis(scatter.attributes.integer("axis", -2), shape.rank()) != axis ||
+      reads_of(graph, target) != 1 || reads_of(graph, past) != 1) {
+    return false;
+  }
+  if (target == past) return true;
+  const Node* pad = writer_of(graph, target);
+  if (pad == nullptr || pad->op != "Pad" || pad->input(0) != past || pad->input(2) != kAbsent ||
+      pad->attributes.word("mode", "constant") != "constant") {
+    return false;
+  }
+  const std::vector<Extent> pads = elements_of(graph, pad->input(1));
+  const Extent length = std::exchange(shape[axis], graph[past].shape[axis]);
+  return std::all_of(pads.begin(), pads.begin() + std::ssize(pads) / 2,
+                     [](Extent count) { return count == 0; }) &&
+         graph.symbols->assume_equal(shape, graph[past].shape) &&
+         graph.symbols->assume_at_most(shape[axis], length);
+}
+
+// How a run gets from the state to its output.
+enum class Update { keeps, appends, scatters, fills };
+
+void give_store(Graph& graph, Cache& cache, Update update, const Options& options) {
+  Symbols& symbols = *graph.symbols;
   const TensorId past = graph.inputs[cache.input];
   const TensorId present = graph.outputs[cache.output];
-  const auto concat = std::find_if(graph.nodes.begin(), graph.nodes.end(),
-                                   [&](const Node& node) { return node.output() == present; });
-  if (concat == graph.nodes.end() || concat->op != "Concat")
-    return "its output is not the result of a Concat";
-  if (concat->inputs.size() != 2 || concat->input(0) != past)
-    return "its Concat does not join the state itself and one new part";
-  Symbols& symbols = *graph.symbols;
-  if (stage_of(graph, *concat) > 0) return "the length of its new part depends on data";
-
-  cache.length = graph[present].shape[cache.axis];
-  Shape full = graph[present].shape;
-  const Extent doubled = symbols.maximum(symbols.multiply(cache.length, 2), kLeastCacheRoom);
-  const Extent more = symbols.multiply(symbols.less(cache.room, cache.length),
-                                       symbols.subtract(doubled, cache.room));
-  full[cache.axis] =
-      cache.is_bounded ? symbols.maximum(cache.room, cache.length) : symbols.add(cache.room, more);
+  Shape full = graph[update == Update::keeps ? past : present].shape;
+  cache.length = full[cache.axis];
+  cache.grows = cache.grows && !(update == Update::fills && cache.fills_once);
+  if (cache.grows) {
+    const Extent doubled = symbols.maximum(symbols.multiply(cache.length, 2), kLeastCacheRoom);
+    const Extent more = symbols.multiply(symbols.less(cache.room, cache.length),
+                                         symbols.subtract(doubled, cache.room));
+    full[cache.axis] = cache.is_bounded ? symbols.maximum(cache.room, cache.length)
+                                        : symbols.add(cache.room, more);
+  }
 
   GraphBuilder builder(graph);
   const auto shaped = [&](const Shape& shape) {
@@ -39,16 +73,104 @@ const char* rewrite_append(Graph& graph, Cache& cache) {
   };
   graph.inputs.push_back(cache.store = shaped(full));
   graph.inputs[cache.input] = shaped(graph[past].shape);
-  const TensorId done = graph.outputs[cache.output] = shaped({0});
-  const TensorId filled = shaped(full);
   const TensorId before = builder.integer(graph[past].shape[cache.axis]);
   const Attributes axis = {{"axis", cache.axis}};
-  const std::string name = concat->name;
-  *concat = {name, "CacheAppend", {cache.store, before, concat->input(1)}, {filled, done}, axis};
-  graph.nodes.insert(concat + 1,
-                     {name, "CacheRead", {filled, builder.integer(cache.length)}, {present}, axis});
-  graph.nodes.insert(graph.nodes.begin(), {name, "CacheRead", {cache.store, before}, {past}, axis});
+  graph.nodes.insert(graph.nodes.begin(),
+                     {graph[past].name, "CacheRead", {cache.store, before}, {past}, axis});
+  if (update == Update::keeps) {
+    graph.outputs[cache.output] = builder.expressions(graph[past].type, {0}, {});
+    return;
+  }
+
+  const auto writer = graph.nodes.begin() + (writer_of(graph, present) - graph.nodes.data());
+  const TensorId rows = update == Update::fills ? present : writer->input(1);
+  const TensorId filled = shaped(full), after = builder.integer(cache.length);
+  const TensorId done = graph.outputs[cache.output] = shaped({0});
+  Node next{writer->name, "CacheAppend", {cache.store, before, rows}, {filled, done}, axis};
+  cache.fresh = graph[rows].shape[cache.axis];
+  cache.overwrites = update == Update::scatters;
+  if (cache.overwrites) next.inputs.insert(next.inputs.end(), {writer->input(2), after});
+  if (update != Update::fills) {
+    *writer = std::move(next);
+    next = {writer->name, "CacheRead", {filled, after}, {present}, axis};
+    // A plan for prompts leaves single tokens to a simpler one.
+    if (full.rank() == kCacheRank && !options.prepared_only) symbols.assume_at_most(2, cache.fresh);
+  }
+  graph.nodes.insert(writer + 1, std::move(next));
+}
+
+// Returns the obstacle, if there is one.
+const char* rewrite_update(Graph& graph, Cache& cache, const Options& options) {
+  const TensorId past = graph.inputs[cache.input];
+  const TensorId present = graph.outputs[cache.output];
+  const Node* writer = writer_of(graph, present);
+  Update update = Update::fills;
+  if (cache.is_kept) {
+    update = Update::keeps;
+  } else if (writer == nullptr) {
+    return "no step computes its output";
+  } else if (stage_of(graph, *writer) > 0) {
+    return "the length of its new part depends on data";
+  } else if (writer->op == "Concat" && reads_of(graph, past) != 0) {
+    if (writer->inputs.size() != 2 || writer->input(0) != past)
+      return "its Concat does not join the state itself and one new part";
+    update = Update::appends;
+  } else if (writer->op == "TensorScatter") {
+    if (!scatters_into(graph, *writer, past, cache.axis))
+      return "its TensorScatter is circular, or not the only reader of the state";
+    update = Update::scatters;
+  } else {
+    // The first step of a merged decoder ignores the past.
+    Shape empty = graph[present].shape;
+    empty[cache.axis] = 0;
+    if (empty.rank() != kCacheRank || reads_of(graph, past) != 0 ||
+        !graph.symbols->assume_equal(graph[past].shape, empty)) {
+      return "its output is not the result of a Concat or a TensorScatter";
+    }
+  }
+  give_store(graph, cache, update, options);
   return "";
+}
+
+// Whether attention takes whole rows of its operand, which an int8 row needs for its scale.
+bool reads_whole_rows(Graph& graph, const Node& node, size_t role) {
+  if (node.op != "StridedAttention" || (role != AttentionLayout::k && role != AttentionLayout::v))
+    return false;
+  const Extent depth = graph[node.input(role)].shape.back();
+  const Shape numbers = node.attributes.shape(AttentionLayout::kNames[role]);
+  return node.attributes.shape("sizes")[role == AttentionLayout::k ? 2 : 3] == depth &&
+         std::all_of(numbers.begin(), numbers.end(), [&](Extent number) {
+           return graph.symbols->common_factor(number, depth) == depth;
+         });
+}
+
+void narrow_store(Graph& graph, TensorId store, DType type) {
+  Symbols& symbols = *graph.symbols;
+  const Extent depth = graph[store].shape.back();
+  TensorId filled = store;
+  std::vector<std::pair<Node*, size_t>> readers;
+  for (Node& node : graph.nodes) {
+    for (size_t role = 0; role < node.inputs.size(); ++role) {
+      if (node.inputs[role] != store && node.inputs[role] != filled) continue;
+      if (node.op == "CacheAppend" && role == 0) {
+        filled = node.output();
+        continue;
+      }
+      if (!reads_whole_rows(graph, node, role)) return;
+      readers.emplace_back(&node, role);
+    }
+  }
+  const int64_t row = stored_row_length(type, depth);
+  for (const TensorId id : {store, filled}) {
+    graph[id].type = type;
+    graph[id].shape.back() = row;
+    graph[id].example_bytes = checked_bytes(type, symbols.example(graph[id].shape));
+  }
+  for (const auto& [node, role] : readers) {
+    Shape numbers = node->attributes.shape(AttentionLayout::kNames[role]);
+    for (Extent& number : numbers) number = symbols.multiply(symbols.divide(number, depth), row);
+    node->attributes.set({AttentionLayout::kNames[role], numbers});
+  }
 }
 
 // A tensor that is a cache, seen as a batch of matrices.
@@ -126,6 +248,7 @@ class Readers {
         graph[node.input(0)].type != DType::f32 || node.attributes.flag("transpose_a")) {
       return false;
     }
+    if (graph.symbols().example(a[batch]) > kMostVectorProducts) return false;
     const Shape shape = graph[node.output()].shape;
     TensorId result =
         graph.op("CacheMatMul", {node.input(0), use->store, use->length},
@@ -150,16 +273,6 @@ class Readers {
 
 }  // namespace
 
-int growing_axis(const Shape& before, const Shape& after) {
-  int found = -1;
-  for (int axis = 0; before.rank() == after.rank() && axis < before.rank(); ++axis) {
-    if (after[axis] == before[axis]) continue;
-    if (after[axis] < before[axis] || found >= 0) return -1;
-    found = axis;
-  }
-  return found;
-}
-
 void append_in_place(Graph& graph, std::span<Cache> caches, const Options& options) {
   // Exporters start a cache by joining its past to nothing.
   Rewriter rewriter(graph, options);
@@ -169,7 +282,7 @@ void append_in_place(Graph& graph, std::span<Cache> caches, const Options& optio
     return copies;
   });
   for (Cache& cache : caches) {
-    if (cache.store == kAbsent) cache.obstacle = rewrite_append(graph, cache);
+    if (cache.store == kAbsent) cache.obstacle = rewrite_update(graph, cache, options);
   }
 }
 
@@ -180,7 +293,18 @@ void read_in_place(Graph& graph, const Options& options) {
   for (Node& node : graph.nodes) {
     if (node.op != "CacheRead") continue;
     const auto axis = static_cast<int>(node.attributes.integer("axis"));
-    if (graph[node.output()].shape.product(0, axis) == 1) node.op = "CacheView";
+    const Shape& shape = graph[node.output()].shape;
+    if (shape.product(0, axis) == 1 || shape == graph[node.input(0)].shape) node.op = "CacheView";
+  }
+}
+
+void narrow_stores(Graph& graph, std::span<const Cache> caches, DType type) {
+  for (const Cache& cache : caches) {
+    if (cache.store == kAbsent || cache.axis != kCacheLengthAxis || type == DType::f32) continue;
+    Tensor& store = graph[cache.store];
+    if (store.type != DType::f32 || store.shape.rank() != kCacheRank) continue;
+    store.shape.back() = graph.symbols->fix(store.shape.back());
+    if (store.shape.back() != 0) narrow_store(graph, cache.store, type);
   }
 }
 

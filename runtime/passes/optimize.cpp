@@ -1,6 +1,8 @@
 #include "runtime/passes/optimize.h"
 
 #include "runtime/passes/block_products.h"
+#include "runtime/passes/caches.h"
+#include "runtime/passes/decoders.h"
 #include "runtime/passes/integers.h"
 #include "runtime/passes/node_order.h"
 #include "runtime/passes/patterns.h"
@@ -25,6 +27,7 @@ void optimize(Graph& graph, const Options& options) {
   simplify(rewriter);
   fuse_activations(rewriter);
   if constexpr (has_family("normalization")) fuse_normalizations(rewriter);
+  if constexpr (has_family("rotary")) fuse_rotations(rewriter);
   if constexpr (has_family("attention")) fuse_attention(rewriter);
   cancel_transposes_across_reshapes(rewriter);
   recognize_channel_shuffles(rewriter);
@@ -40,11 +43,26 @@ void optimize(Graph& graph, const Options& options) {
   if constexpr (has_family("block_matmul")) multiply_in_blocks(rewriter);
   if constexpr (has_family("normalization")) fuse_normalization_residuals(rewriter);
   if constexpr (has_family("attention")) merge_attention_projections(rewriter);
+  if constexpr (has_family("attention")) read_heads_in_place(rewriter);
   average_before_widening(rewriter);
   read_planes_directly(rewriter);
   if constexpr (has_family("channels")) avoid_channel_copies(rewriter);
   if constexpr (has_family("formula")) join_elementwise_nodes(rewriter);
   order_for_low_peak(graph);
+}
+
+void optimize_with_caches(Graph& graph, std::span<Cache> caches, const Options& options) {
+  const bool has_caches = has_family("cache") && !caches.empty();
+  if (has_caches) append_in_place(graph, caches, options);
+  if (has_caches && options.optimize) {
+    Rewriter rewriter(graph, options);
+    share_equal_nodes(rewriter);
+  }
+  if (options.optimize) optimize(graph, options);
+  if (!has_caches) return;
+  append_in_place(graph, caches, options);
+  read_in_place(graph, options);
+  narrow_stores(graph, caches, options.cache_type);
 }
 
 }  // namespace skiff

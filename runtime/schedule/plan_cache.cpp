@@ -74,7 +74,9 @@ void PlanCache::compile(const Request& request, const KnownCounts& counts) {
   std::erase_if(entries_, [&](const Entry& entry) {
     return entry.is_provisional && (with_symbols_ || entry.plan->graph().symbols->failure);
   });
-  insert({std::move(plan), request.input_bytes, 0, 0, !with_symbols_ || is_cut_short});
+  // A plan with caches has symbols from the start.
+  const bool is_general = with_symbols_ || (!plan->caches().empty() && !plan->symbols().empty());
+  insert({std::move(plan), request.input_bytes, 0, 0, !is_general || is_cut_short});
 }
 
 void PlanCache::bind(const Request& request) {

@@ -8,6 +8,7 @@
 #include "platform/float_mode.h"
 #include "platform/interruption.h"
 #include "platform/limit.h"
+#include "runtime/ops/undoable.h"
 #include "runtime/passes/specialize.h"
 
 namespace skiff {
@@ -82,6 +83,7 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
   model_->check_file();
   check_bounded_names(plain_, options_);
   add_stored_extents(module(), options_);
+  options_.cache_type = cache_type(module(), options_);
   views_.resize(inputs_.size() + state_.ties.size());
   start_at_largest_shapes();
   bool ready = true;
@@ -366,6 +368,16 @@ void Session::deliver_outputs() {
   }
 }
 
+void Session::end_run(bool keeps_writes) {
+  const Plan& plan = *plans_.current();
+  const auto overwrites = [](const Cache& cache) { return cache.overwrites; };
+  if (std::none_of(plan.caches().begin(), plan.caches().end(), overwrites)) return;
+  for (const Step& step : plan.steps()) {
+    auto* const op = step.always_runs ? dynamic_cast<Undoable*>(step.op.get()) : nullptr;
+    if (op != nullptr) op->end_run(keeps_writes);
+  }
+}
+
 void Session::execute(const Plan::Observer& after_step, bool delivers) {
   forget_results();
   control_.begin(options_.deadline_ms);
@@ -387,11 +399,16 @@ void Session::execute(const Plan::Observer& after_step, bool delivers) {
     try {
       plans_.current()->run(source, after_step);
     } catch (const Mispredicted&) {
+      end_run(false);
       is_prepared_ = false;
       move_inputs_out_of_arena();
       describe_inputs();
       throw;
+    } catch (...) {
+      end_run(false);
+      throw;
     }
+    if (!delivers) end_run(false);
   };
   try {
     with_request([&](const PlanCache::Request& request) { plans_.run(request, attempt); });
@@ -410,7 +427,13 @@ void Session::execute(const Plan::Observer& after_step, bool delivers) {
 void Session::run(const Plan::Observer& after_step) {
   may_find_extents_ = false;
   execute(after_step, true);
-  deliver_outputs();
+  try {
+    deliver_outputs();
+  } catch (...) {
+    end_run(false);
+    throw;
+  }
+  end_run(true);
   has_results_ = true;
 }
 
@@ -456,8 +479,11 @@ TensorView Session::output_layout(size_t index) const {
   const Tie* tie = output.tie;
   if (was_produced(index))
     return {nullptr, plan.view(id).type, tie != nullptr ? tie->shape : plan.view(id).shape};
-  if (tie != nullptr && tie->store != kAbsent)
-    return {nullptr, tie->declared.type, plan.view(tie->store).shape};
+  if (tie != nullptr && tie->store != kAbsent) {
+    Shape room = tie->shape;
+    room[tie->axis] = plan.view(tie->store).shape[tie->axis];
+    return {nullptr, tie->declared.type, room};
+  }
   Shape shape = plan.planned_output(index);
   if (plan.symbols().failure) {
     const Tensor& declared = declared_output(index);

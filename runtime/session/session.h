@@ -140,6 +140,7 @@ class Session {
   void check_capacity(size_t index, size_t bytes) const;
   Shape next_shape(const Tie& tie) const;
   void deliver_outputs();
+  void end_run(bool keeps_writes);
 
   // In session_memory.cpp.
   void start_at_largest_shapes();
@@ -154,6 +155,7 @@ class Session {
 
   // In session_planning.cpp.
   void guess_state_shapes();
+  bool seems_filled_once(const Tie& tie, int axis) const;
   int length_axis(const Tie& tie) const;
   Example example_for(bool with_symbols, const KnownCounts& counts);
   Graph specialize_for(Example& example);

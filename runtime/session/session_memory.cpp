@@ -88,28 +88,46 @@ std::span<std::byte> Session::enlarge_arena(size_t bytes, bool keeps_bytes) {
 
 void Session::lay_out_state() {
   const Plan& plan = *plans_.current();
-  const auto cache_of = [&](const Tie& tie) {
-    const auto is_its = [&](const Cache& cache) { return cache.input == tie.input; };
-    const auto found = std::find_if(plan.caches().begin(), plan.caches().end(), is_its);
-    return found != plan.caches().end() && found->store != kAbsent ? &*found : nullptr;
-  };
+  // The caches are in the order of their ties.
+  auto next_cache = plan.caches().begin();
   bool has_grown = false;
+  const auto lay_out = [&](Tie& tie, int axis, int64_t pitch, DType type, size_t bytes,
+                           bool needs_next) {
+    if (needs_next || bytes > tie.current.size() ||
+        ((pitch != tie.pitch || type != tie.stored_type) && tie.shape.elements() != 0)) {
+      control_.check_unplanned("enlarge its state");
+      check_state_bytes(static_cast<double>(bytes));
+      has_grown = true;
+    }
+    tie.lay_out(axis, pitch, type, bytes);
+    if (needs_next) tie.next = Buffer(bytes);
+  };
   for (Tie& tie : state_.ties) {
-    const Cache* const cache = cache_of(tie);
-    const TensorId result = plan.graph().outputs[tie.output];
-    Shape room = cache != nullptr ? plan.view(cache->store).shape : plan.planned_output(tie.output);
-    if (cache != nullptr) {
-      Shape after = room;
+    const bool is_cache = next_cache != plan.caches().end() && next_cache->input == tie.input;
+    const Cache* const cache = is_cache ? &*next_cache++ : nullptr;
+    tie.is_filled_once = cache != nullptr && !cache->grows;
+    if (cache != nullptr && cache->store != kAbsent) {
+      Shape after = tie.shape;
       after[cache->axis] = plan.symbols().value(cache->length);
       tie.check_fits(after);
-    } else if (plan.has_final_size(result) && !plan.symbols().failure) {
+      const TensorView& store = plan.view(cache->store);
+      const int64_t pitch = store.shape[cache->axis];
+      lay_out(tie, cache->axis, pitch, pitch != 0 ? store.type : tie.declared.type, store.bytes(),
+              false);
+      tie.store = cache->store;
+      tie.length = cache->length;
+      tie.room = 0;
+      tie.next = {};
+      continue;
+    }
+    Shape room = plan.planned_output(tie.output);
+    if (plan.has_final_size(plan.graph().outputs[tie.output]) && !plan.symbols().failure) {
       if (!plan.is_conditional(tie.output)) tie.check_fits(room);
     } else if (room.elements() < 0 || plan.symbols().failure) {
       room = tie.shape;
     }
-    const int axis = cache == nullptr && room.rank() == tie.shape.rank() && !plan.caches().empty()
-                         ? tie.growing_axis
-                         : -1;
+    const int axis =
+        room.rank() == tie.shape.rank() && !plan.caches().empty() ? tie.growing_axis : -1;
     if (axis >= 0 && axis < room.rank()) {
       if (room[axis] > tie.room)
         tie.room = tie.largest ? (*tie.largest)[axis] : std::max(2 * room[axis], kLeastCacheRoom);
@@ -117,22 +135,10 @@ void Session::lay_out_state() {
     } else {
       tie.room = 0;
     }
-
     const size_t bytes = std::max(tie.bytes_of(room), tie.bytes_of(tie.shape));
-    const bool needs_next =
-        cache == nullptr && (tie.next.data() == nullptr || tie.next.size() < bytes);
-    const int64_t pitch = cache != nullptr ? room[cache->axis] : 0;
-    if (needs_next || bytes > tie.current.size() ||
-        (pitch != tie.pitch && tie.shape.elements() != 0)) {
-      control_.check_unplanned("enlarge its state");
-      check_state_bytes(static_cast<double>(bytes));
-      has_grown = true;
-    }
-    tie.lay_out(cache != nullptr ? cache->axis : 0, pitch, bytes);
-    tie.store = cache != nullptr ? cache->store : kAbsent;
-    tie.length = cache != nullptr ? cache->length : 0;
-    if (needs_next) tie.next = Buffer(bytes);
-    if (cache != nullptr) tie.next = {};
+    lay_out(tie, 0, 0, tie.declared.type, bytes,
+            tie.next.data() == nullptr || tie.next.size() < bytes);
+    tie.store = kAbsent;
   }
   if (has_grown) check_state_bytes(static_cast<double>(state_.held_bytes()));
 }

@@ -5,7 +5,7 @@
 #include "platform/float_mode.h"
 #include "platform/interruption.h"
 #include "runtime/ops/extents.h"
-#include "runtime/passes/optimize.h"
+#include "runtime/passes/caches.h"
 #include "runtime/session/blame.h"
 #include "runtime/session/session.h"
 
@@ -110,21 +110,23 @@ void Session::guess_state_shapes() {
   }
 }
 
-// The axis along which runs lengthen a state, or -1. A cache of cross-attention also grows from
-// nothing, but only once: its output keeps the axis's name, where that of the other caches does
-// not.
-int Session::length_axis(const Tie& tie) const {
-  if (!tie.has_shape) return -1;
-  // A state may have been restored before there is a plan.
-  const int axis = compiles() == 0 ? growing_axis(tie.initial, tie.shape) : tie.growing_axis;
-  if (axis < 0 || axis >= tie.shape.rank() || (tie.pitch != 0 && axis != tie.axis)) return -1;
+// A cache of cross-attention also grows from nothing, but only once. Until a plan shows that, the
+// sign is that its output keeps the name of the axis, where that of the other caches does not.
+bool Session::seems_filled_once(const Tie& tie, int axis) const {
   const auto is_renamed = [&](const Tie& each) {
     return name_of_axis(each.declared, axis) != name_of_axis(declared_output(each.output), axis);
   };
-  const bool is_filled_once = tie.pitch == 0 && !name_of_axis(tie.declared, axis).empty() &&
-                              !is_renamed(tie) &&
-                              std::any_of(state_.ties.begin(), state_.ties.end(), is_renamed);
-  return is_filled_once ? -1 : axis;
+  return !name_of_axis(tie.declared, axis).empty() && !is_renamed(tie) &&
+         std::any_of(state_.ties.begin(), state_.ties.end(), is_renamed);
+}
+
+// The axis along which runs lengthen a state, or -1.
+int Session::length_axis(const Tie& tie) const {
+  if (!tie.has_shape || tie.is_filled_once) return -1;
+  if (tie.pitch != 0) return tie.axis;
+  // A state may have been restored before there is a plan.
+  const int axis = compiles() == 0 ? growing_axis(tie.initial, tie.shape) : tie.growing_axis;
+  return axis < 0 || axis >= tie.shape.rank() || seems_filled_once(tie, axis) ? -1 : axis;
 }
 
 // An extent of 0 or 1 stays fixed unless it has a bound: such plans are simpler, and a batch of one
@@ -244,7 +246,7 @@ Graph Session::specialize_with_state(bool with_symbols, const KnownCounts& count
   }
 }
 
-// Notes along which axis each state grows. A prompt comes once, and is left out.
+// Notes along which axis each state grows.
 std::vector<Cache> Session::find_caches(const Graph& graph) {
   std::vector<Cache> caches;
   for (Tie& tie : state_.ties) {
@@ -257,37 +259,77 @@ std::vector<Cache> Session::find_caches(const Graph& graph) {
     const Shape& shape = graph[graph.outputs[tie.output]].shape;
     const auto is_counted = [&](Extent x) { return graph.symbols->stage_of(x) > 0; };
     if (std::any_of(shape.begin(), shape.end(), is_counted)) continue;
+    const bool has_heads = tie.shape.rank() == kCacheRank && !decides_shapes(tie.input);
+    Cache cache{tie.input, tie.output, kCacheLengthAxis, false};
+    // A merged decoder gives an empty batch for a cache that it has not changed.
+    cache.is_kept =
+        has_heads && (graph.outputs[tie.output] == graph.inputs[tie.input] ||
+                      (graph[graph.outputs[tie.output]].has_value() && shape.rank() == kCacheRank &&
+                       shape[0] == 0 && tie.shape[0] != 0));
+    if (cache.is_kept) {
+      caches.push_back(cache);
+      continue;
+    }
     tie.check_fits(result.shape);
     const int axis = tie.growing_axis = growing_axis(tie.shape, result.shape);
-    if (axis < 0) continue;
+    if (axis < 0) {
+      const Node* writer = writer_of(graph, graph.outputs[tie.output]);
+      if (has_heads && result.shape == tie.shape && writer != nullptr &&
+          writer->op == "TensorScatter") {
+        caches.push_back(cache);
+      }
+      continue;
+    }
     if (tie.initial.rank() == tie.shape.rank()) tie.initial[axis] = 0;
-    tie.takes_prompt = tie.shape[axis] == 0 && result.shape[axis] > 1 && !options_.prepared_only;
+    // With symbols, the rounding would depend on the length of the session's first prompt.
+    tie.takes_prompt = tie.shape[axis] == 0 && result.shape[axis] > 1 && !options_.prepared_only &&
+                       model_->policy().has(Policy::reproducible);
     if (!tie.takes_prompt && !decides_shapes(tie.input))
-      caches.push_back({tie.input, tie.output, axis});
+      caches.push_back({tie.input, tie.output, axis, true, false, seems_filled_once(tie, axis)});
   }
   return caches;
 }
 
-// The arena is made for caches that are full. An input that is as long as they are, such as an
-// attention mask, will grow with them.
+// The arena is made for caches that are full, and for as many new rows as the inputs' bounds allow.
+// An input that is as long as the caches, such as an attention mask, will grow with them.
 void Session::reserve_for_growth(Plan& plan) {
   if (plan.caches().empty() || !plan.bind(views_, budget().bytes)) return;
-  int64_t more = kMaxExtent, length = 0;
+  const Symbols& symbols = plan.symbols();
+  int64_t more = kMaxExtent, length = 0, past = 0;
+  Extent fresh = 0;
   for (const Cache& cache : plan.caches()) {
+    if (!cache.grows) continue;
     const Tie& tie = *inputs_[cache.input].tie;
-    length = cache.store != kAbsent ? plan.symbols().value(cache.length)
+    past = tie.shape[cache.axis];
+    length = cache.store != kAbsent ? symbols.value(cache.length)
                                     : plan.planned_output(cache.output)[cache.axis];
+    if (cache.store != kAbsent) fresh = symbols.simplest(cache.fresh);
     more = std::min(more, tie.largest ? (*tie.largest)[cache.axis] - length
                                       : std::max(length, kLeastCacheRoom - length));
   }
+  // In a first prompt, only its symbol tells the new rows from the mask.
+  if (length == 0 || (fresh == 0 && past == 0 && length > 1)) return;
   std::vector<TensorView> full = views_;
-  for (const Cache& cache : plan.caches()) full[cache.input].shape[cache.axis] += more;
+  std::vector<int64_t*> rows;
+  int64_t more_rows = 0;
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Shape& planned = plan.graph()[plan.graph().inputs[index]].shape;
+    const std::optional<Shape>& largest = inputs_[index].largest;
     Shape& shape = full[index].shape;
     for (int axis = shape.rank() == 1 ? 0 : 1; axis < shape.rank() && !is_state(index); ++axis) {
-      if (is_symbolic(planned[axis]) && shape[axis] == length) shape[axis] += more;
+      if (!is_symbolic(planned[axis])) continue;
+      if (symbols.simplest(planned[axis]) == fresh) {
+        rows.push_back(&shape[axis]);
+        if (largest) more_rows = std::min((*largest)[axis] - shape[axis], past + more);
+      } else if (shape[axis] == length) {
+        shape[axis] += more;
+      }
     }
+  }
+  for (int64_t* extent : rows) *extent += more_rows;
+  for (const Cache& cache : plan.caches()) {
+    int64_t& extent = full[cache.input].shape[cache.axis];
+    if (cache.grows) extent = std::max<int64_t>(extent + more - more_rows, 0);
   }
   plan.reserve(full, budget().bytes);
 }
@@ -298,7 +340,7 @@ std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& c
   OutsideArena outside{.caches = find_caches(graph)};
   std::vector<Cache>& caches = outside.caches;
   const auto has_open_length = [&](const Cache& cache) {
-    return is_symbolic(graph[graph.inputs[cache.input]].shape[cache.axis]);
+    return !cache.grows || is_symbolic(graph[graph.inputs[cache.input]].shape[cache.axis]);
   };
   if (!std::all_of(caches.begin(), caches.end(), has_open_length)) {
     try {
@@ -317,12 +359,7 @@ std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& c
                              : graph.symbols->input_axis(room_input, 0, tie.pitch, "");
   }
 
-  if (!caches.empty()) append_in_place(graph, caches, options_);
-  if (options_.optimize) optimize(graph, options_);
-  if (!caches.empty()) {
-    append_in_place(graph, caches, options_);
-    read_in_place(graph, options_);
-  }
+  optimize_with_caches(graph, caches, options_);
 
   for (size_t index = inputs_.size(); index < graph.inputs.size(); ++index)
     outside.inputs.push_back(index);

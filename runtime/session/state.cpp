@@ -4,7 +4,9 @@
 #include <charconv>
 #include <cstring>
 
+#include "kernels/cache_rows.h"
 #include "platform/limit.h"
+#include "platform/small_pages.h"
 
 namespace skiff {
 namespace {
@@ -56,30 +58,52 @@ bool accepts(const Tensor& declared, const Shape& shape) {
                                            });
 }
 
+int growing_axis(const Shape& before, const Shape& after) {
+  int found = -1;
+  for (int axis = 0; before.rank() == after.rank() && axis < before.rank(); ++axis) {
+    if (after[axis] == before[axis]) continue;
+    if (after[axis] < before[axis] || found >= 0) return -1;
+    found = axis;
+  }
+  return found;
+}
+
+DType cache_type(const Module& module, const Options& options) {
+  if (options.cache_type != DType::unknown) return options.cache_type;
+  const auto stored = module.metadata.find("skiff.cache_type");
+  if (stored == module.metadata.end()) return DType::f32;
+  for (const DType type : {DType::f32, DType::f16, DType::i8}) {
+    if (stored->second == type_name(type)) return type;
+  }
+  fail(Status::unsupported, "the model's skiff.cache_type is ", Quoted{stored->second},
+       "; set the option cache_type to float32, float16 or int8");
+}
+
 bool Tie::has_room(const Shape& extents) const {
   bool fits = pitch == 0 || (extents.rank() == shape.rank() && extents[axis] <= pitch);
   for (int other = 0; fits && pitch != 0 && other < extents.rank(); ++other) {
     fits = other == axis || extents[other] == shape[other];
   }
-  return current.data() != nullptr && fits && bytes_of(extents) <= current.size();
+  return current.data() != nullptr && fits && (pitch != 0 || bytes_of(extents) <= current.size());
+}
+
+void Tie::become_dense(const Buffer& buffer) {
+  current = buffer;
+  pitch = 0;
+  stored_type = declared.type;
+  laid_out = false;
 }
 
 void Tie::reserve(const Shape& extents) {
   if (has_room(extents)) return;
   const Buffer dense(std::max(bytes_of(extents), has_shape ? bytes_of(shape) : 0));
   if (has_shape) copy_to(dense.data());
-  current = dense;
-  pitch = 0;
-  laid_out = false;
+  become_dense(dense);
 }
 
 // Keeps the layout wherever the shape fits it, since the plan may rely on it.
 void Tie::make_room(const Shape& extents) {
-  if (!has_room(extents)) {
-    current = Buffer(bytes_of(extents));
-    pitch = 0;
-    laid_out = false;
-  }
+  if (!has_room(extents)) become_dense(Buffer(bytes_of(extents)));
   shape = extents;
   has_shape = true;
 }
@@ -106,6 +130,23 @@ void Tie::start_as(const Shape& extents) {
 void Tie::copy_rows(void* dense, bool to_dense) const {
   if (shape.elements() == 0) return;
   const auto outer = static_cast<size_t>(pitch == 0 ? 1 : shape.product(0, axis));
+  if (stored_type != declared.type) {
+    const auto depth = static_cast<size_t>(shape.back());
+    const size_t row = checked_bytes(stored_type, {stored_row_length(stored_type, shape.back())});
+    auto* floats = static_cast<std::byte*>(dense);
+    for (size_t index = 0; index < outer; ++index) {
+      std::byte* own = current.data() + index * static_cast<size_t>(pitch) * row;
+      for (int64_t left = shape[axis]; left > 0; --left, own += row) {
+        if (to_dense) {
+          reference::decode_row(stored_type, depth, own, floats);
+        } else {
+          reference::encode_row(stored_type, depth, floats, own);
+        }
+        floats += depth * sizeof(float);
+      }
+    }
+    return;
+  }
   const size_t row = bytes_of(shape) / outer;
   const size_t stride =
       pitch == 0 ? row : row / static_cast<size_t>(shape[axis]) * static_cast<size_t>(pitch);
@@ -136,14 +177,19 @@ void Tie::truncate(int along, int64_t count) {
 void Tie::copy_to(void* dense) const { copy_rows(dense, true); }
 
 void* Tie::in_one_piece() {
-  if (pitch == 0 || shape.product(0, axis) == 1) return current.data();
-  if (dense_copy.size() < current.size()) dense_copy = Buffer(current.size());
+  if (pitch == 0) return current.data();
+  if (stored_type == declared.type && (shape.product(0, axis) == 1 || shape[axis] == pitch))
+    return current.data();
+  Shape full = shape;
+  full[axis] = pitch;
+  if (dense_copy.size() < bytes_of(full)) dense_copy = buffer_of_small_pages(bytes_of(full));
   copy_to(dense_copy.data());
   return dense_copy.data();
 }
 
-void Tie::lay_out(int new_axis, int64_t new_pitch, size_t bytes) {
-  if (new_pitch == pitch && (pitch == 0 || new_axis == axis) && bytes <= current.size()) {
+void Tie::lay_out(int new_axis, int64_t new_pitch, DType type, size_t bytes) {
+  if (new_pitch == pitch && (pitch == 0 || new_axis == axis) && type == stored_type &&
+      bytes <= current.size()) {
     laid_out = true;
     return;
   }
@@ -151,7 +197,8 @@ void Tie::lay_out(int new_axis, int64_t new_pitch, size_t bytes) {
   const Buffer dense = is_empty ? Buffer() : Buffer(bytes_of(shape));
   copy_to(dense.data());
   if (bytes > current.size() || current.data() == nullptr)
-    current = Buffer(std::max(bytes, dense.size()));
+    current = new_pitch != 0 && !is_filled_once ? buffer_of_small_pages(bytes) : Buffer(bytes);
+  stored_type = type;
   axis = new_axis;
   pitch = new_pitch;
   copy_rows(dense.data(), false);

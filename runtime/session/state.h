@@ -13,6 +13,8 @@ namespace skiff {
 
 bool is_fixed(const Tensor& declared);
 bool accepts(const Tensor& declared, const Shape& shape);
+// The one axis along which `after` is longer than `before`, or -1.
+int growing_axis(const Shape& before, const Shape& after);
 
 // An output that feeds an input. A run reads `current` and writes `next`, and the two then change
 // places; a cache that grows in place has `current` alone.
@@ -28,9 +30,10 @@ struct Tie {
   std::optional<Shape> guessed;  // where the caller gave no shape: what the other inputs suggested
   // Whether a guess leaves its open axis empty; not known until a plan has shown if it then grows.
   std::optional<bool> starts_empty;
-  int open_axis = -1;         // of the guess
-  bool takes_prompt = false;  // it was last seen empty, and growing by more than one
-  int64_t room = 0;           // along the growing axis, for which the buffers are made
+  int open_axis = -1;           // of the guess
+  bool takes_prompt = false;    // it is empty, and a plan is made for one prompt's very length
+  bool is_filled_once = false;  // runs do not lengthen it further, as for cross-attention
+  int64_t room = 0;             // along the growing axis, for which the buffers are made
   Buffer current, next;
   bool laid_out = false;  // the buffers are as the session's plan needs them
   Buffer dense_copy;      // made only when the caller asks for a cache's elements
@@ -40,6 +43,7 @@ struct Tie {
   Extent length = 0;  // after a run
   int axis = 0;
   int64_t pitch = 0;
+  DType stored_type = declared.type;  // narrower only with a pitch; see kernels/cache_rows.h
 
   size_t bytes_of(const Shape& extents) const { return checked_bytes(declared.type, extents); }
   Shape shape_after_reset() const;
@@ -53,7 +57,7 @@ struct Tie {
   void copy_to(void* dense) const;
   void* in_one_piece();
   // Moves the elements to a buffer of at least `bytes`. A pitch of 0 is dense.
-  void lay_out(int new_axis, int64_t new_pitch, size_t bytes);
+  void lay_out(int new_axis, int64_t new_pitch, DType type, size_t bytes);
 
   // Fails where the input cannot take the shape, or it is beyond the largest.
   void check_fits(const Shape& extents) const;
@@ -61,6 +65,7 @@ struct Tie {
  private:
   bool has_room(const Shape& extents) const;
   void make_room(const Shape& extents);
+  void become_dense(const Buffer& buffer);
   void copy_rows(void* dense, bool to_dense) const;
 };
 
@@ -78,6 +83,9 @@ struct State {
   std::vector<Tie> ties;
   std::shared_ptr<Storage> storage = std::make_shared<Storage>();
 };
+
+// As the options give it, or else the module, or else float32.
+DType cache_type(const Module& module, const Options& options);
 
 // As the options declare it, or else the module.
 std::optional<Shape> largest_shape(const Module& module, const Options& options,

@@ -245,11 +245,12 @@ class Driver {
   std::unique_ptr<Kernel> kernel_;
 };
 
-// Passes work out the attributes of these two. StridedAttention has the kernel of Attention.
+// Passes work out the attributes of these. StridedAttention has the kernel of Attention.
 inline bool can_be_tested(const Candidate& candidate) {
   if (candidate.name.ends_with("_bf16")) return has_bfloat16_products();
   if (candidate.name.ends_with("_f16")) return has_float16_arithmetic();
-  return candidate.op != "StridedAttention" && candidate.op != "CacheMatMul";
+  return candidate.op != "StridedAttention" && candidate.op != "CacheMatMul" &&
+         candidate.op != "Rotate";
 }
 
 inline const Candidate& candidate_named(std::string_view name) {

@@ -78,6 +78,11 @@ std::string counting_step(const Plan& plan, int stage) {
   return describe(node.name, node.op);
 }
 
+DType stored_type(const Findings& found, const Cache& cache) {
+  return cache.store != kAbsent ? found.plan->view(cache.store).type
+                                : found.session.declared_input(cache.input).type;
+}
+
 Json shapes_json(const Findings& found) {
   const Plan& plan = *found.plan;
   Json stages = Json::array();
@@ -93,6 +98,7 @@ Json shapes_json(const Findings& found) {
     caches.push(Json::object()
                     .set("name", found.session.declared_input(cache.input).name)
                     .set("in_place", cache.store != kAbsent)
+                    .set("type", type_name(stored_type(found, cache)))
                     .set("obstacle", cache.obstacle));
   }
   return Json::object()
@@ -117,9 +123,15 @@ void print_shapes(const Findings& found) {
   }
   if (symbols.failure) print_line("stage     the rest is planned once a run has found these");
   for (const Cache& cache : plan.caches()) {
-    print_line(
-        "cache     ", Quoted{found.session.declared_input(cache.input).name},
-        cache.store != kAbsent ? " grows in place" : " is copied in each run: ", cache.obstacle);
+    const DType type = stored_type(found, cache);
+    const char* const how = cache.store == kAbsent ? " is copied in each run: "
+                            : cache.is_kept        ? " is read in place"
+                            : cache.grows          ? " grows in place"
+                                                   : " is written in place";
+    const bool is_refused =
+        cache.store != kAbsent && type == DType::f32 && type != found.session.options().cache_type;
+    print_line("cache     ", Quoted{found.session.declared_input(cache.input).name}, how,
+               cache.obstacle, "; ", type, is_refused ? ", since not only attention reads it" : "");
   }
 }
 

@@ -21,50 +21,86 @@ class FusedAttention final : public Kernel {
   }
 
   size_t scratch_bytes(const Call& call) const override {
+    const int64_t threads = call.pool->threads();
+    const int64_t shared = threads > 1 ? kGroupsPerThread * floats_per_group() : 0;
     return checked_size(
-        checked_multiply(floats_per_thread(), call.pool->threads() * int64_t{sizeof(float)}));
+        checked_multiply(floats_per_thread() + shared, threads * int64_t{sizeof(float)}));
   }
 
   void run(const Call& call) override {
     op_.check_key_lengths(call);
     const int64_t queries = op_.head().queries;
-    const int64_t heads = op_.layout().heads.elements();
+    const int64_t group = queries <= kernels_.few_queries ? op_.head().group : 1;
+    const int64_t groups = op_.layout().heads.elements() / group;
     // A lone query waits for memory.
     const double work = op_.multiply_adds(call) * (queries == 1 ? 4 : 1);
-    // Heads are cut into parts until the threads have equal shares, or nearly.
     const int64_t threads = call.pool->threads_for(work);
+    if (queries == 1 && threads > 1 && groups <= kGroupsPerThread * threads)
+      return run_spans(call, groups, work);
+
+    // Heads are cut into parts until the threads have equal shares, or nearly.
     const int64_t blocks = (queries + kernels_.query_block - 1) / kernels_.query_block;
     const int64_t parts =
-        heads % threads == 0 || heads > 8 * threads ? 1 : std::min(threads, blocks);
-    call.pool->for_each(static_cast<size_t>(heads * parts), work, [&](size_t task, size_t thread) {
+        groups % threads == 0 || groups > 8 * threads ? 1 : std::min(threads, blocks);
+    call.pool->for_each(static_cast<size_t>(groups * parts), work, [&](size_t task, size_t thread) {
       const int64_t part = static_cast<int64_t>(task) % parts;
-      const Attention::Placed placed = op_.place(call, static_cast<int64_t>(task) / parts);
-      const auto input = [&](size_t index) {
-        return call.has_input(index) ? call.in(index).as<float>() + placed.first[index] : nullptr;
-      };
+      Attention::Placed placed = op_.place(call, static_cast<int64_t>(task) / parts * group);
+      placed.head.group = group;
       const auto edge = [&](size_t block) {
         return std::min(static_cast<int64_t>(block) * kernels_.query_block, queries);
       };
-      using Layout = AttentionLayout;
       const auto attend = [&](size_t first, size_t last) {
-        kernels_.attend(placed.head,
-                        {input(Layout::q), input(Layout::k), input(Layout::v), input(Layout::bias),
-                         call.out().as<float>() + placed.first[Layout::y]},
-                        edge(first), edge(last),
-                        reinterpret_cast<float*>(call.scratch) +
-                            static_cast<int64_t>(thread) * floats_per_thread());
+        kernels_.attend(placed.head, data_of(call, placed), edge(first), edge(last),
+                        scratch_of(call, thread));
       };
       for_slices(static_cast<size_t>(blocks * part / parts),
                  static_cast<size_t>(blocks * (part + 1) / parts),
-                 work / static_cast<double>(heads * parts), attend);
+                 work / static_cast<double>(groups * parts), attend);
     });
   }
 
  private:
+  // With more than this, whole groups are small enough tasks.
+  static constexpr int64_t kGroupsPerThread = 4;
+
+  // A decoder may have fewer key heads than there are threads, so these share out the keys.
+  void run_spans(const Call& call, int64_t groups, double work) const {
+    const int64_t group = op_.head().group, spans = span_count();
+    float* const results = scratch_of(call, static_cast<size_t>(call.pool->threads()));
+    call.pool->for_each(static_cast<size_t>(groups * spans), work, [&](size_t task, size_t thread) {
+      const int64_t index = static_cast<int64_t>(task) / spans;
+      const Attention::Placed placed = op_.place(call, index * group);
+      kernels_.attend_span(placed.head, data_of(call, placed), 0,
+                           static_cast<int64_t>(task) % spans, results + index * floats_per_group(),
+                           scratch_of(call, thread));
+    });
+    for (int64_t index = 0; index < groups; ++index) {
+      const Attention::Placed placed = op_.place(call, index * group);
+      kernels_.merge_spans(placed.head, data_of(call, placed), 0,
+                           results + index * floats_per_group());
+    }
+  }
+
+  static AttentionData data_of(const Call& call, const Attention::Placed& placed) {
+    using Layout = AttentionLayout;
+    const auto input = [&](size_t index) {
+      return call.has_input(index) ? call.in(index).address(placed.first[index]) : nullptr;
+    };
+    return {reinterpret_cast<const float*>(input(Layout::q)), input(Layout::k), input(Layout::v),
+            reinterpret_cast<const float*>(input(Layout::bias)),
+            call.out().as<float>() + placed.first[Layout::y]};
+  }
+
+  float* scratch_of(const Call& call, size_t thread) const {
+    return reinterpret_cast<float*>(call.scratch) +
+           static_cast<int64_t>(thread) * floats_per_thread();
+  }
   int64_t floats_per_thread() const {
     constexpr int64_t kCacheLine = 16;
     return (kernels_.scratch_floats(op_.head()) / kCacheLine + 1) * kCacheLine;
   }
+  int64_t span_count() const { return std::max<int64_t>(op_.head().keys - 1, 0) / kKeySpan + 1; }
+  int64_t floats_per_group() const { return span_count() * kernels_.span_floats(op_.head()); }
 
   const Attention& op_;
   const AttentionKernels& kernels_;
