@@ -34,7 +34,7 @@ struct EncodedMatrix {
 };
 
 // The width of a panel: two vectors, or four of the narrow ones of aarch64.
-[[gnu::always_inline]] constexpr size_t encoded_columns(Isa isa) {
+[[gnu::always_inline]] constexpr size_t encoded_columns([[maybe_unused]] Isa isa) {
 #ifdef __aarch64__
   return 16;
 #else

@@ -65,6 +65,9 @@ if(benchmark_FOUND AND NOT own_googletest)
   target_compile_definitions(skiff_kernels_benchmark PRIVATE SKIFF_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 endif()
 
+add_executable(skiff_int4_product benchmarks/peers/int4_product.cpp)
+target_link_libraries(skiff_int4_product PRIVATE skiff_platform ${SKIFF_KERNEL_TARGETS} skiff_xnnpack)
+
 # A selective build for the demo's model, which the Python tests run.
 if(SKIFF_BUILD_TOOLS AND NOT CMAKE_CROSSCOMPILING)
   skiff_select_objects(skiff_demo_selection "${PROJECT_SOURCE_DIR}/examples/demo/shapes.onnx" objects)

@@ -6,7 +6,7 @@
 
 namespace skiff::SKIFF_ISA {
 
-struct LaneBlocks : RowByRow<LaneBlocks> {
+struct LaneBlocks {
   static constexpr size_t kRows = 2, kVectors = 2;
   static constexpr float kUnit = 0x1p-4F;
 
@@ -26,14 +26,72 @@ struct LaneBlocks : RowByRow<LaneBlocks> {
     }
   }
 
-  SKIFF_INLINE static Words sum(const BlockWeights& weights, const ActivationBlock& a,
-                                size_t /*start*/) {
-    const int8x16_t halves[] = {vld1q_s8(a.values), vld1q_s8(a.values + 16)};
-    int32x4_t sum = vdupq_n_s32(0);
-    unrolled<kQuads>(SKIFF_AT(i) {
-      sum = vdotq_laneq_s32(sum, __builtin_bit_cast(int8x16_t, weights[i]), halves[i / 4], i % 4);
+  // A sum starts as the bits of a float whose last place is 1, so that a subtraction converts it.
+  // The Cortex-A76 does four of those in the time of one scvtf.
+  static constexpr float kOrigin = 0x1.8p23F;
+  SKIFF_INLINE static Words origin() { return words(splat(kOrigin)); }
+  SKIFF_INLINE static Vec real(Words sum) { return from_bits(integers(sum)) - kOrigin; }
+
+  SKIFF_INLINE static void arrange(BlockWeights& /*weights*/) {}
+
+  // The sums take turns, since each instruction waits for the one before it on the same sum.
+  SKIFF_INLINE static void sum_tile(const BlockWeights (&weights)[kVectors],
+                                    const ActivationBlock* a, size_t /*start*/,
+                                    Words (&sums)[kRows][kVectors]) {
+    Words halves[kRows][2];
+    unrolled<2 * kRows>(SKIFF_AT(i) {
+      halves[i / 2][i % 2] = load_as<Words>(a[i / 2].values + i % 2 * sizeof(Words));
     });
-    return words(sum);
+    unrolled<kRows * kVectors>(SKIFF_AT(i) { sums[i / kVectors][i % kVectors] = origin(); });
+    unrolled<kQuads * kRows * kVectors>(SKIFF_AT(i) {
+      constexpr int kQuad = i / (kRows * kVectors), kRow = i / kVectors % kRows,
+                    kVector = i % kVectors;
+      by_lane<kQuad % 4>(sums[kRow][kVector], weights[kVector][kQuad], halves[kRow][kQuad / 4]);
+    });
+  }
+
+  // Each vector of weights is loaded an octet before it is needed.
+  template <size_t kBits>
+  SKIFF_INLINE static void sum_row(const std::byte* values, const ActivationBlock& a,
+                                   Words (&sums)[kEncodedVectors]) {
+    constexpr int kWidth = kEncodedVectors, kLoads = kBits * kWidth;
+    const Words halves[] = {load_as<Words>(a.values), load_as<Words>(a.values + sizeof(Words))};
+    Words loaded[kLoads];
+    const auto load_pair = SKIFF_AT(at) {
+      if constexpr (at < kLoads) {
+        asm volatile("ldp %q0, %q1, [%2, %3]"
+                     : "=w"(loaded[at]), "=w"(loaded[at + 1])
+                     : "r"(values), "i"(at * sizeof(Words)));
+      }
+    };
+    unrolled<kWidth / 2>(SKIFF_AT(i) { load_pair(std::integral_constant<int, 2 * i>()); });
+    unrolled<kWidth>(SKIFF_AT(v) { sums[v] = origin(); });
+    unrolled<kLoads / 2>(SKIFF_AT(pair) {
+      constexpr int kAt = 2 * pair, kStep = kAt / kWidth, kVector = kAt % kWidth;
+      load_pair(std::integral_constant<int, kAt + kWidth>());
+      if constexpr (kBits == 8) {
+        unrolled<2>(SKIFF_AT(v) {
+          by_lane<kStep % 4>(sums[kVector + v], loaded[kAt + v], halves[kStep / 4]);
+        });
+      } else {
+        Words even[2], odd[2];
+        unrolled<2>(SKIFF_AT(v) {
+          asm volatile("shl %0.16b, %2.16b, #4\n\tand %1.16b, %2.16b, %3.16b"
+                       : "=&w"(even[v]), "=w"(odd[v])
+                       : "w"(loaded[kAt + v]), "w"(splat_byte(0xf0)));
+        });
+        unrolled<4>(SKIFF_AT(i) {
+          by_lane<kStep % 2 * 2 + i / 2>(sums[kVector + i % 2], (i < 2 ? even : odd)[i % 2],
+                                         halves[kStep / 2]);
+        });
+      }
+    });
+  }
+
+  // In assembly, so that they stay in order.
+  template <int kLane>
+  SKIFF_INLINE static void by_lane(Words& sum, Words b, Words a) {
+    asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sum) : "w"(b), "w"(a), "i"(kLane));
   }
 };
 

@@ -24,7 +24,8 @@ struct MatrixBlocks : LaneBlocks {
   SKIFF_INLINE static void sum_tile(const BlockWeights (&weights)[kVectors],
                                     const ActivationBlock* a, size_t /*start*/,
                                     Words (&results)[kRows][kVectors]) {
-    Words squares[kVectors][2] = {};
+    Words squares[kVectors][2];
+    unrolled<2 * kVectors>(SKIFF_AT(i) { squares[i / 2][i % 2] = origin(); });
     unrolled<kQuads / 2>(SKIFF_AT(octet) {
       const auto upper = load_as<Words>(a[0].values + octet / 2 * 16);
       const auto lower = load_as<Words>(a[1].values + octet / 2 * 16);

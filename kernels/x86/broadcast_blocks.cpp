@@ -5,7 +5,7 @@
 namespace skiff::SKIFF_ISA {
 namespace {
 
-struct BroadcastBlocks : RowByRow<BroadcastBlocks> {
+struct BroadcastBlocks {
   static constexpr size_t kVectors = kRegisters / 16, kRows = kHasQuads ? 4 : 2;
   static constexpr float kUnit = 1;
 
@@ -34,6 +34,22 @@ struct BroadcastBlocks : RowByRow<BroadcastBlocks> {
         odd = odd >> shift & kLow;
       }
     }
+  }
+
+  SKIFF_INLINE static Vec real(Words sum) { return to_float(integers(sum)); }
+  SKIFF_INLINE static void arrange(BlockWeights& /*weights*/) {}
+
+  template <size_t kBits>
+  SKIFF_INLINE static void sum_row(const std::byte* values, const ActivationBlock& a,
+                                   Words (&sums)[kEncodedVectors]) {
+    constexpr size_t kPlanes = planes(kBits);
+    unrolled<kEncodedVectors * kPlanes>(SKIFF_AT(i) {
+      constexpr size_t kVector = i / kPlanes, kPlane = i % kPlanes;
+      BlockWeights weights;
+      unpack_block<BroadcastBlocks, kBits>(values, kVector, kPlane, weights);
+      const Words own = sum(weights, a, start(kBits, kPlane));
+      sums[kVector] = kPlane == 0 ? own : (sums[kVector] << 4) + own;
+    });
   }
 
   SKIFF_INLINE static Words quad(const ActivationBlock& a, size_t index) {
@@ -75,6 +91,14 @@ struct BroadcastBlocks : RowByRow<BroadcastBlocks> {
       pairs = add_byte_pairs(pairs, weights[index], quad(a, index));
     return dot_pairs(splat_word(static_cast<uint32_t>(a.starts[start])), words(pairs),
                      words(HalfVec{} + 1));
+  }
+
+  SKIFF_INLINE static void sum_tile(const BlockWeights (&weights)[kVectors],
+                                    const ActivationBlock* a, size_t start,
+                                    Words (&sums)[kRows][kVectors]) {
+    unrolled<kRows * kVectors>(SKIFF_AT(i) {
+      sums[i / kVectors][i % kVectors] = sum(weights[i % kVectors], a[i / kVectors], start);
+    });
   }
 #endif
 };

@@ -12,7 +12,7 @@ from functions import print_functions
 from loops import print_loops
 from networks import COMPARED, COUNTED, find_networks, require_files
 from programs import HERE, ROOT, Failure
-from tracing import trace_skiff
+from tracing import Trace, trace_program, trace_skiff
 from versus import print_comparison
 
 
@@ -45,6 +45,13 @@ def make_parser() -> argparse.ArgumentParser:
     profile.add_argument("network", help="a file, or the name of a compared network")
     profile.add_argument("--top", type=positive, default=12, help="how many functions to list")
 
+    other = commands.add_parser(
+        "program", help="what another program does between its last two readings of the clock"
+    )
+    other.add_argument("cores", type=core_list, help=f"one or more of {','.join(CORES)}")
+    other.add_argument("words", nargs="+", help="the program and its arguments")
+    other.add_argument("--top", type=positive, default=4, help="how many functions to list")
+
     loops = commands.add_parser("loops", parents=[cores], help="the inner loops of an object file")
     loops.add_argument("object", type=Path, help="or a library or program")
     loops.add_argument("pattern", nargs="?", default="", help="a regular expression for functions")
@@ -61,21 +68,25 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def profile(arguments: argparse.Namespace, model: Path, core: Core, flags: list[str]) -> None:
-    trace = trace_skiff(arguments.skiff, model, core, flags)
+def profile(name: str, trace: Trace, core: Core, top: int) -> None:
     result = estimate(trace, core)
     print(
-        f"{model.stem} on {core.name}: {result.instructions:,} instructions, "
+        f"{name} on {core.name}: {result.instructions:,} instructions, "
         f"{result.cycles / 1e6:.3f} M modelled cycles (sampling error {result.error:.1%})"
     )
-    print_functions(trace, result, arguments.top)
+    print_functions(trace, result, top)
 
 
 def run(arguments: argparse.Namespace, flags: list[str]) -> None:
     if arguments.command == "profile":
         for model in find_networks(arguments.network):
             for core in arguments.cores:
-                profile(arguments, model, core, flags)
+                trace = trace_skiff(arguments.skiff, model, core, flags)
+                profile(model.stem, trace, core, arguments.top)
+    elif arguments.command == "program":
+        for core in arguments.cores:
+            trace = trace_program(arguments.words, core)
+            profile(Path(arguments.words[0]).name, trace, core, arguments.top)
     elif arguments.command == "loops":
         print_loops(arguments.object, arguments.pattern, arguments.cores, arguments.listing)
     elif arguments.command == "compare":

@@ -119,7 +119,11 @@ def record(
         return out.read_text()
 
 
+def trace_program(command: Sequence[str | Path], core: Core) -> Trace:
+    return parse_trace(record(core, command, CLOCK_GETTIME))
+
+
 def trace_skiff(skiff: Path, model: Path, core: Core, flags: Sequence[str] = ()) -> Trace:
     """The second inference. `skiff bench` reads the clock for the last time around it."""
     once = ["--runs", "1", "--warmup", "0", "--threads", "1"]
-    return parse_trace(record(core, [skiff, "bench", model, *flags, *once], CLOCK_GETTIME))
+    return trace_program([skiff, "bench", model, *flags, *once], core)

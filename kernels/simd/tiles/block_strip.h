@@ -5,9 +5,11 @@
 //   Dot::kUnit                          what an unpacked nibble is worth
 //   Dot::planes(bits)                   2 where bytes are taken as two nibbles, the high one first
 //   Dot::unpack(bits, plane, words, ..) the four even and four odd weights of an octet, as bytes
-//   Dot::sum(weights, a, start)         one row against one vector of columns
-//   Dot::arrange(weights)               prepares a vector of columns for sum_tile()
+//   Dot::start(bits, plane)             which of a block's `starts` corrects those bytes
+//   Dot::arrange(weights)               prepares an unpacked vector of columns for sum_tile()
 //   Dot::sum_tile(weights, a, start, sums)
+//   Dot::sum_row(values, a, sums)       one row against a block of a whole panel
+//   Dot::real(sum)                      such a sum as floats
 #pragma once
 
 #include "kernels/micro_kernel.h"
@@ -40,47 +42,48 @@ SKIFF_INLINE void prefetch_weights(const std::byte* values, size_t bytes) {
 }
 
 // For decoding. It streams the weights once, with the results in registers.
-template <class Dot, size_t kBits, bool kHasZeros>
+template <class Dot, size_t kBits>
 [[gnu::noinline]] void multiply_block_row(const BlockStrip& strip) {
   constexpr size_t kValueBytes = ActivationBlock::kValues * kBits / 8 * kEncodedColumns;
   constexpr float kUnit = kBits == 4 ? Dot::kUnit : 1;
-  constexpr size_t kPlanes = Dot::planes(kBits);
-  const EncodedMatrix& b = *strip.b;
-  const size_t scale_bytes = b.scale_bytes, header_bytes = b.header_bytes();
-  const size_t shares = b.block / ActivationBlock::kValues, a_step = strip.a_step;
+  const EncodedMatrix b = *strip.b;
+  const size_t a_step = strip.a_step, block_step = b.block / ActivationBlock::kValues * a_step;
   const ActivationBlock* const last = strip.a + b.k / ActivationBlock::kValues * a_step;
   const std::byte* values = b.panels + strip.first_panel * b.panel_bytes();
   for (float *c = strip.c, *end = c + strip.panels * kEncodedColumns; c != end;
        c += kEncodedColumns) {
-    Vec results[kEncodedVectors] = {};
-    const std::byte* header = nullptr;
-    size_t left = 0;
-    for (const ActivationBlock* a = strip.a; a != last; a += a_step, values += kValueBytes) {
-      if (left-- == 0) {
-        __builtin_prefetch(values + kPrefetchBytes, 0, 3);
-        header = values, values += header_bytes, left = shares - 1;
+    Vec results[kEncodedVectors] = {}, scales[kEncodedVectors];
+    for (const ActivationBlock* a = strip.a; a != last;) {
+      const ActivationBlock* const next = a + block_step;
+      prefetch_weights(values, 1);
+      if (b.scale_bytes == 2) [[likely]] {
+        unrolled<kEncodedVectors>(SKIFF_AT(v) { scales[v] = block_scales(2, values, v); });
+      } else {
+        unrolled<kEncodedVectors>(SKIFF_AT(v) { scales[v] = block_scales(4, values, v); });
       }
-      prefetch_weights(values, kValueBytes);
-      SKIFF_UNROLL
-      for (size_t v = 0; v < kEncodedVectors; ++v) {
-        Words sum{};
-        SKIFF_UNROLL
-        for (size_t plane = 0; plane < kPlanes; ++plane) {
-          BlockWeights weights;
-          unpack_block<Dot, kBits>(values, v, plane, weights);
-          sum = (sum << 4) + Dot::sum(weights, *a, Dot::start(kBits, plane));
-        }
-        const Vec scales = block_scales(scale_bytes, header, v);
-        results[v] = fma(to_float(integers(sum)), scales * a->scale, results[v]);
-        if constexpr (kHasZeros) {
-          results[v] = fma(block_zero_points(scale_bytes, header, v) * scales,
-                           splat(a->negated_sum / kUnit), results[v]);
-        }
+      if (b.zero_bytes != 0) [[unlikely]] {
+        float sum = 0;
+        for (const ActivationBlock* each = a; each != next; each += a_step)
+          sum += each->negated_sum;
+        unrolled<kEncodedVectors>(SKIFF_AT(v) {
+          results[v] = fma(block_zero_points(b.scale_bytes, values, v) * scales[v],
+                           splat(sum / kUnit), results[v]);
+        });
       }
+      values += b.header_bytes();
+      do {
+        prefetch_weights(values, kValueBytes);
+        Words sums[kEncodedVectors];
+        Dot::template sum_row<kBits>(values, *a, sums);
+        unrolled<kEncodedVectors>(SKIFF_AT(v) {
+          results[v] = fma(Dot::real(sums[v]), scales[v] * a->scale, results[v]);
+        });
+        a += a_step, values += kValueBytes;
+      } while (a != next);
     }
-    SKIFF_UNROLL
-    for (size_t v = 0; v < kEncodedVectors; ++v)
+    unrolled<kEncodedVectors>(SKIFF_AT(v) {
       store(c + v * kLanes, fma(results[v], splat(kUnit), load(c + v * kLanes)));
+    });
   }
 }
 
@@ -108,12 +111,18 @@ SKIFF_INLINE void add_block(const EncodedMatrix& b, const std::byte* header,
   for (const ActivationBlock* end = a + rows; a != end; a += kRows, c += kRows * kEncodedColumns) {
     Words sums[kRows][kVectors];
     Dot::sum_tile(weights, a, start, sums);
+    // All are read before any is written, so that the compiler may interleave them.
+    Vec results[kRows][kVectors];
+    const auto place = [c](size_t i) __attribute__((always_inline)) {
+      return c + i / kVectors * kEncodedColumns + i % kVectors * kLanes;
+    };
     unrolled<kRows * kVectors>(SKIFF_AT(i) {
       constexpr size_t kRow = i / kVectors, kVector = i % kVectors;
-      float* const to = c + kRow * kEncodedColumns + kVector * kLanes;
-      store(to, fma(to_float(integers(sums[kRow][kVector])), scales[kVector] * a[kRow].scale,
-                    load(to)));
+      results[kRow][kVector] =
+          fma(Dot::real(sums[kRow][kVector]), scales[kVector] * a[kRow].scale, load(place(i)));
     });
+    unrolled<kRows * kVectors>(
+        SKIFF_AT(i) { store(place(i), results[i / kVectors][i % kVectors]); });
   }
 }
 
@@ -135,14 +144,8 @@ SKIFF_INLINE void subtract_zero_points(const EncodedMatrix& b, const std::byte* 
 template <class Dot>
 void multiply_blocks(const BlockStrip& strip) {
   const EncodedMatrix b = *strip.b;
-  if (strip.rows == 1) {
-    if (b.bits == 4) {
-      return (b.zero_bytes != 0 ? multiply_block_row<Dot, 4, true>
-                                : multiply_block_row<Dot, 4, false>)(strip);
-    }
-    return (b.zero_bytes != 0 ? multiply_block_row<Dot, 8, true>
-                              : multiply_block_row<Dot, 8, false>)(strip);
-  }
+  if (strip.rows == 1)
+    return (b.bits == 4 ? multiply_block_row<Dot, 4> : multiply_block_row<Dot, 8>)(strip);
   const size_t value_bytes = ActivationBlock::kValues * b.bits / 8 * kEncodedColumns;
   const size_t rows = strip.rows, planes = Dot::planes(b.bits);
   const std::byte* values = b.panels + strip.first_panel * b.panel_bytes();
@@ -165,21 +168,6 @@ void multiply_blocks(const BlockStrip& strip) {
     }
   }
 }
-
-// For a Dot whose tile is its rows one by one.
-template <class Dot>
-struct RowByRow {
-  SKIFF_INLINE static void arrange(BlockWeights& /*weights*/) {}
-
-  template <size_t kRows, size_t kVectors>
-  SKIFF_INLINE static void sum_tile(const BlockWeights (&weights)[kVectors],
-                                    const ActivationBlock* a, size_t start,
-                                    Words (&sums)[kRows][kVectors]) {
-    unrolled<kRows * kVectors>(SKIFF_AT(i) {
-      sums[i / kVectors][i % kVectors] = Dot::sum(weights[i % kVectors], a[i / kVectors], start);
-    });
-  }
-};
 
 template <class Dot>
 constexpr MicroKernel block_row(const char* name) {
