@@ -88,6 +88,31 @@ def test_operator_matches_onnx_runtime(skiff, name):
     assert all("compact" in step["kernel"] for step in steps if step["op"] == "MatMul")
 
 
+@pytest.mark.parametrize("rows", [1, 7])
+@pytest.mark.parametrize("has_zero_points", [False, True])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_blocks_multiply_in_integers_where_the_file_allows(skiff, bits, has_zero_points, rows):
+    def product(level):
+        graph = QuantizedGraph()
+        inputs = [graph.input(rows, 128), graph.bytes(40, 4, 4 * bits), graph.values(160)]
+        inputs += [graph.bytes(20 * bits)] * has_zero_points
+        form = {"K": 128, "N": 40, "bits": bits, "block_size": 32, "accuracy_level": level}
+        graph.output("MatMulNBits", *inputs, **form, **MICROSOFT)
+        return graph
+
+    floats, integers = product(1), product(4)
+    in_floats, in_integers = floats.peer(), integers.peer()
+    assert_near(floats.run(skiff), in_floats)
+    assert_near(integers.run(skiff, "--quantize-activations", "off"), in_floats)
+    (step,) = skiff.json("inspect", save(skiff, integers.model()))["steps"]
+    if step["op"] != "BlockMatMul":
+        pytest.skip("this CPU multiplies in floats")
+    assert np.abs(in_integers[0] - in_floats[0]).max() > 1e-3 * np.abs(in_floats[0]).max()
+    assert_near(integers.run(skiff), in_integers)
+    assert_near(floats.run(skiff, "--quantize-activations", "on"), in_integers)
+    skiff("verify", save(skiff, integers.model()))
+
+
 @pytest.mark.parametrize("bad", [0, -0.5, np.nan, np.inf, [0.1, 0.2]])
 def test_bad_scales_are_refused_by_name(skiff, bad):
     graph = QuantizedGraph()
