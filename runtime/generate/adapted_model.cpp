@@ -25,23 +25,19 @@ void copy_bodies(Graph& graph) {
   }
 }
 
-bool is_cache(const Port& port) {
-  return port.role == Role::cache || port.role == Role::cross_cache;
-}
-
 // The size of the heads that go into a cache, from the shapes of all that needs no open cache.
 int64_t find_head_size(Graph graph, const Ports& ports, size_t cache, const Options& options) {
-  const Tensor declared = graph[graph.inputs[cache]];
+  const Tensor& declared = graph[graph.inputs[cache]];
   TensorId present = graph.outputs[ports.inputs[cache].output];
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (node->op == "Identity" && node->output() == present) present = node->input(0);
   }
   const Buffer zeros = Buffer::zeroed(sizeof(int64_t));
-  std::vector<bool> is_open(graph.tensors.size());
+  std::vector<char> is_open(graph.tensors.size());
   Example example;
   for (size_t index = 0; index < graph.inputs.size(); ++index) {
     Shape shape = graph[graph.inputs[index]].shape;
-    if (is_cache(ports.inputs[index])) {
+    if (is_cache(ports.inputs[index].role)) {
       shape[ports.inputs[index].axis] = 0;
       is_open[graph.inputs[index]] = shape.elements() < 0 || shape.back() == kUnknownExtent;
     }
@@ -78,7 +74,7 @@ void fix_extents(Graph& graph, const Ports& ports, const Module& module, const O
     const int batch = input.shape.rank() == 5 ? 1 : 0;
     if (input.shape.rank() > 1 && input.shape[batch] == kUnknownExtent) input.shape[batch] = 1;
     const std::optional<Shape> largest = largest_shape(module, options, input.name);
-    if (!is_cache(port) || !largest || largest->rank() != input.shape.rank()) continue;
+    if (!is_cache(port.role) || !largest || largest->rank() != input.shape.rank()) continue;
     for (int axis = 0; axis < input.shape.rank(); ++axis) {
       if (axis != port.axis && input.shape[axis] == kUnknownExtent)
         input.shape[axis] = (*largest)[axis];
@@ -86,7 +82,8 @@ void fix_extents(Graph& graph, const Ports& ports, const Module& module, const O
   }
   const auto open_head = [&](size_t index) {
     Tensor& input = graph[graph.inputs[index]];
-    const bool is_open = is_cache(ports.inputs[index]) && input.shape.back() == kUnknownExtent &&
+    const bool is_open = is_cache(ports.inputs[index].role) &&
+                         input.shape.back() == kUnknownExtent &&
                          ports.inputs[index].axis != input.shape.rank() - 1;
     return is_open ? &input : nullptr;
   };
@@ -117,9 +114,8 @@ void branch_by_length(Graph& graph, size_t input) {
 Module adapt(const Model& original, const Options& options, Adaptation adaptation) {
   const Module& source = original.module();
   Module module = source;
-  const auto is_other = [&](const Graph& each) { return each.name != options.entry; };
-  if (!options.entry.empty()) std::erase_if(module.entries, is_other);
-  module.entries.resize(1);
+  if (module.entries.size() > 1)
+    module.entries = std::vector<Graph>(1, original.entry(options.entry));
   module.shift_factor = 0;  // the arena of a prompt is kept for the next one
   Graph& graph = module.entries[0];
   copy_bodies(graph);
@@ -133,7 +129,7 @@ Module adapt(const Model& original, const Options& options, Adaptation adaptatio
   if (adaptation == Adaptation::decoder) {
     std::vector<TensorId> kept{graph.outputs[ports.logits]};
     for (const Port& port : ports.inputs) {
-      if (is_cache(port)) kept.push_back(graph.outputs[port.output]);
+      if (is_cache(port.role)) kept.push_back(graph.outputs[port.output]);
     }
     graph.outputs = std::move(kept);
     keep_last_position(graph, 0);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "platform/limit.h"
 #include "runtime/generate/adapted_model.h"
 
 namespace skiff {
@@ -52,19 +53,28 @@ Decoder::Decoder(std::shared_ptr<const Model> model, Options options, int64_t co
     first_ = std::make_unique<Session>(adapted, options);
   }
   inputs_.resize(graph.inputs.size());
+  double elements = 0;
   for (size_t index = 0; index < inputs_.size(); ++index) {
     const Tensor& input = graph[graph.inputs[index]];
     const Port& port = ports_.inputs[index];
-    if (port.role == Role::cache) {
-      Shape& largest = options.largest_shapes[input.name] = input.shape;
-      largest[port.axis] = context_;
-      require_supported(largest.elements() >= 0, "the generator cannot place input ",
-                        Quoted{input.name}, ": its shape ", input.shape,
-                        " leaves more than the length open; give it with max_shape");
-      options.state[graph[graph.outputs[port.output]].name] = input.name;
-    } else if (!is_saved(port.role)) {
-      inputs_[index].fill_with_ones(input.type, {context_});
-    }
+    if (port.role != Role::cache) continue;
+    Shape& largest = options.largest_shapes[input.name] = input.shape;
+    largest[port.axis] = context_;
+    require_supported(largest.elements() >= 0, "the generator cannot place input ",
+                      Quoted{input.name}, ": its shape ", input.shape,
+                      " leaves more than the length open; give it with max_shape");
+    options.state[graph[graph.outputs[port.output]].name] = input.name;
+    elements += static_cast<double>(checked_bytes(DType::u8, largest));
+  }
+  // The session counts the caches' bytes, but only after the mask has been filled.
+  if (elements > static_cast<double>(options.limits.arena_bytes)) {
+    fail_at_limit("max_arena_bytes", "the caches for a context of ", context_,
+                  " tokens are above the limit of ", options.limits.arena_bytes, " bytes");
+  }
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    const Role role = ports_.inputs[index].role;
+    if (role != Role::cache && !is_saved(role))
+      inputs_[index].fill_with_ones(graph[graph.inputs[index]].type, {context_});
   }
   session_ = std::make_unique<Session>(adapted, options);
   latest_ = session_.get();
@@ -72,7 +82,7 @@ Decoder::Decoder(std::shared_ptr<const Model> model, Options options, int64_t co
 
   // Exporters trace a merged decoder's branch with a past for one token, without a causal mask.
   const bool takes_one = first_ || session_->declared_input(ports_.find(Role::ids)).shape[1] == 1;
-  chunk_ = takes_one ? 1 : (is_whole ? context_ : std::clamp<int64_t>(context_ / 2, 1, kChunk));
+  chunk_ = takes_one ? 1 : (is_whole ? context_ : std::clamp<int64_t>(context_ - 2, 1, kChunk));
   const Shape& declared = session_->declared_output(ports_.logits).shape;
   vocabulary_ = declared.empty() ? kUnknownExtent : declared.back();
   if (!first_ && !ports_.has(Role::source) && (!is_whole || vocabulary_ < 0)) {
@@ -118,24 +128,21 @@ void Decoder::resize_caches(int64_t length) {
   }
 }
 
-void Decoder::compile(int64_t past, int64_t count) {
-  resize_caches(past);
-  bind_inputs(*session_, past, count);
-  session_->prepare();
-  session_->truncate_caches(0);
-}
-
 // A token's plan has to come first, since that of a chunk would serve a token too, but slowly. The
 // chunk shrinks until it suits the memory budget and the model's own positions.
 void Decoder::compile_plans() {
   for (;; chunk_ /= 2) {
     try {
       const int64_t past = std::min(std::max<int64_t>(chunk_, 2), context_ - chunk_);
-      compile(past, 1);
-      if (chunk_ > 1) compile(past, chunk_);
+      resize_caches(past);
+      for (const int64_t count : {int64_t{1}, chunk_}) {
+        bind_inputs(*session_, past, count);
+        session_->prepare();
+      }
+      session_->truncate_caches(0);
+      has_plans_ = true;
       return;
     } catch (const Error& error) {
-      resize_caches(0);
       const bool may_help =
           error.status() == Status::invalid_argument || error.status() == Status::limit_exceeded;
       if (chunk_ == 1 || !may_help) throw;
@@ -190,14 +197,13 @@ void Decoder::run(std::span<const Token> tokens, const Plan::Observer& after_ste
   check_cancel();
   const bool is_first = first_ && length_ == 0;
   latest_ = is_first ? first_.get() : session_.get();
-  if (!is_first && length_ == 0 && ports_.has(Role::source) && session_->compiles() == 0)
-    compile_plans();
+  if (!is_first && length_ == 0 && ports_.has(Role::source) && !has_plans_) compile_plans();
   const TensorView& ids = inputs_[ports_.find(Role::ids)];
   for (int64_t row = 0; row < std::ssize(tokens); ++row) ids.set_integer(row, tokens[row]);
   bind_inputs(*latest_, length_, std::ssize(tokens));
   if (is_first) hold_cross_caches();
   latest_->run(after_step);
-  if (is_first && session_->compiles() == 0) compile_plans();
+  if (is_first && !has_plans_) compile_plans();
   for (size_t index = 0; is_first && index < inputs_.size(); ++index) {
     if (session_->is_state(index))
       session_->set_input(index, first_->output(ports_.inputs[index].output));

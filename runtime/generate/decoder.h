@@ -67,7 +67,6 @@ class Decoder {
   Shape cache_shape(size_t input, int64_t length) const;
   void bind_inputs(Session& session, int64_t past, int64_t count);
   void resize_caches(int64_t length);
-  void compile(int64_t past, int64_t count);
   void compile_plans();
   void hold_cross_caches();
   void run(std::span<const Token> tokens, const Plan::Observer& after_step);
@@ -79,6 +78,7 @@ class Decoder {
   Session* latest_ = nullptr;
   std::vector<HeldTensor> inputs_;  // by position; none for a cache that is state
   int64_t context_, chunk_ = 0, vocabulary_ = 0, length_ = 0;
+  bool has_plans_ = false;
   std::atomic<bool> is_cancelled_ = false;
 };
 

@@ -1,6 +1,7 @@
 #include "runtime/generate/generator.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "runtime/generate/adapted_model.h"
@@ -17,6 +18,18 @@ struct SavedHeader {
   uint64_t vocabulary = 0;
   uint64_t tokens = 0;
 };
+
+void check(const Sampling& sampling) {
+  const auto [temperature, top_k, top_p, repetition_penalty, seed] = sampling;
+  const auto expect = [](bool condition, const char* name, double value, const char* range) {
+    require_argument(condition && std::isfinite(value), name, " is ", value, ", but must be ",
+                     range);
+  };
+  expect(temperature >= 0, "temperature", temperature, "0 or more");
+  expect(top_k >= 0, "top_k", static_cast<double>(top_k), "0 or more");
+  expect(top_p > 0 && top_p <= 1, "top_p", top_p, "above 0 and at most 1");
+  expect(repetition_penalty > 0, "repetition_penalty", repetition_penalty, "above 0");
+}
 
 std::unique_ptr<Decoder> make_decoder(std::shared_ptr<const Model> model, bool has_encoder,
                                       Options options, int64_t context) {
@@ -77,6 +90,8 @@ void Generator::encode(const TensorView& input) {
     encoder_mask_.fill_with_ones(encoder_->declared_input(index).type, input.shape.slice(0, 2));
     encoder_->bind_input(index, encoder_mask_);
   }
+  encoder_->prepare();
+  decoder_->check_cancel();
   encoder_->run();
   decoder_->set_source(encoder_->output(0));
   truncate(0);
@@ -126,7 +141,7 @@ void Generator::truncate(int64_t length) {
 
 void Generator::start(std::optional<std::span<const Token>> prompt, const Sampling& sampling,
                       std::span<const Token> stop, int64_t most) {
-  sampling.check();
+  check(sampling);
   for (const Token token : stop) {
     require_argument(token >= 0 && token < decoder_->vocabulary(), "stop token ", token,
                      " is out of range: the vocabulary has ", decoder_->vocabulary());

@@ -90,6 +90,8 @@ Ports find_ports(const Graph& graph) {
   for (size_t index = 0; index < ports.inputs.size(); ++index) {
     const Role role = ports.inputs[index].role;
     const Tensor& input = graph[graph.inputs[index]];
+    require_placed(ports.find(role) == index || role == Role::positions || is_cache(role), input,
+                   "an earlier input has the same meaning");
     require_placed(
         (role != Role::cross_cache && role != Role::source_mask) || ports.has(Role::source), input,
         "there is no input \"encoder_hidden_states\"");

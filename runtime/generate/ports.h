@@ -18,6 +18,8 @@ enum class Role {
   cross_cache,  // those of the source, which a merged decoder's first run computes
 };
 
+inline bool is_cache(Role role) { return role == Role::cache || role == Role::cross_cache; }
+
 struct Port {
   Role role;
   size_t output = 0;  // for a cache: the output that gives it

@@ -8,6 +8,7 @@
 #include "kernels/reference/random.h"
 #include "platform/cpu.h"
 #include "platform/error.h"
+#include "platform/memory.h"
 
 namespace skiff {
 namespace {
@@ -15,27 +16,43 @@ namespace {
 // A token that is this far below the best, in nats, would be drawn once in 10^13 times.
 constexpr float kNegligible = 30;
 
+// Most blocks of this many scores hold none that matters, which their maximum shows.
+constexpr size_t kBlock = 64;
+
+// It passes over NaNs.
+float block_maximum(const float* scores) {
+  using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+  const auto larger = [](Four a, Four b) { return a > b ? a : b; };
+  const Four* const vectors = reinterpret_cast<const Four*>(scores);
+  Four even = Four{} - INFINITY, odd = even;
+  for (size_t index = 0; index < kBlock / 4; index += 2) {
+    even = larger(vectors[index], even);
+    odd = larger(vectors[index + 1], odd);
+  }
+  even = larger(even, odd);
+  return std::max(std::max(even[0], even[1]), std::max(even[2], even[3]));
+}
+
 }  // namespace
 
-void Sampling::check() const {
-  const auto expect = [](bool condition, const char* name, double value, const char* range) {
-    require_argument(condition && std::isfinite(value), name, " is ", value, ", but must be ",
-                     range);
-  };
-  expect(temperature >= 0, "temperature", temperature, "0 or more");
-  expect(top_k >= 0, "top_k", static_cast<double>(top_k), "0 or more");
-  expect(top_p > 0 && top_p <= 1, "top_p", top_p, "above 0 and at most 1");
-  expect(repetition_penalty > 0, "repetition_penalty", repetition_penalty, "above 0");
-}
+Sampler::Sampler(size_t vocabulary)
+    : vocabulary_(vocabulary),
+      scores_(align_up(vocabulary, kBlock)),
+      peaks_(scores_.size() / kBlock),
+      heap_(vocabulary),
+      ids_(scores_.size()) {}
 
 float Sampler::kth_best(size_t k) {
   float* const heap = heap_.data();
   std::fill_n(heap, k, -INFINITY);
-  for (const float score : scores_) {
-    if (!(score > heap[0])) continue;
-    std::pop_heap(heap, heap + k, std::greater<>());
-    heap[k - 1] = score;
-    std::push_heap(heap, heap + k, std::greater<>());
+  for (size_t block = 0; block < peaks_.size(); ++block) {
+    if (peaks_[block] <= heap[0]) continue;
+    for (const float score : std::span(scores_).subspan(block * kBlock, kBlock)) {
+      if (!(score > heap[0])) continue;
+      std::pop_heap(heap, heap + k, std::greater<>());
+      heap[k - 1] = score;
+      std::push_heap(heap, heap + k, std::greater<>());
+    }
   }
   return heap[0];
 }
@@ -71,33 +88,37 @@ int32_t Sampler::draw(size_t count, float top_p, uint64_t seed) {
 int32_t Sampler::pick(const float* logits, std::span<const int32_t> context,
                       const Sampling& sampling) {
   float* const scores = scores_.data();
-  const size_t size = scores_.size();
-  std::copy_n(logits, size, scores);
+  std::fill(std::copy_n(logits, vocabulary_, scores), scores + scores_.size(), -INFINITY);
   if (const float penalty = sampling.repetition_penalty; penalty != 1) {
     for (const int32_t token : context)
       scores[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
   }
-  size_t best = 0;
-  float peak = -INFINITY;
-  for (size_t index = 0; index < size; ++index) {
-    if (scores[index] > peak) [[unlikely]]
-      peak = scores[best = index];
-  }
+  for (size_t block = 0; block < peaks_.size(); ++block)
+    peaks_[block] = block_maximum(scores + block * kBlock);
+  const auto best_block = std::max_element(peaks_.begin(), peaks_.end());
+  const float peak = *best_block;
   if (!std::isfinite(peak)) fail(Status::run_failed, "the model's logits have no finite maximum");
-  if (sampling.temperature == 0 || sampling.top_k == 1) return static_cast<int32_t>(best);
+  if (sampling.temperature == 0 || sampling.top_k == 1) {
+    auto best = static_cast<size_t>(best_block - peaks_.begin()) * kBlock;
+    while (scores[best] != peak) ++best;
+    return static_cast<int32_t>(best);
+  }
 
   float least = std::max(peak - kNegligible * sampling.temperature, -0x1p126F);
-  if (sampling.top_k != 0 && static_cast<uint64_t>(sampling.top_k) < size)
+  if (sampling.top_k != 0 && static_cast<uint64_t>(sampling.top_k) < vocabulary_)
     least = std::max(least, kth_best(static_cast<size_t>(sampling.top_k)));
   least = std::min(least, peak);
   const float scale = 1 / std::max(sampling.temperature, 0x1p-126F);
   int32_t* const ids = ids_.data();
   size_t count = 0;
-  for (size_t index = 0; index < size; ++index) {
-    const float score = scores[index];
-    scores[count] = (score - peak) * scale;
-    ids[count] = static_cast<int32_t>(index);
-    count += score >= least ? 1 : 0;
+  for (size_t block = 0; block < peaks_.size(); ++block) {
+    if (peaks_[block] < least) continue;
+    for (size_t index = block * kBlock; index < (block + 1) * kBlock; ++index) {
+      const float score = scores[index];
+      scores[count] = (score - peak) * scale;
+      ids[count] = static_cast<int32_t>(index);
+      count += score >= least ? 1 : 0;
+    }
   }
   vector_kernels<NormalizationKernels>(active_isa()).softmax_rows(scores, scores, 1, count, false);
   // Mixed twice, so that neither near seeds nor near positions give sequences that overlap.

@@ -14,13 +14,11 @@ struct Sampling {
   float top_p = 1;
   float repetition_penalty = 1;
   uint64_t seed = 0;
-
-  void check() const;
 };
 
 class Sampler {
  public:
-  explicit Sampler(size_t vocabulary) : scores_(vocabulary), ids_(vocabulary), heap_(vocabulary) {}
+  explicit Sampler(size_t vocabulary);
 
   // The draw follows from the seed and the length of the context alone.
   int32_t pick(const float* logits, std::span<const int32_t> context, const Sampling& sampling);
@@ -29,9 +27,11 @@ class Sampler {
   float kth_best(size_t k);
   int32_t draw(size_t count, float top_p, uint64_t seed);
 
+  size_t vocabulary_;
   std::vector<float> scores_;
-  std::vector<int32_t> ids_;  // of the scores that are still in the running
+  std::vector<float> peaks_;  // of each block of them
   std::vector<float> heap_;
+  std::vector<int32_t> ids_;  // of the scores that are still in the running
 };
 
 }  // namespace skiff

@@ -312,14 +312,46 @@ def test_logits_without_a_number_are_an_error(package, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["llama", "genai", "gpt2", "merged"])
-def test_only_the_last_position_gets_logits(package, form):
-    size = small.Size(vocabulary=8192, layers=1)
+def test_only_the_last_position_gets_logits(package, skiff, form):
+    size, tokens = small.Size(vocabulary=8192, layers=1), some_tokens(40)
+    few_rows = 8 * size.vocabulary * 4
     model = small.merged_decoder(size, False) if form == "merged" else getattr(small, form)(size)
-    # Less than the logits of the 40 positions.
-    generator = package.Generator(model.SerializeToString(), 80, memory_budget=8 * 8192 * 4)
-    tokens = some_tokens(40)
+    folder = small.write(skiff.folder, model=model)
+    assert skiff.json("bench", folder, "--prompt", 40, "--runs", 1)["arena_bytes"] < few_rows
+    # A merged decoder's first prompt has an arena of its own, and no chunks that could shrink.
+    generator = package.Generator(folder, 80, memory_budget=few_rows)
     assert_near(generator.feed(tokens), small.peer_logits(model, tokens)[-1])
-    assert generator.compiles == 2
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"prepared_only": True},
+        {"optimize": False},
+        {"kernels": "reference"},
+        {"kernels": "xnnpack"},
+        {"policy": "reproducible"},
+    ],
+    ids=str,
+)
+def test_options_of_sessions(export, options):
+    tokens, generator = some_tokens(12), export.open(**options)
+    expected = export.peer(tokens)
+    for start, end in ((0, 5), (5, 6), (6, 12)):
+        assert_near(generator.feed(tokens[start:end]), expected[end - 1])
+
+
+@pytest.mark.parametrize("form", ["genai", "gpt2", "merged"])
+def test_a_model_with_fewer_positions_than_the_context(package, form):
+    size = small.Size(positions=10)
+    model = small.merged_decoder(size, False) if form == "merged" else getattr(small, form)(size)
+    generator = package.Generator(model.SerializeToString())
+    with pytest.raises((package.RunFailed, package.InputMismatch)):
+        list(generator.generate([1, 2, 3]))
+    # The last token was picked, but could not be fed.
+    assert generator.length == 11
+    generator.truncate(9)
+    assert_near(generator.feed([5]), small.peer_logits(model, generator.tokens)[-1])
 
 
 def test_a_small_budget_shortens_the_chunks(llama):
@@ -370,6 +402,7 @@ def rename(model, old, new):
     "old, new, words",
     [
         ("position_ids", "places", 'cannot place input "places"'),
+        ("position_ids", "decoder_input_ids", '"decoder_input_ids": an earlier input has'),
         ("logits", "scores", 'no output "logits"'),
         ("present.1.key", "next", '"past_key_values.1.key": there is no output "present.1.key"'),
         ("position_ids", "cache_position", '"cache_position": its shape is'),
@@ -393,6 +426,8 @@ def test_other_refusals(package, llama, tmp_path):
         llama.open().encode([1])
     with pytest.raises(package.InvalidArgument, match="context is 0"):
         llama.open(0)
+    with pytest.raises(package.LimitExceeded, match="caches for a context of 2147483647"):
+        llama.open(2**31 - 1)
     with pytest.raises(package.InvalidArgument, match="has no model"):
         package.Generator(tmp_path)
     small.write(tmp_path / "onnx", model_q4=llama.decoder)
