@@ -99,12 +99,10 @@ void cut(Graph& graph, size_t output, Varying varies) {
       cut_nodes = tail.size();
     }
   }
-  if (rows == kAbsent) return;
+  if (rows == kAbsent || graph[rows].quantization) return;
 
   GraphBuilder builder(graph);
   const TensorId last = builder.tensor("last position");
-  graph[last].type = graph[rows].type;
-  graph[last].quantization = graph[rows].quantization;
   for (Node* node : std::span(tail).first(cut_nodes)) {
     std::replace(node->inputs.begin(), node->inputs.end(), rows, last);
     for (const TensorId id : node->outputs) {
@@ -113,7 +111,9 @@ void cut(Graph& graph, size_t output, Varying varies) {
     }
   }
   builder.begin_node("last position");
-  builder.op_into({last}, "Gather", {rows, builder.integers(Shape{-1})}, {{"axis", -2}});
+  // Squeezing has compiling refuse a run without rows, as one beyond a table of positions may be.
+  const TensorId row = builder.squeeze(builder.slice(rows, -2, -1, kMaxExtent), {-2});
+  builder.assign(last, builder.unsqueeze(row, {-2}));
 }
 
 }  // namespace

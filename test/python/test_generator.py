@@ -341,6 +341,19 @@ def test_options_of_sessions(export, options):
         assert_near(generator.feed(tokens[start:end]), expected[end - 1])
 
 
+@pytest.mark.parametrize("cache_type, error", [("float16", 2**-8), ("int8", 2**-4)])
+def test_small_caches(export, cache_type, error):
+    tokens, generator = some_tokens(30), export.open(cache_type=cache_type)
+    generator.feed(tokens[:25])
+    generator.truncate(20)
+    saved, logits = generator.save_state(), generator.feed(tokens[20:])
+    expected = export.peer(tokens)[-1]
+    assert 1e-5 < np.abs(logits - expected).max() / np.abs(expected).max() < error
+    generator.reset()
+    generator.restore_state(saved)
+    assert_near(generator.feed(tokens[20:]), logits)
+
+
 @pytest.mark.parametrize("form", ["genai", "gpt2", "merged"])
 def test_a_model_with_fewer_positions_than_the_context(package, form):
     size = small.Size(positions=10)

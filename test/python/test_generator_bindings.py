@@ -62,7 +62,7 @@ def test_select_keeps_the_generator_for_a_decoder(skiff, form):
     files, _ = converted(skiff, form)
     lines = skiff("select", *files, "-o", skiff.folder / "lists").stdout.splitlines()
     assert "#define SKIFF_WITH_GENERATOR 1" in lines
-    assert form == "genai" or "SKIFF_OP_FAMILY(cache)" in lines
+    assert "SKIFF_OP_FAMILY(cache)" in lines
 
 
 def test_a_selective_build_without_a_decoder_has_no_generator(build):
