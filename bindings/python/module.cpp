@@ -362,7 +362,8 @@ class PythonGenerator {
     const Buffer logits(layout.bytes());
     {
       const GilReleased unlocked;
-      std::ranges::copy(generator_.feed(tokens), logits.as<float>());
+      const std::span<const float> fed = generator_.feed(tokens);
+      std::copy(fed.begin(), fed.end(), logits.as<float>());
     }
     return to_array(layout, logits);
   }
