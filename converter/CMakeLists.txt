@@ -3,6 +3,7 @@ include("${PROJECT_SOURCE_DIR}/toolchains/file_libraries.cmake")
 
 add_library(skiff_converter STATIC)
 skiff_add_sources(skiff_converter -O1 . inputs onnx tflite quantize)
+skiff_optimize_sources(-O3 quantize/blocks.cpp quantize/linear_algebra.cpp quantize/moments.cpp)
 target_link_libraries(skiff_converter PUBLIC skiff_internal skiff_schema PRIVATE skiff_file_libraries)
 
 set(tflite_schema "${CMAKE_CURRENT_SOURCE_DIR}/tflite/tflite.fbs")

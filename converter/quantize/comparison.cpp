@@ -16,6 +16,34 @@ int64_t best_class(const TensorView& scores) {
   return best;
 }
 
+void accumulate(ChannelSums& channels, const TensorView& expected, const TensorView& actual) {
+  const auto count = static_cast<size_t>(expected.shape[channels.axis]);
+  if (channels.values != 0 && channels.signal.size() != count) channels.varies = true;
+  if (channels.varies) return;
+  channels.signal.resize(count);
+  channels.noise.resize(count);
+  const int64_t inner = expected.shape.product(channels.axis + 1, expected.rank());
+  for (int64_t i = 0, end = expected.elements(); i < end; ++i) {
+    const size_t channel = static_cast<size_t>(i / inner) % count;
+    const double a = expected.real(i), b = actual.real(i);
+    channels.signal[channel] += a * a;
+    channels.noise[channel] += (a - b) * (a - b);
+  }
+  channels.values += expected.elements() / static_cast<int64_t>(count);
+}
+
+// How far the channels' sizes differ: the logarithm of their mean over their geometric mean.
+double unevenness(const ChannelSums& channels) {
+  double sum = 0, logarithms = 0, count = 0;
+  for (const double signal : channels.signal) {
+    if (!(signal > 0)) continue;
+    sum += signal;
+    logarithms += std::log(signal);
+    ++count;
+  }
+  return count < 2 ? -1 : std::log(sum / count) - logarithms / count;
+}
+
 void accumulate(OutputError& error, const TensorView& expected, const TensorView& actual) {
   if (expected.data == nullptr && actual.data == nullptr) return;
   if (expected.data == nullptr || actual.data == nullptr || expected.shape != actual.shape) {
@@ -32,6 +60,12 @@ void accumulate(OutputError& error, const TensorView& expected, const TensorView
     error.largest = std::max(error.largest, std::abs(a - b));
   }
   const Shape& shape = expected.shape;
+  if (shape.rank() >= 2 && shape.elements() != 0 && is_float(expected.type)) {
+    if (error.channels.empty()) error.channels = {{1}, {shape.rank() - 1}};
+    for (ChannelSums& channels : error.channels) {
+      if (channels.axis < shape.rank()) accumulate(channels, expected, actual);
+    }
+  }
   if (shape.rank() != 2 || shape[0] != 1 || shape[1] < 2 || !is_float(expected.type)) return;
   ++error.rows;
   if (best_class(expected) == best_class(actual)) ++error.same_best;
@@ -55,6 +89,38 @@ double median_milliseconds(Session& session) {
 
 double OutputError::cosine() const {
   return noise == 0 ? 1 : product / std::sqrt(signal * quantized);
+}
+
+// Nothing says which axis has the channels, so it is the one that can hide the most.
+std::optional<ChannelErrors> OutputError::channel_errors() const {
+  constexpr int64_t kLeastValues = 8;
+  const ChannelSums* chosen = nullptr;
+  for (const ChannelSums& each : channels) {
+    if (each.varies || each.values < kLeastValues) continue;
+    if (unevenness(each) > (chosen != nullptr ? unevenness(*chosen) : -1)) chosen = &each;
+  }
+  if (chosen == nullptr) return {};
+  std::vector<std::pair<double, size_t>> errors;
+  for (size_t i = 0; i < chosen->signal.size(); ++i) {
+    if (!(chosen->signal[i] > 0)) continue;
+    const double error = relative_error(chosen->noise[i], chosen->signal[i]);
+    errors.emplace_back(std::isnan(error) ? INFINITY : error, i);
+  }
+  std::sort(errors.begin(), errors.end());
+  return ChannelErrors{chosen->axis, errors.back().second, errors.back().first,
+                       errors[errors.size() / 2].first};
+}
+
+double relative_error(double noise, double signal) {
+  return noise == 0 ? 0 : std::sqrt(noise / signal);
+}
+
+double Comparison::largest_relative_error() const {
+  double largest = 0;
+  for (const OutputError& error : outputs) {
+    largest = std::max(largest, relative_error(error.noise, error.signal));
+  }
+  return largest;
 }
 
 Comparison compare_models(Session& original, Session& quantized, std::span<const Sample> samples,

@@ -12,42 +12,22 @@
 namespace skiff {
 namespace {
 
-// Smaller weights cost more in scales and accuracy than they save.
-constexpr int64_t kLeastWeights = 1024;
-
-// Not fnmatch(), since names are full of brackets.
-bool matches(std::string_view pattern, std::string_view name) {
-  size_t star = pattern.find('*');
-  if (star == std::string_view::npos) return pattern == name;
-  if (!name.starts_with(pattern.substr(0, star))) return false;
-  do {
-    const size_t found = name.find(pattern.substr(0, star));
-    if (found == std::string_view::npos) return false;
-    name.remove_prefix(found + star);
-    pattern.remove_prefix(star + 1);
-    star = pattern.find('*');
-  } while (star != std::string_view::npos);
-  return name.ends_with(pattern);
-}
-
 std::vector<bool> nodes_named(const Graph& graph, const std::vector<std::string>& patterns) {
-  std::vector<bool> named(graph.nodes.size());
-  for (const std::string& pattern : patterns) {
-    bool found = false;
-    for (size_t index = 0; index < named.size(); ++index) {
-      if (matches(pattern, graph.nodes[index].name)) named[index] = found = true;
-    }
-    require_argument(found, "the model has no node ", Quoted{pattern}, " to keep in float");
-  }
+  std::vector<bool> named;
+  for (const Node& node : graph.nodes) named.push_back(matches_any(patterns, {&node.name, 1}));
   return named;
 }
 
-void require_float_model(const Graph& graph) {
-  const bool quantized = std::any_of(graph.tensors.begin(), graph.tensors.end(),
-                                     [](const Tensor& each) { return bool{each.quantization}; }) ||
-                         std::any_of(graph.nodes.begin(), graph.nodes.end(),
-                                     [](const Node& each) { return has_trait(each, kQuantizes); });
-  require_argument(!quantized, "the model is already quantized; start from its float original");
+bool is_quantized(const Graph& graph) {
+  const auto quantizes = [](const Node& node) {
+    return has_trait(node, kQuantizes) ||
+           std::any_of(node.attributes.begin(), node.attributes.end(), [](const Attribute& each) {
+             return each.graph && is_quantized(*each.graph);
+           });
+  };
+  return std::any_of(graph.tensors.begin(), graph.tensors.end(),
+                     [](const Tensor& each) { return bool{each.quantization}; }) ||
+         std::any_of(graph.nodes.begin(), graph.nodes.end(), quantizes);
 }
 
 // A session checks the sample.
@@ -65,6 +45,14 @@ Graph specialize_for(const Graph& graph, const Sample& sample,
 }
 
 }  // namespace
+
+void require_quantizable(const Graph& graph, const QuantizeOptions& how) {
+  require_argument(how.block_size > 0 && how.block_size % 16 == 0,
+                   "the block size must be a multiple of 16");
+  require_argument(!is_quantized(graph),
+                   "the model is already quantized; start from its float original");
+  require_nodes(graph, how.keep_float);
+}
 
 // Writes quantized nodes into a copy of the float graph. A tensor with an integer form keeps its id
 // for the float one, and an Identity converts whichever of the two is not computed.
@@ -96,7 +84,38 @@ class Quantizer::Writer {
     graph_.add(std::move(node));
   }
 
+  // After all nodes, when only branches still read these matrices.
+  void write_branches() {
+    const QuantizeOptions& how = quantizer_.how_;
+    std::vector<TensorId> ids, small;
+    std::vector<bool> in_blocks;
+    for (const Matrix& matrix : quantizer_.matrices_) {
+      if (matrix.readers_in_branches == 0 || matches_any(how.keep_float, matrix.readers)) continue;
+      graph_.begin_node(matrix.readers.back());
+      ids.push_back(matrix.id);
+      in_blocks.push_back(matrix.is_multiplied && suits_blocks(matrix.id, matrix.channel_axis));
+      small.push_back(
+          as_argument(graph_, small_form(matrix.id, matrix.channel_axis, in_blocks.back())));
+    }
+    edit_readers(graph_.graph(), ids, [&](GraphBuilder& body, Node& reader, size_t index) {
+      if (in_blocks[index]) read_in_blocks(reader, static_cast<size_t>(how.block_size));
+      if (quantizes_input(reader)) reader.inputs[0] = once_quantized(body, reader.input(0));
+    });
+    for (size_t index = 0; index < ids.size(); ++index) {
+      redirect(graph_.graph(), ids[index], small[index]);
+    }
+  }
+
  private:
+  // Products that share an input share its quantized form, and can then be joined.
+  static TensorId once_quantized(GraphBuilder& body, TensorId x) {
+    const std::vector<Node>& nodes = body.graph().nodes;
+    const auto found = std::find_if(nodes.begin(), nodes.end(), [&](const Node& node) {
+      return node.op == "DynamicQuantize" && node.input(0) == x;
+    });
+    return found != nodes.end() ? found[1].output() : dynamically_quantized(body, x);
+  }
+
   const Quantization& range_of(TensorId id) const {
     return quantizer_.ranges_.at(quantizer_.regions_.range_source[id]).parameters;
   }
@@ -133,23 +152,44 @@ class Quantizer::Writer {
       weights = int8_weights(graph_, weights, layer.channel_axis, scales_for_bias(node));
       return;
     }
-    const bool in_blocks = how.mode == QuantizeMode::int4_weights && is_product &&
-                           graph_[weights].shape[1 - layer.channel_axis] % how.block_size == 0;
-    const auto [entry, is_new] = small_.try_emplace({weights, layer.channel_axis, in_blocks});
-    if (is_new && how.mode == QuantizeMode::float16_weights) {
-      entry->second = float16_weights(graph_, weights);
-    } else if (is_new) {
-      entry->second = in_blocks ? int4_weights(graph_, weights, layer.channel_axis, how.block_size)
-                                : int8_weights(graph_, weights, layer.channel_axis, {});
-    }
-    weights = entry->second;
-    if (in_blocks) node.attributes.set({"transpose_b", true});
-    if (how.mode == QuantizeMode::dynamic_int8 && is_product &&
-        !node.attributes.flag("transpose_a")) {
+    const bool in_blocks =
+        (is_product || is_tied(weights)) && suits_blocks(weights, layer.channel_axis);
+    weights = small_form(weights, layer.channel_axis, in_blocks);
+    if (in_blocks) read_in_blocks(node, static_cast<size_t>(how.block_size));
+    if (quantizes_input(node)) {
       const TensorId x = node.input(0);
       if (!integers_.contains(x)) integers_[x] = dynamically_quantized(graph_, x);
       node.inputs[0] = integers_[x];
     }
+  }
+
+  bool is_tied(TensorId table) const {
+    return std::any_of(quantizer_.matrices_.begin(), quantizer_.matrices_.end(),
+                       [&](const Matrix& each) { return each.id == table && each.is_multiplied; });
+  }
+
+  bool suits_blocks(TensorId weights, int channel_axis) {
+    return quantizer_.how_.mode == QuantizeMode::int4_weights &&
+           graph_[weights].shape[1 - channel_axis] % quantizer_.how_.block_size == 0;
+  }
+
+  bool quantizes_input(const Node& node) const {
+    return quantizer_.how_.mode == QuantizeMode::dynamic_int8 && node.op == "MatMul" &&
+           !node.attributes.flag("transpose_a");
+  }
+
+  TensorId small_form(TensorId weights, int channel_axis, bool in_blocks) {
+    const QuantizeOptions& how = quantizer_.how_;
+    const auto [entry, is_new] = small_.try_emplace({weights, channel_axis, in_blocks});
+    if (!is_new) return entry->second;
+    if (how.mode == QuantizeMode::float16_weights)
+      return entry->second = float16_weights(graph_, weights);
+    if (!in_blocks) return entry->second = int8_weights(graph_, weights, channel_axis, {});
+    require_within_float16(graph_[weights]);
+    const BlockMatrix rounded =
+        round_in_blocks(LoadedMatrix(graph_[weights], channel_axis),
+                        static_cast<size_t>(how.block_size), 4, nullptr, ThreadPool());
+    return entry->second = block_weights(graph_, weights, rounded);
   }
 
   const Quantizer& quantizer_;
@@ -160,27 +200,21 @@ class Quantizer::Writer {
 
 Quantizer::Quantizer(const Module& module, Options options, QuantizeOptions how,
                      const std::vector<Sample>& samples, const Progress& progress)
-    : options_(std::move(options)), how_(std::move(how)) {
+    : options_(measuring_options(std::move(options))), how_(std::move(how)) {
   require_argument(!samples.empty(), "there are no samples");
-  require_argument(how_.block_size > 0 && how_.block_size % 16 == 0,
-                   "the block size must be a multiple of 16");
-  // The sessions here hold every activation at once, and the same source gives the same bytes.
-  options_.memory_budget = 0;
-  options_.policy_flags = Policy::heuristic;
-  options_.precision = Precision::float32;
-  options_.cache_directory.clear();
 
   Options plainly = options_;
   plainly.optimize = false;
   plainly.kernels = "reference";
   const auto source = std::make_shared<const Model>(module, plainly);
   const Graph& entry = source->entry(options_.entry);
-  require_float_model(entry);
+  require_quantizable(entry, how_);
   module_ = source->module();
   entry_ = static_cast<size_t>(&entry - source->module().entries.data());
   // Nothing checks a dead node, so its facts would be whatever the file states.
   Graph live = entry;
   drop_unused(live, options_.limits);
+  if (how_.mode != QuantizeMode::static_int8) matrices_ = share_matrices(live, options_.limits);
   Graph facts = specialize_for(live, samples[0], source, plainly);
   model_ = fold_layers(std::move(live), std::move(facts));
 
@@ -208,8 +242,18 @@ void Quantizer::choose_layers(const std::vector<bool>& kept_in_float) {
   }
 }
 
+size_t Quantizer::layer_count() const {
+  size_t count = model_.layers.size();
+  for (const Matrix& matrix : matrices_) count += matrix.readers_in_branches;
+  return count;
+}
+
 size_t Quantizer::quantized_layer_count() const {
-  return static_cast<size_t>(std::count(chosen_.begin(), chosen_.end(), true));
+  auto count = static_cast<size_t>(std::count(chosen_.begin(), chosen_.end(), true));
+  for (const Matrix& matrix : matrices_) {
+    if (!matches_any(how_.keep_float, matrix.readers)) count += matrix.readers_in_branches;
+  }
+  return count;
 }
 
 Module Quantizer::module_with(Graph graph) const {
@@ -232,6 +276,7 @@ Module Quantizer::result() const {
   Writer writer(*this, graph);
   for (size_t index = 0; index < chosen_.size(); ++index)
     writer.write(index, model_.graph.nodes[index].outputs);
+  writer.write_branches();
   return module_with(std::move(graph));
 }
 

@@ -9,30 +9,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<std::string> files_below(const fs::path& folder) {
-  std::vector<std::string> files;
-  std::error_code error;
-  if (fs::is_regular_file(folder, error)) return {folder.string()};
-  for (fs::recursive_directory_iterator entry(folder, error); !error && entry != fs::end(entry);
-       entry.increment(error)) {
-    std::error_code ignored;
-    if (entry->path().filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if (!entry->is_directory(ignored)) {
-      files.push_back(entry->path().string());
-      require_argument(entry->is_regular_file(ignored), "cannot read ", files.back(),
-                       ": it is no ordinary file");
-    }
-  }
-  if (error) {
-    fail(Status::io_error, "cannot read the calibration folder ", folder.string(), ": ",
-         error.message());
-  }
-  require_argument(!files.empty(), "the calibration folder ", folder.string(), " is empty");
-  std::sort(files.begin(), files.end());
-  return files;
-}
-
 // The samples of one input. Keeps the last file, which may hold the next sample too.
 class InputFiles {
  public:
@@ -147,11 +123,7 @@ class InputFiles {
 fs::path folder_of_input(const fs::path& folder, const Session& session, size_t index) {
   if (session.input_count() == 1) return folder;
   const std::string& name = session.declared_input(index).name;
-  std::error_code error;
-  // A model's names must not lead out of the folder.
-  const bool is_plain = !name.empty() && name[0] != '.' && name.find('/') == std::string::npos;
-  if (is_plain && fs::is_directory(folder / name, error)) return folder / name;
-  if (fs::is_directory(folder / text(index), error)) return folder / text(index);
+  if (std::string own = subfolder_of_input(folder, session, index); !own.empty()) return own;
   for (const std::string& path : files_below(folder)) {
     const InputFile file(path);
     require_argument(!file.arrays().empty(),
@@ -165,6 +137,40 @@ fs::path folder_of_input(const fs::path& folder, const Session& session, size_t 
 }
 
 }  // namespace
+
+std::vector<std::string> files_below(const std::string& folder) {
+  std::vector<std::string> files;
+  std::error_code error;
+  if (fs::is_regular_file(folder, error)) return {folder};
+  for (fs::recursive_directory_iterator entry(folder, error); !error && entry != fs::end(entry);
+       entry.increment(error)) {
+    std::error_code ignored;
+    if (entry->path().filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (!entry->is_directory(ignored)) {
+      files.push_back(entry->path().string());
+      require_argument(entry->is_regular_file(ignored), "cannot read ", files.back(),
+                       ": it is no ordinary file");
+    }
+  }
+  if (error) {
+    fail(Status::io_error, "cannot read the calibration folder ", folder, ": ", error.message());
+  }
+  require_argument(!files.empty(), "the calibration folder ", folder, " is empty");
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+std::string subfolder_of_input(const std::string& folder, const Session& session, size_t index) {
+  const std::string& name = session.declared_input(index).name;
+  std::error_code error;
+  // A model's names must not lead out of the folder.
+  const bool is_plain = !name.empty() && name[0] != '.' && name.find('/') == std::string::npos;
+  for (const std::string& own : {is_plain ? name : text(index), text(index)}) {
+    if (fs::is_directory(fs::path(folder) / own, error)) return (fs::path(folder) / own).string();
+  }
+  return "";
+}
 
 void Sample::feed(Session& session) const {
   const std::vector<OwnedTensor> tensors = load();

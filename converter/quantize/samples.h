@@ -27,6 +27,11 @@ struct Sample {
 std::vector<Sample> samples_in_folder(const std::string& folder, const Session& session,
                                       const InputOptions& options);
 
+// The files that count, or `folder` itself where it is a file. Fails if there is none.
+std::vector<std::string> files_below(const std::string& folder);
+// Empty if it has none.
+std::string subfolder_of_input(const std::string& folder, const Session& session, size_t index);
+
 // Called after each sample of a stage.
 using Progress = std::function<void(std::string_view stage, size_t done, size_t total)>;
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "converter/quantize/layers.h"
+#include "converter/quantize/matrices.h"
+
 namespace skiff {
 namespace {
 
@@ -25,30 +28,16 @@ TensorId named_constant(GraphBuilder& graph, TensorId original, DType type, cons
   return id;
 }
 
-int nibble(float value, float scale) {
-  return scale == 0 ? 0 : static_cast<int>(std::clamp(std::rint(value / scale), -8.F, 7.F));
-}
-
-// The scale's sign maps the extreme value to the side that has 8 steps. Of a few sizes around that,
-// the one with the least squared error wins.
-uint16_t block_scale(std::span<const float> values) {
-  const float extreme = *std::max_element(
-      values.begin(), values.end(), [](float a, float b) { return std::abs(a) < std::abs(b); });
-  uint16_t best = 0;
-  double least = INFINITY;
-  for (const float steps : {8.F, 7.F, 7.5F, 8.5F, 9.F}) {
-    const uint16_t bits = float_to_half(-extreme / steps);
-    const float scale = half_to_float(bits);
-    double error = 0;
-    for (const float value : values) {
-      const double difference = value - scale * static_cast<float>(nibble(value, scale));
-      error += difference * difference;
-    }
-    if (error >= least) continue;
-    least = error;
-    best = bits;
+// Positions and angles would lose too much, and so would values near float16's least.
+bool suits_float16(const Tensor& tensor) {
+  constexpr float kLargest = 16, kLeastLargest = 0x1p-6F;
+  const LoadedConstant values(tensor);
+  float largest = 0;
+  for (const float value : std::span(values.as<float>(), static_cast<size_t>(values.elements()))) {
+    if (!(std::abs(value) <= kLargest)) return false;
+    largest = std::max(largest, std::abs(value));
   }
-  return best;
+  return largest >= kLeastLargest;
 }
 
 }  // namespace
@@ -87,37 +76,38 @@ TensorId int8_weights(GraphBuilder& graph, TensorId weights, int axis,
   return id;
 }
 
-TensorId int4_weights(GraphBuilder& graph, TensorId weights, int channel_axis, int64_t block) {
-  const LoadedConstant values(graph[weights]);
-  require_supported(largest_magnitude(graph[weights], values) <= kLargestHalf, "tensor ",
-                    Quoted{graph[weights].name}, " has values that are too large for 4 bits");
-  const Shape order{channel_axis, 1 - channel_axis};
-  const Shape shape = permuted(values.shape, order);
-  const Shape strides = permuted(values.shape.strides(), order);
-  const Shape scales_shape{shape[0], shape[1] / block};
-  const Buffer bytes(static_cast<size_t>(shape.elements() / 2));
-  const Buffer scales(checked_bytes(DType::f16, scales_shape));
-  auto* pair = bytes.as<uint8_t>();
-  auto* bits = scales.as<uint16_t>();
-  std::vector<float> part(static_cast<size_t>(block));
-  for (int64_t row = 0; row < shape[0]; ++row) {
-    for (int64_t column = 0; column < shape[1];) {
-      for (float& value : part)
-        value = values.as<float>()[row * strides[0] + column++ * strides[1]];
-      *bits = block_scale(part);
-      const float scale = half_to_float(*bits++);
-      for (size_t i = 0; i < part.size(); i += 2) {
-        *pair++ = static_cast<uint8_t>((nibble(part[i], scale) & 15) |
-                                       (nibble(part[i + 1], scale) & 15) << 4);
-      }
-    }
+TensorId as_argument(GraphBuilder& graph, TensorId weights) {
+  return graph[weights].quantization ? graph.op("Identity", {weights}) : weights;
+}
+
+void require_within_float16(const Tensor& weights) {
+  require_supported(largest_magnitude(weights, LoadedConstant(weights)) <= kLargestHalf, "tensor ",
+                    Quoted{weights.name}, " has values that are too large for 4 bits");
+}
+
+TensorId block_weights(GraphBuilder& graph, TensorId weights, const BlockMatrix& rounded) {
+  const Shape shape{static_cast<int64_t>(rounded.rows), static_cast<int64_t>(rounded.depth)};
+  const auto block = static_cast<int64_t>(rounded.block);
+  TensorId values = kAbsent;
+  if (rounded.bits == 8) {
+    values = named_constant(graph, weights, DType::i8, shape, rounded.values);
+  } else {
+    const TensorId bytes =
+        named_constant(graph, weights, DType::u8, {shape.elements() / 2}, rounded.values);
+    values =
+        graph.op("UnpackBits", {bytes, graph.integers(shape)}, {{"bits", 4}, {"to", DType::i8}});
   }
-  const TensorId packed = named_constant(graph, weights, DType::u8, {shape.elements() / 2}, bytes);
   return graph.op(
       "Dequantize",
-      {graph.op("UnpackBits", {packed, graph.integers(shape)}, {{"bits", 4}, {"to", DType::i8}}),
-       graph.constant(DType::f16, scales_shape, Constant(scales))},
+      {values, graph.constant(DType::f16, {shape[0], shape[1] / block}, Constant(rounded.scales))},
       {{"axis", 1}, {"block_size", block}, {"to", DType::f32}});
+}
+
+void read_in_blocks(Node& reader, size_t block) {
+  constexpr size_t kActivationBlock = 32;
+  if (reader.op != "MatMul") return;
+  reader.attributes.set({"transpose_b", true});
+  if (block % kActivationBlock == 0) reader.attributes.set({"quantize_activations", true});
 }
 
 TensorId float16_weights(GraphBuilder& graph, TensorId weights) {
@@ -127,6 +117,24 @@ TensorId float16_weights(GraphBuilder& graph, TensorId weights) {
   convert_elements(DType::f32, values.data, DType::f16, halves.data(),
                    static_cast<size_t>(values.elements()));
   return graph.cast(named_constant(graph, weights, DType::f16, values.shape, halves), DType::f32);
+}
+
+void halve_tables(Graph& graph, std::span<const TensorId> kept, const Limits& limits) {
+  constexpr int64_t kLeastElements = 1 << 14;
+  drop_unused(graph, limits);
+  for (Node& node : graph.nodes) {
+    if (node.op == "If") edit_branches(node, [&](Graph& body) { halve_tables(body, {}, limits); });
+  }
+  GraphBuilder builder(graph);
+  for (TensorId id = 0, end = static_cast<TensorId>(graph.tensors.size()); id < end; ++id) {
+    const Tensor& tensor = graph[id];
+    if (tensor.is_constant() && tensor.type == DType::f32 && tensor.shape.rank() > 1 &&
+        tensor.shape.elements() >= kLeastElements &&
+        std::count(kept.begin(), kept.end(), id) == 0 && suits_float16(tensor)) {
+      redirect(graph, id, float16_weights(builder, id));
+    }
+  }
+  drop_unused(graph, limits);
 }
 
 }  // namespace skiff

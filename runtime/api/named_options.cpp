@@ -40,18 +40,6 @@ int64_t parse_count(Text value, int64_t low = 0, int64_t high = INT64_MAX) {
       parse_unsigned(value, static_cast<uint64_t>(low), static_cast<uint64_t>(high)));
 }
 
-uint64_t parse_bytes(Text value, uint64_t high = INT64_MAX) {
-  const Text digits = value.substr(0, value.find_first_not_of("0123456789"));
-  const std::string unit = lower_case(value.substr(digits.size()));
-  int shift = 0;
-  if (unit == "k" || unit == "kib") shift = 10;
-  if (unit == "m" || unit == "mib") shift = 20;
-  if (unit == "g" || unit == "gib") shift = 30;
-  require_argument(!digits.empty() && (unit.empty() || shift != 0), Quoted{value},
-                   " is not a number of bytes such as 1048576, 512KiB or 2MiB");
-  return parse_unsigned(digits, 0, high >> shift) << shift;
-}
-
 int64_t parse_limit(Text value) { return static_cast<int64_t>(parse_bytes(value)); }
 
 bool parse_switch(Text value) {
@@ -224,6 +212,18 @@ bool load_alike(const Options& options, const Model& model) {
 }
 
 }  // namespace
+
+uint64_t parse_bytes(Text value, uint64_t high) {
+  const Text digits = value.substr(0, value.find_first_not_of("0123456789"));
+  const std::string unit = lower_case(value.substr(digits.size()));
+  int shift = 0;
+  if (unit == "k" || unit == "kib") shift = 10;
+  if (unit == "m" || unit == "mib") shift = 20;
+  if (unit == "g" || unit == "gib") shift = 30;
+  require_argument(!digits.empty() && (unit.empty() || shift != 0), Quoted{value},
+                   " is not a number of bytes such as 1048576, 512KiB or 2MiB");
+  return parse_unsigned(digits, 0, high >> shift) << shift;
+}
 
 std::span<const NamedOption> named_options() { return kOptions; }
 

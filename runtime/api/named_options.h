@@ -32,6 +32,9 @@ Options model_options(const OptionValues& values);
 // The values add to the model's options. Fails on one that would change how the model was loaded.
 Options session_options(const Model& model, const OptionValues& values);
 
+// "1048576", "512KiB" or "2MiB".
+uint64_t parse_bytes(std::string_view value, uint64_t high = INT64_MAX);
+
 // "NAME=1x3x224x224". Without "NAME=" the name is empty; without extents the shape is a scalar's.
 std::pair<std::string, Shape> parse_named_shape(std::string_view value);
 

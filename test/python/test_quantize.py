@@ -221,3 +221,56 @@ def test_the_samples_shape_stays_out_of_the_weights(skiff, write):
     other = g.values(8, 32, 32)
     (expected,) = peer_session(path).run(None, {"x0": other})
     assert relative_error(skiff.run(quantized, [other])[0], expected) < 2e-3
+
+
+@pytest.mark.parametrize("name", ["out.onnx", "OUT.Onnx"])
+def test_the_result_is_not_named_as_onnx(skiff, name):
+    target = skiff.folder / name
+    target.write_bytes(b"the source")
+    done = skiff("quantize", skiff.folder / "never_opened.onnx", "-o", target, status=2)
+    assert "name it .ms" in done.stderr
+    assert target.read_bytes() == b"the source"
+
+
+def test_a_result_above_the_largest_size_is_not_written(skiff):
+    path, target = save(skiff, perceptron().model()), skiff.folder / "out.ms"
+    assert "--max-size" in skiff.refusal("quantize", path, "-o", target, "--max-size", "4KiB")
+    assert not target.exists()
+    assert "no folder" in skiff.refusal("quantize", path, "-o", skiff.folder / "no" / "out.ms")
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_boxes_do_not_hide_the_error_of_scores(skiff, axis):
+    g = Graph()
+    x = g.op("MatMul", g.input(1, 50, 128), g.values(128, 10))
+    boxes_then_scores = np.float32([300] * 4 + [0] * 6)
+    y = g.op("Add", g.op("Tanh", x), boxes_then_scores)
+    g.output("Transpose", y, perm=[0, 2, 1] if axis == 1 else [0, 1, 2])
+    flags = ["--mode", "int4", *skiff.input_flags(g.feeds)]
+    target, report = quantize(skiff, save(skiff, g.model()), *flags)
+    actual, expected = (np.moveaxis(y[0], axis, 0) for y in (skiff.run(target, g.feeds), g.peer()))
+    errors = [relative_error(*pair) for pair in zip(actual, expected, strict=True)]
+    (output,) = report["outputs"]
+    assert output["relative_error"] < 0.01 < 0.05 < max(errors)
+    assert (output["channels"]["axis"], output["channels"]["worst"]) == (axis, np.argmax(errors))
+    assert output["channels"]["worst_error"] == pytest.approx(max(errors), rel=0.01)
+    text = skiff("quantize", save(skiff, g.model()), "-o", target, *flags).stdout
+    assert f"({np.argmax(errors)} of axis {axis})" in text
+
+
+@pytest.mark.parametrize("outlier", [1, 300])
+def test_dynamic_is_suggested_where_it_does_far_better(skiff, outlier):
+    """As in a transformer, one row's values dwarf the others' until they are normalized."""
+    g = Graph()
+    x = g.op("Mul", g.input(1, 16, 64), np.float32([outlier] + [1] * 15)[:, None])
+    x = g.op("LayerNormalization", g.op("MatMul", x, g.values(64, 64)), np.ones(64, np.float32))
+    g.output("MatMul", x, g.values(64, 64))
+    path, folder = save(skiff, g.model()), folder_of(skiff, g.feeds.values())
+    target, report = quantize(skiff, path, "--calibration", folder)
+    text = skiff("quantize", path, "-o", target, "--calibration", folder).stdout
+    assert ("suggestion" in report) == ("--mode dynamic" in text) == (outlier != 1)
+    if outlier != 1:
+        quantize(skiff, path, "--mode", report["suggestion"]["mode"])
+        error = relative_error(skiff.run(target, g.feeds)[0], g.peer()[0])
+        assert report["suggestion"]["relative_error"] == pytest.approx(error, rel=0.02)
+        assert error < report["outputs"][0]["relative_error"] / 5

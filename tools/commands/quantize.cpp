@@ -1,18 +1,20 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
+#include <cctype>
 #include <cstdio>
+#include <filesystem>
 
 #include "converter/open_model.h"
 #include "converter/probe.h"
-#include "converter/quantize/comparison.h"
+#include "converter/quantize/decoder_quantizer.h"
 #include "converter/quantize/quantizer.h"
 #include "platform/file.h"
+#include "runtime/api/named_options.h"
 #include "runtime/format/writer.h"
 #include "tools/commands/model_arguments.h"
 #include "tools/commands/printing.h"
-#include "tools/support/json.h"
+#include "tools/commands/quantize_report.h"
 
 namespace skiff {
 namespace {
@@ -29,12 +31,22 @@ void draw_progress(std::string_view stage, size_t done, size_t total) {
   std::fputs(line.c_str(), stderr);
 }
 
-// The root of the noise's share of the signal.
-double relative_error(double noise, double signal) {
-  return noise == 0 ? 0 : std::sqrt(noise / signal);
+// Other tools go by the name, and it is often that of the source.
+void check_target(const std::string& path) {
+  std::string extension = path.substr(std::min(path.rfind('.'), path.size()));
+  for (char& letter : extension)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  require_argument(extension != ".onnx", Quoted{path},
+                   " would not be an ONNX file: the result is in Skiff's format, so name it .ms");
 }
 
-std::string percent(double share) { return with_decimals(100 * share, 2) + "%"; }
+// Evenly, since a folder may be sorted by class.
+std::vector<Sample> spread(const std::vector<Sample>& samples, size_t most) {
+  const size_t count = std::min(most, samples.size());
+  std::vector<Sample> some;
+  for (size_t i = 0; i < count; ++i) some.push_back(samples[i * samples.size() / count]);
+  return some;
+}
 
 template <class Enum>
 Flags::Take choice_of(const char* words, Enum& target, bool* given = nullptr) {
@@ -49,9 +61,12 @@ Flags::Take choice_of(const char* words, Enum& target, bool* given = nullptr) {
 class QuantizeCommand : public Subcommand {
  public:
   void declare(Flags& flags) override {
-    flags.text("-o,--output", "OUT.ms", "The file to write", target_, Flags::Count::required);
-    flags.text("--calibration", "DIR", "A folder of typical input files, or one .npz file",
-               folder_);
+    const auto set_target = [this](const std::string& path) {
+      check_target(report_.target = path);
+    };
+    flags.value("-o,--output", "OUT.ms", "The file to write", set_target, Flags::Count::required);
+    flags.text("--calibration", "DIR",
+               "A folder of typical input files, one .npz file, or a decoder's token ids", folder_);
     flags.value("--mode", "static|dynamic|int8|int4|float16",
                 "By default static with --calibration, and dynamic without",
                 choice_of(kQuantizeModeWords, how_.mode, &has_mode_), Flags::Count::optional);
@@ -61,6 +76,13 @@ class QuantizeCommand : public Subcommand {
                 choice_of("mse minmax", how_.ranges), Flags::Count::optional);
     flags.number("--block-size", "int4 weights for each scale (default 32)", how_.block_size, 16,
                  4096);
+    flags.value(
+        "--max-size", "BYTES", "Of the file, such as 100MiB; an int4 decoder fills it",
+        [this](const std::string& value) { how_.max_bytes = parse_bytes(value); },
+        Flags::Count::optional);
+    flags.number("--calibration-tokens",
+                 "For a decoder: how many it writes (8192) or reads (32768)", token_count_, 32,
+                 INT32_MAX);
     flags.toggle("--json", "Prints JSON, with every layer", json_);
     inputs_.declare(flags);
     model_.declare(flags);
@@ -72,52 +94,189 @@ class QuantizeCommand : public Subcommand {
                      "static quantization needs --calibration DIR");
     require_argument(folder_.empty() || inputs_.files.empty(),
                      "give --calibration or --input, not both");
+    require_target_folder();
     model_.apply_isa();
     // The same samples give the same bytes, and both models are judged on the same random numbers.
     model_.options.seed = model_.options.seed.value_or(0);
-    const Options& options = model_.options;
-    Module source = import_model(model_.path, options.limits);
-    // The budget is the quantized model's.
-    Options unbounded = options;
-    unbounded.memory_budget = 0;
-    const uint64_t budget = source.memory_budget;
-    finish_module(source, unbounded, model_.shapes);
-    source.memory_budget = budget;
-    Session original(std::make_shared<const Model>(source, unbounded), unbounded);
-    const std::vector<Sample> samples = read_samples(original);
+    report_.mode = how_.mode;
+    open_source();
+    find_decoder();
+    Session original(float_model_, float_options_);
 
-    const Quantizer quantizer(source, options, how_, samples, draw_progress);
-    layers_ = quantizer.layer_count();
-    quantized_layers_ = quantizer.quantized_layer_count();
-    require_argument(layers_ != 0,
-                     "the model has no convolution, matrix product or table with float32 weights "
-                     "outside control flow, so there is nothing to quantize");
-    Module result = quantizer.result();
-    finish_module(result, options);
-    const Blob bytes = write_module(result);
-    float_bytes_ = write_module(source).size;
-    quantized_bytes_ = bytes.size;
+    const Blob bytes = decoder_ && is_calibrated_on_tokens() ? quantize_decoder(*decoder_, original)
+                                                             : quantize(original);
+    require_argument(bytes.size <= how_.max_bytes.value_or(UINT64_MAX), "the result takes ",
+                     bytes.size, " bytes, which is above --max-size; only a decoder in the int4 ",
+                     "mode is made to fit");
+    report_.float_bytes = write_module(source_).size;
+    report_.quantized_bytes = bytes.size;
 
     // The report judges the very bytes that are written.
-    Session quantized(
-        std::make_shared<const Model>(import_model(bytes, "", options.limits), options), options);
-    const std::vector<Sample> judged = spread(samples, kMostJudged);
-    judged_ = judged.size();
-    comparison_ = compare_models(original, quantized, judged, draw_progress);
-    losses_ = quantizer.layer_losses(spread(samples, kMostForLayers), draw_progress);
-    write_file(target_, bytes);
-    json_ ? print_json() : print_text();
+    const std::shared_ptr<const Model> quantized = load(bytes);
+    if (report_.decoding) {
+      report_.decoding->divergence = compare_decoders(float_model_, float_options_, quantized,
+                                                      model_.options, held_out_, draw_progress);
+    }
+    report_.comparison = compare(original, quantized);
+    report_.samples = made_up_ ? 0 : judged_.size();
+    if (how_.mode == QuantizeMode::static_int8) try_dynamic(original);
+    write_file(report_.target, bytes);
+    json_ ? report_.print_json() : report_.print_text();
   }
 
  private:
-  static constexpr size_t kMostJudged = 100, kMostForLayers = 8, kMostListed = 8;
+  static constexpr size_t kMostJudged = 100, kMostForLayers = 8;
 
-  // Evenly, since a folder may be sorted by class.
-  static std::vector<Sample> spread(const std::vector<Sample>& samples, size_t most) {
-    const size_t count = std::min(most, samples.size());
-    std::vector<Sample> some;
-    for (size_t i = 0; i < count; ++i) some.push_back(samples[i * samples.size() / count]);
-    return some;
+  // A large model takes too long to find this out at the end.
+  void require_target_folder() const {
+    const std::filesystem::path folder = std::filesystem::path(report_.target).parent_path();
+    std::error_code error;
+    if (!folder.empty() && !std::filesystem::is_directory(folder, error)) {
+      fail(Status::io_error, "cannot write ", report_.target, ": there is no folder ",
+           folder.string());
+    }
+  }
+
+  void open_source() {
+    source_ = import_model(model_.path, model_.options.limits);
+    // The budget is the quantized model's.
+    float_options_ = model_.options;
+    float_options_.memory_budget = 0;
+    const uint64_t budget = source_.memory_budget;
+    finish_module(source_, float_options_, model_.shapes);
+    source_.memory_budget = budget;
+    float_options_.cache_type = DType::f32;
+    float_model_ = std::make_shared<const Model>(source_, float_options_);
+  }
+
+  // One that cannot be fed tokens is quantized as any other model is.
+  void find_decoder() {
+    const Options measuring = measuring_options(model_.options);
+    try {
+      decoder_.emplace(std::make_shared<const Model>(source_, measuring), measuring);
+    } catch (const Error& error) {
+      const Graph& graph = float_model_->entry(measuring.entry);
+      const auto is_cache = [&](TensorId id) { return graph[id].name.starts_with("past"); };
+      if (std::any_of(graph.inputs.begin(), graph.inputs.end(), is_cache))
+        print_note("the model is not quantized as a decoder: ", error.what());
+    }
+  }
+
+  // A decoder's data may also be whole sets of inputs, with its caches, as any other model's is.
+  std::vector<Sample> whole_inputs(Session& session) {
+    if (folder_.empty())
+      return inputs_.files.empty() ? std::vector<Sample>() : read_samples(session);
+    try {
+      std::vector<Sample> samples = read_samples(session);
+      samples[0].feed(session);
+      return samples;
+    } catch (const Error&) {
+      return {};
+    }
+  }
+
+  bool is_calibrated_on_tokens() const {
+    return decoder_ && !decoder_->has_source() && how_.mode == QuantizeMode::int4_weights;
+  }
+
+  // Keeps those that judge the result, and returns those that calibrate it.
+  std::vector<Tokens> find_tokens(const DecoderFeeds& feeds, const Session& session) {
+    const bool calibrates = is_calibrated_on_tokens() || how_.mode == QuantizeMode::static_int8;
+    const auto count_or = [&](size_t usual) {
+      return token_count_ != 0 ? static_cast<size_t>(token_count_) : usual;
+    };
+    TokenSet tokens;
+    try {
+      if (!folder_.empty())
+        tokens = read_tokens(folder_, feeds, session, count_or(kUsualGivenTokens));
+    } catch (const Error& error) {
+      if (samples_.empty()) throw;
+      print_note("the samples serve only for the report: ", error.what());
+    }
+    const bool is_own_text = tokens.held_out.empty();
+    if (is_own_text)
+      tokens = write_tokens(feeds, calibrates ? count_or(kUsualWrittenTokens) : 0, draw_progress);
+    held_out_ = std::move(tokens.held_out);
+    judged_ =
+        samples_.empty() ? std::vector{feeds.sample(held_out_[0])} : spread(samples_, kMostJudged);
+    report_.shows_outputs = !samples_.empty();
+    report_.decoding = {calibrates ? tokens.calibrating.size() * held_out_[0].size() : 0,
+                        is_own_text};
+    return calibrates ? tokens.calibrating : held_out_;
+  }
+
+  Blob quantize_decoder(const DecoderFeeds& feeds, Session& original) {
+    DecoderQuantizer quantizer(*float_model_, feeds, model_.options, how_);
+    count_layers(quantizer);
+    samples_ = whole_inputs(original);
+    quantizer.calibrate(feeds, find_tokens(feeds, original), draw_progress);
+    report_.losses = quantizer.layer_losses();
+    return finish(quantizer.result());
+  }
+
+  void find_samples(Session& session) {
+    if (!decoder_ || (decoder_->has_source() && !(folder_.empty() && inputs_.files.empty()))) {
+      samples_ = read_samples(session);
+    } else if (decoder_->has_source()) {
+      made_up_ = true;
+      samples_ = {decoder_->sample(Tokens(decoder_->length()))};
+    } else if (samples_ = whole_inputs(session); samples_.empty()) {
+      for (const Tokens& tokens : find_tokens(*decoder_, session)) {
+        samples_.push_back(decoder_->sample(tokens));
+      }
+      return;
+    }
+    judged_ = spread(samples_, kMostJudged);
+  }
+
+  Blob quantize(Session& original) {
+    find_samples(original);
+    const Quantizer quantizer(source_, model_.options, how_, samples_, draw_progress);
+    count_layers(quantizer);
+    report_.losses = quantizer.layer_losses(spread(samples_, kMostForLayers), draw_progress);
+    Module result = quantizer.result();
+    if (decoder_ && how_.mode == QuantizeMode::int4_weights) mark_as_small_decoder(result);
+    return finish(std::move(result));
+  }
+
+  void count_layers(const auto& quantizer) {
+    report_.layers = quantizer.layer_count();
+    report_.quantized_layers = quantizer.quantized_layer_count();
+    require_argument(report_.layers != 0,
+                     "the model has no convolution, matrix product or table with float32 weights "
+                     "that this mode reaches, so there is nothing to quantize");
+  }
+
+  Blob finish(Module result) const {
+    finish_module(result, model_.options);
+    return write_module(result);
+  }
+
+  std::shared_ptr<const Model> load(const Blob& bytes) const {
+    return std::make_shared<const Model>(import_model(bytes, "", model_.options.limits),
+                                         model_.options);
+  }
+
+  Comparison compare(Session& original, const std::shared_ptr<const Model>& model) const {
+    Session quantized(model, model_.options);
+    return compare_models(original, quantized, judged_, draw_progress);
+  }
+
+  // That mode leaves convolutions in float, so it is a way out only for a model of matrix products.
+  void try_dynamic(Session& original) {
+    constexpr double kTolerableError = 0.03;
+    const auto count = [&](std::string_view op) {
+      return std::count_if(report_.losses.begin(), report_.losses.end(),
+                           [&](const LayerLoss& loss) { return loss.op == op; });
+    };
+    const double error = report_.comparison.largest_relative_error();
+    if (error <= kTolerableError || count("MatMul") <= count("Conv") + count("ConvTranspose"))
+      return;
+    QuantizeOptions how = how_;
+    how.mode = QuantizeMode::dynamic_int8;
+    const Blob bytes = finish(Quantizer(source_, model_.options, how, samples_).result());
+    const double other = compare(original, load(bytes)).largest_relative_error();
+    if (other < error / 2) report_.dynamic_error = other;
   }
 
   std::vector<Sample> read_samples(Session& session) {
@@ -134,84 +293,22 @@ class QuantizeCommand : public Subcommand {
              [tensors] { return tensors; }}};
   }
 
-  std::string_view mode_name() const {
-    return word_at(kQuantizeModeWords, static_cast<int>(how_.mode));
-  }
-
-  void print_json() const {
-    Json outputs = Json::array();
-    for (const OutputError& error : comparison_.outputs) {
-      Json entry = Json::object();
-      entry.set("name", error.name)
-          .set("relative_error", relative_error(error.noise, error.signal))
-          .set("largest_error", error.largest)
-          .set("cosine", error.cosine())
-          .set("other_shapes", error.other_shapes);
-      if (error.rows != 0) entry.set("rows", error.rows).set("same_best", error.same_best);
-      outputs.push(entry);
-    }
-    Json layers = Json::array();
-    for (const LayerLoss& loss : losses_) {
-      layers.push(Json::object()
-                      .set("name", loss.name)
-                      .set("op", loss.op)
-                      .set("relative_error", relative_error(loss.noise, loss.signal)));
-    }
-    write_out(Json::object()
-                  .set("mode", mode_name())
-                  .set("samples", made_up_ ? 0 : judged_)
-                  .set("float_bytes", float_bytes_)
-                  .set("quantized_bytes", quantized_bytes_)
-                  .set("float_ms", comparison_.float_ms)
-                  .set("quantized_ms", comparison_.quantized_ms)
-                  .set("outputs", outputs)
-                  .set("layers", layers)
-                  .dump());
-  }
-
-  void print_text() const {
-    print_line("wrote     ", printable(target_), " (", mode_name(), "), with ", quantized_layers_,
-               " of ", layers_, " layers quantized");
-    print_line("size      ", readable_bytes(float_bytes_), " -> ",
-               readable_bytes(quantized_bytes_));
-    print_line("speed     ", with_decimals(comparison_.float_ms, 3), " ms -> ",
-               with_decimals(comparison_.quantized_ms, 3), " ms");
-    print_line("\nError against the float model, on ",
-               made_up_ ? "made-up inputs (--input or --calibration gives real ones)"
-                        : text(judged_, judged_ == 1 ? " sample" : " samples"),
-               ":");
-    std::vector<std::vector<std::string>> rows{
-        {"output", "error", "largest", "cosine", "same best class"}};
-    for (const OutputError& error : comparison_.outputs) {
-      const std::string note =
-          error.other_shapes == 0 ? "" : text(" (", error.other_shapes, " of another shape)");
-      rows.push_back({printable(error.name) + note,
-                      percent(relative_error(error.noise, error.signal)),
-                      with_decimals(error.largest, 4), with_decimals(error.cosine(), 5),
-                      error.rows != 0 ? text(error.same_best, " of ", error.rows) : "-"});
-    }
-    print_table(rows, "lrrrr");
-    if (losses_.empty()) return;
-    print_line("\nThe layers that lose most, each on its own (--keep-float leaves one in float):");
-    rows = {{"error", "operator", "layer"}};
-    for (const LayerLoss& loss : std::span(losses_).first(std::min(kMostListed, losses_.size()))) {
-      rows.push_back(
-          {percent(relative_error(loss.noise, loss.signal)), loss.op, printable(loss.name)});
-    }
-    print_table(rows, "rll");
-  }
-
   ModelArguments model_;
   InputArguments inputs_;
   QuantizeOptions how_;
-  std::string target_, folder_;
+  std::string folder_;
+  int64_t token_count_ = 0;
   bool has_mode_ = false;
   bool json_ = false;
 
+  Module source_;
+  Options float_options_;
+  std::shared_ptr<const Model> float_model_;
+  std::optional<DecoderFeeds> decoder_;
+  std::vector<Sample> samples_, judged_;
+  std::vector<Tokens> held_out_;
   bool made_up_ = false;
-  size_t layers_ = 0, quantized_layers_ = 0, judged_ = 0, float_bytes_ = 0, quantized_bytes_ = 0;
-  Comparison comparison_;
-  std::vector<LayerLoss> losses_;
+  QuantizeReport report_;
 };
 
 }  // namespace

@@ -10,35 +10,40 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ._errors import Error, InvalidArgument
 from ._options import FilePath, Option, settings
 from ._session import InferenceSession
 
 Feeds = Iterable[Mapping[str, ArrayLike]]
+Tokens = Iterable[ArrayLike]
 
 
 def quantize(
     source: FilePath,
     target: FilePath,
     *,
-    calibration: FilePath | Feeds | None = None,
+    calibration: FilePath | Feeds | Tokens | None = None,
     mode: Literal["static", "dynamic", "int8", "int4", "float16"] | None = None,
     keep_float: Sequence[str] = (),
     shapes: Mapping[str, Sequence[int]] | None = None,
+    max_size: int | str | None = None,
+    calibration_tokens: int | None = None,
     **flags: Option | float | Sequence[float],
 ) -> dict[str, Any]:
     """Writes a quantized .ms file, and returns the report of `skiff quantize --json`.
 
     `calibration` is a folder of pictures or .npy files, or yields input feeds; with it the mode is
-    static by default, and without it dynamic. Other keywords are the command's flags, as in
-    mean=(0.485, 0.456, 0.406), block_size=64 or bgr=True.
+    static by default, and without it dynamic. For a decoder it may yield token ids, rows of them,
+    or a tokenizer's results. `max_size` is in bytes, or such as "100MiB". Other keywords are the
+    command's flags, as in mean=(0.485, 0.456, 0.406), block_size=64 or bgr=True.
     """
     if isinstance(calibration, Mapping):
         raise InvalidArgument("calibration yields input feeds; put a single one in a list")
     layers = [keep_float] if isinstance(keep_float, str) else keep_float
     arguments = [f"--keep-float={name}" for name in layers]
+    flags |= {"max_size": max_size, "calibration_tokens": calibration_tokens}
     for name, value in {"output": target, "mode": mode, "shape": shapes, **flags}.items():
         arguments += _flags(name, value)
     with tempfile.TemporaryDirectory() as folder:
@@ -47,7 +52,7 @@ def quantize(
         elif calibration is not None:
             entry = flags.get("entry")
             session = InferenceSession(source, entry=None if entry is None else str(entry))
-            _save_feeds(session, calibration, Path(folder))
+            _save_samples(session, calibration, Path(folder))
             arguments += _flags("calibration", folder)
         report: dict[str, Any] = json.loads(
             _run("quantize", os.path.abspath(source), *arguments, "--json")
@@ -66,13 +71,38 @@ def _flags(name: str, value: Option | float | Sequence[float]) -> list[str]:
     return [f"{flag}={text}" for _, text in settings({name: value})]
 
 
-def _save_feeds(session: InferenceSession, feeds: Feeds, folder: Path) -> None:
-    for number, feed in enumerate(feeds):
-        for position, array in enumerate(session._input_arrays(feed)):
-            if array is None:
-                continue
-            (folder / str(position)).mkdir(exist_ok=True)
-            np.save(folder / str(position) / f"{number:09}.npy", array)
+def _save_samples(session: InferenceSession, samples: Feeds | Tokens, folder: Path) -> None:
+    caches = {each.name for each in session.get_inputs() if each.name.startswith("past")}
+    tokens: list[NDArray[Any]] = []
+    for number, sample in enumerate(samples):
+        if not isinstance(sample, Mapping):
+            if not caches:
+                raise InvalidArgument("calibration yields input feeds; only a decoder takes tokens")
+            tokens.append(np.ravel(sample))
+        elif caches and caches.isdisjoint(sample) and "input_ids" in sample:
+            tokens += _shown_tokens(sample)
+        else:
+            _save_feed(session, sample, number, folder)
+    if rows := [row for row in tokens if row.size]:
+        np.save(folder / "tokens.npy", np.concatenate(rows))
+
+
+def _shown_tokens(encoded: Mapping[str, Any]) -> list[NDArray[Any]]:
+    """A tokenizer's result without its padding. Its rows may differ in length."""
+    ids, masks = encoded["input_ids"], encoded.get("attention_mask")
+    if masks is None:
+        return [np.ravel(row) for row in ids]
+    return [np.ravel(row)[np.ravel(mask) != 0] for row, mask in zip(ids, masks, strict=True)]
+
+
+def _save_feed(
+    session: InferenceSession, feed: Mapping[str, ArrayLike], number: int, folder: Path
+) -> None:
+    for position, array in enumerate(session._input_arrays(feed)):
+        if array is None:
+            continue
+        (folder / str(position)).mkdir(exist_ok=True)
+        np.save(folder / str(position) / f"{number:09}.npy", array)
 
 
 def _run(*arguments: str) -> str:
