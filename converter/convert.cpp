@@ -127,13 +127,13 @@ void finish_module(Module& module, const Options& options, const NamedShapes& sh
   }
 }
 
-size_t convert(const std::string& source, const std::string& target, const Options& options,
-               const NamedShapes& shapes) {
+uint64_t convert(const std::string& source, const std::string& target, const Options& options,
+                 const NamedShapes& shapes) {
   Module module = import_model(source, options.limits);
   finish_module(module, options, shapes);
-  const Blob bytes = write_module(module);
-  write_file(target, bytes);
-  return bytes.size;
+  const std::vector<Blob> parts = file_parts(module);
+  write_file(target, parts);
+  return total_size(parts);
 }
 
 }  // namespace skiff

@@ -19,7 +19,7 @@ using NamedShapes = std::vector<std::pair<std::string, Shape>>;
 void finish_module(Module& module, const Options& options, const NamedShapes& shapes = {});
 
 // The file is written whole or not at all. Returns its size.
-size_t convert(const std::string& source, const std::string& target, const Options& options,
-               const NamedShapes& shapes = {});
+uint64_t convert(const std::string& source, const std::string& target, const Options& options,
+                 const NamedShapes& shapes = {});
 
 }  // namespace skiff

@@ -6,6 +6,7 @@
 #include "platform/file.h"
 #include "runtime/format/foreign_files.h"
 #include "runtime/format/reader.h"
+#include "runtime/format/state_metadata.h"
 #include "runtime/session/operators.h"
 
 namespace skiff {
@@ -19,6 +20,7 @@ Module import_model(const Blob& bytes, const std::string& path, const Limits& li
   Module module =
       format == ModelFormat::onnx ? import_onnx(bytes, path, limits) : import_tflite(bytes, limits);
   module.shift_factor = 1;  // an arena of twice the need is given back
+  read_state_metadata(module);
   return module;
 }
 

@@ -7,11 +7,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 
 #include "platform/error.h"
 #include "platform/limit.h"
@@ -39,8 +41,9 @@ class Descriptor {
 
 size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
-Blob read_pipe(int descriptor, const std::string& path, std::optional<int64_t> option) {
-  const int64_t most = option.value_or(INT32_MAX);
+Blob read_pipe(int descriptor, const std::string& path, int64_t option) {
+  // It is held twice, and may never end.
+  const int64_t most = std::min<int64_t>(option, INT32_MAX);
   std::string bytes;
   char chunk[4096];
   while (const ssize_t count = read(descriptor, chunk, sizeof chunk)) {
@@ -48,7 +51,7 @@ Blob read_pipe(int descriptor, const std::string& path, std::optional<int64_t> o
     if (count > 0) bytes.append(chunk, static_cast<size_t>(count));
     if (static_cast<int64_t>(bytes.size()) > most) {
       fail(Status::limit_exceeded, Quoted{path}, " is above the limit of ", most, " bytes",
-           option ? text(SetBy{"max_file_bytes"}) : "");
+           most < INT32_MAX ? text(SetBy{"max_file_bytes"}) : " for a pipe");
     }
   }
   return Blob::copy_of(bytes.data(), bytes.size());
@@ -57,21 +60,39 @@ Blob read_pipe(int descriptor, const std::string& path, std::optional<int64_t> o
 bool write_all(int descriptor, std::span<const Blob> parts) {
   for (const Blob& part : parts) {
     for (size_t done = 0; done < part.size;) {
-      const ssize_t count = write(descriptor, part.data + done, part.size - done);
+      constexpr size_t kMostAtOnce = size_t{1} << 30;  // macOS refuses 2 GiB
+      const ssize_t count =
+          write(descriptor, part.data + done, std::min(part.size - done, kMostAtOnce));
       if (count < 0 && errno != EINTR) return false;
       if (count > 0) done += static_cast<size_t>(count);
     }
+    drop_pages(part);
   }
   return true;
 }
 
 // Writing beyond the process's limit would raise SIGXFSZ, which ends most programs.
 bool fits_size_limit(std::span<const Blob> parts) {
-  uint64_t total = 0;
-  for (const Blob& part : parts) total += part.size;
   rlimit limit{};
   return getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ||
-         total <= limit.rlim_cur;
+         total_size(parts) <= limit.rlim_cur;
+}
+
+// The nanoseconds of a sealed file's time of modification.
+constexpr long kSeal = 535'546'700;
+
+timespec modified(const struct stat& status) {
+#ifdef __APPLE__
+  return status.st_mtimespec;
+#else
+  return status.st_mtim;
+#endif
+}
+
+// A failure leaves the file unsealed, which is always safe.
+void seal(int descriptor) {
+  const timespec times[] = {{0, UTIME_OMIT}, {std::time(nullptr) - 1, kSeal}};
+  futimens(descriptor, times);
 }
 
 enum class Lock { held, taken, unsupported };
@@ -116,12 +137,17 @@ struct Mapping {
   size_t span;
   int descriptor;        // -1 unless guarded
   uint64_t least, most;  // the sizes that the file may have
+  bool is_sealed;
 
   void operator()(void* start) const {
     munmap(start, span);
     if (descriptor >= 0) close(descriptor);
   }
 };
+
+const Mapping* mapping_of(const Blob& blob) {
+  return blob.mapped ? std::get_deleter<Mapping>(blob.owner) : nullptr;
+}
 
 }  // namespace
 
@@ -130,7 +156,8 @@ Blob map_file(const std::string& path, Guarded guarded, std::optional<int64_t> m
   struct stat status {};
   if (file.number() < 0 || fstat(file.number(), &status) != 0) fail_on("open", path, errno);
   if (S_ISDIR(status.st_mode)) fail_on("open", path, EISDIR);
-  if (S_ISFIFO(status.st_mode)) return read_pipe(file.number(), path, most_piped);
+  if (S_ISFIFO(status.st_mode))
+    return read_pipe(file.number(), path, most_piped.value_or(INT32_MAX));
   return map_descriptor(file.number(), 0, 0, guarded);
 }
 
@@ -157,13 +184,14 @@ Blob map_descriptor(int descriptor, uint64_t offset, uint64_t length, Guarded gu
   }
   // An archive may grow. A file that was the model alone, and is longer now, has been overwritten.
   const Mapping mapping{span, guarded == Guarded::yes ? fcntl(descriptor, F_DUPFD_CLOEXEC, 0) : -1,
-                        offset + length, length == file_size ? length : UINT64_MAX};
+                        offset + length, length == file_size ? length : UINT64_MAX,
+                        modified(status).tv_nsec == kSeal};
   std::shared_ptr<const void> owner(pages, mapping);
   return {static_cast<const std::byte*>(pages) + lead, span - lead, std::move(owner), true};
 }
 
 void check_mapping(const Blob& blob) {
-  const Mapping* mapping = blob.mapped ? std::get_deleter<Mapping>(blob.owner) : nullptr;
+  const Mapping* mapping = mapping_of(blob);
   struct stat status {};
   if (mapping == nullptr || fstat(mapping->descriptor, &status) != 0) return;
   const auto size = static_cast<uint64_t>(status.st_size);
@@ -173,17 +201,31 @@ void check_mapping(const Blob& blob) {
   }
 }
 
-void drop_pages(const Blob& blob) {
-  if (!blob.mapped) return;
-  const size_t page = page_size();
-  const auto address = reinterpret_cast<uintptr_t>(blob.data);
-  const size_t lead = align_up(address, page) - address;
-  if (blob.size < lead + page) return;
-  madvise(const_cast<std::byte*>(blob.data) + lead, (blob.size - lead) / page * page,
-          MADV_DONTNEED);
+bool is_sealed(const Blob& blob) {
+  const Mapping* mapping = mapping_of(blob);
+  return mapping != nullptr && mapping->is_sealed;
 }
 
-void write_file(const std::string& path, std::span<const Blob> parts) {
+void drop_pages(const Blob& blob) {
+  const Mapping* mapping = mapping_of(blob);
+  if (mapping == nullptr || blob.size < page_size()) return;
+  // Linux answers a fault by mapping an aligned run of this many bytes. No system has larger pages.
+  constexpr size_t kRun = 64 << 10;
+  auto* const start = static_cast<std::byte*>(const_cast<void*>(blob.owner.get()));
+  const size_t lead = reinterpret_cast<uintptr_t>(start) % kRun;
+  const size_t from = static_cast<size_t>(blob.data - start) + lead;
+  const size_t first = std::max(from / kRun * kRun, lead) - lead;
+  const size_t last = std::min(align_up(from + blob.size, kRun) - lead, mapping->span);
+  madvise(start + first, last - first, MADV_DONTNEED);
+}
+
+uint64_t total_size(std::span<const Blob> parts) {
+  uint64_t total = 0;
+  for (const Blob& part : parts) total += part.size;
+  return total;
+}
+
+void write_file(const std::string& path, std::span<const Blob> parts, Sealed sealed) {
   struct stat old {};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
@@ -208,9 +250,9 @@ void write_file(const std::string& path, std::span<const Blob> parts) {
     if (file.number() < 0 && errno != EEXIST) fail_on("write", path, errno);
     if (file.number() < 0 || lock(file, temporary) == Lock::taken) continue;
     if (exists) fchmod(file.number(), old.st_mode & 0777);
-    if (write_all(file.number(), parts) && fsync(file.number()) == 0 &&
-        std::rename(temporary.c_str(), target.c_str()) == 0) {
-      return;
+    if (write_all(file.number(), parts) && fsync(file.number()) == 0) {
+      if (sealed == Sealed::yes) seal(file.number());
+      if (std::rename(temporary.c_str(), target.c_str()) == 0) return;
     }
     const int code = errno;
     unlink(temporary.c_str());

@@ -14,8 +14,8 @@ namespace skiff {
 // therefore copied if it is small, and else stays open for check_mapping().
 enum class Guarded : bool { no, yes };
 
-// A pipe is read to its end instead of being mapped, unless it is longer than `most_piped`: for a
-// model the option max_file_bytes, and else 2 GiB.
+// A pipe is read to its end instead of being mapped, unless it is longer than 2 GiB or than
+// `most_piped`, which for a model is the option max_file_bytes.
 Blob map_file(const std::string& path, Guarded guarded = Guarded::no,
               std::optional<int64_t> most_piped = {});
 
@@ -27,12 +27,21 @@ Blob map_descriptor(int descriptor, uint64_t offset, uint64_t length,
 // Fails if the blob lies in a guarded file that no longer has the size it had.
 void check_mapping(const Blob& blob);
 
-// Gives the whole pages of a mapped blob back to the system. They are read again when touched.
+// Gives the pages of a mapped blob back to the system, with those around it that reading it has
+// brought in. They are read again when touched.
 void drop_pages(const Blob& blob);
+
+// A seal is a mark in a file's time of modification, so any later write breaks it. File systems
+// with coarse times cannot hold one.
+enum class Sealed : bool { no, yes };
+// Whether the blob is a mapping of a file that had its seal.
+bool is_sealed(const Blob& blob);
+
+uint64_t total_size(std::span<const Blob> parts);
 
 // Writes the parts to a temporary file beside `path`, or the file that it links to, then renames
 // it. What a killed writer leaves behind, the next one in that folder removes.
-void write_file(const std::string& path, std::span<const Blob> parts);
+void write_file(const std::string& path, std::span<const Blob> parts, Sealed sealed = Sealed::no);
 inline void write_file(const std::string& path, const Blob& bytes) {
   write_file(path, {&bytes, 1});
 }

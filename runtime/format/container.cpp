@@ -2,16 +2,21 @@
 
 #include "platform/limit.h"
 #include "runtime/format/foreign_files.h"
+#include "runtime/format/header.h"
 
 namespace skiff {
 namespace {
 
 using flatbuffers::Table;
 
+constexpr size_t kLongestTables = FLATBUFFERS_MAX_BUFFER_SIZE - 1;
+constexpr char kDamaged[] = "the .ms file is truncated or damaged";
+
 // Walks a FlatBuffer whose schema is not known yet. Whatever is absent or unsound is null.
 class Probe {
  public:
-  explicit Probe(const Blob& file) : start_(file.as<uint8_t>()), verifier_(start_, file.size) {}
+  explicit Probe(const Blob& file)
+      : start_(file.as<uint8_t>()), verifier_(start_, std::min(file.size, kLongestTables)) {}
 
   const Table* root() { return table_at(follow(start_)); }
 
@@ -56,7 +61,8 @@ bool has_identifier(const Blob& file, std::string_view start) {
   return std::string_view(file.as<char>() + sizeof(uint32_t), start.size()) == start;
 }
 
-void refuse_other_formats(const Blob& file) {
+// Returns the version of a file with our identifier, and else 0.
+uint32_t refuse_other_formats(const Blob& file) {
   Probe probe(file);
   const Table* root = probe.root();
   if (has_identifier(file, fb::GraphDefIdentifier())) {
@@ -65,7 +71,7 @@ void refuse_other_formats(const Blob& file) {
     require_supported(version <= kFormatVersion, "the file is of format version ", version,
                       ", newer than version ", kFormatVersion,
                       " that this build reads; use a newer Skiff");
-    return;
+    return version;
   }
   refuse_foreign_model(file);
   require_supported(!has_identifier(file, "TFL3"),
@@ -85,35 +91,70 @@ void refuse_other_formats(const Blob& file) {
   require_supported(!Probe::has(node, 2) && !Probe::has(node, 3) && !Probe::has(node, 4),
                     "this file has the incompatible schema of MindSpore 0.5 and 0.6, an unrelated "
                     "format that also uses .ms; export the network to ONNX and convert that");
+  return 0;
 }
 
 }  // namespace
 
 Container::Container(Blob file, const Limits& limits) : file_(std::move(file)), limits_(limits) {
-  const int64_t longest = std::min<int64_t>(limits.file_bytes, FLATBUFFERS_MAX_BUFFER_SIZE - 1);
-  if (file_.size > static_cast<uint64_t>(longest)) {
-    fail_at_limit("max_file_bytes", "the file has ", file_.size, " bytes; the limit is ", longest);
+  if (file_.size > static_cast<uint64_t>(limits.file_bytes)) {
+    fail_at_limit("max_file_bytes", "the file has ", file_.size, " bytes; the limit is ",
+                  limits.file_bytes);
   }
   constexpr size_t kShortest = 12;
   require(file_.size != 0, "the file is empty");
   require(file_.size >= kShortest, "the file has only ", file_.size,
           " bytes: it is truncated or not a .ms model");
   file_ = aligned_for(std::move(file_), sizeof(uint32_t));
-  refuse_other_formats(file_);
+  const bool has_header = refuse_other_formats(file_) >= 2;
+  const Blob segments = has_header ? split_at_segments() : Blob();
 
   // A table and the offset that leads to it take 8 bytes, unless tables are shared.
   constexpr uint32_t kDeepest = 16;
   const auto most_tables = static_cast<uint32_t>(file_.size / 8 + 1024);
-  flatbuffers::Verifier verifier(file_.as<uint8_t>(), file_.size, kDeepest, most_tables);
-  if (!verifier.VerifyBuffer<fb::GraphDef>(nullptr)) {
+  if (file_.size > kLongestTables ||
+      !flatbuffers::Verifier(file_.as<uint8_t>(), file_.size, kDeepest, most_tables)
+           .VerifyBuffer<fb::GraphDef>(nullptr)) {
     fail(Status::invalid_model, has_identifier(file_, fb::GraphDefIdentifier())
-                                    ? "the .ms file is truncated or damaged"
+                                    ? kDamaged
                                     : "the file is not a .ms model, or is truncated or damaged; "
                                       "`skiff convert` makes one from ONNX or TFLite");
   }
-  require(root().version() <= kFormatVersion, "the file claims format version ", root().version(),
-          ", newer than this build reads, and lacks Skiff's identifier");
+  require(has_header || !has_segments(), "the file claims format version ", root().version(),
+          ", but lacks Skiff's identifier: it is damaged, or newer than this build reads");
   allowance_ = uint64_t{file_.size} * 8 + (1 << 20);
+  if (has_header) read_segments(segments);
+}
+
+Blob Container::split_at_segments() {
+  FileHeader header;
+  constexpr size_t kEnd = FileHeader::kStart + sizeof header;
+  require(file_.size >= kEnd, kDamaged);
+  std::memcpy(&header, file_.data + FileHeader::kStart, sizeof header);
+  require(header.file_bytes <= file_.size, kDamaged, ": it has ", file_.size, " of ",
+          header.file_bytes, " bytes");
+  const auto start = static_cast<size_t>(header.segments_start);
+  require(header.segments_start <= header.file_bytes && start >= kEnd &&
+              header.digest == Key::of_bytes(file_.data + FileHeader::kDigestedFrom,
+                                             start - FileHeader::kDigestedFrom),
+          kDamaged);
+  file_.size = start;
+  return file_.slice(file_.data + start, static_cast<size_t>(header.file_bytes) - start);
+}
+
+// Since they do not overlap, checking all their digests reads the file at most once.
+void Container::read_segments(const Blob& all) {
+  const uint32_t count = length_of(root().segments());
+  uint64_t end = 0;
+  for (uint32_t index = 0; index < count; ++index) {
+    const fb::SegmentDef& stored = *root().segments()->Get(index);
+    const uint64_t offset = stored.offset(), size = stored.size();
+    require(offset >= end && offset <= all.size && size != 0 && size <= all.size - offset,
+            "segment ", index, " is empty, or overlaps another or the file's end");
+    end = offset + size;
+    segments_.emplace_back(all.slice(all.data + offset, static_cast<size_t>(size)),
+                           Key{stored.digestLow(), stored.digestHigh()});
+  }
 }
 
 std::string Container::string(const flatbuffers::String* stored) {
@@ -122,12 +163,27 @@ std::string Container::string(const flatbuffers::String* stored) {
   return stored->str();
 }
 
-Blob Container::bytes(const flatbuffers::Vector<uint8_t>& stored) {
-  constant_bytes_ += stored.size();
-  if (constant_bytes_ > FLATBUFFERS_MAX_BUFFER_SIZE) {
+Constant Container::value_of(const fb::TensorDef& stored) {
+  Constant value;
+  if (has_segments() && stored.segment() != -1) {
+    const auto index = static_cast<uint32_t>(stored.segment());
+    require(index < segments_.size(), "segment index ", index, " is out of range");
+    value = segments_[index];
+  } else if (stored.data() != nullptr) {
+    value = Constant(file_.slice(stored.data()->data(), stored.data()->size()));
+  } else {
+    return value;
+  }
+  constant_bytes_ += value.load().size;
+  if (constant_bytes_ <= FLATBUFFERS_MAX_BUFFER_SIZE) return value;
+  if (!has_segments()) {
     fail(Status::limit_exceeded, "the file's shared constants unfold to more than 2 GiB");
   }
-  return file_.slice(stored.data(), stored.size());
+  if (constant_bytes_ > static_cast<uint64_t>(limits_.file_bytes)) {
+    fail_at_limit("max_file_bytes", "the file's shared constants unfold to more than ",
+                  limits_.file_bytes, " bytes");
+  }
+  return value;
 }
 
 void Container::charge(size_t bytes) {

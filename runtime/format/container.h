@@ -12,9 +12,9 @@ namespace skiff {
 
 namespace fb = mindspore::predict;
 
-// What the writer writes, and the newest that the reader takes. Raise it when a file can hold
-// something that an older reader would pass over in silence.
-inline constexpr uint32_t kFormatVersion = 1;
+// The newest that the reader takes. Raise it when a file can hold something that an older reader
+// would pass over in silence.
+inline constexpr uint32_t kFormatVersion = 2;
 
 class Container {
  public:
@@ -23,10 +23,12 @@ class Container {
 
   const fb::GraphDef& root() const { return *fb::GetGraphDef(file_.data); }
   bool is_original() const { return root().version() == 0; }
+  bool has_segments() const { return root().version() >= 2; }
   const Limits& limits() const { return limits_; }
 
   // Tensors may share their bytes, up to as many in all as a file could hold.
-  Blob bytes(const flatbuffers::Vector<uint8_t>& stored);
+  // Without a value where the tensor has no bytes.
+  Constant value_of(const fb::TensorDef& stored);
   // An absent field gives an empty value.
   std::string string(const flatbuffers::String* stored);
   template <class To, class From>
@@ -55,7 +57,12 @@ class Container {
   void count_tensors(int64_t more);
 
  private:
+  // Leaves the tables in file_, and returns what follows them.
+  Blob split_at_segments();
+  void read_segments(const Blob& all);
+
   Blob file_;
+  std::vector<Constant> segments_;
   const Limits& limits_;
   uint64_t allowance_ = 0, constant_bytes_ = 0;
   int64_t nodes_ = 0, tensors_ = 0;

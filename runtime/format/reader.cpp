@@ -5,6 +5,7 @@
 #include "platform/limit.h"
 #include "runtime/format/container.h"
 #include "runtime/format/control_tables.h"
+#include "runtime/format/state_metadata.h"
 #include "runtime/format/stored_tensor.h"
 #include "runtime/format/translation.h"
 
@@ -92,16 +93,22 @@ class Reader {
     if (root.policy() != nullptr) module.policy = read_policy(*root.policy());
     if (root.mempoolCfg() != nullptr) {
       module.memory_budget = root.mempoolCfg()->size();
+      if (file_.has_segments())
+        module.memory_budget |= uint64_t{root.mempoolCfg()->sizeHigh()} << 32;
       module.shift_factor = root.mempoolCfg()->shiftFactor();
     }
     for (uint32_t index = 0; index < length_of(root.metadata()); ++index) {
       const fb::MetadataEntry& entry = *root.metadata()->Get(index);
       module.metadata[file_.string(entry.key())] = file_.string(entry.value());
     }
+    read_state_metadata(module);
+    read_declarations(root.declarations(), module.declared);
     for (uint32_t index = 0; index < used_.size(); ++index) {
       if (subgraph(index).isBody()) continue;
       Graph& entry = module.entries.emplace_back(read_graph(subgraph(index), 0));
       if (entry.name.empty() && module.entries.size() > 1) entry.name = text("subgraph", index);
+      if (const fb::DeclarationsDef* own = subgraph(index).declarations())
+        read_declarations(own, module.declared_for[entry.name]);
     }
     require(!module.entries.empty(), "the file has no subgraph to run, or is not a .ms model");
     return module;
@@ -110,6 +117,22 @@ class Reader {
  private:
   const fb::SubGraphDef& subgraph(uint32_t index) const {
     return *file_.root().subgraphs()->Get(index);
+  }
+
+  void read_declarations(const fb::DeclarationsDef* stored, Declarations& declared) {
+    if (stored == nullptr || !file_.has_segments()) return;
+    for (uint32_t index = 0; index < length_of(stored->ties()); ++index) {
+      const fb::TieDef& tie = *stored->ties()->Get(index);
+      declared.ties[file_.string(tie.output())] = file_.string(tie.input());
+    }
+    for (uint32_t index = 0; index < length_of(stored->largestShapes()); ++index) {
+      const fb::LargestShapeDef& bound = *stored->largestShapes()->Get(index);
+      declared.largest_shapes[file_.string(bound.input())] = file_.shape(bound.dims());
+    }
+    for (uint32_t index = 0; index < length_of(stored->largestExtents()); ++index) {
+      const fb::LargestExtentDef& bound = *stored->largestExtents()->Get(index);
+      add_largest_extent(declared, file_.string(bound.tensor()), bound.extent());
+    }
   }
 
   Graph read_graph(const fb::SubGraphDef& stored, int depth) {

@@ -88,17 +88,18 @@ void read_shape(Container& file, const fb::TensorDef& stored, Tensor& tensor) {
 }
 
 void read_value(Container& file, const fb::TensorDef& stored, Tensor& tensor) {
-  Blob bytes = file.bytes(*stored.data());
+  Constant value = file.value_of(stored);
   const bool has_no_elements = std::count(tensor.shape.begin(), tensor.shape.end(), 0) != 0;
-  if (bytes.size == 0 && !has_no_elements) return;
+  if (!value || (value.load().size == 0 && !has_no_elements)) return;
   if (!tensor.has_shape) tensor.shape = {1};
   tensor.has_shape = true;
   if (tensor.type == DType::unknown && file.is_original()) tensor.type = DType::f32;
   require(tensor.type != DType::unknown, "a constant needs an element type");
   if (stored.format() == fb::Format::NC4HW4 && tensor.shape.rank() == 4) {
-    bytes = unpack_channels(file, bytes, tensor);
+    value.check_digest();
+    value = Constant(unpack_channels(file, value.load(), tensor));
   }
-  tensor.value = Constant(std::move(bytes));
+  tensor.value = std::move(value);
 }
 
 }  // namespace
@@ -114,7 +115,7 @@ Tensor read_tensor(Container& file, const fb::TensorDef& stored, bool is_written
       format == fb::Format::NCHW || format == fb::Format::NHWC || format == fb::Format::NC4HW4,
       "its format ", static_cast<int>(format), " is unknown");
   read_shape(file, stored, tensor);
-  if (!is_written && stored.data() != nullptr) read_value(file, stored, tensor);
+  if (!is_written) read_value(file, stored, tensor);
   if (!tensor.is_constant()) tensor.recorded_offset = std::max(stored.offset(), -1);
   // On a float tensor, a range only records what training saw.
   if (stored.quantization() != nullptr && is_integer(tensor.type)) {

@@ -2,13 +2,36 @@
 
 #include <map>
 
+#include "platform/file.h"
 #include "runtime/format/container.h"
+#include "runtime/format/header.h"
+#include "runtime/format/state_metadata.h"
 
 namespace skiff {
 namespace {
 
 using flatbuffers::Offset;
 using Bytes = flatbuffers::Vector<uint8_t>;
+
+// From this many bytes of constants on, hashing them would be most of a cached load.
+constexpr uint64_t kLargeModel = uint64_t{256} << 20;
+// In version 2, constants above this size are segments.
+constexpr size_t kMostInTables = 64;
+// A large segment starts at a page, on systems with pages of 16 KiB too. Padding small ones so
+// would show in the size of a quantized file.
+constexpr size_t kPage = 16 << 10, kLargeSegment = 1 << 20;
+
+// Where a constant's bytes have been put: in one of the two, or in neither for no constant.
+struct Place {
+  Offset<Bytes> data;
+  int32_t segment = -1;
+};
+
+struct Segment {
+  Blob bytes;
+  uint64_t offset;
+  Key digest;
+};
 
 // Builds in an aligned Buffer, which then becomes the result without a copy.
 class BufferAllocator final : public flatbuffers::Allocator {
@@ -66,8 +89,19 @@ std::vector<Part> parts_of(const Module& module) {
   return parts;
 }
 
-// More than the file will take. Growing the buffer would hold the weights twice.
-size_t size_bound(const Module& module, const std::vector<Part>& parts) {
+uint32_t lowest_version(const Module& module, const std::vector<Part>& parts) {
+  uint64_t bytes = 0;
+  for (const Part& part : parts) {
+    for (const TensorId id : part.used) {
+      if ((*part.graph)[id].is_constant()) bytes += (*part.graph)[id].bytes();
+    }
+  }
+  const bool needs_tables = !module.declared_for.empty() || module.memory_budget > UINT32_MAX;
+  return bytes >= kLargeModel || needs_tables ? 2 : 1;
+}
+
+// More than the graphs will take. Growing the buffer would hold the weights in it twice.
+size_t size_bound(const Module& module, const std::vector<Part>& parts, uint32_t version) {
   constexpr uint64_t kTable = 96;  // with its vtable, its lists' lengths and their padding
   uint64_t size = 16 * kTable + module.name.size();
   for (const auto& [key, value] : module.metadata) size += kTable + key.size() + value.size();
@@ -78,7 +112,7 @@ size_t size_bound(const Module& module, const std::vector<Part>& parts) {
       const Tensor& tensor = graph[id];
       size += 3 * kTable + tensor.name.size() + 12 * tensor.quantization.scales.size();
       for (const std::string& name : tensor.extent_names) size += kTable + name.size();
-      if (tensor.is_constant()) size += tensor.bytes();
+      if (tensor.is_constant()) size += version >= 2 ? kMostInTables : tensor.bytes();
     }
     for (const Node& node : graph.nodes) {
       size += 2 * kTable + node.name.size() + std::string_view(node.op).size() +
@@ -90,25 +124,42 @@ size_t size_bound(const Module& module, const std::vector<Part>& parts) {
     }
   }
   if (size >= FLATBUFFERS_MAX_BUFFER_SIZE - kAlignment) {
-    fail(Status::limit_exceeded, "the model takes about ", size,
-         " bytes, but a .ms file holds less than 2 GiB");
+    fail(Status::limit_exceeded, "without its weights the model takes about ", size,
+         " bytes, but a .ms file has less than 2 GiB for that");
   }
   return align_up(static_cast<size_t>(size));
 }
 
 class Writer {
  public:
-  explicit Writer(const Module& module)
+  Writer(const Module& module, uint32_t least_version)
       : module_(module),
         parts_(parts_of(module)),
+        version_(std::max(least_version, lowest_version(module, parts_))),
         next_body_(static_cast<uint32_t>(module.entries.size())),
-        out_(size_bound(module, parts_), &allocator_, false, kAlignment) {}
+        out_(size_bound(module, parts_, version_), &allocator_, false, kAlignment) {}
 
-  Blob write() {
+  std::vector<Blob> write() {
+    const Blob tables = write_tables();
+    if (version_ < 2) return {tables};
+    const Blob zeros = Buffer::zeroed(kPage);
+    std::vector<Blob> parts{with_header(tables, widest_alignment_, segments_end_ + kSlack)};
+    uint64_t end = 0;
+    for (const Segment& segment : segments_) {
+      parts.push_back(zeros.slice(zeros.data, static_cast<size_t>(segment.offset - end)));
+      parts.push_back(segment.bytes);
+      end = segment.offset + segment.bytes.size;
+    }
+    parts.push_back(zeros.slice(zeros.data, kSlack));
+    return parts;
+  }
+
+ private:
+  Blob write_tables() {
     // The file is built from its end. Kernels may read a little past the last constant.
     out_.Pad(kSlack);
     // Weights lie together behind the tables, so that loading touches none of their pages.
-    std::vector<std::vector<Offset<Bytes>>> values;
+    std::vector<std::vector<Place>> values;
     for (const Part& part : parts_) {
       values.emplace_back();
       for (const TensorId id : part.used) values.back().push_back(write_value((*part.graph)[id]));
@@ -119,26 +170,32 @@ class Writer {
           write_graph(parts_[index], values[index], index >= module_.entries.size()));
     }
     std::vector<Offset<fb::MetadataEntry>> metadata;
-    for (const auto& [key, value] : module_.metadata) {
+    const Declarations as_metadata = version_ < 2 ? module_.declared : Declarations();
+    for (const auto& [key, value] : metadata_with(module_, as_metadata)) {
       const auto stored_key = string(key);
       metadata.push_back(fb::CreateMetadataEntry(out_, stored_key, string(value)));
     }
-    require_argument(module_.memory_budget <= UINT32_MAX, "a memory budget of ",
-                     module_.memory_budget, " bytes is more than a .ms file can record");
+    std::vector<Offset<fb::SegmentDef>> segments;
+    segments.reserve(segments_.size());
+    for (const auto& [bytes, offset, digest] : segments_)
+      segments.push_back(fb::CreateSegmentDef(out_, offset, bytes.size, digest.low, digest.high));
     // Here and below, each child has a statement of its own: the order in which arguments are
     // evaluated differs between compilers, and would show in the bytes.
     const auto name = string(module_.name);
     const auto pool = fb::CreateMempoolCfg(out_, static_cast<uint32_t>(module_.memory_budget),
-                                           module_.shift_factor);
+                                           module_.shift_factor,
+                                           static_cast<uint32_t>(module_.memory_budget >> 32));
     const auto subgraph_list = out_.CreateVector(subgraphs);
     const auto metadata_list = list(metadata);
     const auto policy = write_policy(module_.policy);
-    fb::FinishGraphDefBuffer(out_, fb::CreateGraphDef(out_, name, pool, subgraph_list,
-                                                      kFormatVersion, metadata_list, policy));
+    const auto segment_list = list(segments);
+    const auto declarations = version_ >= 2 ? write_declarations(module_.declared) : 0;
+    fb::FinishGraphDefBuffer(
+        out_, fb::CreateGraphDef(out_, name, pool, subgraph_list, version_, metadata_list, policy,
+                                 segment_list, declarations));
     return allocator_.current().slice(out_.GetBufferPointer(), out_.GetSize());
   }
 
- private:
   // Empty strings and lists are left out.
   Offset<flatbuffers::String> string(const std::string& value) {
     return value.empty() ? 0 : out_.CreateString(value);
@@ -170,22 +227,62 @@ class Writer {
                                      policy.workspace_limit);
   }
 
-  bool holds(Offset<Bytes> stored, const Blob& bytes) {
-    const Bytes& earlier = *flatbuffers::GetTemporaryPointer(out_, stored);
-    return std::equal(earlier.data(), earlier.data() + earlier.size(), bytes.as<uint8_t>(),
-                      bytes.as<uint8_t>() + bytes.size);
+  Offset<fb::DeclarationsDef> write_declarations(const Declarations& declared) {
+    std::vector<Offset<fb::TieDef>> ties;
+    for (const auto& [output, input] : declared.ties) {
+      const auto name = string(output);
+      ties.push_back(fb::CreateTieDef(out_, name, string(input)));
+    }
+    std::vector<Offset<fb::LargestShapeDef>> shapes;
+    for (const auto& [input, shape] : declared.largest_shapes) {
+      const auto name = string(input);
+      const std::vector<int64_t> dims(shape.begin(), shape.end());
+      shapes.push_back(fb::CreateLargestShapeDef(out_, name, list(dims)));
+    }
+    std::vector<Offset<fb::LargestExtentDef>> extents;
+    for (const auto& [tensor, extent] : declared.largest_extents)
+      extents.push_back(fb::CreateLargestExtentDef(out_, string(tensor), extent));
+    const auto tie_list = list(ties);
+    const auto shape_list = list(shapes);
+    return fb::CreateDeclarationsDef(out_, tie_list, shape_list, list(extents));
   }
 
-  Offset<Bytes> write_value(const Tensor& tensor) {
-    if (!tensor.is_constant()) return 0;
-    const Blob bytes = tensor.value.load();
-    Offset<Bytes>& stored = values_[Key::of_bytes(bytes.data, bytes.size)];
-    if (stored.IsNull() || !holds(stored, bytes)) {
-      out_.PreAlign(bytes.size, kAlignment);
-      stored = out_.CreateVector(bytes.as<uint8_t>(), bytes.size);
+  bool holds(Place place, const Blob& bytes) {
+    Blob earlier;
+    if (place.segment >= 0) {
+      earlier = segments_[static_cast<size_t>(place.segment)].bytes;
+    } else {
+      const Bytes& stored = *flatbuffers::GetTemporaryPointer(out_, place.data);
+      earlier = earlier.slice(stored.data(), stored.size());
     }
+    const bool is_equal = std::equal(earlier.as<uint8_t>(), earlier.as<uint8_t>() + earlier.size,
+                                     bytes.as<uint8_t>(), bytes.as<uint8_t>() + bytes.size);
+    drop_pages(earlier);
+    return is_equal;
+  }
+
+  Place store(const Blob& bytes, Key digest) {
+    if (version_ < 2 || bytes.size <= kMostInTables) {
+      out_.PreAlign(bytes.size, kAlignment);
+      return {out_.CreateVector(bytes.as<uint8_t>(), bytes.size)};
+    }
+    const size_t alignment = bytes.size >= kLargeSegment ? kPage : kAlignment;
+    widest_alignment_ = std::max(widest_alignment_, alignment);
+    const uint64_t offset = (segments_end_ + alignment - 1) / alignment * alignment;
+    segments_.push_back({bytes, offset, digest});
+    segments_end_ = offset + bytes.size;
+    return {0, static_cast<int32_t>(segments_.size() - 1)};
+  }
+
+  Place write_value(const Tensor& tensor) {
+    if (!tensor.is_constant()) return {};
+    tensor.value.check_digest();  // or damage would get a digest that fits it
+    const Blob bytes = tensor.value.load();
+    const Key digest = Key::of_bytes(bytes.data, bytes.size);
+    const auto [place, is_new] = values_.try_emplace(digest);
+    if (is_new || !holds(place->second, bytes)) place->second = store(bytes, digest);
     tensor.value.drop_source_pages();
-    return stored;
+    return place->second;
   }
 
   Offset<fb::QuantizationDef> write_quantization(const Quantization& quantization) {
@@ -196,7 +293,7 @@ class Writer {
     return fb::CreateQuantizationDef(out_, 0, 0, scales, zero_points, quantization.axis);
   }
 
-  Offset<fb::TensorDef> write_tensor(const Tensor& tensor, Offset<Bytes> value, bool is_input) {
+  Offset<fb::TensorDef> write_tensor(const Tensor& tensor, Place value, bool is_input) {
     std::vector<int32_t> extents;
     for (const int64_t extent : tensor.shape) {
       require(extent >= kUnknownExtent && extent <= kMaxExtent, "shape ", tensor.shape,
@@ -218,7 +315,8 @@ class Writer {
     const int64_t offset = tensor.recorded_offset <= INT32_MAX ? tensor.recorded_offset : -1;
     return fb::CreateTensorDef(out_, static_cast<fb::DataType>(tensor.type), dims, fb::Format::NCHW,
                                is_input || tensor.is_constant() ? kNeverFreed : 0,
-                               static_cast<int32_t>(offset), value, quantization, name, name_list);
+                               static_cast<int32_t>(offset), value.data, quantization, name,
+                               name_list, value.segment);
   }
 
   Offset<fb::AttributeDef> write_attribute(const Attribute& attribute) {
@@ -246,7 +344,7 @@ class Writer {
                                              outputs, false, fb::QuantType::QUANT_NONE, policy));
   }
 
-  Offset<fb::SubGraphDef> write_graph(const Part& part, const std::vector<Offset<Bytes>>& values,
+  Offset<fb::SubGraphDef> write_graph(const Part& part, const std::vector<Place>& values,
                                       bool is_body) {
     const Graph& graph = *part.graph;
     std::vector<bool> is_input(graph.tensors.size());
@@ -263,23 +361,57 @@ class Writer {
     const auto outputs = indices(part, graph.outputs);
     const auto node_list = out_.CreateVector(nodes);
     const auto tensor_list = out_.CreateVector(tensors);
+    const auto own = module_.declared_for.find(graph.name);
+    const bool declares = !is_body && own != module_.declared_for.end();
+    const auto declarations = declares ? write_declarations(own->second) : 0;
     const uint64_t arena =
         graph.recorded_arena_bytes <= UINT32_MAX ? graph.recorded_arena_bytes : 0;
     return fb::CreateSubGraphDef(out_, name, inputs, outputs, static_cast<uint32_t>(arena),
-                                 node_list, tensor_list, is_body);
+                                 node_list, tensor_list, is_body, declarations);
   }
 
   const Module& module_;
   std::vector<Part> parts_;
-  uint32_t next_body_;
+  uint32_t version_, next_body_;
   BufferAllocator allocator_;
   flatbuffers::FlatBufferBuilder out_;
-  std::map<Key, Offset<Bytes>> values_;
+  std::vector<Segment> segments_;
+  uint64_t segments_end_ = 0;
+  size_t widest_alignment_ = kAlignment;
+  std::map<Key, Place> values_;
   std::map<std::string, Offset<flatbuffers::String>> words_;
 };
 
 }  // namespace
 
-Blob write_module(const Module& module) { return Writer(module).write(); }
+std::vector<Blob> file_parts(const Module& module, uint32_t least_version) {
+  return Writer(module, least_version).write();
+}
+
+Blob write_module(const Module& module, uint32_t least_version) {
+  const std::vector<Blob> parts = file_parts(module, least_version);
+  if (parts.size() == 1) return parts[0];
+  const Buffer whole(checked_size(static_cast<int64_t>(total_size(parts))));
+  std::byte* next = whole.data();
+  for (const Blob& part : parts) {
+    next = std::copy_n(part.data, part.size, next);
+    drop_pages(part);
+  }
+  return whole;
+}
+
+Blob with_header(const Blob& tables, size_t alignment, uint64_t rest) {
+  constexpr size_t kStart = FileHeader::kStart, kFrom = FileHeader::kDigestedFrom;
+  const Buffer front = Buffer::zeroed(align_up(tables.size + sizeof(FileHeader), alignment));
+  std::memcpy(front.data(), tables.data, kStart);
+  std::memcpy(front.data() + kStart + sizeof(FileHeader), tables.data + kStart,
+              tables.size - kStart);
+  *front.as<uint32_t>() += sizeof(FileHeader);  // the root has moved
+  FileHeader& header = *reinterpret_cast<FileHeader*>(front.data() + kStart);
+  header.segments_start = front.size();
+  header.file_bytes = front.size() + rest;
+  header.digest = Key::of_bytes(front.data() + kFrom, front.size() - kFrom);
+  return front;
+}
 
 }  // namespace skiff

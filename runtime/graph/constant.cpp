@@ -1,5 +1,7 @@
 #include "runtime/graph/constant.h"
 
+#include <atomic>
+
 #include "platform/error.h"
 #include "platform/file.h"
 
@@ -10,9 +12,12 @@ struct Constant::State {
   std::vector<Constant> sources;
   Compute compute;
   int steps = 0;  // recipes that one load() follows
+  Key digest;
+  mutable std::atomic<bool> is_checked = false;
 };
 
-Constant::Constant(Blob bytes) : state_(new State{std::move(bytes), {}, {}, 0}) {}
+Constant::Constant(Blob bytes, Key digest)
+    : state_(new State{std::move(bytes), {}, {}, 0, digest}) {}
 
 Constant Constant::derive(Key method, std::vector<Constant> sources, Compute compute) {
   Constant result;
@@ -46,7 +51,19 @@ const Constant::State& Constant::state() const {
 bool Constant::is_stored() const { return !state().compute; }
 
 Key Constant::key() const {
-  return key_ != Key{} ? key_ : Key::of_bytes(state().stored.data, state().stored.size);
+  if (key_ != Key{}) return key_;
+  return has_digest() ? state_->digest : Key::of_bytes(state_->stored.data, state_->stored.size);
+}
+
+bool Constant::has_digest() const { return state().digest != Key{}; }
+
+void Constant::check_digest() const {
+  if (!has_digest() || state_->is_checked) return;
+  const Blob& bytes = state_->stored;
+  require(Key::of_bytes(bytes.data, bytes.size) == state_->digest,
+          "the .ms file is damaged: a constant does not match its digest");
+  drop_pages(bytes);
+  state_->is_checked = true;
 }
 
 Constant Constant::named(Key key) const {

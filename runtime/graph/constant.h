@@ -20,7 +20,8 @@ class Constant {
   using Compute = std::function<Blob(std::span<const Blob> sources)>;
 
   Constant() = default;  // no value
-  explicit Constant(Blob bytes);
+  // A file may state the bytes' `digest`, which is their Key::of_bytes(). key() then reads nothing.
+  explicit Constant(Blob bytes, Key digest = {});
 
   // `method` must differ wherever `compute` would give other bytes from the same sources.
   static Constant derive(Key method, std::vector<Constant> sources, Compute compute);
@@ -34,6 +35,10 @@ class Constant {
   // A stored constant is keyed by its content, unless named() gave it something cheaper.
   Key key() const;
   Constant named(Key key) const;
+
+  bool has_digest() const;
+  // Fails if the bytes are not those of the digest. All copies together read them only once.
+  void check_digest() const;
 
   // A transient constant depends on one session's shapes or inputs, so the model does not keep
   // what is made from it. Derived constants inherit this.

@@ -111,6 +111,13 @@ struct Graph {
   const Tensor& operator[](TensorId id) const { return tensors[static_cast<size_t>(id)]; }
 };
 
+// The state and the bounds that a file declares, as the options of those names do.
+struct Declarations {
+  std::map<std::string, std::string> ties;  // output name -> the input that it feeds
+  std::map<std::string, Shape> largest_shapes;
+  std::map<std::string, int64_t> largest_extents;
+};
+
 // What a file holds.
 struct Module {
   std::string name;
@@ -119,6 +126,8 @@ struct Module {
   Policy policy;
   uint64_t memory_budget = 0;
   uint32_t shift_factor = 0;
+  Declarations declared;                             // for all entries
+  std::map<std::string, Declarations> declared_for;  // by an entry's name; these come first
 };
 
 // A constant's elements, kept alive as long as this is.

@@ -7,16 +7,21 @@
 
 namespace skiff {
 
+// The defaults lie above a decoder of 8 billion float32 weights, where pointers can reach one.
 struct Limits {
-  int64_t file_bytes = INT32_MAX;
+  static constexpr bool kIsWide = sizeof(void*) >= 8;
+
+  int64_t file_bytes = kIsWide ? int64_t{64} << 30 : INT32_MAX;
   int64_t nodes = 1'000'000;
   int64_t rank = kMaxRank;
-  int64_t tensor_bytes = INT32_MAX;
+  int64_t tensor_bytes = kIsWide ? UINT32_MAX : INT32_MAX;
   int64_t arena_bytes = int64_t{8} << 30;
-  int64_t weight_bytes = int64_t{8} << 30;
+  int64_t weight_bytes = int64_t{64} << 30;
   int64_t nesting_depth = 32;
   int64_t loop_iterations = 1'000'000;
-  int64_t fold_work = int64_t{1} << 36;  // bytes and multiply-adds, for each phase of a compile
+  // Bytes and multiply-adds, for each phase of a compile. Model raises the default for large
+  // weights.
+  int64_t fold_work = int64_t{1} << 36;
 
   bool operator==(const Limits&) const = default;
 };

@@ -59,6 +59,8 @@ CacheFile::CacheFile(Blob bytes, Key identity) {
   count_ = count;
 }
 
+void CacheFile::trust_if_sealed() { is_trusted_ = is_sealed(bytes_); }
+
 Key CacheFile::key_at(size_t index) const { return records_in(bytes_)[index].key; }
 
 Blob CacheFile::find(const Key& key) const {
@@ -68,7 +70,7 @@ Blob CacheFile::find(const Key& key) const {
       std::partition_point(records_in(bytes_), end, [&](const Record& r) { return r.key < key; });
   if (record == end || record->key != key) return {};
   Blob entry = bytes_.slice(bytes_.data + record->offset, static_cast<size_t>(record->size));
-  return checksum_of(key, entry) == record->checksum ? entry : Blob{};
+  return is_trusted_ || checksum_of(key, entry) == record->checksum ? entry : Blob{};
 }
 
 void CacheFile::write(const std::string& path, Key identity, std::span<const Entry> entries) {
@@ -86,7 +88,7 @@ void CacheFile::write(const std::string& path, Key identity, std::span<const Ent
     offset = align_up(offset) + bytes.size;
   }
   parts.push_back(borrowed(kZeros, kSlack));
-  write_file(path, parts);
+  write_file(path, parts, Sealed::yes);
 }
 
 }  // namespace skiff

@@ -20,6 +20,9 @@ class CacheFile {
   // Empty unless the bytes are a cache file that was written for `identity`.
   CacheFile(Blob bytes, Key identity);
 
+  // Skips the entries' checksums from now on, unless the file has changed since write() made it.
+  void trust_if_sealed();
+
   size_t size() const { return count_; }
   Key key_at(size_t index) const;
   // Without data where the entry is missing or damaged.
@@ -31,6 +34,7 @@ class CacheFile {
  private:
   Blob bytes_;
   size_t count_ = 0;
+  bool is_trusted_ = false;
 };
 
 // Changes with every source file that can affect what is packed.

@@ -29,6 +29,14 @@ void WeightStore::use_cache(const std::string& directory, Key model, uint64_t mo
   }
 }
 
+void WeightStore::check_when_needed(std::vector<Constant> with_digests) {
+  with_digests_ = std::move(with_digests);
+  if (with_digests_.empty()) return;
+  cache_.trust_if_sealed();
+  if (cache_.size() != 0) return;
+  for (const Constant& constant : with_digests_) constant.check_digest();
+}
+
 Blob WeightStore::find(const Key& key) {
   const ForkSafeLock lock(mutex_);
   if (const auto found = entries_.find(key); found != entries_.end()) {
@@ -104,7 +112,10 @@ void WeightStore::keep(std::vector<Blob> weights) {
   kept_ = std::move(weights);
   block_bytes_ = 0;
   unused_ = {};
-  if (!cache_path_.empty() && std::exchange(has_unsaved_, false)) save();
+  if (cache_path_.empty() || !has_unsaved_) return;
+  for (const Constant& constant : with_digests_) constant.check_digest();
+  has_unsaved_ = false;
+  save();
 }
 
 // The latest plan's weights come first. What other shapes and entries need stays within a bound, or

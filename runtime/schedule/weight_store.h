@@ -18,6 +18,9 @@ class WeightStore {
 
   // Keys must then follow from the constants' content. `model` tells models apart.
   void use_cache(const std::string& directory, Key model, uint64_t model_bytes);
+  // Fails if one of the model's constants does not match its digest. Where a cache file was found,
+  // the check waits until something is to be added to it, so that loading reads no weight.
+  void check_when_needed(std::vector<Constant> with_digests);
 
   // An entry stays as long as some plan holds it, and only one that is not transient goes to the
   // cache file. Fails at the limit on weights.
@@ -35,7 +38,7 @@ class WeightStore {
   bool afford_timing(double work);
 
   // Holds on to the weights of the latest plan, for a session that comes after its own. Rewrites
-  // the cache file if there is something new; a failure there costs only time, and is ignored.
+  // the cache file if there is something new; a failure to write costs only time, and is ignored.
   void keep(std::vector<Blob> weights);
 
  private:
@@ -62,6 +65,7 @@ class WeightStore {
   Key identity_;
   uint64_t model_bytes_ = 0;  // of its constants
   CacheFile cache_;
+  std::vector<Constant> with_digests_;
   bool has_unsaved_ = false;
 };
 

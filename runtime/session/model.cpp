@@ -10,21 +10,27 @@ namespace skiff {
 namespace {
 
 // A position is a cheaper key than the content, which may be hundreds of megabytes. Keys that go
-// into a cache file have to come from the content.
+// into a cache file have to come from the content, or from the digest that a file states for it.
 struct ConstantNamer {
   bool by_content;
   uint64_t count = 0;
   Key model;
   uint64_t bytes = 0;
+  std::vector<Constant> with_digests;
 
   void name(Graph& graph) {
     for (Tensor& tensor : graph.tensors) {
       if (!tensor.is_constant()) continue;
-      tensor.value = tensor.value.named(by_content ? tensor.value.key() : Key{++count, 0});
-      if (!by_content) continue;
-      model = model.with(tensor.value.key());
+      if (tensor.value.has_digest()) with_digests.push_back(tensor.value);
       bytes += tensor.bytes();
-      tensor.value.drop_source_pages();
+      if (!by_content) {
+        tensor.value = tensor.value.named({++count, 0});
+        continue;
+      }
+      tensor.value = tensor.value.named(tensor.value.key());
+      // With the size, since a digest may turn out to be false.
+      model = model.with(tensor.value.key(), uint64_t{tensor.bytes()});
+      if (!tensor.value.has_digest()) tensor.value.drop_source_pages();
     }
     for (const Node& node : graph.nodes) {
       if (by_content) model = model.with(node.op, node.inputs, node.attributes.key());
@@ -52,7 +58,13 @@ Model::Model(Module module, Options options, Blob file)
     }
     namer.name(graph);
   }
+  // Passes join and transpose 4-bit weights as floats, which counts as many times their size.
+  constexpr int64_t kFoldWorkPerByte = 64;
+  int64_t& fold_work = options_.limits.fold_work;
+  if (fold_work == Limits().fold_work)
+    fold_work = std::max(fold_work, kFoldWorkPerByte * static_cast<int64_t>(namer.bytes));
   if (namer.by_content) weights_.use_cache(options_.cache_directory, namer.model, namer.bytes);
+  weights_.check_when_needed(std::move(namer.with_digests));
 }
 
 void Model::check_file() const { check_mapping(file_); }

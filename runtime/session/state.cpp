@@ -1,7 +1,7 @@
 #include "runtime/session/state.h"
 
 #include <algorithm>
-#include <charconv>
+#include <array>
 #include <cstring>
 
 #include "kernels/cache_rows.h"
@@ -10,11 +10,6 @@
 
 namespace skiff {
 namespace {
-
-// Followed by the name of an output, and of an input.
-constexpr std::string_view kTiePrefix = "skiff.state.";
-constexpr std::string_view kLargestPrefix = "skiff.largest.";
-constexpr std::string_view kExtentPrefix = "skiff.extent.";  // and of a tensor that a run counts
 
 using Positions = std::map<std::string_view, size_t>;
 
@@ -25,25 +20,23 @@ Positions positions_by_name(const Graph& graph, const std::vector<TensorId>& ids
   return positions;
 }
 
+// What the module declares for the entry that the options choose. The first has precedence.
+std::array<const Declarations*, 2> declared_in(const Module& module, const Options& options) {
+  const auto own =
+      module.declared_for.find(options.entry.empty() ? module.entries[0].name : options.entry);
+  return {own != module.declared_for.end() ? &own->second : &module.declared, &module.declared};
+}
+
 }  // namespace
 
 std::optional<Shape> largest_shape(const Module& module, const Options& options,
                                    const std::string& input) {
-  const auto given = options.largest_shapes.find(input);
-  if (given != options.largest_shapes.end()) return given->second;
-  const auto stored = module.metadata.find(text(kLargestPrefix, input));
-  if (stored == module.metadata.end()) return {};
-  Shape shape;
-  for (std::string_view rest = stored->second; !rest.empty();) {
-    const std::string_view number = rest.substr(0, rest.find('x'));
-    int64_t extent = 0;
-    const auto parsed = std::from_chars(number.data(), number.data() + number.size(), extent);
-    require(parsed.ec == std::errc(), "the largest shape of ", Quoted{input}, " is ",
-            Quoted{stored->second});
-    shape.push_back(extent);
-    rest.remove_prefix(std::min(rest.size(), number.size() + 1));
+  const auto [own, shared] = declared_in(module, options);
+  for (const auto* shapes :
+       {&options.largest_shapes, &own->largest_shapes, &shared->largest_shapes}) {
+    if (const auto found = shapes->find(input); found != shapes->end()) return found->second;
   }
-  return shape;
+  return {};
 }
 
 bool is_fixed(const Tensor& declared) {
@@ -222,11 +215,11 @@ State::State(const Module& module, const Graph& entry, const Options& options) {
   const Positions inputs = positions_by_name(entry, entry.inputs);
   const Positions outputs = positions_by_name(entry, entry.outputs);
   std::map<std::string, std::string> names = options.state;
-  for (const auto& [key, input] : module.metadata) {
-    if (!key.starts_with(kTiePrefix)) continue;
+  for (const Declarations* stored : declared_in(module, options)) {
     // A stored tie holds for each entry that has both its ends.
-    const std::string output = key.substr(kTiePrefix.size());
-    if (outputs.contains(output) && inputs.contains(input)) names.emplace(output, input);
+    for (const auto& [output, input] : stored->ties) {
+      if (outputs.contains(output) && inputs.contains(input)) names.emplace(output, input);
+    }
   }
   std::vector<bool> fed(entry.inputs.size());
   for (const auto& [output, input] : names) {
@@ -269,28 +262,34 @@ size_t State::held_bytes() const {
 }
 
 void add_stored_extents(const Module& module, Options& options) {
-  for (const auto& [key, value] : module.metadata) {
-    if (!key.starts_with(kExtentPrefix)) continue;
-    const std::string name = key.substr(kExtentPrefix.size());
-    int64_t extent = -1;
-    std::from_chars(value.data(), value.data() + value.size(), extent);
-    require(extent >= 0 && extent <= kMaxExtent, "the largest extent of ", Quoted{name}, " is ",
-            Quoted{value});
-    options.largest_extents.emplace(name, extent);
+  for (const Declarations* stored : declared_in(module, options)) {
+    for (const auto& [name, extent] : stored->largest_extents)
+      options.largest_extents.emplace(name, extent);
   }
 }
 
 void store_state(Module& module, const Options& options) {
-  for (const auto& [name, extent] : options.largest_extents)
-    module.metadata[text(kExtentPrefix, name)] = text(extent);
-  for (const auto& [output, input] : options.state) {
-    module.metadata[text(kTiePrefix, output)] = input;
+  const bool is_for_one = !options.entry.empty() && module.entries.size() > 1;
+  const auto store = [&](auto table, const auto& given, bool is_own) {
+    if (is_own) {
+      (module.declared_for[options.entry].*table)[given.first] = given.second;
+      return;
+    }
+    (module.declared.*table)[given.first] = given.second;
+    for (auto& [entry, own] : module.declared_for) {
+      if (!is_for_one || entry == options.entry) (own.*table).erase(given.first);
+    }
+  };
+  for (const auto& tie : options.state) {
+    // Entries that have the same ends share a tie, unless the file already ties that output.
+    const auto known = module.declared.ties.find(tie.first);
+    const bool differs = known != module.declared.ties.end() && known->second != tie.second;
+    store(&Declarations::ties, tie, is_for_one && differs);
   }
-  for (const auto& [input, shape] : options.largest_shapes) {
-    std::string extents;
-    for (const int64_t extent : shape) extents += text(extents.empty() ? "" : "x", extent);
-    module.metadata[text(kLargestPrefix, input)] = extents;
-  }
+  for (const auto& bound : options.largest_shapes)
+    store(&Declarations::largest_shapes, bound, is_for_one);
+  for (const auto& bound : options.largest_extents)
+    store(&Declarations::largest_extents, bound, is_for_one);
 }
 
 }  // namespace skiff

@@ -94,7 +94,8 @@ std::optional<Shape> largest_shape(const Module& module, const Options& options,
 // Those that the options do not set.
 void add_stored_extents(const Module& module, Options& options);
 
-// Writes Options::state and the largest shapes and extents to the module's metadata.
+// Adds Options::state and the largest shapes and extents to the module's declarations. Where the
+// options name one of several entries, the bounds are for that one alone.
 void store_state(Module& module, const Options& options);
 
 }  // namespace skiff

@@ -27,6 +27,7 @@ gather_seeds() {
   local file corpus=$work/gathering
   mkdir -p "$corpus"/{cache,graph}
   cp -R "$native"/seeds/* "$corpus"
+  cp test/data/version2/*.ms "$corpus/ms"
   for file in "$corpus"/{onnx,tflite}/*; do
     "$native/bin/skiff" convert "$file" -o "$corpus/ms/${file##*/}.ms" > /dev/null 2>&1 || true
   done

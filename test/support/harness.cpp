@@ -25,7 +25,7 @@ void keep_as_seed(const Module& module) {
   static std::map<const void*, std::set<uint64_t>> kept;
   const std::lock_guard lock(mutex);
   if (kept[test].size() == kMostInATest) return;
-  const Blob file = write_module(module);
+  const Blob file = write_module(module, 1 + kept[test].size() % 2);  // both versions
   const uint64_t hash = Key::of_bytes(file.data, file.size).low;
   if (file.size > kLongest || !kept[test].insert(hash).second) return;
   make_directories(text(folder, "/ms"));

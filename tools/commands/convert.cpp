@@ -15,7 +15,7 @@ class ConvertCommand : public Subcommand {
 
   void run() override {
     model_.apply_isa();
-    const size_t bytes = convert(model_.path, target_, model_.options, model_.shapes);
+    const uint64_t bytes = convert(model_.path, target_, model_.options, model_.shapes);
     // The model itself may be going to the standard output.
     std::fprintf(stderr, "wrote %s (%s)\n", printable(target_).c_str(),
                  readable_bytes(bytes).c_str());

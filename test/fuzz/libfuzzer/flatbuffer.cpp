@@ -5,6 +5,8 @@
 #include <set>
 
 #include "platform/file.h"
+#include "runtime/format/header.h"
+#include "runtime/format/writer.h"
 #include "test/fuzz/libfuzzer/tree.h"
 
 namespace skiff::fuzz {
@@ -198,10 +200,41 @@ class FlatBuffer : public Format {
   Field root_;
 };
 
+// A file of version 2 keeps its segments in the root's bytes. Its header is made anew, since nearly
+// every change would otherwise end at the header's digest.
+class MsFile final : public FlatBuffer {
+ public:
+  MsFile() : FlatBuffer("ms") {}
+
+  std::optional<Value> decode(std::string_view file) const override {
+    std::optional<Value> root = FlatBuffer::decode(file);
+    FileHeader header;
+    if (!root || !has_header(*root) || file.size() < FileHeader::kStart + sizeof header)
+      return root;
+    std::memcpy(&header, file.data() + FileHeader::kStart, sizeof header);
+    if (header.segments_start <= file.size()) root->bytes = file.substr(header.segments_start);
+    return root;
+  }
+
+  std::string encode(const Value& root) const override {
+    std::string tables = FlatBuffer::encode(root);
+    if (!has_header(root)) return tables;
+    const Blob front =
+        with_header(Blob().slice(tables.data(), tables.size()), kAlignment, root.bytes.size());
+    return std::string(front.as<char>(), front.size) + root.bytes;
+  }
+
+ private:
+  static bool has_header(const Value& root) {
+    const Value* version = const_cast<Value&>(root).find("version");
+    return version != nullptr && version->number == 2;
+  }
+};
+
 }  // namespace
 
 const Format& ms_format() {
-  static const FlatBuffer format("ms");
+  static const MsFile format;
   return format;
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "runtime/graph/key.h"
 #include "test/fuzz/libfuzzer/tree.h"
 
 namespace skiff::fuzz {
@@ -178,6 +179,20 @@ void fit(Value* data, const Value* type, const Value* extents, std::string_view 
   data->bytes.resize(static_cast<size_t>(size));
 }
 
+// Makes a segment's digest that of the bytes to which it points.
+void fit_digest(Value& segment, std::string_view all) {
+  const auto number = [&](std::string_view name) {
+    const Value* found = segment.find(name);
+    return found != nullptr ? static_cast<size_t>(found->number) : 0;
+  };
+  Value *const low = segment.find("digestLow"), *const high = segment.find("digestHigh");
+  if (low == nullptr || high == nullptr || number("offset") > all.size()) return;
+  const std::string_view bytes = all.substr(number("offset"), number("size"));
+  const Key digest = Key::of_bytes(bytes.data(), bytes.size());
+  low->number = static_cast<int64_t>(digest.low);
+  high->number = static_cast<int64_t>(digest.high);
+}
+
 }  // namespace
 
 Value* Value::find(std::string_view name) {
@@ -211,6 +226,8 @@ void fit_constants(Value& root, const Format& format) {
       fit(value, parent->find("data_type"), parent, "04112248012848002");
     } else if (&format == &ms_format() && name == "data") {
       fit(value, parent->find("dataType"), parent->find("dims"), "421410004000000008122882");
+    } else if (&format == &ms_format() && name == "digestLow") {
+      fit_digest(*parent, root.bytes);
     } else if (name == "buffer" && buffers != nullptr && parent->find("sparsity") == nullptr &&
                static_cast<size_t>(value->number) < buffers->children.size()) {
       fit(buffers->children[static_cast<size_t>(value->number)].find("data"), parent->find("type"),

@@ -51,7 +51,8 @@ int64_t extreme_integer(Engine& random);
 void mutate(Value& root, Engine& random);
 // Gives `root` a part of `donor`.
 void graft(Value& root, Value& donor, Engine& random);
-// Stretches or cuts each constant's data to what its type and shape take.
+// Stretches or cuts each constant's data to what its type and shape take, and mends the digests of
+// a .ms file's segments.
 void fit_constants(Value& root, const Format& format);
 
 // A word from the string literals of Skiff's sources, mostly one that stands close to `word` there.

@@ -110,6 +110,11 @@ std::vector<Shape> shapes_after_run(Session& session, const Session& first,
   return results;
 }
 
+bool declares_anything(const Module& module) {
+  const auto& [ties, shapes, extents] = module.declared;
+  return !ties.empty() || !shapes.empty() || !extents.empty() || !module.declared_for.empty();
+}
+
 // Opens every axis of the inputs. Each round changes all extents of one value, and a plan with
 // symbols must then give the shapes that a new session gives.
 void run_with_other_shapes(Module module, Options options, const Session& first, uint64_t choice) {
@@ -133,7 +138,7 @@ void run_with_other_shapes(Module module, Options options, const Session& first,
     for (Shape& shape : changed)
       std::replace(shape.begin(), shape.end(), old, others[(choice >> 8) % 6]);
     const std::vector<Shape> got = shapes_after_run(session, first, changed);
-    if (got.empty() || !session.module().metadata.empty()) continue;
+    if (got.empty() || declares_anything(session.module())) continue;
     Session fresh(model, options);
     const std::vector<Shape> expected = shapes_after_run(fresh, first, changed);
     for (size_t index = 0; index < expected.size(); ++index) {
@@ -186,11 +191,16 @@ bool ms(const Blob& bytes, const Options& options) {
       [&] { return run_entries(read_module(bytes, options.limits), options, bytes); });
 }
 
+// Writes the module in either version, and runs that file.
+bool through_file(const Module& module, const Options& options, const Blob& source) {
+  return ms(write_module(module, 1 + hash_of(source) / 7 % 2), options);
+}
+
 // Runs it as it is, or now and then as `skiff convert` would write it.
 bool run_imported(Module module, const Options& options, const Blob& source) {
   if (hash_of(source) % 7 != 0) return run_entries(std::move(module), options, source);
   finish_module(module, options);
-  return ms(write_module(module), options);
+  return through_file(module, options, source);
 }
 
 bool onnx(const Blob& bytes, const Options& options) {
@@ -232,7 +242,7 @@ bool graph(const Blob& bytes, const Options& options) {
   plain.limits = options.limits;
   plain.deadline_ms = options.deadline_ms;
   unless_refused([&] { return run_entries(module, plain, bytes); });
-  return unless_refused([&] { return ms(write_module(module), options); });
+  return unless_refused([&] { return through_file(module, options, bytes); });
 }
 
 }  // namespace
