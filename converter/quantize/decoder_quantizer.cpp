@@ -9,7 +9,6 @@
 #include "converter/quantize/quantizer.h"
 #include "converter/quantize/weights.h"
 #include "platform/cores.h"
-#include "runtime/format/writer.h"
 
 namespace skiff {
 namespace {
@@ -96,14 +95,13 @@ size_t DecoderQuantizer::quantized_layer_count() const {
   }));
 }
 
-// With room for the file's alignment.
-uint64_t DecoderQuantizer::upgrade_bytes(size_t index) const {
-  return matrices_[index].elements() / 2 + kAlignment;
+uint64_t DecoderQuantizer::result_bytes() const {
+  constexpr uint64_t kForOutputs = 1024;  // whose types and shapes are yet to be recorded
+  return file_bytes(result()) + kForOutputs;
 }
 
 // From a file with blocks of any content. Equal ones would be stored once.
 uint64_t DecoderQuantizer::least_bytes() {
-  constexpr uint64_t kForOutputs = 1024;  // whose types and shapes are yet to be recorded
   for (size_t index = 0; index < matrices_.size(); ++index) {
     if (choices_[index].form != Form::blocks) continue;
     const BlockMatrix& blank = choices_[index].rounded.emplace(
@@ -113,7 +111,7 @@ uint64_t DecoderQuantizer::least_bytes() {
       std::memcpy(part.data(), &index, std::min(sizeof index, part.size()));
     }
   }
-  const uint64_t bytes = write_module(result()).size + kForOutputs;
+  const uint64_t bytes = result_bytes();
   for (Choice& choice : choices_) choice.rounded.reset();
   return bytes;
 }
@@ -278,11 +276,22 @@ void DecoderQuantizer::measure_divergences(const StagedModel& model, std::vector
 void DecoderQuantizer::spend_spare_bytes() {
   std::vector<Upgrade> upgrades;
   for (size_t index = 0; index < matrices_.size(); ++index) {
-    upgrades.push_back({upgrade_bytes(index), choices_[index].divergence.value_or(0)});
+    upgrades.push_back({matrices_[index].elements() / 2, choices_[index].divergence.value_or(0)});
   }
-  const std::vector<bool> chosen = choose_upgrades(upgrades, spare_bytes_);
-  for (size_t index = 0; index < matrices_.size(); ++index) {
-    if (chosen[index]) round(index, 8, nullptr);
+  const std::vector<Choice> in_4_bits = choices_;
+  for (uint64_t budget = spare_bytes_; budget != 0; choices_ = in_4_bits) {
+    const std::vector<bool> chosen = choose_upgrades(upgrades, budget);
+    uint64_t spent = 0;
+    for (size_t index = 0; index < matrices_.size(); ++index) {
+      if (!chosen[index]) continue;
+      round(index, 8, nullptr);
+      spent += upgrades[index].bytes;
+    }
+    if (!how_.max_bytes) return;
+    // Larger constants may need more padding.
+    const uint64_t bytes = result_bytes();
+    if (bytes <= *how_.max_bytes) return;
+    budget = spent - std::min(spent, bytes - *how_.max_bytes);
   }
 }
 

@@ -37,7 +37,7 @@ class DecoderQuantizer {
 
   LoadedMatrix load(size_t index) const;
   void round(size_t index, int bits, const ErrorFeedback* feedback);
-  uint64_t upgrade_bytes(size_t index) const;
+  uint64_t result_bytes() const;
   uint64_t least_bytes();
   uint64_t find_spare_bytes();
   StagedModel cut(const DecoderFeeds& feeds, size_t length) const;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "converter/quantize/weights.h"
+#include "runtime/format/writer.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/quantization.h"
 #include "runtime/ops/registry.h"
@@ -52,6 +53,12 @@ void require_quantizable(const Graph& graph, const QuantizeOptions& how) {
   require_argument(!is_quantized(graph),
                    "the model is already quantized; start from its float original");
   require_nodes(graph, how.keep_float);
+}
+
+uint64_t file_bytes(const Module& module) {
+  uint64_t bytes = 0;
+  for (const Blob& part : file_parts(module)) bytes += part.size;
+  return bytes;
 }
 
 // Writes quantized nodes into a copy of the float graph. A tensor with an integer form keeps its id
@@ -163,9 +170,10 @@ class Quantizer::Writer {
     }
   }
 
-  bool is_tied(TensorId table) const {
-    return std::any_of(quantizer_.matrices_.begin(), quantizer_.matrices_.end(),
-                       [&](const Matrix& each) { return each.id == table && each.is_multiplied; });
+  bool is_tied(TensorId id) const {
+    return std::any_of(
+        quantizer_.matrices_.begin(), quantizer_.matrices_.end(),
+        [&](const Matrix& each) { return each.id == id && each.is_table && each.is_multiplied; });
   }
 
   bool suits_blocks(TensorId weights, int channel_axis) {
@@ -186,9 +194,11 @@ class Quantizer::Writer {
       return entry->second = float16_weights(graph_, weights);
     if (!in_blocks) return entry->second = int8_weights(graph_, weights, channel_axis, {});
     require_within_float16(graph_[weights]);
+    // Nothing is measured here, and a tied embedding is usually the matrix that loses most.
+    const int bits = is_tied(weights) ? 8 : 4;
     const BlockMatrix rounded =
         round_in_blocks(LoadedMatrix(graph_[weights], channel_axis),
-                        static_cast<size_t>(how.block_size), 4, nullptr, ThreadPool());
+                        static_cast<size_t>(how.block_size), bits, nullptr, ThreadPool());
     return entry->second = block_weights(graph_, weights, rounded);
   }
 

@@ -9,6 +9,8 @@ namespace skiff {
 // Fails on a graph that is quantized already, and on options that do not fit it.
 void require_quantizable(const Graph& graph, const QuantizeOptions& how);
 
+uint64_t file_bytes(const Module& module);
+
 class Quantizer {
  public:
   // Works on the entry that `options` names. The first sample gives types and ranks, and only

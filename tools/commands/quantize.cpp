@@ -108,7 +108,7 @@ class QuantizeCommand : public Subcommand {
     require_argument(bytes.size <= how_.max_bytes.value_or(UINT64_MAX), "the result takes ",
                      bytes.size, " bytes, which is above --max-size; only a decoder in the int4 ",
                      "mode is made to fit");
-    report_.float_bytes = write_module(source_).size;
+    report_.float_bytes = file_bytes(source_);
     report_.quantized_bytes = bytes.size;
 
     // The report judges the very bytes that are written.
