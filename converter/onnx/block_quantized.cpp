@@ -21,6 +21,12 @@ int64_t bits_of(OnnxNode& node) {
   return bits;
 }
 
+// Flat bytes give the same constant whatever shape their reader saw, so tied weights are packed
+// once.
+TensorId unpack(GraphBuilder& graph, TensorId bytes, TensorId shape, int64_t bits) {
+  return graph.op("UnpackBits", {graph.reshape(bytes, {-1}), shape}, {{"bits", bits}});
+}
+
 // What zero points that are not whole numbers add to x times the weights. `offsets` is [N, blocks].
 // Kept apart from the weights, they leave those as small as they are.
 TensorId product_with_offsets(GraphBuilder& graph, TensorId x, TensorId offsets, int64_t k,
@@ -53,8 +59,7 @@ void matmul_n_bits(OnnxNode& node) {
   const int64_t bits = bits_of(node), block = extent_attribute(node, "block_size");
   const int64_t blocks = (k + block - 1) / block;
   const auto unpacked = [&](TensorId bytes, int64_t stored, int64_t used) {
-    const TensorId fields =
-        graph.op("UnpackBits", {bytes, graph.integers(Shape{n, stored})}, {{"bits", bits}});
+    const TensorId fields = unpack(graph, bytes, graph.integers(Shape{n, stored}), bits);
     return stored == used ? fields : graph.slice(fields, 1, 0, used);
   };
   const TensorId given = node.optional_input(3);
@@ -150,7 +155,16 @@ void gather_block_quantized(OnnxNode& node) {
     return from == kAbsent ? kAbsent : graph.op("Gather", {from, indices}, {{"axis", axis}});
   };
   TensorId real = kAbsent;
-  if (own_bits == 0) {
+  const Tensor* matrix = node.constant_input(2);
+  if (own_bits == 0 && bits == 4 && axis == 0 && quantized_axis != 0 && zero_points == kAbsent &&
+      matrix != nullptr && matrix->shape.rank() == 2 && matrix->type == DType::f32 &&
+      matrix->shape[1] > 1) {
+    // Spelled as MatMulNBits is, a language model's table shares the output layer's weights.
+    real = picked(graph.op(
+        "Dequantize",
+        {unpack_rows(graph, table, bits), scales, block_zero_points(graph, kAbsent, scales, bits)},
+        blocks));
+  } else if (own_bits == 0) {
     const TensorId own_scales = picked(scales);
     const TensorId zeros = block_zero_points(graph, picked(zero_points), own_scales, bits);
     real = graph.op("Dequantize", {unpack_rows(graph, picked(table), bits), own_scales, zeros},
@@ -184,7 +198,7 @@ TensorId unpack_rows(GraphBuilder& graph, TensorId bytes, int64_t bits) {
   if (bits == 8) return bytes;
   const TensorId length = graph.binary("mul", extent_of(graph, bytes, -1), graph.integer(8 / bits));
   const TensorId shape = graph.concat({graph.op("Shape", {bytes}, {{"end", -1}}), length}, 0);
-  return graph.op("UnpackBits", {bytes, shape}, {{"bits", bits}});
+  return unpack(graph, bytes, shape, bits);
 }
 
 TensorId block_zero_points(GraphBuilder& graph, TensorId packed, TensorId scales, int64_t bits) {

@@ -1,5 +1,6 @@
 #include "runtime/ops/quantization.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/ops/extents.h"
@@ -16,9 +17,17 @@ void require_quantized_type(DType type) {
 // may even be negative, which lets 4 bits use all their values.
 int64_t first_bad_scale(const TensorView& scale, bool blocked, bool of_weights = false) {
   const bool may_be_zero = of_weights || scale.rank() > 0;
-  for (int64_t index = 0, count = scale.elements(); index < count; ++index) {
-    const double value = scale.real(index);
-    if (!std::isfinite(value) || (!blocked && (may_be_zero ? value < 0 : value <= 0))) return index;
+  // A language model has millions of them.
+  constexpr int64_t kAtOnce = 256;
+  double values[kAtOnce];
+  for (int64_t first = 0, count = scale.elements(); first < count; first += kAtOnce) {
+    const int64_t some = std::min(kAtOnce, count - first);
+    load_elements(scale.type, scale.address(first), static_cast<size_t>(some), values);
+    for (int64_t at = 0; at < some; ++at) {
+      const double value = values[at];
+      if (!std::isfinite(value) || (!blocked && (may_be_zero ? value < 0 : value <= 0)))
+        return first + at;
+    }
   }
   return -1;
 }

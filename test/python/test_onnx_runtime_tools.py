@@ -80,6 +80,18 @@ def test_a_table_of_packed_bytes(skiff, bits, has_zero_points):
     assert_near(g.run(skiff), g.peer())
 
 
+def test_a_table_that_is_also_the_output_layer_is_held_once(skiff):
+    g = Graph()
+    weights, scales = g.operand(random_bytes(g, 512, 4, 16)), g.operand(g.values(512, 4))
+    table = g.op("Reshape", weights, ints(512, 64))
+    form = {"bits": 4, "block_size": 32, **MICROSOFT}
+    g.output("GatherBlockQuantized", table, g.feed(ints(511, 0, -3, 512)), scales, **form)
+    g.output("MatMulNBits", g.input(1, 128), weights, scales, K=128, N=512, **form)
+    assert_near(g.run(skiff), g.peer())
+    held = skiff.json("inspect", save(skiff, g.model()))["weight_bytes"]
+    assert held == pytest.approx(512 * (64 + 4 * 4), abs=256)
+
+
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
 @pytest.mark.parametrize(("gather_axis", "quantize_axis"), [(0, 1), (1, 0), (0, 0), (-1, 1)])
 def test_a_table_of_four_bits(skiff, dtype, gather_axis, quantize_axis):
