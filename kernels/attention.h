@@ -30,12 +30,19 @@ struct AttentionHead {
   UndefinedRows undefined_rows = UndefinedRows::nan;
 };
 
+// What a bias does for a block of queries: it is 0 for the keys below `zeros`, and masks those from
+// `end` on. So a causal mask costs little also where the graph computes it.
+struct BiasReach {
+  int32_t zeros, end;
+};
+
 struct AttentionData {
   const float* q;
   const std::byte* k;
   const std::byte* v;
   const float* bias;  // may be null
   float* y;
+  const BiasReach* reaches = nullptr;  // for each block of queries, if they have been found
 };
 
 // A single query takes its keys in spans of this many, whose results are then merged. So threads
@@ -58,8 +65,10 @@ struct AttentionKernels {
   // Computes queries [begin, end), where `begin` is a multiple of query_block.
   void (*attend)(const AttentionHead& head, const AttentionData& data, int64_t begin, int64_t end,
                  float* scratch);
+  // For a head with a bias, and the block of queries from `first` on.
+  BiasReach (*find_reach)(const AttentionHead& head, const float* bias, int64_t first);
 
-  // The same for one query, in parts. `results` has room for span_floats() for each span.
+  // As attend(), for one query and in parts. `results` has room for span_floats() for each span.
   int64_t (*span_floats)(const AttentionHead& head);
   void (*attend_span)(const AttentionHead& head, const AttentionData& data, int64_t query,
                       int64_t span, float* results, float* scratch);

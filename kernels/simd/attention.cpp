@@ -127,7 +127,42 @@ SKIFF_INLINE Vec load_stored(DType type, const std::byte* from) {
   }
 }
 
-SKIFF_INLINE bool any_lane(IntVec is_set) { return sum_lanes(to_float(is_set)) != 0; }
+// Whether a test holds for all of `count` floats.
+template <class Test>
+SKIFF_INLINE bool all_pass(const float* x, ptrdiff_t count, const Test& test) {
+  IntVec passes = ~IntVec{};
+  for (; count >= kVector; count -= kVector, x += kVector) passes &= test(load(x));
+  for (; count > 0; --count) passes &= test(splat(*x++));
+  return sum_lanes(to_float(~passes)) == 0;
+}
+
+// In a causal mask, the first query settles the zeros and the last one the end.
+BiasReach find_reach(const AttentionHead& head, const float* bias, int64_t first) {
+  const auto keys = static_cast<int32_t>(head.keys);
+  if (head.bias_column == 0) return {0, keys};
+  const auto is_zero = [](Vec x) SKIFF_LAMBDA { return x == 0; };
+  const auto masks = [](Vec x) SKIFF_LAMBDA { return x <= kMaskingScore; };
+  const int64_t rows = head.bias_row == 0 ? 1 : smaller<int64_t>(head.queries - first, kBlock);
+  bias += first * head.bias_row;
+  int32_t zeros = 0;
+  while (zeros < keys && bias[zeros] == 0) ++zeros;
+  for (int64_t row = 1; row < rows && zeros != 0; ++row) {
+    const float* const values = bias + row * head.bias_row;
+    if (all_pass(values, zeros, is_zero)) continue;
+    for (zeros = 0; values[zeros] == 0;) ++zeros;
+  }
+  if (head.highest != INT32_MAX) return {zeros, keys};
+  int32_t end = zeros;
+  for (int64_t row = rows; row-- > 0 && end != keys;) {
+    const float* const values = bias + row * head.bias_row;
+    if (!all_pass(values + end, keys - end, masks)) {
+      for (end = keys; values[end - 1] <= kMaskingScore;) --end;
+    } else if (zeros == 0 && all_pass(values, end, masks)) {
+      end = keys;  // where a finite number masks all keys, they all weigh the same
+    }
+  }
+  return {zeros, end};
+}
 
 SKIFF_INLINE Vec capped(Vec score, float softcap) { return tanh(score / softcap) * softcap; }
 
@@ -203,7 +238,12 @@ class BlockAttention {
       store(totals_ + lane, Vec{});
     }
     KeyRange range = keys_of(head_, first, count);
-    range.end = end_of_unmasked(first, count, range.end);
+    BiasReach reach{INT32_MAX, INT32_MAX};
+    if (data_.bias != nullptr) {
+      reach = data_.reaches != nullptr ? data_.reaches[first / kBlock]
+                                       : find_reach(head_, data_.bias, first);
+    }
+    range.end = smaller<ptrdiff_t>(range.end, reach.end);
     if (range.begin == range.end) __builtin_memset(sums_, 0, sizeof(float) * kBlock * width_);
     for (ptrdiff_t key = range.begin; key < range.end; key += kChunk) {
       const ptrdiff_t keys = smaller(range.end - key, kChunk);
@@ -215,7 +255,7 @@ class BlockAttention {
                 .b = queries_,
                 .c = scores_,
                 .c_row = kBlock});
-      adjust_scores(first, count, key, keys);
+      adjust_scores(first, count, key, keys, key + keys > reach.zeros);
       for (ptrdiff_t lane = 0; lane < lanes; lane += kVector) exponentiate(lane, keys);
       if (key != range.begin) scale_sums(count);
       for (ptrdiff_t column = 0; column < width_; column += kBlock) {
@@ -245,36 +285,6 @@ class BlockAttention {
     kernel_.multiply_floats(strip);
   }
 
-  // Leaves out the last keys, as far as the bias masks them for all of these queries. That is how a
-  // causal mask is found where the graph computes it.
-  ptrdiff_t end_of_unmasked(ptrdiff_t first, ptrdiff_t count, ptrdiff_t end) const {
-    if (data_.bias == nullptr || head_.bias_column == 0 || head_.highest != INT32_MAX) return end;
-    ptrdiff_t longest = 0;
-    for (ptrdiff_t row = head_.bias_row == 0 ? 1 : count; row-- > 0 && longest < end;) {
-      const float* const bias = data_.bias + (first + row) * head_.bias_row;
-      ptrdiff_t at = end;
-      while (at >= kVector && !any_lane(~(load(bias + at - kVector) <= kMaskingScore)))
-        at -= kVector;
-      while (at > 0 && at < kVector && bias[at - 1] <= kMaskingScore) --at;
-      // A query whose keys are all masked by a finite number weighs them all alike.
-      longest = at == 0 ? end : larger(longest, at);
-    }
-    return longest;
-  }
-
-  // As it is in most chunks of a mask.
-  bool is_bias_zero(ptrdiff_t first, ptrdiff_t count, ptrdiff_t key, ptrdiff_t keys) const {
-    const float* bias = data_.bias + first * head_.bias_row + key;
-    if (head_.bias_column == 0 || bias[keys - 1] != 0) return false;
-    IntVec is_set{};
-    for (ptrdiff_t row = head_.bias_row == 0 ? 1 : count; row > 0; --row, bias += head_.bias_row) {
-      for_each_vector(static_cast<size_t>(keys), [&](size_t at, size_t lanes) SKIFF_LAMBDA {
-        is_set |= load_first(bias + at, lanes) != 0;
-      });
-    }
-    return !any_lane(is_set);
-  }
-
   // After the first few chunks most maxima stay as they are.
   void scale_sums(ptrdiff_t rows) const {
     for (ptrdiff_t row = 0; row < rows; ++row) {
@@ -286,7 +296,8 @@ class BlockAttention {
   }
 
   // Applies the softcap, the bias and the causal mask.
-  void adjust_scores(ptrdiff_t first, ptrdiff_t count, ptrdiff_t key, ptrdiff_t keys) {
+  void adjust_scores(ptrdiff_t first, ptrdiff_t count, ptrdiff_t key, ptrdiff_t keys,
+                     bool has_bias) {
     float* const scores = scores_;
     const auto update = [&](const auto& adjusted) SKIFF_LAMBDA {
       for (ptrdiff_t lane = 0; lane < count; lane += kVector) {
@@ -299,7 +310,7 @@ class BlockAttention {
     if (const auto softcap = static_cast<float>(head_.softcap); softcap > 0) {
       update([&](Vec score, ptrdiff_t, ptrdiff_t) SKIFF_LAMBDA { return capped(score, softcap); });
     }
-    if (data_.bias != nullptr && !is_bias_zero(first, count, key, keys)) {
+    if (has_bias) {
       const auto row = static_cast<ptrdiff_t>(head_.bias_row);
       const auto column = static_cast<ptrdiff_t>(head_.bias_column);
       const float* const bias = data_.bias + first * row + key * column;
@@ -378,7 +389,7 @@ constexpr int kHeadsAtOnce = 3;
 constexpr int kValueVectors = kLanes == 4 && kRegisters == 32 ? 8 : 4;
 // Between the scores of two heads. dot_keys() writes them in fours.
 constexpr ptrdiff_t kScoreRow = kKeySpan + kVector;
-constexpr ptrdiff_t kPrefetchBytes = 2048;
+constexpr ptrdiff_t kPrefetchBytes = 8192;
 // Whether the loops have a copy for each type. Without an instruction for float16 they would be
 // long.
 #if defined(SKIFF_ISA_AVX512) || defined(SKIFF_ISA_AVX2) || defined(__aarch64__)
@@ -398,6 +409,18 @@ SKIFF_INLINE void prefetch_ahead(const std::byte* from) {
   for (size_t line = 0; line < kBytes; line += 64) __builtin_prefetch(from + kPrefetchBytes + line);
 }
 
+template <class V>
+SKIFF_INLINE Quad sum_quads(V x) {
+  if constexpr (sizeof x == 64) {
+    return sum_quads(__builtin_shufflevector(x, x, 0, 1, 2, 3, 4, 5, 6, 7) +
+                     __builtin_shufflevector(x, x, 8, 9, 10, 11, 12, 13, 14, 15));
+  } else if constexpr (sizeof x == 32) {
+    return __builtin_shufflevector(x, x, 0, 1, 2, 3) + __builtin_shufflevector(x, x, 4, 5, 6, 7);
+  } else {
+    return x;
+  }
+}
+
 // Lane i is the sum of the lanes of x[i].
 template <size_t... kLane>
 SKIFF_INLINE Quad sum_each(const Vec (&x)[4], std::index_sequence<kLane...> /*lanes*/) {
@@ -411,14 +434,7 @@ SKIFF_INLINE Quad sum_each(const Vec (&x)[4], std::index_sequence<kLane...> /*la
       __builtin_shufflevector(low, high, (kLane / 4 * 4 + kLane % 2 + kLane / 2 % 2 * kLanes)...) +
       __builtin_shufflevector(low, high,
                               (kLane / 4 * 4 + kLane % 2 + kLane / 2 % 2 * kLanes + 2)...);
-  struct Quads {
-    Quad part[kLanes / 4];
-  };
-  const auto quads = __builtin_bit_cast(Quads, all);
-  Quad sum = quads.part[0];
-  SKIFF_UNROLL
-  for (size_t index = 1; index < kLanes / 4; ++index) sum += quads.part[index];
-  return sum;
+  return sum_quads(all);
 }
 
 template <DType kType, int kHeads>
@@ -651,7 +667,7 @@ void rotate(const Rotation& rotation, const float* x, const float* cos, const fl
   for (at = 2 * half; at < rotation.depth; ++at) y[at] = x[at];
 }
 
-constexpr AttentionKernels kKernels{kBlock,      kFewQueries, scratch_floats, attend,
+constexpr AttentionKernels kKernels{kBlock,      kFewQueries, scratch_floats, attend, find_reach,
                                     span_floats, attend_span, merge_spans,    rotate};
 
 }  // namespace

@@ -111,13 +111,28 @@ void Tie::start_as(const Shape& extents) {
   make_room(extents);
   initial = extents;
   guessed.reset();
-  if (shape.elements() != 0) std::memset(current.data(), 0, current.size());
+  clear_rows();
   // The zero of a quantized tensor is its zero point.
   if (declared.quantization.zero_points.size() != 1) return;
   const TensorView all{current.data(), declared.type, {}};
   for (size_t index = 0; index < current.size() / element_size(declared.type); ++index) {
     all.set_integer(static_cast<int64_t>(index), declared.quantization.zero_points[0]);
   }
+}
+
+// The room beyond them stays untouched, and so takes no memory.
+void Tie::clear_rows() {
+  if (shape.elements() == 0) return;
+  Shape stored = shape;
+  if (stored_type != declared.type) stored.back() = stored_row_length(stored_type, shape.back());
+  const auto outer = static_cast<size_t>(pitch == 0 ? 1 : shape.product(0, axis));
+  const size_t row = checked_bytes(stored_type, stored) / outer;
+  for (size_t index = 0; index < outer; ++index)
+    std::memset(current.data() + index * stride_for(row), 0, row);
+}
+
+size_t Tie::stride_for(size_t row) const {
+  return pitch == 0 ? row : row / static_cast<size_t>(shape[axis]) * static_cast<size_t>(pitch);
 }
 
 void Tie::copy_rows(void* dense, bool to_dense) const {
@@ -141,8 +156,7 @@ void Tie::copy_rows(void* dense, bool to_dense) const {
     return;
   }
   const size_t row = bytes_of(shape) / outer;
-  const size_t stride =
-      pitch == 0 ? row : row / static_cast<size_t>(shape[axis]) * static_cast<size_t>(pitch);
+  const size_t stride = stride_for(row);
   for (size_t index = 0; index < outer; ++index) {
     std::byte* own = current.data() + index * stride;
     std::byte* other = static_cast<std::byte*>(dense) + index * row;
@@ -194,7 +208,13 @@ void Tie::lay_out(int new_axis, int64_t new_pitch, DType type, size_t bytes) {
   stored_type = type;
   axis = new_axis;
   pitch = new_pitch;
-  copy_rows(dense.data(), false);
+  // A caller who only sets a shape, to compile for it, should not wait for zeros to be encoded.
+  const std::byte* const first = dense.data();
+  if (!is_empty && *first == std::byte{} && std::memcmp(first, first + 1, dense.size() - 1) == 0) {
+    clear_rows();
+  } else {
+    copy_rows(dense.data(), false);
+  }
   laid_out = true;
 }
 

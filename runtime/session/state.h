@@ -66,6 +66,8 @@ struct Tie {
   bool has_room(const Shape& extents) const;
   void make_room(const Shape& extents);
   void become_dense(const Buffer& buffer);
+  void clear_rows();
+  size_t stride_for(size_t row) const;  // from the bytes that count, for one index before the axis
   void copy_rows(void* dense, bool to_dense) const;
 };
 

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <filesystem>
+#include <fstream>
 
 #include "converter/open_model.h"
 #include "platform/clock.h"
@@ -180,6 +181,67 @@ TEST(Memory, BranchesLoopsAndStateRunWithoutAllocating) {
   }
   EXPECT_EQ(allocations - before, 0U);
   EXPECT_EQ(session.output_layout(0).shape, (Shape{2, 50, 8}));
+}
+
+TEST(Memory, ASecondTurnOfADecoderAllocatesNothing) {
+  constexpr int64_t kRoom = 600, kChunk = 128;
+  TestGraph g;
+  const Shape open{1, 2, kUnknownExtent, 16};
+  const TensorId x = g.input("x", DType::f32, open), past = g.input("past", DType::f32, open);
+  const TensorId mask = g.input("mask", DType::f32, {1, kUnknownExtent});
+  const TensorId present = g.concat({past, x}, 2);
+  g[present].name = "present";
+  g.output(g.op("Attention", {x, present, present, mask}));
+  g.output(present);
+  for (const DType type : {DType::f32, DType::f16, DType::i8}) {
+    Options options;
+    options.threads = 2;
+    options.cache_type = type;
+    options.state = {{"present", "past"}};
+    options.largest_shapes = {{"past", {1, 2, kRoom, 16}}, {"x", {1, 2, kChunk, 16}}};
+    Session session(std::make_shared<Model>(g.module(), options), options);
+    const Array zeros(DType::f32, {2 * kChunk * 16});
+    int64_t length = 0;
+    const auto feed = [&](int64_t count) {
+      session.bind_input(0, {zeros.data, DType::f32, {1, 2, count, 16}});
+      session.bind_input(2, {zeros.data, DType::f32, {1, length += count}});
+      session.run();
+    };
+    for (const int64_t count : {3, 1}) feed(count);
+    const size_t before = allocations;
+    for (int turn = 0; turn < 2; ++turn) {
+      for (const int64_t count : {128, 128, 1, 77, 128, 2, 128, 1, 1}) feed(count);
+      session.truncate_caches(length = 0);
+    }
+    EXPECT_EQ(allocations - before, 0U);
+    EXPECT_EQ(session.compiles(), 2);
+  }
+}
+
+TEST(Memory, TheSpareRoomOfACacheIsNotResident) {
+#if defined(SKIFF_COUNTS_ALLOCATIONS) && defined(__x86_64__)
+  TestGraph g;
+  const TensorId past = g.input("past", DType::f32, {1, 32, kUnknownExtent, 64});
+  const TensorId present = g.concat({past, g.input("x", DType::f32, {1, 32, 1, 64})}, 2);
+  g[present].name = "present";
+  g.output(present);
+  Options options;
+  options.state = {{"present", "past"}};
+  options.largest_shapes["past"] = {1, 32, 16384, 64};  // 128 MiB
+  const auto resident_bytes = [] {
+    int64_t all = 0, resident = 0;
+    std::ifstream("/proc/self/statm") >> all >> resident;
+    return resident * 4096;
+  };
+  const int64_t before = resident_bytes();
+  Session session(std::make_shared<Model>(g.module(), options), options);
+  session.set_input_shape(0, {1, 32, 5, 64});
+  session.set_input(1, Array(DType::f32, {1, 32, 1, 64}));
+  session.run();
+  EXPECT_LT(resident_bytes() - before, 16 << 20);
+#else
+  GTEST_SKIP() << "it needs Linux's count of resident pages, and the system's allocator";
+#endif
 }
 
 TEST(Memory, HasModelsToTest) {

@@ -1,6 +1,11 @@
 // The fast softmax, normalization and attention against their reference kernels.
 #include <cmath>
+#include <cstring>
 
+#include "kernels/cache_rows.h"
+#include "kernels/dispatch.h"
+#include "kernels/reference/attention.h"
+#include "platform/cpu.h"
 #include "test/support/harness.h"
 
 namespace skiff::testing {
@@ -84,9 +89,9 @@ TEST(AttentionKernel, MatchesWithEveryOption) {
     TestGraph g;
     const int64_t batch = random.between(1, 2);
     const int64_t kv_heads = random.between(1, 2);
-    const int64_t heads = kv_heads * random.one_of({1, 1, 3});
+    const int64_t heads = kv_heads * random.one_of({1, 1, 2, 3, 4, 8});
     const int64_t queries = random.one_of({1, 2, 3, 7, 16, 17, 29, 70});
-    const int64_t keys = random.chance(0.2) ? random.between(130, 290) : random.between(1, 50);
+    const int64_t keys = random.chance(0.2) ? random.between(130, 600) : random.between(1, 50);
     const int64_t depth = random.one_of({1, 5, 16, 19});
     const bool heads_first = random.chance();
     const auto operand = [&](int64_t count, int64_t rows, int64_t columns) {
@@ -115,6 +120,138 @@ TEST(AttentionKernel, MatchesWithEveryOption) {
               {"softcap", random.chance(0.2) ? 1.5 : 0.0},
               {"undefined_rows", word_at("nan zero_if_masked zero", static_cast<int>(seed % 3))}}));
     expect_kernel(g, "attention", static_cast<int>(random.between(1, 3)));
+  }
+}
+
+TEST(AttentionKernel, SkipsOnlyWhatAComputedMaskHides) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    TestGraph g;
+    const int64_t batch = random.between(1, 2), queries = random.between(5, 140);
+    const int64_t keys = queries + random.between(0, 200);
+    // Causal, but for a few elements, and perhaps for a query that sees nothing.
+    const Array mask(DType::f32, {batch, 1, queries, keys});
+    const double hidden = random.chance() ? -INFINITY : -3e38;
+    const int64_t blind = random.between(-2 * queries, queries - 1);
+    for (int64_t index = 0; index < mask.elements(); ++index) {
+      const int64_t query = index / keys % queries;
+      mask.set_real(index, query == blind || index % keys > query + keys - queries ? hidden : 0);
+    }
+    for (int64_t count = random.between(0, 3); count > 0; --count)
+      mask.set_real(random.between(0, mask.elements() - 1), random.chance() ? hidden : 3);
+    const auto operand = [&](int64_t rows) { return g.feed(random.array({batch, 2, rows, 8})); };
+    g.output(g.op("Attention", {operand(queries), operand(keys), operand(keys), g.feed(mask)},
+                  {{"undefined_rows", "zero_if_masked"}}));
+    expect_kernel(g, "attention", static_cast<int>(random.between(1, 2)));
+  }
+}
+
+TEST(AttentionKernel, GivesOneQueryTheSameBitsOnAnyNumberOfThreads) {
+  Random random(1);
+  TestGraph g;
+  const auto cache = [&] { return g.feed(random.array({1, 3, 1100, 64})); };
+  g.output(g.op("Attention", {g.feed(random.array({1, 9, 1, 64})), cache(), cache()}));
+  Options options;
+  options.threads = 3;
+  EXPECT_TRUE(near(g.expect_as_plain(options).outputs[0], g.run().outputs[0], 0));
+}
+
+Array encoded(DType type, const Array& rows) {
+  const int64_t depth = rows.shape[1], length = stored_row_length(type, depth);
+  if (type == DType::f32) return rows;
+  Array result(type, {rows.shape[0], length});
+  for (int64_t row = 0; row < rows.shape[0]; ++row) {
+    reference::encode_row(type, static_cast<size_t>(depth), rows.address(row * depth),
+                          result.address(row * length));
+  }
+  return result;
+}
+
+TEST(AttentionKernel, ReadsEachTypeOfCache) {
+  const auto& kernels = vector_kernels<AttentionKernels>(active_isa());
+  constexpr DType kTypes[] = {DType::f32, DType::f16, DType::i8};
+  for (unsigned seed = 0; seed < 90; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    AttentionHead head{.queries = random.one_of({1, 1, 2, 9, 70}),
+                       .keys = random.between(1, 600),
+                       .depth = random.one_of({3, 16, 40, 64}),
+                       .value_depth = random.one_of({5, 16, 64, 80}),
+                       .k_type = kTypes[seed % 3],
+                       .v_type = kTypes[seed / 3 % 3]};
+    head.group = head.queries <= kernels.few_queries ? random.between(1, 7) : 1;
+    const Array q = random.array({head.group, head.queries, head.depth});
+    const Array k = encoded(head.k_type, random.array({head.keys, head.depth}));
+    const Array v = encoded(head.v_type, random.array({head.keys, head.value_depth}));
+    const Shape shape{head.group, head.queries, head.value_depth};
+    const Array y(DType::f32, shape), expected(DType::f32, shape);
+    head.q_row = head.depth;
+    head.k_row = k.shape[1];
+    head.v_row = v.shape[1];
+    head.y_row = head.value_depth;
+    head.q_head = head.queries * head.q_row;
+    head.y_head = head.queries * head.y_row;
+    const Array scratch(DType::f32, {kernels.scratch_floats(head)});
+    std::memset(scratch.data, 0xff, scratch.bytes());
+    kernels.attend(head, {q.as<float>(), k.address(0), v.address(0), nullptr, y.as<float>()}, 0,
+                   head.queries, scratch.as<float>());
+    std::vector<double> room(static_cast<size_t>(head.keys + 2 * (head.depth + head.value_depth)));
+    for (int64_t member = 0; member < head.group; ++member) {
+      reference::attend(head,
+                        {.q = {q.address(member * head.q_head), DType::f32},
+                         .k = k,
+                         .v = v,
+                         .y = {expected.address(member * head.y_head), DType::f32},
+                         .all_keys = head.keys},
+                        room.data());
+    }
+    EXPECT_TRUE(near(y, expected));
+  }
+}
+
+TEST(CacheRows, AreEncodedAsByTheReferenceAndSurviveDecoding) {
+  const auto& kernels = vector_kernels<CacheRowKernels>(active_isa());
+  for (unsigned seed = 0; seed < 400; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const DType type = seed % 2 == 0 ? DType::f16 : DType::i8;
+    const auto depth = static_cast<size_t>(random.one_of({1, 7, 16, 64, 80}));
+    const double size = std::pow(10, type == DType::i8 ? random.real(-35, 35) : random.real(-2, 6));
+    const Array x = random.array({1, static_cast<int64_t>(depth)}, -size, size);
+    const Array expected = encoded(type, x), actual(type, expected.shape), wide(x.type, x.shape);
+    kernels.encode(type, depth, x.as<float>(), actual.address(0));
+    EXPECT_EQ(std::memcmp(actual.data, expected.data, actual.bytes()), 0);
+    reference::decode_row(type, depth, actual.address(0), wide.address(0));
+    EXPECT_EQ(std::memcmp(encoded(type, wide).data, actual.data, actual.bytes()), 0);
+    if (size > 1e-20 && (type == DType::i8 || size < kLargestHalf)) {
+      EXPECT_TRUE(near(wide, x, type == DType::i8 ? 0.5 / 127 + 1e-6 : 0x1p-11));
+    }
+  }
+}
+
+TEST(CacheRows, KeepANotANumber) {
+  for (const DType type : {DType::f16, DType::i8}) {
+    const Array x = Random(1).array({1, 16}), row = encoded(type, x);
+    x.set_real(5, NAN);
+    vector_kernels<CacheRowKernels>(active_isa()).encode(type, 16, x.as<float>(), row.address(0));
+    reference::decode_row(type, 16, row.address(0), x.address(0));
+    EXPECT_TRUE(std::isnan(x.real(5)));
+  }
+}
+
+TEST(RotateKernel, MatchesForAnyShareOfARow) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    TestGraph g;
+    const int64_t batch = random.between(1, 2), rows = random.between(1, 5);
+    const int64_t pairs = random.one_of({1, 5, 16, 20, 32});
+    const Array x = random.array({batch, 3, rows, 2 * pairs + random.between(0, 3)});
+    const auto angles = [&] { return g.feed(random.array({batch, rows, pairs})); };
+    g.output(g.op("Rotary", {g.feed(x), angles(), angles()},
+                  {{"interleaved", random.chance()}, {"rotated", -1}}));
+    expect_kernel(g, "rotate", 1);
   }
 }
 

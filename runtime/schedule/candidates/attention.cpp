@@ -24,7 +24,8 @@ class FusedAttention final : public Kernel {
     const int64_t threads = call.pool->threads();
     const int64_t shared = threads > 1 ? kGroupsPerThread * floats_per_group() : 0;
     return checked_size(
-        checked_multiply(floats_per_thread() + shared, threads * int64_t{sizeof(float)}));
+        checked_multiply(floats_per_thread() + shared, threads * int64_t{sizeof(float)}) +
+        (shares_bias(call) ? block_count() * int64_t{sizeof(BiasReach)} : 0));
   }
 
   void run(const Call& call) override {
@@ -38,20 +39,23 @@ class FusedAttention final : public Kernel {
     if (queries == 1 && threads > 1 && groups <= kGroupsPerThread * threads)
       return run_spans(call, groups, work);
 
+    const int64_t blocks = block_count();
+    const BiasReach* const reaches =
+        queries > kernels_.few_queries && shares_bias(call) ? find_reaches(call) : nullptr;
     // Heads are cut into parts until the threads have equal shares, or nearly.
-    const int64_t blocks = (queries + kernels_.query_block - 1) / kernels_.query_block;
     const int64_t parts =
         groups % threads == 0 || groups > 8 * threads ? 1 : std::min(threads, blocks);
     call.pool->for_each(static_cast<size_t>(groups * parts), work, [&](size_t task, size_t thread) {
       const int64_t part = static_cast<int64_t>(task) % parts;
       Attention::Placed placed = op_.place(call, static_cast<int64_t>(task) / parts * group);
       placed.head.group = group;
+      AttentionData data = data_of(call, placed);
+      data.reaches = reaches;
       const auto edge = [&](size_t block) {
         return std::min(static_cast<int64_t>(block) * kernels_.query_block, queries);
       };
       const auto attend = [&](size_t first, size_t last) {
-        kernels_.attend(placed.head, data_of(call, placed), edge(first), edge(last),
-                        scratch_of(call, thread));
+        kernels_.attend(placed.head, data, edge(first), edge(last), scratch_of(call, thread));
       };
       for_slices(static_cast<size_t>(blocks * part / parts),
                  static_cast<size_t>(blocks * (part + 1) / parts),
@@ -66,7 +70,7 @@ class FusedAttention final : public Kernel {
   // A decoder may have fewer key heads than there are threads, so these share out the keys.
   void run_spans(const Call& call, int64_t groups, double work) const {
     const int64_t group = op_.head().group, spans = span_count();
-    float* const results = scratch_of(call, static_cast<size_t>(call.pool->threads()));
+    float* const results = shared_scratch(call);
     call.pool->for_each(static_cast<size_t>(groups * spans), work, [&](size_t task, size_t thread) {
       const int64_t index = static_cast<int64_t>(task) / spans;
       const Attention::Placed placed = op_.place(call, index * group);
@@ -79,6 +83,26 @@ class FusedAttention final : public Kernel {
       kernels_.merge_spans(placed.head, data_of(call, placed), 0,
                            results + index * floats_per_group());
     }
+  }
+
+  // Whether all heads have the same bias for the same keys.
+  bool shares_bias(const Call& call) const {
+    if (!call.has_input(AttentionLayout::bias) || call.has_input(Attention::kKeyLengths))
+      return false;
+    const Shape& strides = op_.layout().head_strides[AttentionLayout::bias];
+    return std::count(strides.begin(), strides.end(), 0) == strides.rank();
+  }
+
+  const BiasReach* find_reaches(const Call& call) const {
+    auto* const reaches = reinterpret_cast<BiasReach*>(shared_scratch(call));
+    const Attention::Placed placed = op_.place(call, 0);
+    // Reading a float from memory takes as long as several multiply-adds.
+    const double work = static_cast<double>(placed.head.queries * placed.head.keys) * 8;
+    call.pool->for_each(static_cast<size_t>(block_count()), work, [&](size_t block, size_t) {
+      reaches[block] = kernels_.find_reach(placed.head, data_of(call, placed).bias,
+                                           static_cast<int64_t>(block) * kernels_.query_block);
+    });
+    return reaches;
   }
 
   static AttentionData data_of(const Call& call, const Attention::Placed& placed) {
@@ -94,6 +118,12 @@ class FusedAttention final : public Kernel {
   float* scratch_of(const Call& call, size_t thread) const {
     return reinterpret_cast<float*>(call.scratch) +
            static_cast<int64_t>(thread) * floats_per_thread();
+  }
+  float* shared_scratch(const Call& call) const {
+    return scratch_of(call, static_cast<size_t>(call.pool->threads()));
+  }
+  int64_t block_count() const {
+    return (op_.head().queries + kernels_.query_block - 1) / kernels_.query_block;
   }
   int64_t floats_per_thread() const {
     constexpr int64_t kCacheLine = 16;
