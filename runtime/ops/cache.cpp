@@ -40,7 +40,7 @@ class CacheAppend final : public Undoable {
     require(shape == store.shape && count <= after_ && after_ <= shape[axis_], "the cache ",
             store.shape, " has no room for ", new_.shape);
     if (call.has_input(kStarts)) require_shape(call.in(kStarts), "positions", {shape[0]});
-    outer_ = shape.product(0, axis_);
+    outer_ = shape.elements() != 0 ? shape.product(0, axis_) : 0;
     row_bytes_ =
         static_cast<size_t>(shape.product(axis_ + 1, shape.rank())) * element_size(store.type);
     call.set_output(0, store.type, shape);
@@ -57,7 +57,7 @@ class CacheAppend final : public Undoable {
   void run(const Call& call) override {
     const TensorView &store = call.in(), &rows = call.in(kNew);
     const int64_t count = new_.shape[axis_];
-    for (int64_t outer = 0; outer < outer_ && row_bytes_ != 0; ++outer) {
+    for (int64_t outer = 0; outer < outer_; ++outer) {
       std::byte* to = store.as<std::byte>() + bytes_of(outer * store.shape[axis_]);
       to += bytes_of(call.has_input(kNewLength) ? prepare_scatter(call, outer, to) : before_);
       if (store.type == rows.type && !new_.is_strided()) {

@@ -9,7 +9,7 @@ namespace skiff {
 void share_equal_nodes(Rewriter& graph) {
   // Larger constants go by their identity, so that no weights are hashed.
   constexpr size_t kSmallBytes = 256;
-  std::map<Key, TensorId> known;
+  std::map<Key, int64_t> known;  // tensors
   graph.sweep([&](const Node& node) {
     const OpDef& def = op_def(node.op);
     if (node.outputs.size() != 1 || node.output() == kAbsent || def.never_fold || def.has_effect ||
@@ -31,7 +31,7 @@ void share_equal_nodes(Rewriter& graph) {
           key.with(small.type, small.shape, small.elements, Key::of_bytes(bytes.data, bytes.size));
     }
     const auto [first, is_new] = known.try_emplace(key, node.output());
-    if (!is_new) graph.assign(node.output(), first->second);
+    if (!is_new) graph.assign(node.output(), static_cast<TensorId>(first->second));
     return !is_new;
   });
 }

@@ -28,7 +28,13 @@ bool Plan::is_bound_to(std::span<const TensorView> inputs) const {
 bool Plan::bind(std::span<const TensorView> inputs, uint64_t arena_limit) {
   is_bound_ = false;
   for (size_t index = 0; index < given_inputs_; ++index) {
-    if (inputs[index].rank() != graph_[graph_.inputs[index]].shape.rank()) return false;
+    const Tensor& input = graph_[graph_.inputs[index]];
+    if (inputs[index].rank() != input.shape.rank()) return false;
+    // A shape rule would refuse these too, but with an exception, which allocates.
+    for (int axis = 0; axis < input.shape.rank() && !input.is_constant(); ++axis) {
+      if (!is_symbolic(input.shape[axis]) && input.shape[axis] != inputs[index].shape[axis])
+        return false;
+    }
   }
   if (!symbols().evaluate(inputs)) return false;
   for (size_t index = 0; index < given_inputs_; ++index) {

@@ -307,3 +307,23 @@ def test_a_merged_decoder_only_reads_its_cross_cache(package, skiff, kept, axis,
                 session.truncate_caches(2)
                 own = own[:, :, :2].copy()
         assert [step.op for step in session.steps] == ["CacheAppend"] + ["StridedAttention"] * 2
+
+
+HALF = """<ir_version: 10, opset_import: ["" : 23]>
+half (float16[1,2,n,16] x, float16[1,2,past,16] k, float16[1,2,past,16] v)
+    => (float16[1,2,n,16] y, float16[1,2,total,16] k2, float16[1,2,total,16] v2) {
+  z = Neg(x)
+  y, k2, v2 = Attention(x, x, z, "", k, v)
+}"""
+
+
+def test_a_cache_that_is_declared_float16_is_read_in_place(package, skiff):
+    model = parser.parse_model(HALF)
+    peer, values = peer_session(model.SerializeToString()), Graph().values
+    session = package.InferenceSession(save(skiff, model), state={"k2": "k", "v2": "v"})
+    k = v = values(1, 2, 0, 16, dtype=np.float16)
+    for count in (9, 1, 1, 20):
+        feeds = {"x": values(1, 2, count, 16, dtype=np.float16)}
+        _, k, v = expected = peer.run(None, feeds | {"k": k, "v": v})
+        assert_near(session.run(None, feeds), expected, 2e-3)
+        assert "CacheRead" not in [step.op for step in session.steps]
