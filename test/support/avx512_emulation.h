@@ -117,6 +117,16 @@ template <class Left, class Right>
   return each_lane(
       mask, [&](int i) { return _cvtsh_ss(static_cast<uint16_t>(lane_of<uint16_t>(x, i))); });
 }
+[[gnu::noinline, gnu::unused]] static __m256i to_halves(unsigned mask, Floats x, int /*rounding*/) {
+  uint16_t halves[16];
+  for (int i = 0; i < 16; ++i)
+    halves[i] = (mask >> i & 1) != 0 ? _cvtss_sh(x[i], _MM_FROUND_TO_NEAREST_INT) : 0;
+  return __builtin_bit_cast(__m256i, halves);
+}
+[[gnu::noinline, gnu::unused]] static Integers from_bytes(unsigned mask, __m128i x) {
+  return from_lanes<int32_t>(
+      [&](int i) { return (mask >> i & 1) != 0 ? lane_of<int8_t>(x, i) : 0; });
+}
 [[gnu::noinline, gnu::unused]] static Integers to_integers(unsigned mask, Floats x) {
   return from_lanes<int32_t>([&](int i) {
     if ((mask >> i & 1) == 0) return 0;
@@ -190,4 +200,7 @@ template <class Left, class Right>
 #define _mm512_sad_epu8 skiff_emulation::sum_differences
 #define _mm512_maddubs_epi16 skiff_emulation::dot_saturating
 #define _mm512_maskz_cvtph_ps skiff_emulation::from_halves
+#undef _mm512_maskz_cvtps_ph
+#define _mm512_maskz_cvtps_ph skiff_emulation::to_halves
+#define _mm512_maskz_cvtepi8_epi32 skiff_emulation::from_bytes
 #define _mm512_dpbusd_epi32 skiff_emulation::dot<uint8_t, int8_t>
