@@ -104,7 +104,8 @@ bool rounds_to_integers(const Node& node) {
         return attribute.graph && std::any_of(attribute.graph->nodes.begin(),
                                               attribute.graph->nodes.end(), rounds_to_integers);
       });
-  return has_body || node.op == "Quantize" || node.op == "DynamicQuantize";
+  return has_body || node.op == "Quantize" || node.op == "DynamicQuantize" ||
+         node.op == "BlockMatMul";
 }
 
 class Verifier {
@@ -229,8 +230,7 @@ class Verifier {
     if (found.error() <= tolerance_for(expected.type)) {
       if (!result.largest_passed || difference.error > result.largest_passed->error)
         result.largest_passed = difference;
-    } else if (!is_within_rounding(found, expected) ||
-               (step.node->op != "BlockMatMul" && !follows_rounding(counterpart.source.id))) {
+    } else if (!is_within_rounding(found, expected) || !follows_rounding(counterpart.source.id)) {
       result.first_failure = difference;
     }
     if (output.elements() != 0) {

@@ -64,7 +64,7 @@ class Packer {
         reinterpret_cast<uint16_t*>(to + matrix.scale_bytes * columns)[lane] =
             float_to_half(static_cast<float>(zero(index)));
       }
-      pack_octets(column * matrix.k + block * matrix.block,
+      pack_values(column * matrix.k + block * matrix.block,
                   reinterpret_cast<uint32_t*>(to + matrix.header_bytes()) + lane);
     }
   }
@@ -80,7 +80,7 @@ class Packer {
            middle_;
   }
 
-  void pack_octets(size_t first, uint32_t* to) const {
+  void pack_values(size_t first, uint32_t* to) const {
     const uint8_t* const values = given_.values.as<uint8_t>();
     const size_t columns = matrix.columns;
     for (const size_t end = first + matrix.block; first < end;

@@ -13,13 +13,13 @@ namespace skiff {
 // K by N, in panels of a few columns that are each read from front to back. A panel is a series of
 // blocks along K, and a block holds [columns] scales, [columns] zero points, and its values.
 //
-// Halves are [K, columns]. Integers are signed, and come in octets of eight neighbours along K.
-// With 4 bits an octet is a 32-bit word for each column, lowest nibble first. With 8 bits it is two
-// such rows of words: of the even neighbours, and of the odd ones. Masking nibbles gives that order
-// too.
+// float16 values are [K, columns]. Integers are signed, and come in groups of eight neighbours
+// along K. With 4 bits a group is one 32-bit word for each column, whose low nibbles hold the even
+// positions and whose high nibbles hold the odd ones. With 8 bits it is two rows of words: one of
+// the even positions, and one of the odd ones.
 struct EncodedMatrix {
   size_t bits = 16, k = 0, columns = 0;
-  size_t block = 0;        // whole octets, unless there is only one block
+  size_t block = 0;        // a multiple of 8, unless there is only one block
   size_t scale_bytes = 0;  // of one: float16 or float32
   size_t zero_bytes = 0;   // of one: float16, or none where all are 0
   const std::byte* panels = nullptr;
@@ -42,7 +42,7 @@ struct EncodedMatrix {
 #endif
 }
 
-// All of them are [N, ...].
+// Each tensor has one row for each column of the matrix.
 struct MatrixEncoding {
   TensorView values;                   // float16, int8 or uint8
   bool has_nibbles = false;            // two values share a byte, and 8 divides K

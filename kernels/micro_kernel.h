@@ -68,7 +68,7 @@ struct IntegerStrip {
 };
 
 // Neighbours along K of a row of A, in int8 with a scale of their own. Each eight have the order of
-// an octet of encoded_matrix.h: the even ones, and then the odd ones.
+// a group of encoded_matrix.h: the even ones, and then the odd ones.
 struct ActivationBlock {
   static constexpr size_t kValues = 32;
   enum { kForNibbles, kForBytes, kForUnsigned };

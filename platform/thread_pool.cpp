@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <map>
 
 #include "platform/error.h"
 #include "platform/float_mode.h"
@@ -18,7 +19,6 @@
 #endif
 #if defined(SKIFF_THREAD_SANITIZER) || defined(__SANITIZE_THREAD__)
 #include <sanitizer/tsan_interface.h>
-#include <map>
 #endif
 
 namespace skiff {

@@ -1,7 +1,9 @@
 // ONNX Runtime's operators on weights of a few bits, with a scale for each block of them.
 #include "converter/onnx/block_quantized.h"
+#include <algorithm>
 
 #include "converter/onnx/node.h"
+#include "converter/onnx/scope.h"
 #include "converter/onnx/shapes.h"
 #include "runtime/ops/operator.h"
 
@@ -19,12 +21,6 @@ int64_t bits_of(OnnxNode& node) {
   require_supported(bits == 2 || bits == 4 || bits == 8, "weights of ", bits,
                     " bits are not supported");
   return bits;
-}
-
-// Flat bytes give the same constant whatever shape their reader saw, so tied weights are packed
-// once.
-TensorId unpack(GraphBuilder& graph, TensorId bytes, TensorId shape, int64_t bits) {
-  return graph.op("UnpackBits", {graph.reshape(bytes, {-1}), shape}, {{"bits", bits}});
 }
 
 // What zero points that are not whole numbers add to x times the weights. `offsets` is [N, blocks].
@@ -49,6 +45,35 @@ bool is_in_order(const Tensor* groups, int64_t k, int64_t block) {
   return true;
 }
 
+// Has the lookups in a language model's embedding read the `weights` of its output layer, where the
+// two are tied, so that they are held once.
+void share_with_lookups(OnnxNode& node, TensorId weights, int64_t bits, int64_t block,
+                        const Shape& scales_shape) {
+  std::vector<Node>& nodes = node.graph.graph().nodes;
+  const auto producer = [&](TensorId id) {
+    return std::find_if(nodes.begin(), nodes.end(),
+                        [id](const Node& each) { return each.output() == id; });
+  };
+  std::erase_if(node.block_lookups(), [&](const BlockLookup& lookup) {
+    if (lookup.scales != node.input(2) || node.graph[lookup.scales].shape != scales_shape ||
+        lookup.zero_points != node.optional_input(3) || lookup.bits != bits ||
+        lookup.block != block) {
+      return false;
+    }
+    // The table is the same bytes, which an exporter reshapes to two axes.
+    TensorId table = lookup.table;
+    for (const std::string_view op : {"Identity", "Reshape"}) {
+      if (const auto view = producer(table);
+          view != nodes.end() && std::string_view(view->op) == op)
+        table = view->input(0);
+    }
+    if (table != node.input(1)) return false;
+    Node& rows = *producer(lookup.rows);
+    rows = {rows.name, "Gather", {weights, lookup.indices}, rows.outputs};
+    return true;
+  });
+}
+
 // The weights are [N, K] unsigned fields in whole blocks. The zero points are floats, or else
 // fields of which each row is whole bytes. Input 4 may name the block of each of the K columns.
 void matmul_n_bits(OnnxNode& node) {
@@ -59,7 +84,8 @@ void matmul_n_bits(OnnxNode& node) {
   const int64_t bits = bits_of(node), block = extent_attribute(node, "block_size");
   const int64_t blocks = (k + block - 1) / block;
   const auto unpacked = [&](TensorId bytes, int64_t stored, int64_t used) {
-    const TensorId fields = unpack(graph, bytes, graph.integers(Shape{n, stored}), bits);
+    const TensorId fields =
+        graph.op("UnpackBits", {bytes, graph.integers(Shape{n, stored})}, {{"bits", bits}});
     return stored == used ? fields : graph.slice(fields, 1, 0, used);
   };
   const TensorId given = node.optional_input(3);
@@ -85,6 +111,8 @@ void matmul_n_bits(OnnxNode& node) {
   const TensorId weights =
       graph.op("Dequantize", {unpacked(node.input(1), blocks * block, k), scales, zero_points},
                {{"axis", 1}, {"block_size", sharing}});
+  if (!is_reordered && !has_offsets && k % block == 0)
+    share_with_lookups(node, weights, bits, block, {n, blocks});
   const TensorId x = node.input(0);
   Attributes attributes{{"transpose_b", true}};
   constexpr int64_t kInt8Level = 4;  // lower ones ask for floats
@@ -155,20 +183,15 @@ void gather_block_quantized(OnnxNode& node) {
     return from == kAbsent ? kAbsent : graph.op("Gather", {from, indices}, {{"axis", axis}});
   };
   TensorId real = kAbsent;
-  const Tensor* matrix = node.constant_input(2);
-  if (own_bits == 0 && bits == 4 && axis == 0 && quantized_axis != 0 && zero_points == kAbsent &&
-      matrix != nullptr && matrix->shape.rank() == 2 && matrix->type == DType::f32 &&
-      matrix->shape[1] > 1) {
-    // Spelled as MatMulNBits is, a language model's table shares the output layer's weights.
-    real = picked(graph.op(
-        "Dequantize",
-        {unpack_rows(graph, table, bits), scales, block_zero_points(graph, kAbsent, scales, bits)},
-        blocks));
-  } else if (own_bits == 0) {
+  if (own_bits == 0) {
     const TensorId own_scales = picked(scales);
     const TensorId zeros = block_zero_points(graph, picked(zero_points), own_scales, bits);
     real = graph.op("Dequantize", {unpack_rows(graph, picked(table), bits), own_scales, zeros},
                     blocks);
+    if (axis == 0 && (quantized_axis == 1 || quantized_axis == -1)) {
+      node.block_lookups().push_back(
+          {table, scales, zero_points, bits, blocks.integer("block_size"), indices, real});
+    }
   } else if (axis != quantized_axis) {
     real = graph.op("Dequantize", {picked(table), picked(scales), picked(zero_points)}, blocks);
   } else {
@@ -198,7 +221,7 @@ TensorId unpack_rows(GraphBuilder& graph, TensorId bytes, int64_t bits) {
   if (bits == 8) return bytes;
   const TensorId length = graph.binary("mul", extent_of(graph, bytes, -1), graph.integer(8 / bits));
   const TensorId shape = graph.concat({graph.op("Shape", {bytes}, {{"end", -1}}), length}, 0);
-  return unpack(graph, bytes, shape, bits);
+  return graph.op("UnpackBits", {bytes, shape}, {{"bits", bits}});
 }
 
 TensorId block_zero_points(GraphBuilder& graph, TensorId packed, TensorId scales, int64_t bits) {

@@ -15,6 +15,7 @@ namespace skiff::onnx {
 
 class OnnxNode;
 class Scope;
+struct BlockLookup;
 struct Value;
 
 // A row in a family's table; see families.def.
@@ -102,6 +103,8 @@ class OnnxNode {
   void skip();
   // To be called before making more tensors than the node's size in the file accounts for.
   void spend_on_tensors(size_t count);
+
+  std::vector<BlockLookup>& block_lookups();
 
   void check_all_read() const;
 

@@ -54,6 +54,13 @@ struct FunctionCall {
 // From a tensor of the enclosing graph to the input that stands for it.
 using Captures = std::map<TensorId, TensorId>;
 
+// A GatherBlockQuantized of whole rows, in case a later MatMulNBits has the same weights.
+struct BlockLookup {
+  TensorId table, scales, zero_points;
+  int64_t bits, block;
+  TensorId indices, rows;
+};
+
 class Scope {
  public:
   // Of a graph. It sees the names of `outer`, which is null for the main graph.
@@ -66,6 +73,8 @@ class Scope {
   GraphBuilder& builder() { return builder_; }
   const FunctionCall* call() const { return call_; }
   const Captures& captures() const { return captures_; }
+
+  std::vector<BlockLookup> block_lookups;
 
   // Within a function, a name follows that of the calling node.
   std::string qualified(std::string_view name);

@@ -50,7 +50,7 @@ struct LaneBlocks {
     });
   }
 
-  // Each vector of weights is loaded an octet before it is needed.
+  // Each vector of weights is loaded a group before it is needed.
   template <size_t kBits>
   SKIFF_INLINE static void sum_row(const std::byte* values, const ActivationBlock& a,
                                    Words (&sums)[kEncodedVectors]) {

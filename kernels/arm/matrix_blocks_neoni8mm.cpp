@@ -1,5 +1,5 @@
 // The micro-kernel for block-quantized operands with smmla, which multiplies two rows by two
-// columns over an octet. A single row would leave half of it idle, and goes by sdot.
+// columns over a group. A single row would leave half of it idle, and goes by sdot.
 #include "kernels/arm/lane_blocks.h"
 
 namespace skiff::SKIFF_ISA {
@@ -11,7 +11,7 @@ SKIFF_INLINE Words halves_of(Words a, Words b) {
 }
 
 struct MatrixBlocks : LaneBlocks {
-  // From two quads of four columns to an octet of two columns, and one of the other two.
+  // From two quads of four columns to a group of two columns, and one of the other two.
   SKIFF_INLINE static void arrange(BlockWeights& weights) {
     SKIFF_UNROLL
     for (size_t at = 0; at < kQuads; at += 2) {
@@ -26,14 +26,14 @@ struct MatrixBlocks : LaneBlocks {
                                     Words (&results)[kRows][kVectors]) {
     Words squares[kVectors][2];
     unrolled<2 * kVectors>(SKIFF_AT(i) { squares[i / 2][i % 2] = origin(); });
-    unrolled<kQuads / 2>(SKIFF_AT(octet) {
-      const auto upper = load_as<Words>(a[0].values + octet / 2 * 16);
-      const auto lower = load_as<Words>(a[1].values + octet / 2 * 16);
-      const auto rows = __builtin_bit_cast(int8x16_t, halves_of<octet % 2>(upper, lower));
+    unrolled<kQuads / 2>(SKIFF_AT(group) {
+      const auto upper = load_as<Words>(a[0].values + group / 2 * 16);
+      const auto lower = load_as<Words>(a[1].values + group / 2 * 16);
+      const auto rows = __builtin_bit_cast(int8x16_t, halves_of<group % 2>(upper, lower));
       unrolled<2 * kVectors>(SKIFF_AT(i) {
         Words& square = squares[i / 2][i % 2];
         square = words(vmmlaq_s32(
-            sums(square), rows, __builtin_bit_cast(int8x16_t, weights[i / 2][2 * octet + i % 2])));
+            sums(square), rows, __builtin_bit_cast(int8x16_t, weights[i / 2][2 * group + i % 2])));
       });
     });
     SKIFF_UNROLL

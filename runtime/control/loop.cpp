@@ -309,7 +309,7 @@ class LoopLowering {
     for (size_t index = kFirstCarried + carried_; index < runner.inputs.size(); ++index) {
       if (graph_[runner.inputs[index]].is_constant()) runner.inputs[index] = runner.inputs[1];
     }
-    if (graph_.options().optimize) optimize(body, graph_.options());
+    optimize(body, graph_.options());
     runner.attributes = {{"body", std::make_shared<const Graph>(std::move(body))},
                          {"carried", carried_},
                          {"shapes", shapes},

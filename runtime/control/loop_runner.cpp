@@ -133,7 +133,7 @@ class LoopRunner final : public SessionOperator {
       }
     }
     Graph body = specialize(*plain_, example, context_->options);
-    if (context_->options.optimize) optimize(body, context_->options);
+    optimize(body, context_->options);
     return plan_for(std::move(body));
   }
 

@@ -126,47 +126,60 @@ void multiply_in_blocks(Rewriter& graph) {
       find_block_kernel(active_isa()) == nullptr) {
     return;
   }
+  const bool joins = graph.options().optimize;
   const bool made = graph.sweep([&](const Node& node) {
-    if (node.op == "Binary") return fuse_gate(graph, node);
+    if (node.op == "Binary") return joins && fuse_gate(graph, node);
     return node.op == "MatMul" && make_block_product(graph, node);
   });
-  if (made) join_siblings(graph);
+  if (made && joins) join_siblings(graph);
 }
 
 void share_embedding_tables(Rewriter& graph) {
-  // Other products pack floats in their own ways. On 32-bit ARM those are the default.
+  // 16-bit products and XNNPACK's, which 32-bit ARM takes by default, pack floats in their own
+  // ways.
   const bool shares_floats = graph.options().precision == Precision::float32 &&
                              graph.options().kernels != "xnnpack" && sizeof(void*) == 8;
-  std::set<TensorId> dequantized, weights, shared;
-  for (const Node& node : graph.graph().nodes) {
+  // By key, since each reader of a float16 table has widened it for itself.
+  const auto key_of = [&](TensorId id) { return graph[id].value.key().with(graph[id].shape); };
+  const auto is_table = [&](const Node& node) {
+    const Tensor* table = node.op == "Gather" ? &graph[node.input(0)] : nullptr;
+    return table != nullptr && table->is_constant() && table->shape.rank() == 2 &&
+           table->shape.elements() != 0 &&
+           (table->type == DType::f32 || table->type == DType::f16) &&
+           node.attributes.integer("axis", 0) == 0;
+  };
+  const std::vector<Node>& nodes = graph.graph().nodes;
+  if (std::none_of(nodes.begin(), nodes.end(), is_table)) return;
+  std::set<TensorId> dequantized;
+  std::set<Key> weights, shared;
+  for (const Node& node : nodes) {
     if (node.op == "Dequantize") dequantized.insert(node.output());
     // A product of two quantized operands packs for the 8-bit kernels.
-    if (node.op == "MatMul" && !dequantized.contains(node.input(0)))
-      weights.insert(given_by_columns(graph.graph(), node));
+    if (node.op != "MatMul" || dequantized.contains(node.input(0))) continue;
+    if (const TensorId id = given_by_columns(graph.graph(), node); id != kAbsent)
+      weights.insert(key_of(id));
   }
-  const auto is_packed = [&](const Node& node) {
-    const TensorId id = node.input(0);
+  graph.sweep([&](const Node& node) {
+    if (!is_table(node)) return false;
+    const DType type = graph[node.input(0)].type;
+    const TensorId id = type == DType::f32 ? node.input(0) : graph.cast(node.input(0), DType::f32);
     const Tensor& table = graph[id];
-    if (node.op != "Gather" || !table.is_constant() || table.type != DType::f32 ||
-        table.shape.rank() != 2 || table.shape.elements() == 0 ||
-        node.attributes.integer("axis", 0) != 0) {
-      return false;
-    }
-    if (!table.encoding) return shares_floats && weights.contains(id);
-    return is_encoded_matrix(graph.graph(), table, 1) &&
-           (weights.contains(id) || graph[table.encoding.values].encoding.nibbles != kAbsent);
-  };
-  for (const Node& node : graph.graph().nodes) {
-    if (node.input(0) != kAbsent && is_packed(node)) shared.insert(node.input(0));
-  }
+    if (!table.is_constant()) return false;
+    const bool is_tied = weights.contains(key_of(id));
+    const bool is_packed =
+        table.encoding ? is_encoded_matrix(graph.graph(), table, 1) &&
+                             (is_tied || graph[table.encoding.values].encoding.nibbles != kAbsent)
+                       : is_tied && shares_floats;
+    if (!is_packed) return false;
+    shared.insert(key_of(id));
+    const TensorId rows = graph.op("Embedding", {node.input(1), id});
+    graph.assign(node.output(), type == DType::f32 ? rows : graph.cast(rows, type));
+    return true;
+  });
   if (shared.empty()) return;
   graph.sweep([&](const Node& node) {
-    if (shared.contains(node.input(0)) && is_packed(node)) {
-      graph.op_into(node.outputs, "Embedding", {node.input(1), node.input(0)});
-      return true;
-    }
     const TensorId table = node.op == "MatMul" ? given_by_columns(graph.graph(), node) : kAbsent;
-    if (!shared.contains(table) || table == node.input(1)) return false;
+    if (table == kAbsent || table == node.input(1) || !shared.contains(key_of(table))) return false;
     Node product = node;
     product.inputs[1] = table;
     product.attributes.set({"transpose_b", true});

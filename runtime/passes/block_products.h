@@ -7,7 +7,8 @@ namespace skiff {
 
 // Makes a BlockMatMul of each product with block-quantized weights that may round its activations,
 // where the CPU has a micro-kernel for that. Products of one input become one step, which rounds it
-// and wakes the threads once: those for Q, K and V, and the two of a gated linear unit.
+// and wakes the threads once, unless `optimize` is off: those for Q, K and V, and the two of a
+// gated linear unit.
 void multiply_in_blocks(Rewriter& graph);
 
 // Makes an Embedding of a Gather whose table is also a product's weights or has 4 bits, so that the

@@ -23,6 +23,11 @@ consteval bool has_family(std::string_view name) {
 
 void optimize(Graph& graph, const Options& options) {
   Rewriter rewriter(graph, options);
+  if (!options.optimize) {
+    // That rounding is part of what a model computes.
+    if constexpr (has_family("block_matmul")) multiply_in_blocks(rewriter);
+    return;
+  }
   widen_half_floats(rewriter);
   simplify(rewriter);
   fuse_activations(rewriter);
@@ -58,7 +63,7 @@ void optimize_with_caches(Graph& graph, std::span<Cache> caches, const Options& 
     Rewriter rewriter(graph, options);
     share_equal_nodes(rewriter);
   }
-  if (options.optimize) optimize(graph, options);
+  optimize(graph, options);
   if (!has_caches) return;
   append_in_place(graph, caches, options);
   read_in_place(graph, options);

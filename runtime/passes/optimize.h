@@ -6,6 +6,7 @@
 
 namespace skiff {
 
+// With Options::optimize off, it only has products round their activations where the model asks.
 void optimize(Graph& graph, const Options& options);
 
 // Computes float16 and bfloat16 nodes in float32.

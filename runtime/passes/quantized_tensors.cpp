@@ -186,6 +186,10 @@ void record_encoding(GraphBuilder& graph, const Node& folded) {
   if (folded.op == "Cast" && source.type == DType::f16) {
     // A float16 graph runs in float32, and so need not round its quantized weights on the way.
     result.encoding = source.encoding ? source.encoding : Encoding{folded.input(0)};
+    if (source.transpose_of != kAbsent && result.type == DType::f32) {
+      const TensorId wide = graph.cast(source.transpose_of, DType::f32);
+      if (graph[wide].is_constant()) result.transpose_of = wide;
+    }
   } else if (folded.op == "Dequantize") {
     record_dequantized(graph, folded, result);
   } else if (source.encoding && (folded.op == "Transpose" || op_def(folded.op).view)) {

@@ -38,7 +38,8 @@ void expect_weights(const Graph& graph, WeightStore& store) {
   for (const Node& node : graph.nodes) {
     for (size_t index = 0; node.op == "BlockMatMul" && index < node.inputs.size(); ++index) {
       const TensorId id = node.inputs[index];
-      // What is never written takes no memory, so a rough bound will do.
+      // 8 bits with their scales are under a third of float32. Pages that stay unwritten cost
+      // nothing.
       if (id != kAbsent && graph[id].encoding) bytes += graph[id].bytes() / 3;
     }
     if (node.op != "IntegerConv" && node.op != "IntegerMatMul") continue;

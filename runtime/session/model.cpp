@@ -24,10 +24,7 @@ struct ConstantNamer {
       if (tensor.value.has_digest()) with_digests.push_back(tensor.value);
       bytes += tensor.bytes();
       if (!by_content) {
-        // Importers repeat shapes and scalars, and what is derived with equal ones must be equal.
-        constexpr size_t kLargestParameter = 16;
-        const bool is_small = tensor.bytes() <= kLargestParameter;
-        tensor.value = tensor.value.named(is_small ? tensor.value.key() : Key{++count, 0});
+        tensor.value = tensor.value.named({++count, 0});
         continue;
       }
       tensor.value = tensor.value.named(tensor.value.key());

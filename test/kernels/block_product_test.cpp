@@ -54,6 +54,16 @@ Array exact_activations(Random& random, int64_t rows, int64_t k) {
   return x;
 }
 
+// expect_as_plain() would round the activations too.
+Outcome expect_as_in_floats(const TestGraph& graph, const Options& options = {}) {
+  Options floats = plain_options();
+  floats.quantize_activations = false;
+  const Outcome actual = graph.run(options), expected = graph.run(floats);
+  for (size_t index = 0; index < expected.outputs.size(); ++index)
+    EXPECT_TRUE(near(actual.outputs[index], expected.outputs[index])) << index;
+  return actual;
+}
+
 using Words = std::vector<std::string>;
 
 TEST(BlockProduct, ProductsOfOneInputAreOneStep) {
@@ -73,7 +83,7 @@ TEST(BlockProduct, ProductsOfOneInputAreOneStep) {
   const TensorId gate = product(graph, other, nibble_weights(graph, random, 50, 96));
   graph.output(
       graph.binary("mul", factor, graph.binary("mul", gate, graph.unary("sigmoid", gate))));
-  EXPECT_EQ(graph.expect_as_plain().ops, (Words{"BlockMatMul", "BlockMatMul"}));
+  EXPECT_EQ(expect_as_in_floats(graph).ops, (Words{"BlockMatMul", "BlockMatMul"}));
 }
 
 TEST(BlockProduct, TheOptionOverrulesTheFile) {
@@ -85,8 +95,8 @@ TEST(BlockProduct, TheOptionOverrulesTheFile) {
     const TensorId y = graph.op("MatMul", {x, nibble_weights(graph, random, 64, 64)},
                                 {{"transpose_b", true}, {"quantize_activations", file_asks}});
     graph.output(graph.binary("add", y, x));
-    EXPECT_EQ(graph.expect_as_plain().ops, Words{file_asks ? "BlockMatMul" : "MatMul"});
-    EXPECT_EQ(graph.expect_as_plain({.quantize_activations = !file_asks}).ops,
+    EXPECT_EQ(expect_as_in_floats(graph).ops, Words{file_asks ? "BlockMatMul" : "MatMul"});
+    EXPECT_EQ(expect_as_in_floats(graph, {.quantize_activations = !file_asks}).ops,
               Words{file_asks ? "MatMul" : "BlockMatMul"});
   }
 }
@@ -105,7 +115,9 @@ TEST(BlockProduct, ALargeChannelSpoilsOnlyItsBlockAndNaNOnlyItsRow) {
   graph.output(product(graph, graph.feed(x),
                        graph.op("Dequantize", {graph.weights(values), graph.weights(scales)},
                                 {{"block_size", 32}})));
-  const Array expected = graph.run(plain_options()).outputs[0];
+  const Array expected =
+      graph.run({.quantize_activations = false, .optimize = false, .kernels = "reference"})
+          .outputs[0];
   for (const char* kernels : {"", "reference"}) {
     const Outcome outcome = graph.run({.kernels = kernels});
     EXPECT_EQ(outcome.ops, Words{"BlockMatMul"});
@@ -132,7 +144,7 @@ TEST(BlockProduct, TiedWeightsAreHeldOnce) {
         graph.op("MatMul",
                  {graph.feed(exact_activations(random, 2, kWidth)), graph.transpose(table, {1, 0})},
                  {{"quantize_activations", true}}));
-    graph.expect_as_plain();
+    expect_as_in_floats(graph);
     const Session session(std::make_shared<Model>(graph.module(), Options()), {});
     const double bytes = kWords * kWidth * (is_quantized ? 4.5 : 32) / 8;
     EXPECT_NEAR(static_cast<double>(session.weight_bytes()), bytes, 256);
@@ -140,6 +152,17 @@ TEST(BlockProduct, TiedWeightsAreHeldOnce) {
       run(graph.module(), {Array(DType::i64, {3}, {0, 1024, 0}), graph.fed()[1]});
     }));
   }
+}
+
+TEST(BlockProduct, TiedFloat16WeightsAreHeldOnce) {
+  Random random(5);
+  TestGraph graph;
+  const TensorId table = graph.weights(random.array({1024, 64}, -1, 1, DType::f16));
+  const TensorId rows = graph.op("Gather", {table, graph.feed(Array(DType::i64, {2}, {1023, 7}))});
+  graph.output(graph.op("MatMul", {rows, graph.transpose(table, {1, 0})}));
+  graph.expect_as_plain({}, 1e-3);
+  const Session session(std::make_shared<Model>(graph.module(), Options()), {});
+  EXPECT_NEAR(static_cast<double>(session.weight_bytes()), 1024 * 64 * 2, 256);
 }
 
 }  // namespace

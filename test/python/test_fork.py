@@ -10,17 +10,24 @@ from onnx_graphs import Graph
 
 PROGRAM = """
 import faulthandler, multiprocessing, os, signal, sys, threading, numpy, skiff
+from concurrent.futures import ThreadPoolExecutor
 
 feed = {"x0": numpy.load("x.npy"), "x1": numpy.load("x.npy")}
 expected = feed["x0"] @ feed["x1"]
 session = skiff.InferenceSession("model.onnx", threads=2)
+sharers = [skiff.InferenceSession(session.model, threads=2, share_threads=True) for _ in range(3)]
 
 def check(session):
     numpy.testing.assert_array_equal(session.run(None, feed)[0], expected)
 
+def check_at_once():
+    with ThreadPoolExecutor(len(sharers)) as callers:
+        list(callers.map(lambda each: [check(each) for _ in range(5)], sharers))
+
 def child():
     global session
     signal.alarm(60)
+    check_at_once()
     check(session)
     check(skiff.InferenceSession(session.model, threads=2))
     check(skiff.InferenceSession("model.onnx", threads=2))
@@ -31,6 +38,7 @@ def keep_running():
         session.run(None, feed)
 
 check(session)
+check_at_once()
 over = threading.Event()
 others = [threading.Thread(target=keep_running) for _ in range(int(sys.argv[1]))]
 for thread in others:

@@ -113,6 +113,19 @@ def test_blocks_multiply_in_integers_where_the_file_allows(skiff, bits, has_zero
     skiff("verify", save(skiff, integers.model()))
 
 
+def test_verify_passes_a_gated_unit_whose_input_has_a_large_channel(skiff):
+    graph = QuantizedGraph()
+    x = graph.feed(graph.values(6, 128) * np.where(np.arange(128) == 3, 30, 1).astype(np.float32))
+    form = {"K": 128, "N": 40, "bits": 4, "block_size": 32, "accuracy_level": 4, **MICROSOFT}
+    gate, up = (
+        graph.op("MatMulNBits", x, graph.bytes(40, 4, 16), graph.values(160) / 50, **form)
+        for _ in range(2)
+    )
+    graph.output("Mul", graph.op("Softplus", gate), up)
+    assert_near(graph.run(skiff), graph.peer())
+    skiff("verify", save(skiff, graph.model()))
+
+
 @pytest.mark.parametrize("bad", [0, -0.5, np.nan, np.inf, [0.1, 0.2]])
 def test_bad_scales_are_refused_by_name(skiff, bad):
     graph = QuantizedGraph()

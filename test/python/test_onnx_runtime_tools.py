@@ -80,16 +80,23 @@ def test_a_table_of_packed_bytes(skiff, bits, has_zero_points):
     assert_near(g.run(skiff), g.peer())
 
 
-def test_a_table_that_is_also_the_output_layer_is_held_once(skiff):
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("has_zero_points", [False, True])
+def test_a_table_that_is_also_the_output_layer_is_held_once(skiff, has_zero_points, dtype):
     g = Graph()
-    weights, scales = g.operand(random_bytes(g, 512, 4, 16)), g.operand(g.values(512, 4))
+    weights = g.operand(random_bytes(g, 512, 4, 16))
+    parameters = [g.operand(g.values(512, 4, dtype=dtype))]
+    parameters += [g.operand(random_bytes(g, 512, 2)) for _ in range(has_zero_points)]
     table = g.op("Reshape", weights, ints(512, 64))
     form = {"bits": 4, "block_size": 32, **MICROSOFT}
-    g.output("GatherBlockQuantized", table, g.feed(ints(511, 0, -3, 512)), scales, **form)
-    g.output("MatMulNBits", g.input(1, 128), weights, scales, K=128, N=512, **form)
-    assert_near(g.run(skiff), g.peer())
+    g.output("GatherBlockQuantized", table, g.feed(ints(511, 0, -3, 512)), *parameters, **form)
+    g.output(
+        "MatMulNBits", g.input(1, 128, dtype=dtype), weights, *parameters, K=128, N=512, **form
+    )
+    assert_near(g.run(skiff), g.peer(), 1e-5 if dtype == np.float32 else 2e-3)
     held = skiff.json("inspect", save(skiff, g.model()))["weight_bytes"]
-    assert held == pytest.approx(512 * (64 + 4 * 4), abs=256)
+    each_block = 16 + np.dtype(dtype).itemsize + 2 * has_zero_points
+    assert held == pytest.approx(512 * 4 * each_block, abs=256)
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])

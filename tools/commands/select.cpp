@@ -30,6 +30,11 @@ std::set<std::string, std::less<>> running_ops;
 void note_running_ops(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     running_ops.insert(node.op.str());
+    // Which of the two a product becomes depends on the device's CPU.
+    if (node.op == "BlockMatMul" || node.attributes.has("quantize_activations")) {
+      for (const char* op : {"MatMul", "BlockMatMul"})
+        running_ops.emplace(*used_ops.insert(op).first);
+    }
     for (const Attribute& attribute : node.attributes) {
       if (!attribute.graph) continue;
       note_running_ops(*attribute.graph);

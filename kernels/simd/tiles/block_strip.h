@@ -4,7 +4,7 @@
 //   Dot::kRows, Dot::kVectors           the tile for prompts
 //   Dot::kUnit                          what an unpacked nibble is worth
 //   Dot::planes(bits)                   2 where bytes are taken as two nibbles, the high one first
-//   Dot::unpack(bits, plane, words, ..) the four even and four odd weights of an octet, as bytes
+//   Dot::unpack(bits, plane, words, ..) the four even and four odd weights of a group, as bytes
 //   Dot::start(bits, plane)             which of a block's `starts` corrects those bytes
 //   Dot::arrange(weights)               prepares an unpacked vector of columns for sum_tile()
 //   Dot::sum_tile(weights, a, start, sums)
@@ -29,10 +29,10 @@ template <class Dot, size_t kBits>
 SKIFF_INLINE void unpack_block(const std::byte* values, size_t vector, size_t plane,
                                BlockWeights& weights) {
   SKIFF_UNROLL
-  for (size_t octet = 0; octet < kQuads / 2; ++octet) {
+  for (size_t group = 0; group < kQuads / 2; ++group) {
     const std::byte* words =
-        values + (octet * kBits / 4 * kEncodedVectors + vector) * sizeof(Words);
-    Dot::template unpack<kBits>(plane, words, weights[2 * octet], weights[2 * octet + 1]);
+        values + (group * kBits / 4 * kEncodedVectors + vector) * sizeof(Words);
+    Dot::template unpack<kBits>(plane, words, weights[2 * group], weights[2 * group + 1]);
   }
 }
 
