@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -14,13 +15,16 @@ from ._generator import Generator
 
 Message = dict[str, str]
 
+# What a terminal would obey: control characters but tab and newline, and overrides of direction.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
 
 class Dialect:
     """A folder's tokenizer, chat template and stop tokens."""
 
     def __init__(self, folder: Path) -> None:
         try:
-            import jinja2.sandbox
+            import jinja2  # noqa: F401
             import tokenizers
         except ImportError as error:
             raise Unsupported(f"chat needs {error.name}: install skiff[chat]") from None
@@ -37,47 +41,51 @@ class Dialect:
 
         config = _read_json(folder / "tokenizer_config.json")
         self._special = {
-            name: value["content"] if isinstance(value, dict) else value
+            name: token
             for name, value in (_read_json(folder / "special_tokens_map.json") | config).items()
-            if name.endswith("_token") and isinstance(value, dict | str)
+            if name.endswith("_token")
+            and isinstance(token := value.get("content") if isinstance(value, dict) else value, str)
         }
-        source = _read(folder / "chat_template.jinja") or config.get("chat_template")
+        source = _read_text(folder / "chat_template.jinja") or config.get("chat_template")
         if isinstance(source, list):
-            source = {each["name"]: each["template"] for each in source}.get("default")
-        if not source:
+            named = (each for each in source if isinstance(each, dict))
+            source = next((x.get("template") for x in named if x.get("name") == "default"), None)
+        if not source or not isinstance(source, str):
             raise Unsupported(
                 f'"{folder}" has no chat template; take a model that is tuned to chat'
             )
-        # A template is a stranger's code. The settings are those that transformers renders it with.
-        environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        environment.filters["tojson"] = lambda value, **how: json.dumps(
-            value, **{"ensure_ascii": False} | how
-        )
-        environment.globals["raise_exception"] = _refuse
-        environment.globals["strftime_now"] = lambda form: datetime.now().strftime(form)
-        self._template_error = jinja2.TemplateError
-        try:
-            self._template = environment.from_string(source)
-        except jinja2.TemplateError as error:
-            _refuse(error)
+        self._template = _compile(source)
 
         model = _read_json(folder / "config.json")
-        genai = _read_json(folder / "genai_config.json").get("model", {})
-        stop = [self.tokenizer.token_to_id(self._special.get("eos_token", ""))]
-        for each in (_read_json(folder / "generation_config.json"), genai, model):
-            given = each.get("eos_token_id")
-            stop += given if isinstance(given, list) else [given]
-        self.stop = sorted({token for token in stop if isinstance(token, int)})
-        self.positions = model.get("max_position_embeddings") or genai.get("context_length")
+        genai = _read_json(folder / "genai_config.json").get("model")
+        genai = genai if isinstance(genai, dict) else {}
+        stop = [
+            *_numbers(_read_json(folder / "generation_config.json"), "eos_token_id"),
+            *_numbers(genai, "eos_token_id"),
+            *_numbers(model, "eos_token_id"),
+        ]
+        if (end := self.tokenizer.token_to_id(self._special.get("eos_token", ""))) is not None:
+            stop.append(end)
+        self.stop = sorted(set(stop))
+        limits = [
+            *_numbers(model, "max_position_embeddings"),
+            *_numbers(model, "n_positions"),
+            *_numbers(genai, "context_length"),
+        ]
+        self.default_context = min([4096, *(limit for limit in limits if limit > 0)])
 
     def prompt(self, messages: Sequence[Message]) -> list[int]:
         try:
+            # Templates ask whether `tools is not none`, which an undefined name would pass.
             text = self._template.render(
-                messages=messages, add_generation_prompt=True, **self._special
+                messages=messages,
+                tools=None,
+                documents=None,
+                add_generation_prompt=True,
+                **self._special,
             )
-        except self._template_error as error:
+            text.encode()  # tokenizers would refuse half a surrogate pair with a TypeError
+        except Exception as error:  # a template can cause any
             _refuse(error)
         return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
 
@@ -129,24 +137,105 @@ class Chat:
             yield piece
 
 
-def _refuse(reason: object) -> NoReturn:
-    raise InvalidArgument(f"the chat template fails: {reason}") from None
+def _compile(source: str) -> Any:
+    """A template is a stranger's code, so it runs in a sandbox, with what transformers gives it."""
+    from jinja2 import TemplateError, ext, nodes, parser, sandbox
 
+    class Generation(ext.Extension):
+        """{% generation %} marks the assistant's words for training, and changes no text."""
 
-def _read(path: Path) -> str | None:
+        tags = {"generation"}
+
+        def parse(self, parser: parser.Parser) -> list[nodes.Node]:
+            next(parser.stream)
+            return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+    # Not every argument of json.dumps: it would call `cls` and `default` outside the sandbox.
+    def tojson(
+        value: Any,
+        ensure_ascii: bool = False,
+        indent: int | None = None,
+        separators: tuple[str, str] | None = None,
+        sort_keys: bool = False,
+    ) -> str:
+        return json.dumps(
+            value,
+            ensure_ascii=ensure_ascii,
+            indent=indent,
+            separators=separators,
+            sort_keys=sort_keys,
+        )
+
+    def raise_exception(message: str) -> NoReturn:
+        raise TemplateError(message)
+
+    environment = sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[ext.loopcontrols, Generation]
+    )
+    environment.filters["tojson"] = tojson
+    environment.globals["raise_exception"] = raise_exception
+    environment.globals["strftime_now"] = lambda form: datetime.now().strftime(form)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return environment.from_string(source)
+    except Exception as error:  # deep nesting is a RecursionError or a SyntaxError
+        _refuse(error)
+
+
+def _refuse(error: Exception) -> NoReturn:
+    raise InvalidArgument(f"the chat template fails: {str(error) or repr(error)}") from None
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (OSError, UnicodeError) as error:
-        raise FileError(f'cannot read "{path}": {error}') from None
+    except OSError as error:
+        raise FileError(f'cannot read "{path}": {error.strerror}') from None
+
+
+def _decode(raw: bytes, name: str) -> str:
+    try:
+        text = raw.decode("utf-8-sig")
+        if "\0" not in text:
+            return text
+    except UnicodeError:
+        pass
+    raise InvalidArgument(f"{name} is not text in UTF-8")
+
+
+def _read_text(path: Path) -> str:
+    return _decode(_read(path) or b"", f'"{path}"')
 
 
 def _read_json(path: Path) -> dict[str, Any]:
+    """A file that is not there has no settings."""
+    raw = _read(path)
     try:
-        return dict(json.loads(_read(path) or "{}"))
-    except (ValueError, TypeError) as error:
+        settings = {} if raw is None else json.loads(raw)
+    except (ValueError, RecursionError) as error:
         raise InvalidArgument(f'"{path}" is no JSON object: {error}') from None
+    if not isinstance(settings, dict):
+        raise InvalidArgument(f'"{path}" is no JSON object')
+    return settings
+
+
+def _numbers(settings: dict[str, Any], name: str) -> list[int]:
+    """A setting that is absent, null, a whole number or a list of them."""
+    given = settings.get(name)
+    numbers = [] if given is None else given if isinstance(given, list) else [given]
+    if not all(type(number) in (int, float) and number % 1 == 0 for number in numbers):
+        raise InvalidArgument(f'the setting "{name}" is {json.dumps(given)}, not a whole number')
+    return [int(number) for number in numbers]
+
+
+def _harmless(text: str) -> str:
+    """Drops carriage returns, and spells out the other controls, as in \\x1b."""
+    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text.replace("\r", ""))
+
+
+def _report(error: Exception) -> None:
+    print(f"error: {_harmless(str(error))}", file=sys.stderr)
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -175,17 +264,23 @@ def _lines() -> Iterator[str]:
     while True:
         if sys.stdin.isatty():
             print("> ", end="", file=sys.stderr, flush=True)
-        line = sys.stdin.buffer.readline().decode("utf-8-sig", "replace")
-        if not line:
+        raw = sys.stdin.buffer.readline()
+        if not raw:
             return
-        if line.strip():
-            yield line.strip()
+        try:
+            yield from filter(None, map(str.strip, _decode(raw, "the input").split("\r")))
+        except InvalidArgument as error:
+            if not sys.stdin.isatty():
+                raise
+            _report(error)  # a slip at the keyboard does not cost the conversation
 
 
 def _talk(given: argparse.Namespace) -> int:
     dialect = Dialect(given.folder)
-    context = min(4096, dialect.positions or 4096) if given.context is None else given.context
+    context = dialect.default_context if given.context is None else given.context
     options = {"threads": given.threads} | dict(each.partition("=")[::2] for each in given.option)
+    if "context" in options:
+        raise InvalidArgument("the context is no option of a session; use --context")
     chat = Chat(Generator(given.model or given.folder, context, **options), dialect, given.system)
     names = ("max_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "seed")
     status = 0
@@ -196,14 +291,14 @@ def _talk(given: argparse.Namespace) -> int:
         try:
             try:
                 for piece in chat.reply(line, **{name: getattr(given, name) for name in names}):
-                    sys.stdout.buffer.write(piece.encode())
+                    sys.stdout.buffer.write(_harmless(piece).encode())
                     sys.stdout.buffer.flush()
             finally:
                 print(flush=True)
         except KeyboardInterrupt:
             continue
         except LimitExceeded as error:
-            print(f"error: {error}", file=sys.stderr)
+            _report(error)
             status = 1
     return status
 
@@ -212,7 +307,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         return _talk(_parse(arguments))
     except (Error, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        _report(error)
         return 1
     except KeyboardInterrupt:
         return 130
