@@ -13,7 +13,27 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, Truncation
 
 
+def read_lines(path: str) -> list[str]:
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+        if "\0" in text:  # as in UTF-16
+            raise UnicodeError
+    except OSError as error:
+        sys.exit(f"cannot read {path}: {error.strerror}")
+    except UnicodeError:
+        sys.exit(f"{path} is not text in UTF-8")
+    if not text.strip():
+        sys.exit(f"{path} has no lines")
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def show(line: str) -> None:
+    """In UTF-8, since the locale's encoding may lack some of the characters."""
+    sys.stdout.buffer.write(f"{line}\n".encode())
+
+
 def main(model: str, vocabulary: str, path: str, question: str) -> None:
+    lines = read_lines(path)
     session = skiff.InferenceSession(model, threads=0)
     described = Tokenizer.from_file(vocabulary)
     described.padding = None  # one plan serves every length
@@ -31,10 +51,9 @@ def main(model: str, vocabulary: str, path: str, question: str) -> None:
         mean = session.run(None, feed)[0][0].mean(axis=0)
         return mean / np.linalg.norm(mean)
 
-    lines = filter(str.strip, Path(path).read_text(encoding="utf-8-sig").splitlines())
     wanted = embed(question)
     for score, line in sorted(((embed(line) @ wanted, line) for line in lines), reverse=True)[:3]:
-        print(f"{score:.2f}  {line}")
+        show(f"{score:.2f}  {line}")
 
 
 if __name__ == "__main__":

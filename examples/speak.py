@@ -27,7 +27,7 @@ def phonemes_of(sentence: str, language: str) -> str:
 
 
 def main(voice: str, sentence: str, path: str) -> None:
-    config = json.loads(Path(f"{voice}.json").read_text(encoding="utf-8"))
+    config = json.loads(Path(f"{voice}.json").read_bytes())
     table, settings = config["phoneme_id_map"], config["inference"]
     # ^ and $ mark the ends, and _ stands between any two phonemes.
     known = [each for each in phonemes_of(sentence, config["espeak"]["voice"]) if each in table]

@@ -1,16 +1,18 @@
-"""Transcribes a WAV file of 16-bit samples at 16 kHz with Whisper. It needs tokenizers 1.
+"""Transcribes a recording, such as a WAV file, with Whisper. It needs soundfile and tokenizers 1.
 
 optimum-cli export onnx --model openai/whisper-tiny whisper
 python transcribe.py whisper speech.wav [LANGUAGE]
 """
 
 import json
+import re
 import sys
-import wave
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import skiff
+import soundfile
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
@@ -18,12 +20,18 @@ RATE, WINDOW, HOP, CLIP = 16000, 400, 160, 30 * 16000
 LONGEST_TEXT = 448
 
 
-def read_samples(path: str) -> NDArray[np.float64]:
-    with wave.open(path) as file:
-        if (file.getframerate(), file.getsampwidth()) != (RATE, 2):
-            sys.exit(f"{path} must hold 16-bit samples at {RATE} Hz")
-        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2")
-        return samples.reshape(-1, file.getnchannels()).mean(axis=1) / 32768
+def read_clips(path: str) -> Iterator[NDArray[np.float64]]:
+    """Up to 30 seconds at a time, as one channel at 16 kHz."""
+    try:
+        with open(path, "rb") as raw, soundfile.SoundFile(raw) as file:
+            while len(samples := file.read(30 * file.samplerate, always_2d=True).mean(axis=1)):
+                # Cutting or padding the spectrum changes the rate without aliasing.
+                count = max(round(len(samples) * RATE / file.samplerate), 1)
+                yield np.fft.irfft(np.fft.rfft(samples), count) * count / len(samples)
+    except OSError as error:
+        sys.exit(f"cannot read {path}: {error.strerror}")
+    except soundfile.LibsndfileError as error:
+        sys.exit(f"cannot read {path}: {error.error_string}")
 
 
 def log_mel(samples: NDArray[np.float64], bands: int) -> NDArray[np.float32]:
@@ -43,10 +51,16 @@ def log_mel(samples: NDArray[np.float64], bands: int) -> NDArray[np.float32]:
     return (np.maximum(levels, levels.max() - 8) / 4 + 1).astype(np.float32)
 
 
+def show(text: str) -> None:
+    """In UTF-8 whatever the locale, and without the controls that a terminal would obey."""
+    line = re.sub("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", " ", text).strip()
+    sys.stdout.buffer.write(f"{line}\n".encode())
+    sys.stdout.buffer.flush()
+
+
 def main(folder: str, path: str, language: str = "en") -> None:
-    samples = read_samples(path)
     tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json").compile()
-    bands = json.loads(Path(folder, "config.json").read_text())["num_mel_bins"]
+    bands = json.loads(Path(folder, "config.json").read_bytes())["num_mel_bins"]
     words = ("startoftranscript", language, "transcribe", "notimestamps", "endoftext")
     known = tokenizer.get_vocab()
     if f"<|{language}|>" not in known:
@@ -54,10 +68,10 @@ def main(folder: str, path: str, language: str = "en") -> None:
     *prompt, end = (known[f"<|{word}|>"] for word in words)
 
     generator = skiff.Generator(folder, context=LONGEST_TEXT, threads=0)
-    for start in range(0, len(samples), CLIP):
-        generator.encode(log_mel(samples[start : start + CLIP], bands))
+    for clip in read_clips(path):
+        generator.encode(log_mel(clip, bands))
         tokens = generator.generate(prompt, LONGEST_TEXT - len(prompt), stop=end)
-        print(tokenizer.decode(list(tokens), skip_special_tokens=True).strip())
+        show(tokenizer.decode(list(tokens), skip_special_tokens=True))
 
 
 if __name__ == "__main__":
