@@ -133,6 +133,22 @@ public class BindingTest {
     }
   }
 
+  /** The model appends its second input to its first, which is a cache. */
+  static void truncatesCaches(String path) {
+    try (Model model = Model.load(path, Map.of("state", List.of("t0_0=x0")));
+        Session session = model.newSession()) {
+      for (int value = 1; value <= 4; ++value) {
+        if (value == 4) session.truncateCaches(1);
+        session.setInput(1, session.inputInfo(1).allocate().putFloat(0, value));
+        session.run();
+      }
+      ByteBuffer cache = session.output(0);
+      check(cache.remaining() == 8 && cache.getFloat(0) == 1 && cache.getFloat(4) == 4, "cut");
+      expect(SkiffException.class, "cannot be cut to 3", () -> session.truncateCaches(3));
+      expect(IllegalArgumentException.class, "-1", () -> session.truncateCaches(-1));
+    }
+  }
+
   /** Android's U and V planes each end with their last sample, so neither holds all of both. */
   static void takesAndroidPlanes() {
     int width = 6;
@@ -291,6 +307,7 @@ public class BindingTest {
     takesAndroidPlanes();
     keepsState(arguments[0]);
     takesTheNamesOfSignatures(arguments[1]);
+    truncatesCaches(arguments[2]);
     sharesAnArena();
     refusesMisuse();
     closesDuringRuns();

@@ -43,12 +43,20 @@ def test_java_on_this_jvm(root, jar, demo, skiff, signatures):
     graph = Graph()
     graph.output("Add", graph.input(1), graph.input(1))
     skiff("convert", save(skiff, graph.model()), "-o", skiff.folder / "sum.ms")
+    graph = Graph()
+    graph.output("Concat", graph.input(1), graph.input(1), axis=0)
+    appending = graph.model()
+    for port in (appending.graph.input[0], appending.graph.output[0]):
+        del port.type.tensor_type.shape.dim[:]
+        port.type.tensor_type.shape.dim.add(dim_param=f"length of {port.name}")
+    skiff("convert", save(skiff, appending), "-o", skiff.folder / "append.ms")
+    models = skiff.folder / "sum.ms", signatures, skiff.folder / "append.ms"
     java = ["java", "-Xcheck:jni", "-cp", jar, f"-Djava.library.path={jar.parent}"]
     source = root / "test/java/BindingTest.java"
     archive = skiff.folder / "archive"
     archive.write_bytes(bytes(4100) + (demo / "model.ms").read_bytes() + bytes(9))
     with archive.open("rb") as file:
-        done = call(*java, source, skiff.folder / "sum.ms", signatures, cwd=demo, stdin=file)
+        done = call(*java, source, *models, cwd=demo, stdin=file)
     assert done.stdout == "passed\n"
 
 
