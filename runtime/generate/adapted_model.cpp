@@ -12,7 +12,7 @@
 namespace skiff {
 namespace {
 
-// A Model writes to the bodies that it is given.
+// A Model changes the subgraphs that it is given, so it must not share them with the original.
 void copy_bodies(Graph& graph) {
   for (Node& node : graph.nodes) {
     const Attributes shared = node.attributes;
@@ -25,7 +25,8 @@ void copy_bodies(Graph& graph) {
   }
 }
 
-// The size of the heads that go into a cache, from the shapes of all that needs no open cache.
+// The head size of a cache that leaves it open. It infers shapes for the part of the graph that
+// reads no such cache, and takes the size from the new keys or values that join this one.
 int64_t find_head_size(Graph graph, const Ports& ports, size_t cache, const Options& options) {
   const Tensor& declared = graph[graph.inputs[cache]];
   TensorId present = graph.outputs[ports.inputs[cache].output];
@@ -101,6 +102,8 @@ void fix_extents(Graph& graph, const Ports& ports, const Module& module, const O
   }
 }
 
+// Makes use_cache_branch true where its length is 1 and false where it is 0. A plan is compiled for
+// shapes, so each then holds only one branch.
 void branch_by_length(Graph& graph, size_t input) {
   GraphBuilder builder(graph);
   const TensorId flag = graph.inputs[input];

@@ -121,7 +121,7 @@ void Decoder::bind_inputs(Session& session, int64_t past, int64_t count) {
   }
 }
 
-// They are zeros then.
+// Gives every cache that length, and fills it with zeros.
 void Decoder::resize_caches(int64_t length) {
   for (size_t index = 0; index < inputs_.size(); ++index) {
     if (session_->is_state(index)) session_->set_input_shape(index, cache_shape(index, length));
@@ -181,7 +181,7 @@ void Decoder::check_tokens(std::span<const Token> tokens, int64_t before) const 
                    "the decoder needs the encoder's output: encode an input first");
 }
 
-// The first run writes them where the later ones read them.
+// Has the first run write the cross-attention caches to the buffers that later runs read.
 void Decoder::hold_cross_caches() {
   first_->prepare();
   for (size_t index = 0; index < inputs_.size(); ++index) {

@@ -44,7 +44,8 @@ class Decoder {
   // The session of the latest run.
   const Session& session() const { return *latest_; }
 
-  // For an encoder's decoder: copies the encoder's output, and empties the context.
+  // For the decoder of an encoder-decoder model: copies the encoder's output, and empties the
+  // caches.
   void set_source(const TensorView& states);
 
   // Fails unless there are tokens, all in the vocabulary, and with `before` they fit the context.
@@ -56,7 +57,8 @@ class Decoder {
 
   // Ends the feed in progress and all later ones, until resume(). Any thread may call it.
   void cancel();
-  void resume() { is_cancelled_ = false; }
+  // Returns whether it had been cancelled.
+  bool resume() { return is_cancelled_.exchange(false); }
   void check_cancel() const;
 
   // The caches and the source. Without a destination it only counts the bytes.

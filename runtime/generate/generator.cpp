@@ -77,14 +77,25 @@ const Tensor* Generator::encoder_input() const {
   return encoder_ ? &encoder_->declared_input(encoder_input_) : nullptr;
 }
 
+// An earlier cancel() does not end this call, but the generation that it ended stays so.
+void Generator::begin_call() {
+  if (decoder_->resume()) is_generation_cancelled_ = true;
+}
+
 void Generator::encode(const TensorView& input) {
   require_argument(encoder_ != nullptr, "the generator has no encoder");
-  decoder_->resume();
+  begin_call();
   encoder_model_->check_file();
   encoder_->bind_input(encoder_input_, input);
   require_argument(input.rank() >= 2 && input.shape[0] == 1 && input.elements() != 0,
                    "the encoder's input is ", input.shape,
                    ", but must be a batch of one that is not empty");
+  // Gather would count a negative token from the end of the vocabulary.
+  if (encoder_input()->name == "input_ids" && !is_float(input.type)) {
+    for (int64_t index = 0, count = input.elements(); index < count; ++index)
+      require_argument(input.integer(index) >= 0, "token ", input.integer(index),
+                       " is out of range");
+  }
   for (size_t index = 0; index < encoder_->input_count(); ++index) {
     if (index == encoder_input_) continue;
     encoder_mask_.fill_with_ones(encoder_->declared_input(index).type, input.shape.slice(0, 2));
@@ -113,7 +124,7 @@ void Generator::catch_up() {
 }
 
 std::span<const float> Generator::feed(std::span<const Token> tokens) {
-  decoder_->resume();
+  begin_call();
   const size_t before = tokens_.size();
   decoder_->check_tokens(tokens, std::ssize(tokens_));
   // They may be the context's own, whose room is reserved.
@@ -148,15 +159,17 @@ void Generator::start(std::optional<std::span<const Token>> prompt, const Sampli
   }
   require_argument(most >= 0, "max_tokens is ", most, ", but must be 0 or more");
   stop_.reserve(stop.size());
-  decoder_->resume();
+  begin_call();
   if (prompt || tokens_.empty()) feed(prompt.value_or(std::span<const Token>()));
   sampling_ = sampling;
   stop_.assign(stop.begin(), stop.end());
   remaining_ = most;
+  is_generation_cancelled_ = false;
 }
 
 std::optional<Token> Generator::next() {
   if (remaining_ == 0) return {};
+  if (is_generation_cancelled_) fail(Status::cancelled, "the generation was cancelled");
   decoder_->check_cancel();
   const Token any = 0;
   decoder_->check_tokens({&any, 1}, std::ssize(tokens_));

@@ -34,7 +34,7 @@ class Generator {
   // Nothing after the end.
   std::optional<Token> next();
 
-  // Ends the call in progress, and makes next() fail until a call begins anew. Any thread may call.
+  // Ends the call in progress, and makes next() fail until the next start(). Any thread may call.
   void cancel();
 
   // Without a destination it only counts the bytes.
@@ -42,6 +42,7 @@ class Generator {
   void restore(std::span<const std::byte> saved);
 
  private:
+  void begin_call();
   void catch_up();
 
   std::shared_ptr<const Model> encoder_model_;
@@ -57,6 +58,7 @@ class Generator {
   Sampling sampling_;
   std::vector<Token> stop_;
   int64_t remaining_ = 0;
+  bool is_generation_cancelled_ = false;
 };
 
 }  // namespace skiff

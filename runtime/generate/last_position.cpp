@@ -18,8 +18,8 @@ bool is_last_axis(const Graph& graph, TensorId axes) {
 
 bool is_product(const Node& node) { return node.op == "MatMul" || node.op == "MatMulInteger"; }
 
-// Whether a row of its result needs only that row of its varying operands. A scale that is found
-// in the run then comes from the last row alone, as it does for a single token.
+// Whether a row of its result needs only that row of its varying operands. DynamicQuantize counts:
+// its scale then comes from the last row alone, as it does when tokens are fed one by one.
 bool works_by_row(const Graph& graph, const Node& node, const Varying& varies) {
   const Attributes& attributes = node.attributes;
   if (is_product(node)) return !varies[node.input(1)] && !attributes.flag("transpose_a");
@@ -111,7 +111,7 @@ void cut(Graph& graph, size_t output, Varying varies) {
     }
   }
   builder.begin_node("last position");
-  // Squeezing has compiling refuse a run without rows, as one beyond a table of positions may be.
+  // A run past the end of a table of positions may have no rows. The squeeze makes that an error.
   const TensorId row = builder.squeeze(builder.slice(rows, -2, -1, kMaxExtent), {-2});
   builder.assign(last, builder.unsqueeze(row, {-2}));
 }

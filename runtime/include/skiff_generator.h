@@ -81,14 +81,16 @@ SKIFF_API skiff_status skiff_generator_start(skiff_generator* generator, const i
 SKIFF_API skiff_status skiff_generator_next(skiff_generator* generator, int32_t* token);
 
 /* Ends the call in progress with SKIFF_CANCELLED, and also a generation that is between two tokens.
- * Any thread may call it. The next encode, feed or start works again. */
+ * Any thread may call it. The next encode, feed or start works again, and only start begins another
+ * generation. */
 SKIFF_API skiff_status skiff_generator_cancel(skiff_generator* generator);
 
 /* Gives the size of the context, its caches and the encoder's output in `bytes`, and unless `data`
  * is NULL writes them there. */
 SKIFF_API skiff_status skiff_generator_save_state(skiff_generator* generator, void* data,
                                                   size_t capacity, size_t* bytes);
-/* Takes what a generator of the same model has saved, and ends a generation. */
+/* Takes what a generator of the same model has saved, and ends a generation. It cannot tell models
+ * apart that differ only in their weights. */
 SKIFF_API skiff_status skiff_generator_restore_state(skiff_generator* generator, const void* data,
                                                      size_t bytes);
 

@@ -208,6 +208,14 @@ def test_cancelling(llama, package):
     with pytest.raises(package.Cancelled):
         next(stream)
     assert generator.tokens == tokens[:4] + [first]
+    # Neither a call that fails nor one that works brings a cancelled generation back.
+    stream = generator.generate()
+    generator.cancel()
+    with pytest.raises(package.InvalidArgument):
+        generator.generate([])
+    generator.feed([1])
+    with pytest.raises(package.Cancelled):
+        next(stream)
 
     done = threading.Event()
 
@@ -400,6 +408,11 @@ def test_encoders(package, features):
     for bad in ([], [source, source], np.zeros((3, 3, 3, 3), np.float32)):
         with pytest.raises(package.InvalidArgument):
             generator.encode(bad)
+    if not features:
+        with pytest.raises(package.InvalidArgument, match="token -1 is out of range"):
+            generator.encode([1, -1])
+        with pytest.raises(package.RunFailed, match="200 is out of range"):
+            generator.encode([1, 200])
     assert_near(generator.feed([4]), expected[3])
 
 
@@ -448,6 +461,9 @@ def test_other_refusals(package, llama, tmp_path):
     small.write(tmp_path / "onnx", model_int8=llama.decoder)
     with pytest.raises(package.InvalidArgument, match='one of "model_int8", "model_q4"'):
         package.Generator(tmp_path)
+    small.write(tmp_path, decoder_model=llama.decoder, decoder_with_past_model=llama.decoder)
+    with pytest.raises(package.Unsupported, match="as one decoder_model_merged.*merge_decoders"):
+        package.Generator(tmp_path)
 
 
 def test_narrow_types_and_a_declared_context(package, skiff, tmp_path):
@@ -467,14 +483,30 @@ def test_narrow_types_and_a_declared_context(package, skiff, tmp_path):
 
 
 def test_bench(export, skiff):
-    shape = ["--shape", "input_ids=1x9"] * bool(export.encoder)
-    flags = ["bench", export.folder, "--prompt", 20, "--generate", 5, "--runs", 2, *shape]
+    flags = ["bench", export.folder, "--prompt", 20, "--generate", 5, "--runs", 2]
     report = skiff.json(*flags)
     assert report["prompt_tokens_per_second"] > 0 and report["generated_tokens_per_second"] > 0
     assert (report["prompt_tokens"], report["generated_tokens"], report["runs"]) == (20, 5, 2)
     assert ("encode_ms" in report) == bool(export.encoder)
     assert "generate  5 tokens at" in skiff(*flags).stdout
     assert "context is full" in skiff.refusal(*flags, "--context", 22)
+    if export.encoder:
+        assert report["encoder_shape"] == "[1,20]"
+        assert skiff.json(*flags, "--shape", "input_ids=1x9")["encoder_shape"] == "[1,9]"
+
+
+@pytest.mark.parametrize("prompt", [1, 4, 50])
+def test_bench_finds_the_extents_that_an_encoders_weights_fix(skiff, prompt):
+    """As Whisper's, it convolves 10 bands with a stride of 2, and adds a table of 21 positions."""
+    b = small.Builder(small.SMALL)
+    frames = b.input("input_features", small.FLOAT, "batch", "bands", "frames")
+    x = b.op("Conv", frames, b.weight("filters", (64, 10, 3), 0.2), strides=[2], pads=[1, 1])
+    states = b.output("last_hidden_state", "batch", "positions", 64)
+    places = b.weight("places", (21, 64), 0.2)
+    b.op("Add", b.op("Transpose", x, perm=[0, 2, 1]), places, outputs=[states])
+    small.write(skiff.folder, encoder_model=b.model(), decoder_model_merged=small.merged_decoder())
+    report = skiff.json("bench", skiff.folder, "--prompt", prompt, "--generate", 2, "--runs", 1)
+    assert report["encoder_shape"] == "[1,10,42]"
 
 
 def test_a_session_cuts_its_caches(llama, package):

@@ -1,11 +1,14 @@
 #include "tools/commands/bench_generator.h"
 
+#include <algorithm>
 #include <random>
+#include <set>
 
 #include "converter/open_model.h"
 #include "platform/clock.h"
 #include "platform/cpu.h"
 #include "runtime/generate/generator.h"
+#include "runtime/passes/specialize.h"
 #include "tools/commands/model_folder.h"
 #include "tools/commands/printing.h"
 #include "tools/commands/profile.h"
@@ -13,14 +16,67 @@
 namespace skiff {
 namespace {
 
-// From --input, or else made up at the shape of --shape.
+// A stride could bring a smaller extent down to 1, which broadcasts and so fits any weight.
+constexpr int64_t kLeastExtent = 8;
+
+// Whether the encoder's shapes work out for this input. Any other input is its mask.
+bool takes(const Session& encoder, size_t input, const Shape& shape) {
+  Example example;
+  for (size_t index = 0; index < encoder.input_count(); ++index)
+    example.inputs.push_back({index == input ? shape : shape.slice(0, 2)});
+  try {
+    specialize(encoder.entry(), example, encoder.options());
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// A batch of one whose open extents are `length`, if the encoder takes that. Exports also leave
+// extents open that the weights fix, such as the bands and frames of a spectrogram. So next it
+// tries the weights' extents, and their multiples by the usual strides of a convolution.
+std::optional<Shape> find_shape(const Session& encoder, size_t input, int64_t length) {
+  Shape shape = encoder.declared_input(input).shape;
+  if (shape.rank() < 2) return {};
+  shape[0] = 1;
+  std::vector<int> open;
+  for (int axis = 1; axis < shape.rank(); ++axis) {
+    if (shape[axis] == kUnknownExtent) open.push_back(axis);
+  }
+  if (open.empty()) return shape;
+  if (open.size() > 2) return {};
+  std::set<int64_t> of_weights;
+  for (const Tensor& tensor : encoder.entry().tensors) {
+    if (!tensor.is_constant() || tensor.shape.rank() < 2) continue;
+    for (const int64_t extent : tensor.shape) {
+      if (extent >= kLeastExtent && extent <= kMaxExtent / 4)
+        of_weights.insert({extent, 2 * extent, 4 * extent});
+    }
+  }
+  std::vector<int64_t> extents{std::max(length, kLeastExtent)};
+  extents.insert(extents.end(), of_weights.begin(), of_weights.end());
+  for (const int64_t last : extents) {
+    for (const int64_t first : std::span(extents).first(open.size() == 2 ? extents.size() : 1)) {
+      shape[open.front()] = first;
+      shape[open.back()] = last;
+      if (takes(encoder, input, shape)) return shape;
+    }
+  }
+  return {};
+}
+
+// From --input, or else made up, at the shape of --shape if there is one.
 OwnedTensor encoder_input(const std::shared_ptr<const Model>& encoder, const Generator& generator,
-                          const ModelArguments& model, const InputArguments& inputs) {
+                          const ModelArguments& model, const InputArguments& inputs,
+                          int64_t length) {
   Session session(encoder, {});
   model.apply_shapes(session);
   const size_t index = input_of_shape(session, generator.encoder_input()->name);
   const std::optional<OwnedTensor> given = inputs.read(session)[index];
-  return given ? *given : made_up_input(session, index);
+  if (given) return *given;
+  const std::optional<Shape> found =
+      session.input_shape(index) == nullptr ? find_shape(session, index, length) : std::nullopt;
+  return found ? made_up_input(session, index, *found) : made_up_input(session, index);
 }
 
 }  // namespace
@@ -59,7 +115,8 @@ void GeneratorBench::run(const ModelArguments& model, const InputArguments& inpu
                       context != 0 ? context : total + 1);
   const double load_seconds = seconds();
   const OwnedTensor source =
-      encoder_model ? encoder_input(encoder_model, generator, model, inputs) : OwnedTensor();
+      encoder_model ? encoder_input(encoder_model, generator, model, inputs, std::ssize(tokens))
+                    : OwnedTensor();
   std::minstd_rand random(1);
   for (Token& token : tokens)
     token = static_cast<Token>(static_cast<int64_t>(random()) % generator.decoder().vocabulary());
@@ -104,7 +161,7 @@ void GeneratorBench::run(const ModelArguments& model, const InputArguments& inpu
         .set("weight_bytes", session.weight_bytes())
         .set("threads", session.threads())
         .set("isa", isa_name(active_isa()));
-    if (encoder_model) report.set("encode_ms", encode_ms);
+    if (encoder_model) report.set("encode_ms", encode_ms).set("encoder_shape", text(source.shape));
     return write_out(report.dump());
   }
   if (encoder_model)

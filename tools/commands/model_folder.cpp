@@ -38,6 +38,10 @@ GeneratorFiles find_generator_files(const std::string& path) {
     if (names.contains(name)) return {file(name), encoder};
   }
   if (names.size() == 1) return {file(*names.begin()), encoder};
+  require_supported(!names.contains("decoder_model") || !names.contains("decoder_with_past_model"),
+                    "the folder ", Quoted{path}, " has decoder_model and decoder_with_past_model, ",
+                    "but the generator takes them as one decoder_model_merged; export without ",
+                    "--no-post-process, or call optimum.onnx.merge_decoders with strict=False");
   std::string listed;
   for (const std::string& name : names) listed += text(listed.empty() ? "" : ", ", Quoted{name});
   fail(Status::invalid_argument, "the folder ", Quoted{path},
