@@ -13,8 +13,7 @@
 
 namespace skiff {
 
-void WeightStore::use_cache(const std::string& directory, Key model, uint64_t model_bytes) {
-  model_bytes_ = model_bytes;
+void WeightStore::use_cache(const std::string& directory, Key model) {
   // A phone runs 32-bit and 64-bit builds, which pack differently.
   identity_ = model.with(cpu_name(), active_isa(), kernel_version(), sizeof(void*));
   char name[48];
@@ -29,12 +28,13 @@ void WeightStore::use_cache(const std::string& directory, Key model, uint64_t mo
   }
 }
 
-void WeightStore::check_when_needed(std::vector<Constant> with_digests) {
-  with_digests_ = std::move(with_digests);
-  if (with_digests_.empty()) return;
-  cache_.trust_if_sealed();
-  if (cache_.size() != 0) return;
-  for (const Constant& constant : with_digests_) constant.check_digest();
+void WeightStore::set_sources(std::vector<Constant> sources, uint64_t model_bytes) {
+  sources_ = std::move(sources);
+  model_bytes_ = model_bytes;
+  for (const Constant& source : sources_) {
+    if (cache_.size() == 0) source.check_digest();
+    if (source.has_digest()) cache_.trust_if_sealed();
+  }
 }
 
 Blob WeightStore::find(const Key& key) {
@@ -112,8 +112,14 @@ void WeightStore::keep(std::vector<Blob> weights) {
   kept_ = std::move(weights);
   block_bytes_ = 0;
   unused_ = {};
+  // Passes read some weights in every compile, also after they have been packed. The few that a run
+  // reads in place come back with it, which would show only in a small model's first run.
+  constexpr uint64_t kSmallModel = 16 << 20;
+  if (model_bytes_ > kSmallModel) {
+    for (const Constant& source : sources_) source.drop_source_pages();
+  }
   if (cache_path_.empty() || !has_unsaved_) return;
-  for (const Constant& constant : with_digests_) constant.check_digest();
+  for (const Constant& source : sources_) source.check_digest();
   has_unsaved_ = false;
   save();
 }

@@ -17,10 +17,11 @@ class WeightStore {
   explicit WeightStore(const Limits& limits) : limits_(limits) {}
 
   // Keys must then follow from the constants' content. `model` tells models apart.
-  void use_cache(const std::string& directory, Key model, uint64_t model_bytes);
-  // Fails if one of the model's constants does not match its digest. Where a cache file was found,
-  // the check waits until something is to be added to it, so that loading reads no weight.
-  void check_when_needed(std::vector<Constant> with_digests);
+  void use_cache(const std::string& directory, Key model);
+  // Takes the constants that lie in the model's files, and the size of all its constants. Fails if
+  // one does not match its digest. Where use_cache() has found a file, that check waits until
+  // something is to be added to it, so that loading reads no weight.
+  void set_sources(std::vector<Constant> sources, uint64_t model_bytes);
 
   // An entry stays as long as some plan holds it, and only one that is not transient goes to the
   // cache file. Fails at the limit on weights.
@@ -61,11 +62,12 @@ class WeightStore {
   size_t block_bytes_ = 0;  // to allocate when first needed
   Blob unused_;             // what is left of that block
 
+  std::vector<Constant> sources_;
+  uint64_t model_bytes_ = 0;
+
   std::string cache_path_;
   Key identity_;
-  uint64_t model_bytes_ = 0;  // of its constants
   CacheFile cache_;
-  std::vector<Constant> with_digests_;
   bool has_unsaved_ = false;
 };
 

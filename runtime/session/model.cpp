@@ -16,12 +16,13 @@ struct ConstantNamer {
   uint64_t count = 0;
   Key model;
   uint64_t bytes = 0;
-  std::vector<Constant> with_digests;
+  std::vector<Constant> stored;  // those that a file holds
 
   void name(Graph& graph) {
     for (Tensor& tensor : graph.tensors) {
       if (!tensor.is_constant()) continue;
-      if (tensor.value.has_digest()) with_digests.push_back(tensor.value);
+      if (tensor.value.is_stored() && (tensor.value.has_digest() || tensor.value.load().mapped))
+        stored.push_back(tensor.value);
       bytes += tensor.bytes();
       if (!by_content) {
         tensor.value = tensor.value.named({++count, 0});
@@ -63,8 +64,8 @@ Model::Model(Module module, Options options, Blob file)
   int64_t& fold_work = options_.limits.fold_work;
   if (fold_work == Limits().fold_work)
     fold_work = std::max(fold_work, kFoldWorkPerByte * static_cast<int64_t>(namer.bytes));
-  if (namer.by_content) weights_.use_cache(options_.cache_directory, namer.model, namer.bytes);
-  weights_.check_when_needed(std::move(namer.with_digests));
+  if (namer.by_content) weights_.use_cache(options_.cache_directory, namer.model);
+  weights_.set_sources(std::move(namer.stored), namer.bytes);
 }
 
 void Model::check_file() const { check_mapping(file_); }
