@@ -6,6 +6,8 @@
 #include <set>
 
 #include "converter/quantize/layers.h"
+#include "kernels/gemm.h"
+#include "platform/cpu.h"
 #include "runtime/ops/movement.h"
 
 namespace skiff {
@@ -48,6 +50,17 @@ bool equal(const MatrixView& a, const MatrixView& b) {
     }
   }
   return true;
+}
+
+Tensor transposed(Tensor constant) {
+  const LoadedMatrix from(constant, 1);
+  const Buffer to(constant.bytes());
+  GemmDriver(active_isa())
+      .copies.transpose(from.columns, from.rows, from.data, static_cast<ptrdiff_t>(from.rows),
+                        to.as<float>(), static_cast<ptrdiff_t>(from.columns));
+  constant.shape = {constant.shape[1], constant.shape[0]};
+  constant.value = Constant(to);
+  return constant;
 }
 
 class Sharer {
@@ -95,10 +108,12 @@ class Sharer {
       } else if (const std::optional<size_t> input = matrix_input(node)) {
         const Source source = source_of(node.input(*input));
         const bool is_table = node.op == "Gather";
-        if (source.constant == nullptr || (is_table && source.is_transposed)) continue;
+        if (source.constant == nullptr) continue;
         const bool by_rows =
             is_table || node.attributes.flag("transpose_b") != source.is_transposed;
-        const size_t index = find_or_add(*source.constant, by_rows ? 0 : 1, is_table);
+        const size_t index = find_or_add(
+            is_table && source.is_transposed ? transposed(*source.constant) : *source.constant,
+            by_rows ? 0 : 1, is_table);
         matrices_[index].readers.push_back(node.name);
         if (&graph != &outermost_) ++matrices_[index].readers_in_branches;
         node.inputs[*input] = lookup(index);

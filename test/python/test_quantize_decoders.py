@@ -16,6 +16,7 @@ FEW = ("--calibration-tokens", 1024)
 
 
 def float_genai(size):
+    """The builder ties its embedding as a Transpose of the output layer's weights."""
     model = small_decoders.genai(size)
     draws = np.random.default_rng(1)
     for node in model.graph.node:
@@ -28,6 +29,22 @@ def float_genai(size):
         model.graph.initializer.append(numpy_helper.from_array(weights, f"{node.name}.weight"))
         operands = [node.input[0], f"{node.name}.weight"]
         node.CopyFrom(helper.make_node("MatMul", operands, node.output, node.name))
+    (table,) = (each for each in model.graph.initializer if each.name == "embed_tokens")
+    model.graph.initializer.remove(table)
+    head = model.graph.node[-1].input[1]
+    model.graph.node.insert(0, helper.make_node("Transpose", [head], ["embed_tokens"], perm=[1, 0]))
+    return model
+
+
+def llama_with_a_transposed_copy(size):
+    """As Optimum writes it when it has not removed the duplicate."""
+    model = small_decoders.llama(size)
+    (node,) = (
+        n for n in model.graph.node if n.op_type == "Transpose" and "embed_tokens" in n.input
+    )
+    copy = weights_of(model)["embed_tokens"].T.copy()
+    model.graph.initializer.append(numpy_helper.from_array(copy, node.output[0]))
+    model.graph.node.remove(node)
     return model
 
 
@@ -115,7 +132,13 @@ def plain_divergence(model, kept=None):
     return divergence(peer_logits(model, ids), peer_logits(rounded, ids))
 
 
-EXPORTS = [small_decoders.llama, small_decoders.gpt2, float_genai, merged]
+EXPORTS = [
+    llama_with_a_transposed_copy,
+    small_decoders.llama,
+    small_decoders.gpt2,
+    float_genai,
+    merged,
+]
 
 
 @pytest.mark.parametrize("make", EXPORTS)
