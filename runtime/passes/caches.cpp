@@ -144,7 +144,8 @@ bool reads_whole_rows(Graph& graph, const Node& node, size_t role) {
          });
 }
 
-void narrow_store(Graph& graph, TensorId store, DType type) {
+void narrow_store(Graph& graph, const Cache& cache, DType type) {
+  const TensorId store = cache.store;
   Symbols& symbols = *graph.symbols;
   const Extent depth = graph[store].shape.back();
   TensorId filled = store;
@@ -160,6 +161,8 @@ void narrow_store(Graph& graph, TensorId store, DType type) {
       readers.emplace_back(&node, role);
     }
   }
+  // The first step of a merged decoder writes a whole cache for later plans to read.
+  if (readers.empty() && cache.fresh != cache.length) return;
   const int64_t row = stored_row_length(type, depth);
   for (const TensorId id : {store, filled}) {
     graph[id].type = type;
@@ -304,7 +307,7 @@ void narrow_stores(Graph& graph, std::span<const Cache> caches, DType type) {
     Tensor& store = graph[cache.store];
     if (store.type != DType::f32 || store.shape.rank() != kCacheRank) continue;
     store.shape.back() = graph.symbols->fix(store.shape.back());
-    if (store.shape.back() != 0) narrow_store(graph, cache.store, type);
+    if (store.shape.back() != 0) narrow_store(graph, cache, type);
   }
 }
 

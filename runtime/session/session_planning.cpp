@@ -124,8 +124,8 @@ bool Session::seems_filled_once(const Tie& tie, int axis) const {
 int Session::length_axis(const Tie& tie) const {
   if (!tie.has_shape || tie.is_filled_once) return -1;
   if (tie.pitch != 0) return tie.axis;
-  // A state may have been restored before there is a plan.
-  const int axis = compiles() == 0 ? growing_axis(tie.initial, tie.shape) : tie.growing_axis;
+  // A restored state may have grown in another session.
+  const int axis = tie.growing_axis >= 0 ? tie.growing_axis : growing_axis(tie.initial, tie.shape);
   return axis < 0 || axis >= tie.shape.rank() || seems_filled_once(tie, axis) ? -1 : axis;
 }
 
@@ -271,13 +271,15 @@ std::vector<Cache> Session::find_caches(const Graph& graph) {
       continue;
     }
     tie.check_fits(result.shape);
-    const int axis = tie.growing_axis = growing_axis(tie.shape, result.shape);
+    // A cache stays one through a run that does not lengthen it, as when its window is full.
+    const bool stays = result.shape == tie.shape;
+    const int axis = tie.growing_axis = growing_axis(stays ? tie.initial : tie.shape, result.shape);
+    const Node* writer = writer_of(graph, graph.outputs[tie.output]);
+    if (stays && !(has_heads && writer != nullptr && writer->op == "TensorScatter")) continue;
     if (axis < 0) {
-      const Node* writer = writer_of(graph, graph.outputs[tie.output]);
-      if (has_heads && result.shape == tie.shape && writer != nullptr &&
-          writer->op == "TensorScatter") {
+      // A run that outgrows the caller's buffer needs another plan, with room to spare.
+      if (stays && graph.symbols->assume_equal(shape, graph[graph.inputs[tie.input]].shape))
         caches.push_back(cache);
-      }
       continue;
     }
     if (tie.initial.rank() == tie.shape.rank()) tie.initial[axis] = 0;

@@ -260,6 +260,52 @@ def test_a_failed_run_takes_back_what_it_has_overwritten(package, skiff, cache_t
     pair.step(3)
 
 
+@pytest.mark.parametrize("origin", ["grown", "restored", "given"])
+def test_a_cache_that_is_longer_than_its_sequence_still_grows(package, skiff, origin):
+    pair = Pair(package, skiff, Decoder("grouped"))
+    pair.step(9)
+    state = pair.session.save_state()
+    pair.mask = pair.mask[:, :4]
+    if origin != "grown":
+        pair.session = package.InferenceSession(pair.path, **pair.options)
+    if origin == "restored":
+        pair.session.restore_state(state)
+    if origin == "given":
+        pasts = dict(zip(pair.decoder.pasts, pair.caches, strict=True))
+        pair.session.run(None, pair.feeds(1) | pasts)
+    for _ in range(8):
+        pair.step(1)
+    pair.truncate(3)
+    pair.step(1)
+
+
+HISTORY = """<ir_version: 10, opset_import: ["" : 21]>
+history (float[1,2,n,16] x, float[1,2,past,16] k) => (float[1,2,total,16] k2)
+    <int64[1] begin = {-4}, int64[1] end = {99}, int64[1] axis = {2}> { %s }"""
+WHOLE = "k2 = Concat<axis = 2>(k, x)"
+WINDOW = "all = Concat<axis = 2>(k, x) k2 = Slice(all, begin, end, axis)"
+
+
+@pytest.mark.parametrize(("body", "counts"), [(WHOLE, [3, 0]), (WINDOW, [1, 1, 1, 1, 1, 3, 1])])
+@pytest.mark.parametrize("length", [0, 2])
+def test_a_cache_is_cut_after_a_run_that_kept_its_length(package, skiff, body, counts, length):
+    path, values = save(skiff, parser.parse_model(HISTORY % body)), Graph().values
+    session = package.InferenceSession(path, state={"k2": "k"})
+    for count in counts:
+        (before,) = session.run(None, {"x": values(1, 2, count, 16)})
+    session.truncate_caches(length)
+    x = values(1, 2, 1, 16)
+    assert_near(session.run(None, {"x": x}), [np.concatenate([before[:, :, :length], x], 2)], 0)
+
+
+def test_a_state_that_no_attention_reads_is_not_rounded(package, skiff):
+    path = save(skiff, parser.parse_model(HISTORY % WHOLE))
+    session = package.InferenceSession(path, state={"k2": "k"}, cache_type="float16")
+    x = Graph().values(1, 2, 3, 16) * 1e6
+    for count in (1, 2):
+        assert_near(session.run(None, {"x": x}), [np.concatenate([x] * count, 2)], 0)
+
+
 MERGED = """<ir_version: 10, opset_import: ["" : 21]>
 merged (float[1,2,n,16] x, float[1,2,frames,16] source, float[1,2,past,16] own,
         float[1,2,%(axis)s,16] cross, bool[1] use_cache)
