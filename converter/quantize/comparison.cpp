@@ -16,6 +16,16 @@ int64_t best_class(const TensorView& scores) {
   return best;
 }
 
+// Both outputs at one place. The same infinity in both, as in masked scores, counts for nothing.
+std::pair<double, double> values_at(const TensorView& expected, const TensorView& actual,
+                                    int64_t i) {
+  const double a = expected.real(i), b = actual.real(i);
+  return a == b && std::isinf(a) ? std::pair(0.0, 0.0) : std::pair(a, b);
+}
+
+// std::max would pass over a NaN.
+double nan_as_worst(double error) { return std::isnan(error) ? INFINITY : error; }
+
 void accumulate(ChannelSums& channels, const TensorView& expected, const TensorView& actual) {
   const auto count = static_cast<size_t>(expected.shape[channels.axis]);
   if (channels.values != 0 && channels.signal.size() != count) channels.varies = true;
@@ -25,7 +35,7 @@ void accumulate(ChannelSums& channels, const TensorView& expected, const TensorV
   const int64_t inner = expected.shape.product(channels.axis + 1, expected.rank());
   for (int64_t i = 0, end = expected.elements(); i < end; ++i) {
     const size_t channel = static_cast<size_t>(i / inner) % count;
-    const double a = expected.real(i), b = actual.real(i);
+    const auto [a, b] = values_at(expected, actual, i);
     channels.signal[channel] += a * a;
     channels.noise[channel] += (a - b) * (a - b);
   }
@@ -33,7 +43,7 @@ void accumulate(ChannelSums& channels, const TensorView& expected, const TensorV
 }
 
 // How far the channels' sizes differ: the logarithm of their mean over their geometric mean.
-double unevenness(const ChannelSums& channels) {
+std::optional<double> unevenness(const ChannelSums& channels) {
   double sum = 0, logarithms = 0, count = 0;
   for (const double signal : channels.signal) {
     if (!(signal > 0)) continue;
@@ -41,7 +51,8 @@ double unevenness(const ChannelSums& channels) {
     logarithms += std::log(signal);
     ++count;
   }
-  return count < 2 ? -1 : std::log(sum / count) - logarithms / count;
+  if (count < 2) return {};
+  return std::log(sum / count) - logarithms / count;
 }
 
 void accumulate(OutputError& error, const TensorView& expected, const TensorView& actual) {
@@ -51,13 +62,12 @@ void accumulate(OutputError& error, const TensorView& expected, const TensorView
     return;
   }
   for (int64_t i = 0, count = expected.elements(); i < count; ++i) {
-    const double a = expected.real(i);
-    const double b = actual.real(i);
+    const auto [a, b] = values_at(expected, actual, i);
     error.signal += a * a;
     error.quantized += b * b;
     error.noise += (a - b) * (a - b);
     error.product += a * b;
-    error.largest = std::max(error.largest, std::abs(a - b));
+    error.largest = std::max(error.largest, nan_as_worst(std::abs(a - b)));
   }
   const Shape& shape = expected.shape;
   if (shape.rank() >= 2 && shape.elements() != 0 && is_float(expected.type)) {
@@ -94,21 +104,33 @@ double OutputError::cosine() const {
 // Nothing says which axis has the channels, so it is the one that can hide the most.
 std::optional<ChannelErrors> OutputError::channel_errors() const {
   constexpr int64_t kLeastValues = 8;
+  // Of three axes, the longest is mostly anchors or time, whose sizes differ a little by chance.
+  constexpr double kDoubtOfLongest = 1;
+  const bool has_three_axes = !channels.empty() && channels[1].axis == 2;
+  if (has_three_axes && channels[1].signal.size() == 1) return {};
   const ChannelSums* chosen = nullptr;
-  for (const ChannelSums& each : channels) {
-    if (each.varies || each.values < kLeastValues) continue;
-    if (unevenness(each) > (chosen != nullptr ? unevenness(*chosen) : -1)) chosen = &each;
+  double most = -INFINITY;
+  for (size_t i = 0; i < channels.size(); ++i) {
+    const ChannelSums& each = channels[i];
+    const std::optional<double> measured = unevenness(each);
+    if (each.varies || each.values < kLeastValues || !measured) continue;
+    const bool is_longest = has_three_axes && each.signal.size() > channels[1 - i].signal.size();
+    const double score = *measured - (is_longest ? kDoubtOfLongest : 0);
+    if (!(score > most)) continue;
+    most = score;
+    chosen = &each;
   }
   if (chosen == nullptr) return {};
   std::vector<std::pair<double, size_t>> errors;
   for (size_t i = 0; i < chosen->signal.size(); ++i) {
     if (!(chosen->signal[i] > 0)) continue;
     const double error = relative_error(chosen->noise[i], chosen->signal[i]);
-    errors.emplace_back(std::isnan(error) ? INFINITY : error, i);
+    errors.emplace_back(nan_as_worst(error), i);
   }
   std::sort(errors.begin(), errors.end());
-  return ChannelErrors{chosen->axis, errors.back().second, errors.back().first,
-                       errors[errors.size() / 2].first};
+  const double median =
+      (errors[(errors.size() - 1) / 2].first + errors[errors.size() / 2].first) / 2;
+  return ChannelErrors{chosen->axis, errors.back().second, errors.back().first, median};
 }
 
 double relative_error(double noise, double signal) {
@@ -118,7 +140,7 @@ double relative_error(double noise, double signal) {
 double Comparison::largest_relative_error() const {
   double largest = 0;
   for (const OutputError& error : outputs) {
-    largest = std::max(largest, relative_error(error.noise, error.signal));
+    largest = std::max(largest, nan_as_worst(relative_error(error.noise, error.signal)));
   }
   return largest;
 }

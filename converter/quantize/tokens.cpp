@@ -1,6 +1,7 @@
 #include "converter/quantize/tokens.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "converter/inputs/npy.h"
 #include "converter/inputs/npz.h"
@@ -14,6 +15,8 @@ constexpr size_t kHeldOutSequences = 8, kLeastTokens = 32;
 void append(Tokens& tokens, const TensorView& ids, const TensorView* mask, int64_t vocabulary) {
   require_argument(!is_float(ids.type) && ids.type != DType::boolean, "it holds ", ids.type,
                    ", but a decoder is calibrated on token ids, which are integers");
+  // A longer one covers a past as well.
+  if (mask != nullptr && mask->elements() > ids.elements()) mask = nullptr;
   require_argument(mask == nullptr || mask->shape == ids.shape,
                    "its attention_mask has another shape than its input_ids");
   for (int64_t i = 0, count = ids.elements(); i < count; ++i) {
@@ -39,9 +42,25 @@ void append_file(Tokens& tokens, const Blob& bytes, int64_t vocabulary) {
     if (index == mask || (ids != names.size() && index != ids)) continue;
     const OwnedTensor array = read_npz(bytes, index);
     const OwnedTensor shown = mask != names.size() ? read_npz(bytes, mask) : OwnedTensor();
-    // A longer one covers a past as well.
-    const bool has_mask = mask != names.size() && shown.elements() <= array.elements();
-    append(tokens, array, has_mask ? &shown : nullptr, vocabulary);
+    append(tokens, array, mask != names.size() ? &shown : nullptr, vocabulary);
+  }
+}
+
+// A folder with input_ids.npy is a tokenizer's result, with a file for each of its arrays.
+void append_listed(Tokens& tokens, const std::string& file, const std::vector<std::string>& files,
+                   int64_t vocabulary) {
+  const auto beside = [&](const char* name) {
+    return std::filesystem::path(file).replace_filename(name).string();
+  };
+  const auto is_listed = [&](const std::string& path) {
+    return std::binary_search(files.begin(), files.end(), path);
+  };
+  const std::string ids = beside("input_ids.npy"), mask = beside("attention_mask.npy");
+  if (file == ids && is_listed(mask)) {
+    const OwnedTensor shown = read_npy(map_file(mask));
+    append(tokens, read_npy(map_file(ids)), &shown, vocabulary);
+  } else if (file == ids || !is_listed(ids)) {
+    append_file(tokens, map_file(file), vocabulary);
   }
 }
 
@@ -56,10 +75,10 @@ TokenSet read_tokens(const std::string& path, const DecoderFeeds& feeds, const S
                      size_t most) {
   Tokens tokens;
   const std::string own = subfolder_of_input(path, session, feeds.ports().find(Role::ids));
-  for (const std::string& file : files_below(own.empty() ? path : own)) {
-    const Blob bytes = map_file(file);
+  const std::vector<std::string> files = files_below(own.empty() ? path : own);
+  for (const std::string& file : files) {
     try {
-      append_file(tokens, bytes, feeds.vocabulary());
+      append_listed(tokens, file, files, feeds.vocabulary());
     } catch (const Error& error) {
       fail(error.status(), file, ": ", error.what());
     }

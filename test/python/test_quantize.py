@@ -254,8 +254,36 @@ def test_boxes_do_not_hide_the_error_of_scores(skiff, axis):
     assert output["relative_error"] < 0.01 < 0.05 < max(errors)
     assert (output["channels"]["axis"], output["channels"]["worst"]) == (axis, np.argmax(errors))
     assert output["channels"]["worst_error"] == pytest.approx(max(errors), rel=0.01)
+    assert output["channels"]["median_error"] == pytest.approx(np.median(errors), rel=0.01)
     text = skiff("quantize", save(skiff, g.model()), "-o", target, *flags).stdout
     assert f"({np.argmax(errors)} of axis {axis})" in text
+
+
+def test_anchors_are_no_channels(skiff):
+    g = Graph()
+    x = g.op("Mul", g.input(1, 200, 256), np.linspace(1, 3, 200, dtype=np.float32)[:, None])
+    boxes = g.output("MatMul", x, g.values(256, 4))
+    g.output("Transpose", boxes, perm=[0, 2, 1])
+    g.output("ReduceMax", boxes, np.int64([2]))
+    folder = folder_of(skiff, [g.values(1, 200, 256) for _ in range(8)])
+    _, report = quantize(skiff, save(skiff, g.model()), "--calibration", folder)
+    axes = [output.get("channels", {}).get("axis") for output in report["outputs"]]
+    assert axes == [2, 1, None]
+
+
+def test_the_report_passes_over_masked_scores_but_no_nan(skiff):
+    g = Graph()
+    x, weights = g.values(16, 128), g.values(128, 10)
+    y = g.op("MatMul", g.feed(x), weights)
+    g.output("Add", y, np.float32([-np.inf] + [0] * 9))
+    g.output("Sqrt", g.op("Sub", y, x @ weights - np.float32(1e-3)))
+    flags = ["--mode", "int4", *skiff.input_flags(g.feeds)]
+    target, report = quantize(skiff, save(skiff, g.model()), *flags)
+    (scores, roots), (masked, broken) = skiff.run(target, g.feeds), report["outputs"]
+    expected = relative_error(scores[:, 1:], g.peer()[0][:, 1:])
+    assert masked["relative_error"] == pytest.approx(expected, rel=0.01)
+    assert np.isnan(roots).any()
+    assert broken["largest_error"] is None
 
 
 @pytest.mark.parametrize("outlier", [1, 300])

@@ -255,7 +255,10 @@ def test_tokens_as_people_save_them(skiff, package):
     (skiff.folder / "folder").mkdir()
     for index, row in enumerate(rows):
         np.save(skiff.folder / "folder" / f"{index}.npy", row.astype(np.int32)[None])
-    for name in ("flat.npy", "padded.npz", "ragged.npz", "folder"):
+    (skiff.folder / "arrays").mkdir()
+    for name, array in padded.items():
+        np.save(skiff.folder / "arrays" / f"{name}.npy", array)
+    for name in ("flat.npy", "padded.npz", "ragged.npz", "folder", "arrays"):
         quantize(skiff, model, "--calibration", skiff.folder / name)
         assert target.read_bytes() == expected, name
     for given in (ids, ids.ravel().tolist(), [row.tolist() for row in rows], [padded]):
