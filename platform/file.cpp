@@ -81,13 +81,13 @@ bool fits_size_limit(std::span<const Blob> parts) {
 // The nanoseconds of a sealed file's time of modification.
 constexpr long kSeal = 535'546'700;
 
-timespec modified(const struct stat& status) {
 #ifdef __APPLE__
-  return status.st_mtimespec;
+timespec modified(const struct stat& status) { return status.st_mtimespec; }
+timespec changed(const struct stat& status) { return status.st_ctimespec; }
 #else
-  return status.st_mtim;
+timespec modified(const struct stat& status) { return status.st_mtim; }
+timespec changed(const struct stat& status) { return status.st_ctim; }
 #endif
-}
 
 // A failure leaves the file unsealed, which is always safe.
 void seal(int descriptor) {
@@ -137,7 +137,7 @@ struct Mapping {
   size_t span;
   int descriptor;        // -1 unless guarded
   uint64_t least, most;  // the sizes that the file may have
-  bool is_sealed;
+  struct stat status;    // when it was mapped
 
   void operator()(void* start) const {
     munmap(start, span);
@@ -184,8 +184,7 @@ Blob map_descriptor(int descriptor, uint64_t offset, uint64_t length, Guarded gu
   }
   // An archive may grow. A file that was the model alone, and is longer now, has been overwritten.
   const Mapping mapping{span, guarded == Guarded::yes ? fcntl(descriptor, F_DUPFD_CLOEXEC, 0) : -1,
-                        offset + length, length == file_size ? length : UINT64_MAX,
-                        modified(status).tv_nsec == kSeal};
+                        offset + length, length == file_size ? length : UINT64_MAX, status};
   std::shared_ptr<const void> owner(pages, mapping);
   return {static_cast<const std::byte*>(pages) + lead, span - lead, std::move(owner), true};
 }
@@ -203,7 +202,16 @@ void check_mapping(const Blob& blob) {
 
 bool is_sealed(const Blob& blob) {
   const Mapping* mapping = mapping_of(blob);
-  return mapping != nullptr && mapping->is_sealed;
+  return mapping != nullptr && modified(mapping->status).tv_nsec == kSeal;
+}
+
+// A program can set the time of modification, but not that of the last change.
+std::string stamp_of(const Blob& blob) {
+  const Mapping* mapping = mapping_of(blob);
+  if (mapping == nullptr) return "";
+  const timespec time = changed(mapping->status);
+  return text(uint64_t{mapping->status.st_ino}, " ", mapping->least, " ", int64_t{time.tv_sec}, " ",
+              int64_t{time.tv_nsec});
 }
 
 void drop_pages(const Blob& blob) {

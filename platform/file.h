@@ -37,6 +37,10 @@ enum class Sealed : bool { no, yes };
 // Whether the blob is a mapping of a file that had its seal.
 bool is_sealed(const Blob& blob);
 
+// Words that differ for the blob of another file, or of this one after a write. They tell of the
+// time when it was mapped, and are empty for a blob that is no mapping.
+std::string stamp_of(const Blob& blob);
+
 uint64_t total_size(std::span<const Blob> parts);
 
 // Writes the parts to a temporary file beside `path`, or the file that it links to, then renames

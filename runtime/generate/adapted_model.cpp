@@ -141,18 +141,6 @@ Module adapt(const Model& original, const Options& options, Adaptation adaptatio
   return module;
 }
 
-// A load skips the file's digests only where the model has a cache file. The packed weights go to
-// that of the adapted model, so the original gets one with a single byte.
-void leave_cache_file(const Model& original) {
-  if (original.options().cache_directory.empty()) return;
-  bool is_new = false;
-  original.weights().get(Key{}.with("adapted"), false, [&] {
-    is_new = true;
-    return Blob::copy_of("", 1);
-  });
-  if (is_new) original.weights().keep({});
-}
-
 struct Adapted {
   std::shared_ptr<const Model> original;
   const Graph* entry;
@@ -184,7 +172,6 @@ std::shared_ptr<const Model> adapted_model(const std::shared_ptr<const Model>& o
   const std::shared_ptr<const Adapted> made(new Adapted{
       original, entry, adaptation, {adapt(*original, options, adaptation), original->options()}});
   living.models.push_back(made);
-  leave_cache_file(*original);
   return {made, &made->model};
 }
 

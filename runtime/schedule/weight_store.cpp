@@ -1,5 +1,7 @@
 #include "runtime/schedule/weight_store.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
@@ -12,14 +14,43 @@
 #include "platform/limit.h"
 
 namespace skiff {
+namespace {
+
+std::string file_name(Key key, const char* extension) {
+  char name[48];
+  std::snprintf(name, sizeof name, "/%016" PRIx64 "%016" PRIx64 ".%s", key.high, key.low,
+                extension);
+  return name;
+}
+
+// Digests name the cached weights, so false ones would find another model's. An empty file in the
+// cache's folder records that those of one state of one file were right.
+void check_digests_once(std::span<const Constant> sources, const std::string& folder) {
+  bool can_record = !folder.empty();
+  Key checked;
+  for (const Constant& source : sources) {
+    if (!can_record || !source.has_digest()) continue;
+    const std::string stamp = stamp_of(source.load());
+    can_record = !stamp.empty();
+    checked = checked.with(source.key(), stamp);
+  }
+  const std::string record = folder + file_name(checked, "checked");
+  can_record = can_record && checked != Key{};
+  if (can_record && access(record.c_str(), F_OK) == 0) return;
+  for (const Constant& source : sources) source.check_digest();
+  try {
+    if (can_record) write_file(record, Blob());
+  } catch (const Error&) {
+    return;  // the next load checks again
+  }
+}
+
+}  // namespace
 
 void WeightStore::use_cache(const std::string& directory, Key model) {
   // A phone runs 32-bit and 64-bit builds, which pack differently.
   identity_ = model.with(cpu_name(), active_isa(), kernel_version(), sizeof(void*));
-  char name[48];
-  std::snprintf(name, sizeof name, "/%016" PRIx64 "%016" PRIx64 ".skiffcache", identity_.high,
-                identity_.low);
-  cache_path_ = directory + name;
+  cache_path_ = directory + file_name(identity_, "skiffcache");
   try {
     make_directories(directory);
     cache_ = CacheFile(map_file(cache_path_), identity_);
@@ -31,8 +62,8 @@ void WeightStore::use_cache(const std::string& directory, Key model) {
 void WeightStore::set_sources(std::vector<Constant> sources, uint64_t model_bytes) {
   sources_ = std::move(sources);
   model_bytes_ = model_bytes;
+  check_digests_once(sources_, cache_path_.substr(0, cache_path_.rfind('/')));
   for (const Constant& source : sources_) {
-    if (cache_.size() == 0) source.check_digest();
     if (source.has_digest()) cache_.trust_if_sealed();
   }
 }

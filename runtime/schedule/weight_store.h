@@ -19,8 +19,8 @@ class WeightStore {
   // Keys must then follow from the constants' content. `model` tells models apart.
   void use_cache(const std::string& directory, Key model);
   // Takes the constants that lie in the model's files, and the size of all its constants. Fails if
-  // one does not match its digest. Where use_cache() has found a file, that check waits until
-  // something is to be added to it, so that loading reads no weight.
+  // one does not match its digest. Where the cache records that the same file has passed, that
+  // check waits until something is to be added to it, so that loading reads no weight.
   void set_sources(std::vector<Constant> sources, uint64_t model_bytes);
 
   // An entry stays as long as some plan holds it, and only one that is not transient goes to the

@@ -29,7 +29,6 @@ struct ConstantNamer {
         continue;
       }
       tensor.value = tensor.value.named(tensor.value.key());
-      // With the size, since a digest may turn out to be false.
       model = model.with(tensor.value.key(), uint64_t{tensor.bytes()});
       if (!tensor.value.has_digest()) tensor.value.drop_source_pages();
     }

@@ -543,13 +543,16 @@ print(shared, count() - before)
     assert call(sys.executable, "-c", script, env=environment).stdout == "3 6\n"
 
 
-def test_a_cached_load_reads_no_weight_of_the_file(llama, package, skiff):
+def test_a_cache_does_not_hide_that_the_weights_changed(llama, package, skiff):
     """A budget of 4 GiB makes it a file of version 2, whose constants have digests."""
     path, cache = skiff.folder / "model.ms", skiff.folder / "cache"
     skiff("convert", llama.folder / "model.onnx", "-o", path, "--memory-budget", "4GiB")
-    package.Generator(path, 8, cache=cache)
+    for _ in range(2):
+        generator = package.Generator(path, 8, cache=cache)
+        assert_near(generator.feed([1, 2]), llama.peer([1, 2])[-1])
     (weight,) = [each.raw_data for each in llama.decoder.graph.initializer if each.name == "1.out"]
     path.write_bytes(path.read_bytes().replace(weight, bytes(len(weight))))
     with pytest.raises(package.InvalidModel, match="digest"):
         package.Generator(path, 8)
-    assert_near(package.Generator(path, 8, cache=cache).feed([1, 2]), llama.peer([1, 2])[-1])
+    with pytest.raises(package.InvalidModel, match="digest"):
+        package.Generator(path, 8, cache=cache)

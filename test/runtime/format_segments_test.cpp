@@ -242,13 +242,43 @@ class Version2Cache : public Version2Files {
 
   fs::path cache_file() const { return *fs::directory_iterator(folder); }
 
+  void damage_weights() const {
+    std::fstream(path, std::ios::in | std::ios::out | std::ios::binary)
+        .seekp(static_cast<std::streamoff>(file.size - kSlack - 1))
+        .put('x');
+  }
+
   const Options options{.cache_directory = folder};
   const Blob file = write_module(sample_module());
 };
 
-// The results are right though the weights are not, so nothing has read those.
+TEST_F(Version2Cache, AFalseDigestFindsNoCachedWeights) {
+  const auto is_refused = [&](const Blob& bytes) {
+    return fails_with("does not match its digest", [&] { load(bytes, options); });
+  };
+  const Blob damaged = with_flipped_bit(file, file.size - kSlack - 1);
+  EXPECT_TRUE(is_refused(damaged));
+  write_file(path, file);
+  load(map_file(path), options);
+  write_file(path + ".other", damaged);
+  EXPECT_TRUE(is_refused(map_file(path + ".other")));
+  EXPECT_TRUE(is_refused(map_file(path + ".other"))) << "a refusal leaves no record";
+
+  // A file system's clock moves in steps.
+  const fs::file_time_type written = fs::last_write_time(path);
+  while (fs::last_write_time(path) == written) damage_weights();
+  fs::last_write_time(path, written);
+  EXPECT_TRUE(is_refused(map_file(path)));
+}
+
+// The results are right though the weights are not, so nothing has read those. Damage behind a
+// mapping stands for a disk's, which changes no time.
 TEST_F(Version2Cache, ALoadReadsNoWeightsUntilItHasToPackSome) {
-  const auto model = load(with_flipped_bit(file, file.size - kSlack - 1), options);
+  write_file(path, file);
+  const Blob mapped = map_file(path);
+  load(mapped, options);
+  damage_weights();
+  const auto model = load(mapped, options);
   expect_results(model, "", 2);
   EXPECT_TRUE(fails_with("does not match its digest", [&] {
     Session session(model, {.kernels = "xnnpack"});
