@@ -54,7 +54,7 @@ void share_with_lookups(OnnxNode& node, TensorId weights, int64_t bits, int64_t 
     return std::find_if(nodes.begin(), nodes.end(),
                         [id](const Node& each) { return each.output() == id; });
   };
-  std::erase_if(node.block_lookups(), [&](const BlockLookup& lookup) {
+  std::erase_if(node.scope().block_lookups, [&](const BlockLookup& lookup) {
     if (lookup.scales != node.input(2) || node.graph[lookup.scales].shape != scales_shape ||
         lookup.zero_points != node.optional_input(3) || lookup.bits != bits ||
         lookup.block != block) {
@@ -189,7 +189,7 @@ void gather_block_quantized(OnnxNode& node) {
     real = graph.op("Dequantize", {unpack_rows(graph, picked(table), bits), own_scales, zeros},
                     blocks);
     if (axis == 0 && (quantized_axis == 1 || quantized_axis == -1)) {
-      node.block_lookups().push_back(
+      node.scope().block_lookups.push_back(
           {table, scales, zero_points, bits, blocks.integer("block_size"), indices, real});
     }
   } else if (axis != quantized_axis) {

@@ -22,7 +22,9 @@ TensorId constant_value(OnnxNode& node) {
   return node.tensor("value");
 }
 
-void constant(OnnxNode& node) { node.set_output(constant_value(node)); }
+void constant(OnnxNode& node) {
+  node.set_output(node.scope().shared_constant(constant_value(node)));
+}
 
 void constant_of_shape(OnnxNode& node) {
   GraphBuilder& graph = node.graph;

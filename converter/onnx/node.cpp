@@ -247,8 +247,6 @@ void OnnxNode::ignore(std::string_view names) {
   for (int index = 0; !word_at(names, index).empty(); ++index) read(word_at(names, index));
 }
 
-std::vector<BlockLookup>& OnnxNode::block_lookups() { return scope_.block_lookups; }
-
 void OnnxNode::check_all_read() const {
   for (size_t index = 0; index < attributes_read_.size(); ++index) {
     require_supported(attributes_read_[index], "attribute ", Quoted{proto_.attributes[index].name},

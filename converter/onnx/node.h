@@ -15,7 +15,6 @@ namespace skiff::onnx {
 
 class OnnxNode;
 class Scope;
-struct BlockLookup;
 struct Value;
 
 // A row in a family's table; see families.def.
@@ -104,7 +103,7 @@ class OnnxNode {
   // To be called before making more tensors than the node's size in the file accounts for.
   void spend_on_tensors(size_t count);
 
-  std::vector<BlockLookup>& block_lookups();
+  Scope& scope() { return scope_; }
 
   void check_all_read() const;
 

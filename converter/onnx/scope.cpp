@@ -79,6 +79,19 @@ TensorId Scope::add(Tensor tensor) {
   return id;
 }
 
+TensorId Scope::shared_constant(TensorId latest) {
+  const Tensor& tensor = builder_[latest];
+  std::deque<Tensor>& tensors = builder_.graph().tensors;
+  if (&tensor != &tensors.back() || !tensor.is_constant() || tensor.type != DType::i64 ||
+      tensor.shape.elements() != 1) {
+    return latest;
+  }
+  const auto [place, is_new] =
+      short_constants_.try_emplace(tensor.value.key().with(tensor.shape), latest);
+  if (!is_new) tensors.pop_back();
+  return place->second;
+}
+
 Value Scope::read_initializer(std::string_view name, const Entry& entry) {
   const Message message = entry.initializer.value_or("");
   try {

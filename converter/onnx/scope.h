@@ -92,6 +92,9 @@ class Scope {
   // Like tensor(), but also takes one of 2 or 4 bits.
   Value widened(std::string_view name);
   TensorId add(Tensor tensor);
+  // An earlier constant in place of the latest tensor, if that is an equal axis or extent. PyTorch
+  // writes thousands of those, and each would cost memory in every plan.
+  TensorId shared_constant(TensorId latest);
 
  private:
   struct Entry {
@@ -112,6 +115,7 @@ class Scope {
   int64_t depth_;
   std::map<std::string_view, Entry> entries_;
   Captures captures_;
+  std::map<Key, TensorId> short_constants_;
 };
 
 // Fills `graph` and returns what it reads from `outer`. Defined in importer.cpp.

@@ -148,6 +148,8 @@ bool check_scales(GraphBuilder& graph, const Node& node) {
     fail(Status::invalid_model, "the scale ", Quoted{scale.name}, " of tensor ", name, " is ",
          values.real(bad), ", not a positive number");
   }
+  // Those of blocks are a tenth of a model, which would stay resident beside its packed form.
+  if (node.attributes.integer("block_size", 0) != 0) scale.value.drop_source_pages();
   return false;
 }
 

@@ -112,17 +112,22 @@ Blob WeightStore::get(const Key& key, bool transient, FunctionRef<Blob()> make) 
 }
 
 void WeightStore::expect(size_t bytes) {
-  constexpr size_t kHugePage = size_t{2} << 20;
-  // One weight that outlives its plan keeps the whole block.
-  constexpr size_t kLargestBlock = 16 * kHugePage;
   const ForkSafeLock lock(mutex_);
-  if (!entries_.empty()) return;
-  block_bytes_ = (std::min(bytes, kLargestBlock) + kHugePage / 4) / kHugePage * kHugePage;
+  if (entries_.empty()) expected_bytes_ = bytes;
 }
 
 Blob WeightStore::allocate(size_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  // One weight that outlives its plan keeps its whole block.
+  constexpr size_t kLargestBlock = 16 * kHugePage;
   const ForkSafeLock lock(mutex_);
-  if (block_bytes_ != 0) unused_ = Buffer::zeroed(std::exchange(block_bytes_, 0) - kSlack);
+  const size_t block =
+      (std::min(expected_bytes_, kLargestBlock) + kHugePage / 4) / kHugePage * kHugePage;
+  // A large weight gets huge pages by itself.
+  if (bytes + kAlignment + kSlack > unused_.size && bytes < block / 2 && bytes < 2 * kHugePage) {
+    unused_ = Buffer::zeroed(block - kSlack);
+    expected_bytes_ -= std::min(expected_bytes_, block);
+  }
   if (bytes >= unused_.size || align_up(bytes + kSlack) > unused_.size)
     return Buffer::zeroed(bytes);
   Blob part = unused_.slice(unused_.data, bytes);
@@ -141,7 +146,7 @@ bool WeightStore::afford_timing(double work) {
 void WeightStore::keep(std::vector<Blob> weights) {
   const ForkSafeLock lock(mutex_);
   kept_ = std::move(weights);
-  block_bytes_ = 0;
+  expected_bytes_ = 0;
   unused_ = {};
   // Passes read some weights in every compile, also after they have been packed. The few that a run
   // reads in place come back with it, which would show only in a small model's first run.

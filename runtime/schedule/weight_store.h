@@ -30,7 +30,7 @@ class WeightStore {
   Blob find(const Key& key);
 
   // Faulting in small pages takes longer than packing 8-bit weights. So where the first plan is
-  // about to pack this many bytes, they share a block of huge pages, until keep().
+  // about to pack this many bytes, they share blocks of huge pages, until keep().
   void expect(size_t bytes);
   // Zeroed bytes for packed weights, which the caller may write.
   Blob allocate(size_t bytes);
@@ -59,8 +59,8 @@ class WeightStore {
   size_t next_cleaning_ = 64;
   int64_t bytes_ = 0;  // of the entries, expired ones included
   double timing_work_ = 0;
-  size_t block_bytes_ = 0;  // to allocate when first needed
-  Blob unused_;             // what is left of that block
+  size_t expected_bytes_ = 0;  // for which there is no block yet
+  Blob unused_;                // what is left of the latest block
 
   std::vector<Constant> sources_;
   uint64_t model_bytes_ = 0;
