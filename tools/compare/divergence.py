@@ -54,6 +54,8 @@ def first_feed(session: Any, ids: Array) -> dict[str, Array]:
             feed[each.name] = known[each.name][None]
         else:
             heads, depth = each.shape[1], each.shape[3]
+            if not isinstance(depth, int):
+                sys.exit(f'input "{each.name}" leaves the size of a head open, so it cannot be fed')
             feed[each.name] = np.zeros((1, heads, 0, depth), np.float32)
     return feed
 
