@@ -137,7 +137,10 @@ void multiply(const BlockProduct& p) {
   }
 }
 
-constexpr BlockProductKernels kKernels = {quantize, multiply};
+// Without a micro-kernel nothing calls these, so they need not be linked.
+constexpr BlockProductKernels kKernels = Isa::SKIFF_ISA == Isa::portable
+                                             ? BlockProductKernels{}
+                                             : BlockProductKernels{quantize, multiply};
 
 }  // namespace
 }  // namespace skiff::SKIFF_ISA

@@ -19,13 +19,14 @@ class Panel {
       : k_(matrix.k),
         block_(matrix.block),
         scale_bytes_(matrix.scale_bytes),
+        has_zeros_(matrix.zero_bytes != 0),
         header_bytes_(matrix.header_bytes()),
         block_bytes_(matrix.block_bytes()),
         panel_bytes_(matrix.panel_bytes()),
         blocks_(matrix.panels + index * (kVectors / kEncodedVectors) * panel_bytes_) {}
 
   // y = x times the panel, for one row.
-  void multiply(const float* x, Vec (&y)[kVectors]) const {
+  SKIFF_INLINE void multiply(const float* x, Vec (&y)[kVectors]) const {
     const std::byte* block = blocks_;
     for (size_t first = 0; first < k_; first += block_, block += block_bytes_) {
       Vec sums[kChains][kVectors] = {};
@@ -46,7 +47,7 @@ class Panel {
   }
 
   // Writes [k, columns].
-  void expand(float* to) const {
+  SKIFF_INLINE void expand(float* to) const {
     const std::byte* block = blocks_;
     for (size_t first = 0; first < k_; first += block_, block += block_bytes_) {
       Vec scales[kVectors];
@@ -92,10 +93,12 @@ class Panel {
   template <class Visit>
   SKIFF_INLINE void walk(const std::byte* block, size_t first, const Visit& visit) const {
     Vec zeros[kVectors] = {};
-    SKIFF_UNROLL
-    for (size_t vector = 0; HasZeros && vector < kVectors; ++vector)
-      zeros[vector] =
-          block_zero_points(scale_bytes_, in_panel(block, vector), vector % kEncodedVectors);
+    if (HasZeros && has_zeros_) {
+      SKIFF_UNROLL
+      for (size_t vector = 0; vector < kVectors; ++vector)
+        zeros[vector] =
+            block_zero_points(scale_bytes_, in_panel(block, vector), vector % kEncodedVectors);
+    }
     const std::byte* step = block + header_bytes_;
     const auto show = [&](size_t position, size_t member, size_t chain)
         __attribute__((always_inline)) {
@@ -114,7 +117,9 @@ class Panel {
     for (size_t member = 0; position + member < end; ++member) show(position, member, 0);
   }
 
-  size_t k_, block_, scale_bytes_, header_bytes_, block_bytes_, panel_bytes_;
+  size_t k_, block_, scale_bytes_;
+  bool has_zeros_;
+  size_t header_bytes_, block_bytes_, panel_bytes_;
   const std::byte* blocks_;
 };
 
@@ -129,10 +134,33 @@ void narrow_panel(float* panel, size_t k, size_t columns) {
 }
 
 template <size_t Bits, bool HasZeros>
-void multiply_panels(const Gemm& product, const EncodedMatrix& b, float* scratch) {
+void multiply_row(const EncodedMatrix& b, size_t index, const float* x, float* y) {
+  Vec sums[kVectors] = {};
+  Panel<Bits, HasZeros>(b, index).multiply(x, sums);
+  SKIFF_UNROLL
+  for (size_t vector = 0; vector < kVectors; ++vector) store(y + vector * kLanes, sums[vector]);
+}
+
+// Many rows share its cost, so one copy serves weights with and without zero points.
+template <size_t Bits>
+void expand_panel(const EncodedMatrix& b, size_t index, float* to) {
+  Panel<Bits, Bits != 16>(b, index).expand(to);
+}
+
+struct PanelKernels {
+  void (*multiply_row[2])(const EncodedMatrix&, size_t, const float*, float*);  // by zero points
+  void (*expand)(const EncodedMatrix&, size_t, float*);
+};
+
+template <size_t Bits>
+constexpr PanelKernels kPanelKernels{{multiply_row<Bits, false>, multiply_row<Bits, Bits != 16>},
+                                     expand_panel<Bits>};
+
+void multiply(const Gemm& product, const EncodedMatrix& b, float* scratch) {
   const GemmDriver gemm(Isa::SKIFF_ISA);
+  const PanelKernels& panel =
+      b.bits == 16 ? kPanelKernels<16> : (b.bits == 8 ? kPanelKernels<8> : kPanelKernels<4>);
   for (size_t index = product.first_panel; index < product.last_panel; ++index) {
-    const Panel<Bits, HasZeros> panel(b, index);
     const size_t first = index * kColumns;
     const auto shifted = [first](const float* operand) {
       return operand != nullptr ? operand + first : nullptr;
@@ -148,16 +176,16 @@ void multiply_panels(const Gemm& product, const EncodedMatrix& b, float* scratch
                     .c = product.c + first,
                     .c_row = product.c_row};
     if (part.m > kMostDirectRows) {
-      panel.expand(scratch);
+      panel.expand(b, index, scratch);
       narrow_panel(scratch, part.k, part.n);
       gemm.multiply(part);
       continue;
     }
     for (ptrdiff_t row = 0; row < static_cast<ptrdiff_t>(part.m); ++row) {
-      Vec y[kVectors] = {};
-      panel.multiply(part.a + row * part.a_row, y);
+      float y[kColumns];
+      panel.multiply_row[b.zero_bytes != 0](b, index, part.a + row * part.a_row, y);
       for (size_t at = 0; at < part.n; at += kLanes) {
-        Vec value = y[at / kLanes];
+        Vec value = load(y + at);
         if (part.bias != nullptr) value += load_first(part.bias + at, part.n - at);
         if (part.residual != nullptr)
           value += load_first(part.residual + row * part.c_row + at, part.n - at);
@@ -165,15 +193,6 @@ void multiply_panels(const Gemm& product, const EncodedMatrix& b, float* scratch
       }
     }
   }
-}
-
-void multiply(const Gemm& product, const EncodedMatrix& b, float* scratch) {
-  if (b.bits == 16) return multiply_panels<16, false>(product, b, scratch);
-  if (b.zero_bytes == 0) {
-    return (b.bits == 8 ? multiply_panels<8, false> : multiply_panels<4, false>)(product, b,
-                                                                                 scratch);
-  }
-  (b.bits == 8 ? multiply_panels<8, true> : multiply_panels<4, true>)(product, b, scratch);
 }
 
 constexpr WeightOnlyKernels kKernels = {kColumns, multiply};

@@ -21,6 +21,8 @@ consteval bool has_family(std::string_view name) {
 
 }  // namespace
 
+bool can_have_masks() { return has_family("conditional"); }
+
 void optimize(Graph& graph, const Options& options) {
   Rewriter rewriter(graph, options);
   if (!options.optimize) {

@@ -11,6 +11,7 @@
 #include "runtime/ops/extents.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/evaluation.h"
+#include "runtime/passes/optimize.h"
 #include "runtime/schedule/choice.h"
 #include "runtime/schedule/masks.h"
 #include "runtime/schedule/step_fence.h"
@@ -60,7 +61,7 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
   symbols().reset_to_examples();
   drop_unread_outputs(graph_);
   isolate_outputs(graph_);
-  gather_branches(graph_);
+  if (can_have_masks()) gather_branches(graph_);
   views_.reserve(graph_.tensors.size());
   for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id)
     views_.push_back(example_of(graph_, id));
@@ -84,7 +85,8 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
 
   const Masks masks(graph_);
   assign_masks(masks);
-  if (masks.any() && context.options.reuse_memory) share_between_branches(graph_, masks, memory_);
+  if (can_have_masks() && masks.any() && context.options.reuse_memory)
+    share_between_branches(graph_, masks, memory_);
   block_tensors_.resize(memory_.blocks.size());
   block_needs_slack_.resize(memory_.blocks.size());
   for (TensorId id = 0; static_cast<size_t>(id) < views_.size(); ++id) {
