@@ -4,6 +4,7 @@
 // Operands are copies, since GCC keeps a member in memory if it is one itself.
 #pragma once
 
+#include "kernels/simd/integer_vector.h"
 #include "kernels/simd/unrolled.h"
 
 namespace skiff::SKIFF_ISA::in_order {
@@ -145,5 +146,17 @@ SKIFF_INLINE void store_floats(float*& to, Vec x, size_t step) {
 
 // Makes a rare case a branch, which costs less than selecting between its values and the others.
 SKIFF_INLINE void as_branch() { asm volatile(""); }
+
+// The lower or the upper 64 bits of both.
+template <int kHalf>
+SKIFF_INLINE Words halves_of(Words a, Words b) {
+  return __builtin_shufflevector(a, b, 2 * kHalf, 2 * kHalf + 1, 2 * kHalf + 4, 2 * kHalf + 5);
+}
+
+// Needs the dot product. It is in assembly, so that a tile's instructions stay in order.
+template <int kLane>
+SKIFF_INLINE void sdot_by_lane(Words& sum, Words b, Words a) {
+  asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sum) : "w"(b), "w"(a), "i"(kLane));
+}
 
 }  // namespace skiff::SKIFF_ISA::in_order

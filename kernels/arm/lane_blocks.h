@@ -2,6 +2,7 @@
 // keeps its sign and makes it 16 times as large.
 #pragma once
 
+#include "kernels/arm/aarch64_instructions.h"
 #include "kernels/simd/tiles/block_strip.h"
 
 namespace skiff::SKIFF_ISA {
@@ -46,7 +47,8 @@ struct LaneBlocks {
     unrolled<kQuads * kRows * kVectors>(SKIFF_AT(i) {
       constexpr int kQuad = i / (kRows * kVectors), kRow = i / kVectors % kRows,
                     kVector = i % kVectors;
-      by_lane<kQuad % 4>(sums[kRow][kVector], weights[kVector][kQuad], halves[kRow][kQuad / 4]);
+      in_order::sdot_by_lane<kQuad % 4>(sums[kRow][kVector], weights[kVector][kQuad],
+                                        halves[kRow][kQuad / 4]);
     });
   }
 
@@ -71,7 +73,7 @@ struct LaneBlocks {
       load_pair(std::integral_constant<int, kAt + kWidth>());
       if constexpr (kBits == 8) {
         unrolled<2>(SKIFF_AT(v) {
-          by_lane<kStep % 4>(sums[kVector + v], loaded[kAt + v], halves[kStep / 4]);
+          in_order::sdot_by_lane<kStep % 4>(sums[kVector + v], loaded[kAt + v], halves[kStep / 4]);
         });
       } else {
         Words even[2], odd[2];
@@ -81,17 +83,11 @@ struct LaneBlocks {
                        : "w"(loaded[kAt + v]), "w"(splat_byte(0xf0)));
         });
         unrolled<4>(SKIFF_AT(i) {
-          by_lane<kStep % 2 * 2 + i / 2>(sums[kVector + i % 2], (i < 2 ? even : odd)[i % 2],
-                                         halves[kStep / 2]);
+          in_order::sdot_by_lane<kStep % 2 * 2 + i / 2>(
+              sums[kVector + i % 2], (i < 2 ? even : odd)[i % 2], halves[kStep / 2]);
         });
       }
     });
-  }
-
-  // In assembly, so that they stay in order.
-  template <int kLane>
-  SKIFF_INLINE static void by_lane(Words& sum, Words b, Words a) {
-    asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sum) : "w"(b), "w"(a), "i"(kLane));
   }
 };
 

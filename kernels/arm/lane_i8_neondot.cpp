@@ -1,4 +1,5 @@
 // The int8 micro-kernels for the dot product.
+#include "kernels/arm/aarch64_instructions.h"
 #include "kernels/arm/lane_integers.h"
 
 namespace skiff::SKIFF_ISA {
@@ -9,7 +10,7 @@ struct Sdot {
 
   template <int kLane>
   SKIFF_INLINE static void by_lane(Words& sum, Words b, Words a) {
-    asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sum) : "w"(b), "w"(a), "i"(kLane));
+    in_order::sdot_by_lane<kLane>(sum, b, a);
   }
 };
 

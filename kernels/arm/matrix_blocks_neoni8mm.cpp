@@ -5,11 +5,6 @@
 namespace skiff::SKIFF_ISA {
 namespace {
 
-template <int kHalf>
-SKIFF_INLINE Words halves_of(Words a, Words b) {
-  return __builtin_shufflevector(a, b, 2 * kHalf, 2 * kHalf + 1, 2 * kHalf + 4, 2 * kHalf + 5);
-}
-
 struct MatrixBlocks : LaneBlocks {
   // From two quads of four columns to a group of two columns, and one of the other two.
   SKIFF_INLINE static void arrange(BlockWeights& weights) {
@@ -29,7 +24,7 @@ struct MatrixBlocks : LaneBlocks {
     unrolled<kQuads / 2>(SKIFF_AT(group) {
       const auto upper = load_as<Words>(a[0].values + group / 2 * 16);
       const auto lower = load_as<Words>(a[1].values + group / 2 * 16);
-      const auto rows = __builtin_bit_cast(int8x16_t, halves_of<group % 2>(upper, lower));
+      const auto rows = __builtin_bit_cast(int8x16_t, in_order::halves_of<group % 2>(upper, lower));
       unrolled<2 * kVectors>(SKIFF_AT(i) {
         Words& square = squares[i / 2][i % 2];
         square = words(vmmlaq_s32(
@@ -38,8 +33,8 @@ struct MatrixBlocks : LaneBlocks {
     });
     SKIFF_UNROLL
     for (size_t v = 0; v < kVectors; ++v) {
-      results[0][v] = halves_of<0>(squares[v][0], squares[v][1]);
-      results[1][v] = halves_of<1>(squares[v][0], squares[v][1]);
+      results[0][v] = in_order::halves_of<0>(squares[v][0], squares[v][1]);
+      results[1][v] = in_order::halves_of<1>(squares[v][0], squares[v][1]);
     }
   }
 };

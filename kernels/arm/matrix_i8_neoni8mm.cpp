@@ -6,11 +6,6 @@
 namespace skiff::SKIFF_ISA {
 namespace {
 
-template <int kHalf>
-SKIFF_INLINE Words halves_of(Words a, Words b) {
-  return __builtin_shufflevector(a, b, 2 * kHalf, 2 * kHalf + 1, 2 * kHalf + 4, 2 * kHalf + 5);
-}
-
 // These are in assembly so that they stay in order: a tile has no register to spare.
 SKIFF_INLINE void multiply_blocks(Words& sums, Words rows, Words columns) {
   asm volatile("smmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(rows), "w"(columns));
@@ -39,7 +34,7 @@ struct MatrixTile {
     constexpr int kPairs = (kRows + 1) / 2;
     Words blocks[kPairs][2 * kVectors];
     unrolled<2 * kVectors>(SKIFF_AT(i) {
-      const Words start = halves_of<i % 2>(starts[i / 2], starts[i / 2]);
+      const Words start = in_order::halves_of<i % 2>(starts[i / 2], starts[i / 2]);
       constexpr int kAt = i;
       unrolled<kPairs>(SKIFF_AT(j) { blocks[j][kAt] = start; });
     });
@@ -74,8 +69,8 @@ struct MatrixTile {
     }
     unrolled<kRows * kVectors>(SKIFF_AT(i) {
       constexpr int kRow = i / kVectors, kVector = i % kVectors;
-      sums[kRow][kVector] =
-          halves_of<kRow % 2>(blocks[kRow / 2][2 * kVector], blocks[kRow / 2][2 * kVector + 1]);
+      sums[kRow][kVector] = in_order::halves_of<kRow % 2>(blocks[kRow / 2][2 * kVector],
+                                                          blocks[kRow / 2][2 * kVector + 1]);
     });
   }
 };
