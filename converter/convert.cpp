@@ -7,6 +7,7 @@
 #include "platform/file.h"
 #include "runtime/format/writer.h"
 #include "runtime/session/blame.h"
+#include "runtime/session/declarations.h"
 
 namespace skiff {
 namespace {

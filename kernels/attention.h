@@ -49,13 +49,6 @@ struct AttentionData {
 // can share one head, and the sums are the same on any number of them.
 inline constexpr int64_t kKeySpan = 256;
 
-// A rotary embedding turns `half` pairs at the start of a row, and copies the rest.
-struct Rotation {
-  size_t depth = 0, half = 0;
-  size_t second = 0;         // where a pair's second element finds its angles: 0 or `half`
-  bool interleaved = false;  // a pair is two neighbours, not one element of each half
-};
-
 struct AttentionKernels {
   int64_t query_block;
   // Up to this many queries go one at a time. Only they may have a group of heads.
@@ -74,9 +67,6 @@ struct AttentionKernels {
                       int64_t span, float* results, float* scratch);
   void (*merge_spans)(const AttentionHead& head, const AttentionData& data, int64_t query,
                       float* results);
-
-  void (*rotate)(const Rotation& rotation, const float* x, const float* cos, const float* sin,
-                 float* y);
 };
 
 }  // namespace skiff

@@ -5,8 +5,6 @@
 #include <cstring>
 #include <new>
 
-#include "platform/small_pages.h"
-
 #ifdef SKIFF_SANITIZED
 #include <sanitizer/asan_interface.h>
 #endif
@@ -52,7 +50,7 @@ Buffer Buffer::zeroed(size_t size) {
   return buffer;
 }
 
-Buffer buffer_of_small_pages(size_t size) {
+Buffer Buffer::of_small_pages(size_t size) {
   Buffer buffer(size);
 #ifdef MADV_NOHUGEPAGE
   if (size >= kSmallestMapping) madvise(buffer.data(), size + kSlack, MADV_NOHUGEPAGE);

@@ -43,6 +43,8 @@ class Buffer {
   Buffer() = default;
   explicit Buffer(size_t size);
   static Buffer zeroed(size_t size);
+  // For one of which little may ever be used. A huge page would be resident from its first byte.
+  static Buffer of_small_pages(size_t size);
 
   std::byte* data() const { return data_.get(); }
   size_t size() const { return size_; }

@@ -5,6 +5,7 @@
 #include "converter/onnx/node.h"
 #include "converter/onnx/scope.h"
 #include "converter/onnx/shapes.h"
+#include "runtime/graph/structure.h"
 #include "runtime/ops/operator.h"
 
 namespace skiff::onnx {
@@ -49,11 +50,7 @@ bool is_in_order(const Tensor* groups, int64_t k, int64_t block) {
 // two are tied, so that they are held once.
 void share_with_lookups(OnnxNode& node, TensorId weights, int64_t bits, int64_t block,
                         const Shape& scales_shape) {
-  std::vector<Node>& nodes = node.graph.graph().nodes;
-  const auto producer = [&](TensorId id) {
-    return std::find_if(nodes.begin(), nodes.end(),
-                        [id](const Node& each) { return each.output() == id; });
-  };
+  Graph& graph = node.graph.graph();
   std::erase_if(node.scope().block_lookups, [&](const BlockLookup& lookup) {
     if (lookup.scales != node.input(2) || node.graph[lookup.scales].shape != scales_shape ||
         lookup.zero_points != node.optional_input(3) || lookup.bits != bits ||
@@ -63,12 +60,12 @@ void share_with_lookups(OnnxNode& node, TensorId weights, int64_t bits, int64_t 
     // The table is the same bytes, which an exporter reshapes to two axes.
     TensorId table = lookup.table;
     for (const std::string_view op : {"Identity", "Reshape"}) {
-      if (const auto view = producer(table);
-          view != nodes.end() && std::string_view(view->op) == op)
+      if (const Node* view = writer_of(graph, table);
+          view != nullptr && std::string_view(view->op) == op)
         table = view->input(0);
     }
     if (table != node.input(1)) return false;
-    Node& rows = *producer(lookup.rows);
+    Node& rows = *writer_of(graph, lookup.rows);
     rows = {rows.name, "Gather", {weights, lookup.indices}, rows.outputs};
     return true;
   });

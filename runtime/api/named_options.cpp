@@ -5,6 +5,7 @@
 
 #include "platform/error.h"
 #include "runtime/schedule/candidate.h"
+#include "runtime/session/declarations.h"
 
 namespace skiff {
 namespace {
@@ -86,11 +87,9 @@ Precision parse_precision(Text value) {
 }
 
 DType parse_cache_type(Text value) {
-  const std::string word = lower_case(value);
-  for (const DType type : {DType::f32, DType::f16, DType::i8}) {
-    if (word == type_name(type)) return type;
-  }
-  fail(Status::invalid_argument, Quoted{value}, " is not float32, float16 or int8");
+  const DType type = cache_type_named(lower_case(value));
+  require_argument(type != DType::unknown, Quoted{value}, " is not float32, float16 or int8");
+  return type;
 }
 
 // Gives the names with spaces between them.

@@ -81,7 +81,7 @@ Translation::Translation(Container& file, const fb::SubGraphDef& stored, Graph& 
     : GraphBuilder(graph), file_(file), stored_(stored), channels_last_(graph.tensors.size()) {
   options_.limits = file.limits();
   // Only arithmetic on shapes has to be folded here, and each node has this allowance anew.
-  options_.limits.fold_work = std::min<int64_t>(options_.limits.fold_work, 1 << 16);
+  options_.limits.fold_work = std::min<int64_t>(options_.limits.most_fold_work(), 1 << 16);
   for (TensorId id = 0; static_cast<size_t>(id) < channels_last_.size(); ++id) {
     channels_last_[id] = is_labelled_nhwc(id);
   }

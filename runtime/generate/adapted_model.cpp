@@ -7,7 +7,7 @@
 #include "runtime/generate/ports.h"
 #include "runtime/graph/builder.h"
 #include "runtime/passes/specialize.h"
-#include "runtime/session/state.h"
+#include "runtime/session/declarations.h"
 
 namespace skiff {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "platform/limit.h"
 #include "runtime/generate/adapted_model.h"
+#include "runtime/session/declarations.h"
 
 namespace skiff {
 namespace {

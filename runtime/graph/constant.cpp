@@ -14,6 +14,7 @@ struct Constant::State {
   int steps = 0;  // recipes that one load() follows
   Key digest;
   mutable std::atomic<bool> is_checked = false;
+  mutable std::atomic<DType> finite_as = DType::unknown;
 };
 
 Constant::Constant(Blob bytes, Key digest)
@@ -65,6 +66,10 @@ void Constant::check_digest() const {
   drop_pages(bytes);
   state_->is_checked = true;
 }
+
+void Constant::mark_finite(DType type) const { state().finite_as = type; }
+
+bool Constant::is_marked_finite(DType type) const { return state().finite_as == type; }
 
 Constant Constant::named(Key key) const {
   Constant result = *this;

@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/element_type.h"
 #include "platform/memory.h"
 #include "runtime/graph/key.h"
 
@@ -39,6 +40,10 @@ class Constant {
   bool has_digest() const;
   // Fails if the bytes are not those of the digest. All copies together read them only once.
   void check_digest() const;
+
+  // Remembers for all copies that the bytes, read as this type, hold only finite numbers.
+  void mark_finite(DType type) const;
+  bool is_marked_finite(DType type) const;
 
   // A transient constant depends on one session's shapes or inputs, so the model does not keep
   // what is made from it. Derived constants inherit this.

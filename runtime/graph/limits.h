@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "kernels/tensor_view.h"
 
@@ -19,9 +20,11 @@ struct Limits {
   int64_t weight_bytes = int64_t{64} << 30;
   int64_t nesting_depth = 32;
   int64_t loop_iterations = 1'000'000;
-  // Bytes and multiply-adds, for each phase of a compile. Model raises the default for large
-  // weights.
-  int64_t fold_work = int64_t{1} << 36;
+  // Bytes and multiply-adds, for each phase of a compile. Where the caller gives none, Model sets
+  // it by the size of the weights.
+  std::optional<int64_t> fold_work;
+
+  int64_t most_fold_work() const { return fold_work.value_or(int64_t{1} << 36); }
 
   bool operator==(const Limits&) const = default;
 };

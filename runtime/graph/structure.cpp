@@ -143,6 +143,15 @@ void sort_nodes(Graph& graph, const std::vector<int>& sources) {
 
 }  // namespace
 
+const Node* writer_of(const Graph& graph, TensorId id) {
+  for (const Node& node : graph.nodes) {
+    for (const TensorId output : node.outputs) {
+      if (output == id) return &node;
+    }
+  }
+  return nullptr;
+}
+
 std::string describe_tensor(const Graph& graph, TensorId id) {
   return graph[id].name.empty() ? text("tensor ", id) : text("tensor ", Quoted{graph[id].name});
 }

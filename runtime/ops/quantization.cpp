@@ -140,16 +140,18 @@ bool check_scales(GraphBuilder& graph, const Node& node) {
             graph.symbols().example(x.shape[axis]), " channels along axis ", axis, ", but ",
             Quoted{scale.name}, " has ", graph.symbols().example(scale.shape[0]), " scales");
   }
-  if (!scale.is_constant()) return false;
+  // The scales of blocks are a tenth of a model, so only its first compile reads them.
+  const bool blocked = node.attributes.integer("block_size", 0) != 0;
+  if (!scale.is_constant() || (blocked && scale.value.is_marked_finite(scale.type))) return false;
   const LoadedConstant values(scale);
-  if (const int64_t bad =
-          first_bad_scale(values, node.attributes.integer("block_size", 0) != 0, x.is_constant());
-      bad >= 0) {
+  if (const int64_t bad = first_bad_scale(values, blocked, x.is_constant()); bad >= 0) {
     fail(Status::invalid_model, "the scale ", Quoted{scale.name}, " of tensor ", name, " is ",
          values.real(bad), ", not a positive number");
   }
-  // Those of blocks are a tenth of a model, which would stay resident beside its packed form.
-  if (node.attributes.integer("block_size", 0) != 0) scale.value.drop_source_pages();
+  if (blocked) {
+    scale.value.mark_finite(scale.type);
+    scale.value.drop_source_pages();
+  }
   return false;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/attention.h"
+#include "kernels/rotation.h"
 #include "runtime/ops/head_rows.h"
 
 namespace skiff {

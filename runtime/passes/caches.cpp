@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/graph/structure.h"
 #include "runtime/passes/rewriter.h"
 
 namespace skiff {

@@ -31,16 +31,6 @@ struct Cache {
   const char* obstacle = "";  // why it has no store
 };
 
-// The node that makes a tensor, or null.
-inline const Node* writer_of(const Graph& graph, TensorId id) {
-  for (const Node& node : graph.nodes) {
-    for (const TensorId output : node.outputs) {
-      if (output == id) return &node;
-    }
-  }
-  return nullptr;
-}
-
 // Runs the passes of optimize(), if the options ask for them, and gives a store to each cache that
 // can have one. A run then writes only the new rows. Readers get a CacheRead, which attention looks
 // through. A store that only attention reads has the type Options::cache_type.

@@ -155,7 +155,7 @@ bool fold_constants(Rewriter& graph, const Node& node, const OpDef& def, Evaluat
   if (bytes > kEagerBytes && node.outputs.size() == 1 && !def.data_dependent) {
     graph[node.output()].value =
         recipe_for(graph.graph(), node, def, example_inputs(graph.graph(), node),
-                   {graph.spent(), work, limits.fold_work})
+                   {graph.spent(), work, limits.most_fold_work()})
             .transient(transient);
     return true;
   }
@@ -221,7 +221,7 @@ std::vector<Shape> symbolic_shapes(Rewriter& graph, Node& node, const OpDef& def
 }  // namespace
 
 bool Spent::afford(double work, const Limits& limits) {
-  if (fold_work + work > static_cast<double>(limits.fold_work)) return false;
+  if (fold_work + work > static_cast<double>(limits.most_fold_work())) return false;
   fold_work += work;
   return true;
 }

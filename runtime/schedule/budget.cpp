@@ -34,19 +34,15 @@ bool may_chain(const Options& options) {
 size_t smallest_worth_chaining() { return l2_cache_bytes() / 4; }
 
 void expect_weights(const Graph& graph, WeightStore& store) {
+  std::vector<const Candidate*> packers = all_candidates();
+  std::erase_if(packers, [](const Candidate* each) { return each->packed_bytes == nullptr; });
   uint64_t bytes = 0;
   for (const Node& node : graph.nodes) {
-    for (size_t index = 0; node.op == "BlockMatMul" && index < node.inputs.size(); ++index) {
-      const TensorId id = node.inputs[index];
-      // 8 bits with their scales are under a third of float32. Pages that stay unwritten cost
-      // nothing.
-      if (id != kAbsent && graph[id].encoding) bytes += graph[id].bytes() / 3;
+    for (const Candidate* packer : packers) {
+      if (std::string_view(node.op) != packer->op) continue;
+      bytes += packer->packed_bytes(graph, node);
+      break;
     }
-    if (node.op != "IntegerConv" && node.op != "IntegerMatMul") continue;
-    constexpr uint64_t kTableBytes = 20;  // of each channel
-    const Tensor& weights = graph[node.input(1)];
-    bytes += weights.bytes() +
-             kTableBytes * static_cast<uint64_t>(std::max<int64_t>(weights.shape[0], 0));
   }
   store.expect(static_cast<size_t>(std::min<uint64_t>(bytes, SIZE_MAX)));
 }

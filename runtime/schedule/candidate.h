@@ -63,6 +63,8 @@ struct Candidate {
   InputSet packs = 0;        // where constant, these are not read in a run, and have no data
   InputSet in_place = 0;     // as in OpDef, which speaks for the reference kernel alone
   bool reproducible = true;  // the same bits in every run and on any number of threads
+  // For one that packs into WeightStore::allocate(): about how many bytes, for this node.
+  uint64_t (*packed_bytes)(const Graph&, const Node&) = nullptr;
 };
 
 template <class T>

@@ -1,7 +1,5 @@
 #include "runtime/schedule/weight_store.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
@@ -36,7 +34,7 @@ void check_digests_once(std::span<const Constant> sources, const std::string& fo
   }
   const std::string record = folder + file_name(checked, "checked");
   can_record = can_record && checked != Key{};
-  if (can_record && access(record.c_str(), F_OK) == 0) return;
+  if (can_record && exists(record)) return;
   for (const Constant& source : sources) source.check_digest();
   try {
     if (can_record) write_file(record, Blob());
@@ -138,7 +136,7 @@ Blob WeightStore::allocate(size_t bytes) {
 
 bool WeightStore::afford_timing(double work) {
   const ForkSafeLock lock(mutex_);
-  if (timing_work_ + work > static_cast<double>(limits_.fold_work)) return false;
+  if (timing_work_ + work > static_cast<double>(limits_.most_fold_work())) return false;
   timing_work_ += work;
   return true;
 }

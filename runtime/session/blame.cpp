@@ -140,7 +140,7 @@ bool fails_for_all(Attempt& failed, const std::vector<int64_t*>& open_extents,
 bool is_fault_of_model(Attempt& failed, const Graph& plain, std::span<const InputFacts> inputs,
                        Options options) {
   options.limits.tensor_bytes = kMostProbed;
-  options.limits.fold_work = std::min(options.limits.fold_work, kProbeFoldWork);
+  options.limits.fold_work = std::min(options.limits.most_fold_work(), kProbeFoldWork);
   for (size_t index = 0; index < inputs.size(); ++index) {
     // There is no telling which other values or ranks would be worth a try.
     const bool cannot_vary = inputs[index].data != nullptr || !plain[plain.inputs[index]].has_shape;

@@ -60,9 +60,10 @@ Model::Model(Module module, Options options, Blob file)
   }
   // Passes join and transpose 4-bit weights as floats, which counts as many times their size.
   constexpr int64_t kFoldWorkPerByte = 64;
-  int64_t& fold_work = options_.limits.fold_work;
-  if (fold_work == Limits().fold_work)
-    fold_work = std::max(fold_work, kFoldWorkPerByte * static_cast<int64_t>(namer.bytes));
+  if (Limits& limits = options_.limits; !limits.fold_work) {
+    limits.fold_work =
+        std::max(limits.most_fold_work(), kFoldWorkPerByte * static_cast<int64_t>(namer.bytes));
+  }
   if (namer.by_content) weights_.use_cache(options_.cache_directory, namer.model);
   weights_.set_sources(std::move(namer.stored), namer.bytes);
 }

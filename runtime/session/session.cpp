@@ -10,6 +10,7 @@
 #include "platform/limit.h"
 #include "runtime/ops/undoable.h"
 #include "runtime/passes/specialize.h"
+#include "runtime/session/declarations.h"
 
 namespace skiff {
 namespace {

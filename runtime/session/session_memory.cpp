@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "platform/limit.h"
+#include "runtime/session/declarations.h"
 #include "runtime/session/session.h"
 
 namespace skiff {

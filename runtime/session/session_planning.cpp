@@ -4,6 +4,7 @@
 
 #include "platform/float_mode.h"
 #include "platform/interruption.h"
+#include "runtime/graph/structure.h"
 #include "runtime/ops/extents.h"
 #include "runtime/passes/caches.h"
 #include "runtime/session/blame.h"

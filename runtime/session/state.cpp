@@ -1,12 +1,11 @@
 #include "runtime/session/state.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "kernels/cache_rows.h"
 #include "platform/limit.h"
-#include "platform/small_pages.h"
+#include "runtime/session/declarations.h"
 
 namespace skiff {
 namespace {
@@ -20,24 +19,7 @@ Positions positions_by_name(const Graph& graph, const std::vector<TensorId>& ids
   return positions;
 }
 
-// What the module declares for the entry that the options choose. The first has precedence.
-std::array<const Declarations*, 2> declared_in(const Module& module, const Options& options) {
-  const auto own =
-      module.declared_for.find(options.entry.empty() ? module.entries[0].name : options.entry);
-  return {own != module.declared_for.end() ? &own->second : &module.declared, &module.declared};
-}
-
 }  // namespace
-
-std::optional<Shape> largest_shape(const Module& module, const Options& options,
-                                   const std::string& input) {
-  const auto [own, shared] = declared_in(module, options);
-  for (const auto* shapes :
-       {&options.largest_shapes, &own->largest_shapes, &shared->largest_shapes}) {
-    if (const auto found = shapes->find(input); found != shapes->end()) return found->second;
-  }
-  return {};
-}
 
 bool is_fixed(const Tensor& declared) {
   return declared.has_shape &&
@@ -59,17 +41,6 @@ int growing_axis(const Shape& before, const Shape& after) {
     found = axis;
   }
   return found;
-}
-
-DType cache_type(const Module& module, const Options& options) {
-  if (options.cache_type != DType::unknown) return options.cache_type;
-  const auto stored = module.metadata.find("skiff.cache_type");
-  if (stored == module.metadata.end()) return DType::f32;
-  for (const DType type : {DType::f32, DType::f16, DType::i8}) {
-    if (stored->second == type_name(type)) return type;
-  }
-  fail(Status::unsupported, "the model's skiff.cache_type is ", Quoted{stored->second},
-       "; set the option cache_type to float32, float16 or int8");
 }
 
 bool Tie::has_room(const Shape& extents) const {
@@ -189,7 +160,7 @@ void* Tie::in_one_piece() {
     return current.data();
   Shape full = shape;
   full[axis] = pitch;
-  if (dense_copy.size() < bytes_of(full)) dense_copy = buffer_of_small_pages(bytes_of(full));
+  if (dense_copy.size() < bytes_of(full)) dense_copy = Buffer::of_small_pages(bytes_of(full));
   copy_to(dense_copy.data());
   return dense_copy.data();
 }
@@ -204,7 +175,7 @@ void Tie::lay_out(int new_axis, int64_t new_pitch, DType type, size_t bytes) {
   const Buffer dense = is_empty ? Buffer() : Buffer(bytes_of(shape));
   copy_to(dense.data());
   if (bytes > current.size() || current.data() == nullptr)
-    current = new_pitch != 0 && !is_filled_once ? buffer_of_small_pages(bytes) : Buffer(bytes);
+    current = new_pitch != 0 && !is_filled_once ? Buffer::of_small_pages(bytes) : Buffer(bytes);
   stored_type = type;
   axis = new_axis;
   pitch = new_pitch;
@@ -279,37 +250,6 @@ size_t State::held_bytes() const {
   for (const Tie& tie : ties) total += tie.current.size() + tie.next.size() + tie.dense_copy.size();
   for (const auto& [key, slot] : storage->slots()) total += slot.value.size() + slot.pending.size();
   return total;
-}
-
-void add_stored_extents(const Module& module, Options& options) {
-  for (const Declarations* stored : declared_in(module, options)) {
-    for (const auto& [name, extent] : stored->largest_extents)
-      options.largest_extents.emplace(name, extent);
-  }
-}
-
-void store_state(Module& module, const Options& options) {
-  const bool is_for_one = !options.entry.empty() && module.entries.size() > 1;
-  const auto store = [&](auto table, const auto& given, bool is_own) {
-    if (is_own) {
-      (module.declared_for[options.entry].*table)[given.first] = given.second;
-      return;
-    }
-    (module.declared.*table)[given.first] = given.second;
-    for (auto& [entry, own] : module.declared_for) {
-      if (!is_for_one || entry == options.entry) (own.*table).erase(given.first);
-    }
-  };
-  for (const auto& tie : options.state) {
-    // Entries that have the same ends share a tie, unless the file already ties that output.
-    const auto known = module.declared.ties.find(tie.first);
-    const bool differs = known != module.declared.ties.end() && known->second != tie.second;
-    store(&Declarations::ties, tie, is_for_one && differs);
-  }
-  for (const auto& bound : options.largest_shapes)
-    store(&Declarations::largest_shapes, bound, is_for_one);
-  for (const auto& bound : options.largest_extents)
-    store(&Declarations::largest_extents, bound, is_for_one);
 }
 
 }  // namespace skiff

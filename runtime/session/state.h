@@ -86,18 +86,4 @@ struct State {
   std::shared_ptr<Storage> storage = std::make_shared<Storage>();
 };
 
-// As the options give it, or else the module, or else float32.
-DType cache_type(const Module& module, const Options& options);
-
-// As the options declare it, or else the module.
-std::optional<Shape> largest_shape(const Module& module, const Options& options,
-                                   const std::string& input);
-
-// Those that the options do not set.
-void add_stored_extents(const Module& module, Options& options);
-
-// Adds Options::state and the largest shapes and extents to the module's declarations. Where the
-// options name one of several entries, the bounds are for that one alone.
-void store_state(Module& module, const Options& options);
-
 }  // namespace skiff

@@ -12,7 +12,7 @@ namespace {
 
 bool loads(const Array& bytes) {
   Options options = plain_options();
-  options.limits.tensor_bytes = options.limits.fold_work = 1 << 22;
+  options.limits.fold_work = options.limits.tensor_bytes = 1 << 22;
   try {
     const Blob file{bytes.as<std::byte>(), bytes.bytes(), bytes.storage};
     const Session session(std::make_shared<Model>(import_onnx(file, "", options.limits), options),

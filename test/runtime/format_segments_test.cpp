@@ -10,6 +10,7 @@
 #include "runtime/format/header.h"
 #include "runtime/format/reader.h"
 #include "runtime/format/writer.h"
+#include "runtime/session/declarations.h"
 #include "test/support/harness.h"
 
 namespace skiff::testing {

@@ -114,6 +114,18 @@ TEST(Limits, WhatIsTooMuchToFoldIsComputedInTheRun) {
   }
 }
 
+TEST(Limits, LargeWeightsRaiseOnlyTheDefaultLimitOnFolding) {
+  constexpr int64_t kDefault = int64_t{1} << 36, kBytes = 1 << 22, kCopies = 512;
+  const Constant shared(Buffer::zeroed(kBytes));
+  TestGraph g;
+  for (int copy = 0; copy < kCopies; ++copy) g.output(g.constant(DType::u8, {kBytes}, shared));
+  const auto limit_for = [&](const Options& options) {
+    return Model(g.module(), options).options().limits.most_fold_work();
+  };
+  EXPECT_EQ(limit_for({}), 64 * kBytes * kCopies);
+  EXPECT_EQ(limit_for({.limits = {.fold_work = kDefault}}), kDefault);
+}
+
 TEST(Cancel, EndsAPrepareThatFoldsForLong) {
   TestGraph g;
   const TensorId ones = g.op("Expand", {g.scalar(1), g.integers(Shape{3000, 3000})});

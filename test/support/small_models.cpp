@@ -1,6 +1,7 @@
 #include "test/support/small_models.h"
 
 #include "runtime/format/writer.h"
+#include "runtime/session/declarations.h"
 
 namespace skiff::testing {
 namespace {

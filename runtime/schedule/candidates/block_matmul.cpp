@@ -149,6 +149,15 @@ class PackedEmbedding final : public Kernel {
   const float* floats_ = nullptr;
 };
 
+// 8 bits with their scales are under a third of float32. Pages that stay unwritten cost nothing.
+uint64_t packed_bytes(const Graph& graph, const Node& node) {
+  uint64_t bytes = 0;
+  for (const TensorId id : node.inputs) {
+    if (id != kAbsent && graph[id].encoding) bytes += graph[id].bytes() / 3;
+  }
+  return bytes;
+}
+
 constexpr Candidate kCandidates[] = {
     {.op = "BlockMatMul",
      .name = "block_matmul",
@@ -157,7 +166,8 @@ constexpr Candidate kCandidates[] = {
      .create = make_kernel<FastBlockMatMul>,
      .packs = input_set(BlockMatMul::weights_input(0), BlockMatMul::weights_input(1),
                         BlockMatMul::weights_input(2)),
-     .in_place = input_set(BlockMatMul::kResidual)},
+     .in_place = input_set(BlockMatMul::kResidual),
+     .packed_bytes = packed_bytes},
     {.op = "Embedding",
      .name = "packed_embedding",
      .fit = [](const KernelRequest&) { return Fit::best; },

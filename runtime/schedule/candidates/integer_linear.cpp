@@ -224,6 +224,13 @@ Fit fit_winograd(const KernelRequest& request) {
   return pays ? Fit::good : Fit::poor;
 }
 
+uint64_t packed_bytes(const Graph& graph, const Node& node) {
+  constexpr uint64_t kTableBytes = 20;  // of each channel
+  const Tensor& weights = graph[node.input(1)];
+  const auto channels = static_cast<uint64_t>(std::max<int64_t>(weights.shape[0], 0));
+  return weights.bytes() + kTableBytes * channels;
+}
+
 constexpr Candidate candidate(std::string_view op, std::string_view name,
                               Fit (*fit)(const KernelRequest&),
                               std::unique_ptr<Kernel> (*make)(const KernelRequest&)) {
@@ -233,7 +240,8 @@ constexpr Candidate candidate(std::string_view op, std::string_view name,
           .fit = fit,
           .create = make,
           .packs = kPackedIntegerInputs,
-          .in_place = input_set(Input::kResidual)};
+          .in_place = input_set(Input::kResidual),
+          .packed_bytes = packed_bytes};
 }
 
 constexpr Candidate kCandidates[] = {

@@ -9,7 +9,7 @@ namespace {
 class RotateRows final : public Kernel {
  public:
   explicit RotateRows(const KernelRequest& request)
-      : op_(request.op_as<Rotate>()), kernels_(vector_kernels<AttentionKernels>(request.isa)) {}
+      : op_(request.op_as<Rotate>()), kernels_(vector_kernels<RotationKernels>(request.isa)) {}
 
   static Fit fit(const KernelRequest& request) {
     return request.all_are(DType::f32) ? Fit::good : Fit::no;
@@ -24,7 +24,7 @@ class RotateRows final : public Kernel {
 
  private:
   const Rotate& op_;
-  const AttentionKernels& kernels_;
+  const RotationKernels& kernels_;
 };
 
 constexpr Candidate kCandidates[] = {

@@ -160,7 +160,7 @@ bool run_entries(Module module, Options options, const Blob& source) {
     options.entry = entries[entry].name;
     Session session(model, options);
     if (!prepare_with_guesses(session)) return false;
-    const int64_t most_work = std::max(kMostWork, options.limits.fold_work);
+    const int64_t most_work = std::max(kMostWork, options.limits.most_fold_work());
     if (work_of(*session.plan()) > static_cast<double>(most_work)) return false;
     std::vector<Array> inputs(session.input_count());
     for (size_t index = 0; index < inputs.size(); ++index)
