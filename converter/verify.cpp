@@ -115,6 +115,11 @@ class Verifier {
     for (const Node& node : plain_.nodes) {
       // A copy's id was made up after the passes, so the two graphs do not share it.
       if (node.op == "Copy") continue;
+      // Nor do they share the float32 operands that a pass has made for a float16 product.
+      if (node.op == "BlockMatMul" && is_widened(node.input(0))) {
+        unshared_.insert(node.inputs.begin(), node.inputs.end());
+        unshared_.insert(node.output());
+      }
       for (const TensorId id : node.outputs) {
         if (id == kAbsent) continue;
         const auto viewed = op_def(node.op).view ? sources_.find(node.input(0)) : sources_.end();
@@ -171,12 +176,18 @@ class Verifier {
     Shape order;  // transposes the optimized tensor into it
   };
 
+  bool is_widened(TensorId id) const {
+    const auto found = sources_.find(id);
+    const Node* writer = found != sources_.end() ? found->second.node : nullptr;
+    return writer != nullptr && writer->op == "Cast" && plain_[writer->input(0)].type == DType::f16;
+  }
+
   std::optional<Counterpart> counterpart_of(TensorId id) const {
     constexpr int kMostPasses = 32;
     if (id == kAbsent) return {};
     Shape order = identity_order(optimized_[id].shape.rank());
     for (int hop = 0; id != kAbsent && hop < kMostPasses; ++hop, id = optimized_[id].origin) {
-      if (const auto found = sources_.find(id); found != sources_.end())
+      if (const auto found = sources_.find(id); found != sources_.end() && !unshared_.contains(id))
         return Counterpart{found->second, order};
       const Shape& next = optimized_[id].origin_order;
       if (next.rank() == order.rank()) {
@@ -245,7 +256,7 @@ class Verifier {
   double tolerance_;
   std::map<TensorId, Source> sources_;
   std::map<TensorId, std::optional<OwnedTensor>> values_;  // only those that a step will ask for
-  std::set<TensorId> replaced_;
+  std::set<TensorId> replaced_, unshared_;
 };
 
 }  // namespace

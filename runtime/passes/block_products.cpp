@@ -23,7 +23,7 @@ TensorId given_by_columns(const Graph& graph, const Node& product) {
   return product.attributes.flag("transpose_b") ? product.input(1) : weights.transpose_of;
 }
 
-bool suits_blocks(Rewriter& graph, const Node& node) {
+bool suits_blocks(Rewriter& graph, const Node& node, DType type) {
   const bool is_wanted =
       graph.options().quantize_activations.value_or(node.attributes.flag("quantize_activations"));
   const Tensor& weights = graph[node.input(1)];
@@ -34,16 +34,14 @@ bool suits_blocks(Rewriter& graph, const Node& node) {
   }
   const int64_t block =
       weights.shape[depth_axis] / graph[weights.encoding.scales].shape[depth_axis];
-  const auto is_float32 = [&](TensorId id) {
-    return id == kAbsent || graph[id].type == DType::f32;
-  };
+  const auto has_type = [&](TensorId id) { return id == kAbsent || graph[id].type == type; };
   return block % ActivationBlock::kValues == 0 &&
-         std::all_of(node.inputs.begin(), node.inputs.end(), is_float32) &&
+         std::all_of(node.inputs.begin(), node.inputs.end(), has_type) &&
          graph.symbols().assume_equal(graph[node.input(0)].shape.back(), weights.shape[depth_axis]);
 }
 
 bool make_block_product(Rewriter& graph, const Node& node) {
-  if (!suits_blocks(graph, node)) return false;
+  if (!suits_blocks(graph, node, DType::f32)) return false;
   TensorId weights = given_by_columns(graph.graph(), node);
   if (weights == kAbsent) weights = graph.transpose(node.input(1), {1, 0});
   if (!is_encoded_matrix(graph.graph(), graph[weights], 1)) return false;
@@ -52,6 +50,19 @@ bool make_block_product(Rewriter& graph, const Node& node) {
   graph.op_into(node.outputs, "BlockMatMul",
                 {node.input(0), node.input(kResidualInput), weights, node.input(kBiasInput)},
                 attributes);
+  return true;
+}
+
+// Without `optimize` no pass has widened a float16 product, and blocks multiply only in float32.
+bool make_float16_block_product(Rewriter& graph, const Node& node) {
+  if (!suits_blocks(graph, node, DType::f16)) return false;
+  Node wide = node;
+  for (TensorId& id : wide.inputs) {
+    if (id != kAbsent) id = graph.cast(id, DType::f32);
+  }
+  wide.outputs = {graph.tensor()};
+  if (!make_block_product(graph, wide)) return false;
+  graph.op_into(node.outputs, "Cast", {wide.output()}, {{"to", DType::f16}});
   return true;
 }
 
@@ -129,7 +140,8 @@ void multiply_in_blocks(Rewriter& graph) {
   const bool joins = graph.options().optimize;
   const bool made = graph.sweep([&](const Node& node) {
     if (node.op == "Binary") return joins && fuse_gate(graph, node);
-    return node.op == "MatMul" && make_block_product(graph, node);
+    return node.op == "MatMul" &&
+           (make_block_product(graph, node) || make_float16_block_product(graph, node));
   });
   if (made && joins) join_siblings(graph);
 }

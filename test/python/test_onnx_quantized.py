@@ -126,6 +126,22 @@ def test_verify_passes_a_gated_unit_whose_input_has_a_large_channel(skiff):
     skiff("verify", save(skiff, graph.model()))
 
 
+def test_a_float16_product_rounds_its_activations_in_the_plain_graph_too(skiff):
+    graph = QuantizedGraph()
+    x = graph.values(6, 128) * np.where(np.arange(128) == 3, 30, 1)
+    weights = graph.bytes(40, 4, 16), graph.values(160, dtype=np.float16) / 50
+    graph.output("Sin", graph.input(5, dtype=np.float16))  # only the optimized graph widens this
+    form = {"K": 128, "N": 40, "bits": 4, "block_size": 32, "accuracy_level": 4, **MICROSOFT}
+    y = graph.op("MatMulNBits", graph.feed(x.astype(np.float16)), *weights, **form)
+    graph.output("Tanh", y)
+    path = save(skiff, graph.model())
+    if all(step["op"] != "BlockMatMul" for step in skiff.json("inspect", path)["steps"]):
+        pytest.skip("this CPU multiplies in floats")
+    for optimize in ("on", "off"):
+        assert_near(graph.run(skiff, "--optimize", optimize), graph.peer(), 2e-3)
+    skiff("verify", path, *skiff.input_flags(graph.feeds))
+
+
 @pytest.mark.parametrize("bad", [0, -0.5, np.nan, np.inf, [0.1, 0.2]])
 def test_bad_scales_are_refused_by_name(skiff, bad):
     graph = QuantizedGraph()
