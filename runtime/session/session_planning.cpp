@@ -92,6 +92,26 @@ void start_as_guessed(Tie& tie, const Shape& guess) {
   tie.guessed = guess;
 }
 
+bool is_joined_along(const Graph& graph, TensorId id, int axis) {
+  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const Node& node) {
+    return node.op == "Concat" && std::count(node.inputs.begin(), node.inputs.end(), id) != 0 &&
+           resolve_axis(node.attributes.integer("axis", 0), graph[id].shape.rank()) == axis;
+  });
+}
+
+// The axis along which a state grows, if a run gives it the shape `after`, or -1. A cache stays one
+// through a run that does not lengthen it, as when its window is full.
+int cache_axis(const Graph& graph, const Tie& tie, const Shape& after) {
+  const bool stays = after == tie.shape;
+  const int axis = growing_axis(stays ? tie.initial : tie.shape, after);
+  if (axis >= 0) return axis;
+  // A cache that the caller has replaced starts at the given length, so only earlier runs can tell.
+  // The Concat sets it apart from a state that grew because it was broadcast.
+  const int earlier = tie.growing_axis;
+  const bool keeps_others = stays || growing_axis(after, tie.shape) == earlier;
+  return keeps_others && is_joined_along(graph, graph.inputs[tie.input], earlier) ? earlier : -1;
+}
+
 bool is_on_trial(const Tie& tie) { return tie.guessed && tie.open_axis >= 0 && !tie.starts_empty; }
 
 }  // namespace
@@ -272,9 +292,8 @@ std::vector<Cache> Session::find_caches(const Graph& graph) {
       continue;
     }
     tie.check_fits(result.shape);
-    // A cache stays one through a run that does not lengthen it, as when its window is full.
     const bool stays = result.shape == tie.shape;
-    const int axis = tie.growing_axis = growing_axis(stays ? tie.initial : tie.shape, result.shape);
+    const int axis = tie.growing_axis = cache_axis(graph, tie, result.shape);
     const Node* writer = writer_of(graph, graph.outputs[tie.output]);
     if (stays && !(has_heads && writer != nullptr && writer->op == "TensorScatter")) continue;
     if (axis < 0) {

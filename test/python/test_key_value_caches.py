@@ -298,6 +298,25 @@ def test_a_cache_is_cut_after_a_run_that_kept_its_length(package, skiff, body, c
     assert_near(session.run(None, {"x": x}), [np.concatenate([before[:, :, :length], x], 2)], 0)
 
 
+@pytest.mark.parametrize(
+    ("body", "given", "count"), [(WHOLE, 5, 0), (WINDOW, 4, 2), (WINDOW, 6, 2)]
+)
+@pytest.mark.parametrize("length", [0, 2, "reset"])
+def test_a_cache_that_the_caller_replaces_stays_one(package, skiff, body, given, count, length):
+    path, values = save(skiff, parser.parse_model(HISTORY % body)), Graph().values
+    session = package.InferenceSession(path, state={"k2": "k"})
+    for _ in range(2):
+        session.run(None, {"x": values(1, 2, 1, 16)})
+    (before,) = session.run(None, {"x": values(1, 2, count, 16), "k": values(1, 2, given, 16)})
+    if length == "reset":
+        session.reset_state()
+        length = 0
+    else:
+        session.truncate_caches(length)
+    x = values(1, 2, 1, 16)
+    assert_near(session.run(None, {"x": x}), [np.concatenate([before[:, :, :length], x], 2)], 0)
+
+
 def test_a_state_that_no_attention_reads_is_not_rounded(package, skiff):
     path = save(skiff, parser.parse_model(HISTORY % WHOLE))
     session = package.InferenceSession(path, state={"k2": "k"}, cache_type="float16")
