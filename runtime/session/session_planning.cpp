@@ -282,11 +282,11 @@ std::vector<Cache> Session::find_caches(const Graph& graph) {
     if (std::any_of(shape.begin(), shape.end(), is_counted)) continue;
     const bool has_heads = tie.shape.rank() == kCacheRank && !decides_shapes(tie.input);
     Cache cache{tie.input, tie.output, kCacheLengthAxis, false};
+    const bool is_passed_on = graph.outputs[tie.output] == graph.inputs[tie.input];
     // A merged decoder gives an empty batch for a cache that it has not changed.
-    cache.is_kept =
-        has_heads && (graph.outputs[tie.output] == graph.inputs[tie.input] ||
-                      (graph[graph.outputs[tie.output]].has_value() && shape.rank() == kCacheRank &&
-                       shape[0] == 0 && tie.shape[0] != 0));
+    cache.is_kept = has_heads && (is_passed_on || (graph[graph.outputs[tie.output]].has_value() &&
+                                                   shape.rank() == kCacheRank && shape[0] == 0 &&
+                                                   tie.shape[0] != 0));
     if (cache.is_kept) {
       caches.push_back(cache);
       continue;
@@ -294,6 +294,11 @@ std::vector<Cache> Session::find_caches(const Graph& graph) {
     tie.check_fits(result.shape);
     const bool stays = result.shape == tie.shape;
     const int axis = tie.growing_axis = cache_axis(graph, tie, result.shape);
+    // A cache of cross-attention may have another rank, and must not be truncated either.
+    if (axis >= 0 && is_passed_on && !decides_shapes(tie.input)) {
+      caches.push_back({tie.input, tie.output, axis, false, true});
+      continue;
+    }
     const Node* writer = writer_of(graph, graph.outputs[tie.output]);
     if (stays && !(has_heads && writer != nullptr && writer->op == "TensorScatter")) continue;
     if (axis < 0) {

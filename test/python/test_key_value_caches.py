@@ -374,6 +374,34 @@ def test_a_merged_decoder_only_reads_its_cross_cache(package, skiff, kept, axis,
         assert [step.op for step in session.steps] == ["CacheAppend"] + ["StridedAttention"] * 2
 
 
+THREE_AXES = """<ir_version: 10, opset_import: ["" : 21]>
+merged (float[2,n,16] x, float[2,frames,16] source, float[2,past,16] own, float[2,a,16] cross,
+        bool[1] use_cache) => (float[2,n,s] y, float[2,total,16] own2, float[2,b,16] cross2) {
+  own2, cross2 = If(use_cache) <
+    then_branch = later () => (k1, c1) { k1 = Concat<axis = 1>(own, x) c1 = Identity(cross) },
+    else_branch = first () => (k0, c0) { k0 = Neg(x) c0 = Sin(source) }>
+  keys = Transpose<perm = [0, 2, 1]>(cross2)
+  y = MatMul(x, keys)
+}"""
+
+
+def test_a_cross_cache_of_three_axes_is_not_cut(package, skiff):
+    model = parser.parse_model(THREE_AXES)
+    peer, values = peer_session(model.SerializeToString()), Graph().values
+    session = package.InferenceSession(save(skiff, model), state={"own2": "own", "cross2": "cross"})
+    for frames in (9, 300, 5):
+        session.reset_state()
+        own = cross = values(2, 0, 16)
+        source = values(2, frames, 16)
+        for step in range(6):
+            feeds = {"x": values(2, 1, 16), "source": source, "use_cache": np.array([step != 0])}
+            _, own, cross = expected = peer.run(None, feeds | {"own": own, "cross": cross})
+            assert_near(session.run(None, feeds), expected)
+            if step == 3:
+                session.truncate_caches(2)
+                own = own[:, :2].copy()
+
+
 HALF = """<ir_version: 10, opset_import: ["" : 23]>
 half (float16[1,2,n,16] x, float16[1,2,past,16] k, float16[1,2,past,16] v)
     => (float16[1,2,n,16] y, float16[1,2,total,16] k2, float16[1,2,total,16] v2) {
