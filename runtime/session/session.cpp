@@ -491,7 +491,8 @@ TensorView Session::output_layout(size_t index) const {
     shape = declared.has_shape ? declared.shape : Shape{kUnknownExtent};
   }
   if (has_found_extents_ && shape.elements() < 0) shape = output.found;
-  if (tie != nullptr && tie->room != 0) shape[tie->growing_axis] = tie->room;
+  if (tie != nullptr && tie->room != 0 && tie->growing_axis >= 0)
+    shape[tie->growing_axis] = tie->room;
   return {nullptr, plan.view(id).type, shape};
 }
 
