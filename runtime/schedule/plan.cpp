@@ -410,12 +410,10 @@ void Plan::run(const ArenaSource& source, const Observer& after_step) {
         continue;
       }
       mode.flush_denormals(step->flushes_denormals);
-      if (step->node->begins_stage != 0) {
-        run_counting(*step, source);
-      } else if (!step->is_idle) {
-        const StepFence fence(arena_, graph_, *step);
-        step->kernel().run(step->call);
-      }
+      const bool counts = step->node->begins_stage != 0;
+      if (counts) run_counting(*step, source);
+      const StepFence fence(arena_, graph_, *step);
+      if (!counts && !step->is_idle) step->kernel().run(step->call);
       for (size_t index = 0; step->first_mask_set != 0 && index < step->call.outputs.size();
            ++index) {
         mask_is_on_[step->first_mask_set + index] = *step->call.out(index).as<uint8_t>();

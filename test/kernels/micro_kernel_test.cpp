@@ -101,6 +101,7 @@ void check_floats(const MicroKernel& kernel, Random& random) {
       .clamps = random.chance(),
       .low = -50,
       .high = random.chance() ? 70 : INFINITY};
+  strip.prefetch = panel.as<char>();
   const FloatStrip before = strip;
   kernel.multiply_floats(strip);
   EXPECT_EQ(strip.a, before.a + m * before.a_row);
@@ -139,7 +140,8 @@ void check_same_bits(const MicroKernel& kernel, Random& random) {
                       .c_row = static_cast<ptrdiff_t>(n),
                       .clamps = clamps,
                       .low = -1,
-                      .high = 0.5};
+                      .high = 0.5,
+                      .prefetch = b.as<char>()};
   };
   const auto product_by = [&](const MicroKernel& row) {
     Array c(DType::f32, {m, n});
