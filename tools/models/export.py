@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from zoo import NETWORKS, Network
 
 Exporter = Callable[[Path], None]
 
@@ -98,6 +99,16 @@ def from_transformers(
 
         model = transformers.AutoModel.from_pretrained(name).get_submodule(part)
         export(FirstOutput(model, list(inputs)), inputs, path, dynamo=dynamo)
+
+    return run
+
+
+def from_network(network: Network) -> Exporter:
+    def run(path: Path) -> None:
+        inputs = {f"x{index}": torch.rand(shape) for index, shape in enumerate(network.shapes)}
+        model = network.build(*inputs.values())
+        with torch.no_grad():
+            export(model, inputs, path, dynamo=False)
 
     return run
 
@@ -216,6 +227,7 @@ MODELS: dict[str, Exporter] = {
         "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", vocabulary="tokenizer.json"
     ),
     "kokoro_without_phase": kokoro_without_phase,
+    **{name: from_network(network) for name, network in NETWORKS.items()},
 }
 
 
