@@ -36,6 +36,20 @@ def test_outputs_that_differ_have_an_error(results):
     assert results.relative_error([np.int8([-128, -128])], [np.int8([-128, -118])]) == 1
 
 
+def test_ranked_outputs_are_compared_as_a_set(results):
+    scores, boxes = np.float32([[[3], [4], [12]]]), np.float32([[[0, 1], [1, 0], [0, 0]]])
+
+    def error(score_order, box_order):
+        outputs = [scores[:, score_order], boxes[:, box_order]]
+        return results.relative_error(
+            results.in_order_of([scores, boxes], outputs), [scores, boxes]
+        )
+
+    assert error([2, 0, 1], [2, 0, 1]) == 0
+    assert error([0, 1, 2], [2, 1, 0]) > 0.5  # the boxes have left their scores
+    assert error([0, 0, 2], [0, 0, 2]) > 0.5  # one is there twice
+
+
 def test_it_runs(root, build, data, tmp_path):
     command = [sys.executable, root / "tools" / "compare" / "compare.py", "mlperf_kws_int8"]
     command += ["--peers", "litert", "--threads", "1", "--seconds", "0"]
@@ -45,6 +59,14 @@ def test_it_runs(root, build, data, tmp_path):
     assert [each["runs"] for each in row["runtimes"].values()] == [5, 5]
     assert row["fastest_peer"] == "litert"
     assert "mlperf_kws_int8" in (tmp_path / "results.svg").read_text()
+
+
+def test_single_layers_run(root, build):
+    command = [sys.executable, root / "tools" / "compare" / "layers.py", "top_k", "Random*Like"]
+    done = subprocess.run(
+        [*command, "--seconds", "0", "--build", build], capture_output=True, text=True, check=True
+    )
+    assert "Geometric mean of 3" in done.stdout
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import report
-from results import Measurement, Row, mean_ratio, relative_error
+from results import Measurement, Row, in_order_of, mean_ratio, relative_error
 from runtimes import HOME, RUNTIMES, Job
 from suite import ROOT, SUITE, Model, own_model
 from worker import Worker, WorkerError
@@ -51,7 +51,10 @@ def load_and_check(model: Model, precision: str, workers: dict[str, Worker], row
             loaded = worker.ask("load", *names)
             if name == home:
                 names, expected = loaded["names"], loaded["outputs"]
-            error = relative_error(loaded["outputs"], expected)
+            outputs = loaded["outputs"]
+            error = relative_error(
+                in_order_of(expected, outputs) if model.is_ranked else outputs, expected
+            )
             if error > model.tolerance(name, precision):
                 raise WorkerError(
                     f"its outputs differ from {RUNTIMES[home].title}'s by {error:.2g}"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from results import Measurement, Row, mean_ratio
+from results import Measurement, Row, mean_ratio, ratios_of
 from runtimes import RUNTIMES
 
 
@@ -39,6 +39,21 @@ def cells(row: Row, names: list[str], value: Callable[[Measurement], float | Non
     return [f"**{figure(each)}**" if each == lowest else figure(each) for each in values]
 
 
+def summary_lines(rows: list[Row], before: int, after: int) -> list[list[str]]:
+    """The mean and the worst of the ratios, between that many empty cells."""
+    if not (ratios := ratios_of(rows)):
+        return []
+    worst = min(ratios, key=ratios.__getitem__)
+    figures = {
+        f"Geometric mean of {len(ratios)}": mean_ratio(rows),
+        f"Worst: {worst}": ratios[worst],
+    }
+    return [
+        [label, *[""] * before, f"**{value:.2f}**", *[""] * after]
+        for label, value in figures.items()
+    ]
+
+
 def latency_table(rows: list[Row]) -> str:
     names = names_in(rows)
     lines = []
@@ -46,9 +61,7 @@ def latency_table(rows: list[Row]) -> str:
         ratio, share = row.ratio(), row.share_of_peak()
         summary = [f"{ratio:.2f}" if ratio else "-", f"{share:.0%}" if share else "-"]
         lines.append([row.model, *cells(row, names, lambda each: each.median_ms), *summary])
-    if mean := mean_ratio(rows):
-        count = sum(row.ratio() is not None for row in rows)
-        lines.append([f"Geometric mean of {count}", *[""] * len(names), f"**{mean:.2f}**", ""])
+    lines += summary_lines(rows, len(names), 1)
     titles = [RUNTIMES[name].title for name in names]
     return table(
         ["Model", *titles, "Fastest peer / Skiff", "Skiff's share of float32 peak"],
@@ -72,17 +85,21 @@ def heading(rows: list[Row], cpu: str) -> str:
     return f"{cpu}. {listed}.\n"
 
 
-def errors_and_failures(checked: list[Row], rows: list[Row]) -> list[str]:
+def not_timed(rows: list[Row]) -> list[str]:
     failures = dict.fromkeys(
         f"- {row.model}, {RUNTIMES[name].title}: `{each.failure.replace('`', ' ')}`\n"
         for row in rows
         for name, each in row.runtimes.items()
         if each.failure
     )
+    return ["### Not timed\n", "".join(failures)] if failures else []
+
+
+def errors_and_failures(checked: list[Row], rows: list[Row]) -> list[str]:
     return [
         "### Relative error in parts per million\n",
         plain_table(checked, lambda each: (each.error or 0) * 1e6),
-        *(["### Not timed\n", "".join(failures)] if failures else []),
+        *not_timed(rows),
     ]
 
 
@@ -103,7 +120,6 @@ def markdown(rows: list[Row], cpu: str) -> str:
 
 def workload_table(rows: list[Row]) -> str:
     names = names_in(rows)
-    blank = [""] * len(names)
     lines = []
     for row in rows:
         ratio, skiff = row.ratio(), row.runtimes.get("skiff", Measurement())
@@ -113,11 +129,7 @@ def workload_table(rows: list[Row]) -> str:
             figure(skiff.bind_ms),
         ]
         lines.append([row.model, *cells(row, names, lambda each: each.mean_ms), *summary])
-    if ratios := {row.model: ratio for row in rows if (ratio := row.ratio())}:
-        worst = min(ratios, key=ratios.__getitem__)
-        mean = f"**{mean_ratio(rows):.2f}**"
-        lines.append([f"Geometric mean of {len(ratios)}", *blank, mean, "", ""])
-        lines.append([f"Worst: {worst}", *blank, f"**{ratios[worst]:.2f}**", "", ""])
+    lines += summary_lines(rows, len(names), 2)
     titles = [RUNTIMES[name].title for name in names]
     return table(["Workload", *titles, "Faster peer / Skiff", "Compiles", "Bind"], lines)
 
@@ -128,6 +140,17 @@ def workloads_markdown(rows: list[Row], cpu: str) -> str:
     for label, group in groups.items():
         parts += [f"### Mean time of a call in ms, {label}\n", workload_table(group)]
     return "\n".join(parts + errors_and_failures(next(iter(groups.values())), rows))
+
+
+def layers_markdown(rows: list[Row]) -> str:
+    names, ratios = names_in(rows), ratios_of(rows)
+    timed = sorted((row for row in rows if row.model in ratios), key=lambda row: ratios[row.model])
+    lines = [
+        [row.model, *cells(row, names, lambda each: each.median_ms), f"{ratios[row.model]:.2f}"]
+        for row in timed
+    ]
+    header = ["Layer", *(f"{RUNTIMES[name].title}, ms" for name in names), "Peer / Skiff"]
+    return "\n".join([table(header, lines + summary_lines(rows, len(names), 0)), *not_timed(rows)])
 
 
 def draw_chart(rows: list[Row], cpu: str, path: Path) -> None:

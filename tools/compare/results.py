@@ -70,6 +70,27 @@ def mean_ratio(rows: list[Row]) -> float | None:
     return statistics.geometric_mean(ratios) if ratios else None
 
 
+def ratios_of(rows: list[Row]) -> dict[str, float]:
+    return {row.model: ratio for row in rows if (ratio := row.ratio())}
+
+
+def in_order_of(expected: list[Array], outputs: list[Array]) -> list[Array]:
+    """Outputs of shape [1, detections, ...], with each detection in the place of the nearest one.
+
+    Each is used once, so one that is missing still shows as an error.
+    """
+    if [each.size for each in outputs] != [each.size for each in expected]:
+        return outputs
+    count = expected[0].shape[1]
+    actual, wanted = (
+        np.hstack([each.reshape(count, -1) for each in arrays]) for arrays in (outputs, expected)
+    )
+    left, order = list(range(count)), []
+    for row in wanted:
+        order.append(left.pop(int(np.argmin(np.linalg.norm(actual[left] - row, axis=1)))))
+    return [each.reshape(count, -1)[order] for each in outputs]
+
+
 def relative_error(outputs: list[Array], expected: list[Array]) -> float:
     """The largest, over the outputs, of |actual - expected| / |expected| in the Euclidean norm."""
     if [each.size for each in outputs] != [each.size for each in expected]:

@@ -161,6 +161,7 @@ class OnnxRuntime(Runtime):
         options = self.library.SessionOptions()
         options.intra_op_num_threads = self.job.threads
         options.inter_op_num_threads = 1
+        options.log_severity_level = 3  # printing a warning in each run would count as its time
         return self.library.InferenceSession(path, options, ["CPUExecutionProvider"])
 
     def load(self, path: Path) -> None:

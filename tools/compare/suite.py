@@ -19,6 +19,7 @@ DATA = Path(os.environ.get("SKIFF_TEST_DATA", ROOT.parent / "shared"))
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "skiff"
 
 FLOAT, STREAM, EIGHT_BIT, OWN = "float32", "transformers and streams", "8-bit", "your own"
+RANDOM_WEIGHTS = "deployed architectures"
 PORTRAIT, TEXT = "grace_hopper.bmp", "missvickie_potato_chips.bmp"
 
 
@@ -27,6 +28,8 @@ class Model:
     path: Path
     group: str
     inputs: Inputs
+    # Its outputs are ranked detections, in which rounding decides the order of near-ties.
+    is_ranked: bool = False
 
     @property
     def name(self) -> str:
@@ -73,6 +76,16 @@ def noise(*shapes: tuple[int, ...]) -> list[Array]:
     return [random.normal(0, 0.1, shape).astype(np.float32) for shape in shapes]
 
 
+def uniform(*shapes: tuple[int, ...]) -> Inputs:
+    """Between 0 and 1, as the inputs were that set the batch norms of the random networks."""
+
+    def inputs() -> list[Array]:
+        random = np.random.default_rng(0)
+        return [random.random(shape, np.float32) for shape in shapes]
+
+    return inputs
+
+
 def tokens() -> list[Array]:
     ids = np.random.default_rng(0).integers(1000, 20000, (1, 128), np.int64)
     return [ids, np.ones_like(ids), np.zeros_like(ids)]
@@ -110,6 +123,14 @@ def own_model(path: Path, skiff: Path) -> Model:
     return Model(path.resolve(), OWN, inputs)
 
 
+def network(name: str, *shapes: tuple[int, ...], is_ranked: bool = False) -> Model:
+    return Model(EXPORTED / f"{name}.onnx", RANDOM_WEIGHTS, uniform(*shapes), is_ranked)
+
+
+def rgb(size: int) -> tuple[int, ...]:
+    return (1, 3, size, size)
+
+
 # tools/models/export.py makes the files in EXPORTED.
 EXPORTED, SHARED = CACHE / "models", DATA / "models"
 IMAGENET = planes((3, 224, 224))
@@ -144,4 +165,25 @@ SUITE = [
     Model(SHARED / "mlperf_kws_int8.tflite", EIGHT_BIT, keyword),
     Model(EXPORTED / "resnet50_qdq.onnx", EIGHT_BIT, IMAGENET),
     Model(EXPORTED / "minilm_int8.onnx", EIGHT_BIT, tokens),
+    network("yolov8n", rgb(640)),
+    network("yolo11n", rgb(640)),
+    network("yolo11n_seg", rgb(640)),
+    network("yolov8n_pose", rgb(640)),
+    network("fasterrcnn_mnv3", rgb(320)),
+    network("ssdlite", rgb(320)),
+    network("ssdlite_nms", rgb(320)),
+    network("rtdetr_r18", rgb(320), is_ranked=True),
+    network("deeplabv3_mnv3", rgb(512)),
+    network("unet", rgb(256)),
+    network("segformer_b0", rgb(512)),
+    network("efficientvit_b1", rgb(224)),
+    network("fastvit_t8", rgb(256)),
+    network("mobilenetv4_s", rgb(224)),
+    network("swin_t", rgb(224)),
+    network("realesrgan_compact", rgb(128)),
+    network("raft_small", rgb(256), rgb(256)),
+    network("r2plus1d_18", (1, 3, 4, 112, 112)),
+    network("s3d", (1, 3, 16, 112, 112)),
+    network("ecapa", (1, 80, 300)),
+    network("crnn", (1, 1, 32, 256)),
 ]
