@@ -77,8 +77,9 @@ void record_offsets(const Plan& plan, Graph& graph) {
 }
 
 // Prepares each entry, and notes in the module what that shows.
-void record_plans(const std::shared_ptr<const Model>& model, const Options& trial, size_t chosen,
-                  Module& module) {
+std::vector<SlowSteps> record_plans(const std::shared_ptr<const Model>& model, const Options& trial,
+                                    size_t chosen, Module& module) {
+  std::vector<SlowSteps> slow;
   for (size_t index = 0; index < module.entries.size(); ++index) {
     Graph& graph = module.entries[index];
     // An entry that no name leads to cannot be run either.
@@ -96,12 +97,15 @@ void record_plans(const std::shared_ptr<const Model>& model, const Options& tria
     if (!prepare_with_guesses(session)) continue;
     record_outputs(session, exact, graph);
     if (exact && session.plan()->symbols().empty()) record_offsets(*session.plan(), graph);
+    for (SlowSteps& steps : find_slow_steps(*session.plan())) slow.push_back(std::move(steps));
   }
+  return slow;
 }
 
 }  // namespace
 
-void finish_module(Module& module, const Options& options, const NamedShapes& shapes) {
+std::vector<SlowSteps> finish_module(Module& module, const Options& options,
+                                     const NamedShapes& shapes) {
   if (options.memory_budget) module.memory_budget = *options.memory_budget;
   if (options.policy_flags) module.policy.flags = *options.policy_flags;
   if (options.workspace_limit) module.policy.workspace_limit = *options.workspace_limit;
@@ -121,20 +125,20 @@ void finish_module(Module& module, const Options& options, const NamedShapes& sh
   for (const auto& [name, shape] : shapes) fix_shape(module.entries[chosen], name, shape);
   if (shapes.empty()) return record_plans(model, trial, chosen, module);
   try {
-    record_plans(std::make_shared<const Model>(module, trial), trial, chosen, module);
+    return record_plans(std::make_shared<const Model>(module, trial), trial, chosen, module);
   } catch (const Error& error) {
     if (breaks_rule(error)) check_shapes_fit(model, module.entries[chosen], trial);
     throw;
   }
 }
 
-uint64_t convert(const std::string& source, const std::string& target, const Options& options,
-                 const NamedShapes& shapes) {
+Conversion convert(const std::string& source, const std::string& target, const Options& options,
+                   const NamedShapes& shapes) {
   Module module = import_model(source, options.limits);
-  finish_module(module, options, shapes);
+  std::vector<SlowSteps> slow = finish_module(module, options, shapes);
   const std::vector<Blob> parts = file_parts(module);
   write_file(target, parts);
-  return total_size(parts);
+  return {total_size(parts), std::move(slow)};
 }
 
 }  // namespace skiff

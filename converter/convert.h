@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "converter/slow_steps.h"
 #include "runtime/graph/graph.h"
 #include "runtime/passes/options.h"
 
@@ -15,11 +16,17 @@ using NamedShapes = std::vector<std::pair<std::string, Shape>>;
 
 // Fixes the given input shapes in the chosen entry, stores the options that a file can hold,
 // prepares every entry once, and records what that shows: the outputs' types and, where no extent
-// had to be guessed, their shapes and the plan.
-void finish_module(Module& module, const Options& options, const NamedShapes& shapes = {});
+// had to be guessed, their shapes and the plan. Returns the slow steps of all entries.
+std::vector<SlowSteps> finish_module(Module& module, const Options& options,
+                                     const NamedShapes& shapes = {});
 
-// The file is written whole or not at all. Returns its size.
-uint64_t convert(const std::string& source, const std::string& target, const Options& options,
-                 const NamedShapes& shapes = {});
+struct Conversion {
+  uint64_t file_bytes;
+  std::vector<SlowSteps> slow_steps;
+};
+
+// The file is written whole or not at all.
+Conversion convert(const std::string& source, const std::string& target, const Options& options,
+                   const NamedShapes& shapes = {});
 
 }  // namespace skiff

@@ -1,5 +1,6 @@
 #include "platform/error.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdio>
 
@@ -15,7 +16,12 @@ void append_text(std::string& out, std::string_view value) { out += value; }
 
 void append_text(std::string& out, Quoted value) {
   constexpr size_t kLongestName = 200;
-  const std::string_view shown = value.name.substr(0, kLongestName);
+  size_t length = std::min(value.name.size(), kLongestName);
+  // The cut falls between two characters of UTF-8, which have up to three continuation bytes.
+  while (length < value.name.size() && length + 3 > kLongestName &&
+         (value.name[length] & 0xc0) == 0x80)
+    --length;
+  const std::string_view shown = value.name.substr(0, length);
   out += '"';
   for (size_t i = 0; i < shown.size(); ++i) {
     const auto byte = static_cast<unsigned char>(shown[i]);

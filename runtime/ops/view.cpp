@@ -180,7 +180,7 @@ bool lower_identity(GraphBuilder& graph, const Node& node) {
 constexpr OpDef kOps[] = {
     {.name = "Identity", .traits = kMovesInput, .lower = lower_identity, .lowers_dynamic = true},
     {.name = "Copy",
-     .traits = kTypeBound,
+     .traits = kTypeBound | kStaysNarrow,
      .never_fold = true,
      .internal = true,
      .extents = same_extents,

@@ -4,6 +4,9 @@
 
 namespace skiff {
 
+// Begins the name of a step's kernel where no candidate has taken it.
+inline constexpr std::string_view kReferencePrefix = "reference/";
+
 // Policy flags that only the scheduler sets.
 inline constexpr uint32_t kPreferOwnKernels = uint32_t{1} << 30;
 // Where no fast kernel keeps to the workspace limit, the one with the least scratch is taken.

@@ -19,9 +19,11 @@
 namespace skiff {
 namespace {
 
-std::string reference_name(std::string_view op) {
-  std::string name = "reference/";
-  for (const char letter : op) {
+// An operator that only copies needs no faster kernel than its own.
+std::string own_kernel_name(const OpDef& def, const Options& options) {
+  const bool copies = (def.traits & kStaysNarrow) != 0 && options.kernels != "reference";
+  std::string name(copies ? "copy/" : kReferencePrefix);
+  for (const char letter : def.name) {
     const bool capital = letter >= 'A' && letter <= 'Z';
     if (capital && name.back() != '/') name += '_';
     name += capital ? static_cast<char>(letter - 'A' + 'a') : letter;
@@ -154,7 +156,8 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
     }
   }
   step.fast = std::move(choice.kernel);
-  step.kernel_name = candidate ? kernel_name(*candidate, isa) : reference_name(node.op);
+  step.kernel_name =
+      candidate ? kernel_name(*candidate, isa) : own_kernel_name(def, context.options);
   step.kernel_name += node.attributes.word("members", "");
   step.sums_floats = step.call.has_input(0) && is_float(step.call.in().type);
   step.is_idle = !step.always_runs && !step.call.has_work();

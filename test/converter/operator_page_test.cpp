@@ -45,7 +45,8 @@ std::string kernels_of(const OpDef& def) {
   }
   if (!fast.empty()) return listed(fast);
   if (def.view) return "*view*";
-  return def.create != nullptr ? "*reference*" : "*lowered*";
+  if (def.create == nullptr) return "*lowered*";
+  return (def.traits & kStaysNarrow) != 0 ? "*copy*" : "*reference*";
 }
 
 std::string operator_table(bool internal) {

@@ -44,7 +44,7 @@ TEST(ChangingShapes, KeepEveryFusionOfAFixedShape) {
     run(session, first);
     std::vector<std::string> kernels = run(session, second).kernels;
     std::erase(kernels,
-               "reference/slice");  // of the table of positions, which a fixed length folds
+               "copy/slice");  // of the table of positions, which a fixed length folds
     EXPECT_EQ(kernels, run(module, second).kernels);
     EXPECT_FALSE(session.plan()->symbols().open_symbols().empty());
   };

@@ -15,10 +15,11 @@ class ConvertCommand : public Subcommand {
 
   void run() override {
     model_.apply_isa();
-    const uint64_t bytes = convert(model_.path, target_, model_.options, model_.shapes);
+    const Conversion made = convert(model_.path, target_, model_.options, model_.shapes);
+    for (const SlowSteps& steps : made.slow_steps) print_warning(steps.warning());
     // The model itself may be going to the standard output.
     std::fprintf(stderr, "wrote %s (%s)\n", printable(target_).c_str(),
-                 readable_bytes(bytes).c_str());
+                 readable_bytes(made.file_bytes).c_str());
   }
 
  private:

@@ -1,5 +1,7 @@
 #include <algorithm>
+
 #include "converter/probe.h"
+#include "converter/slow_steps.h"
 #include "platform/file.h"
 #include "tools/commands/model_arguments.h"
 #include "tools/commands/plan_plot.h"
@@ -148,6 +150,18 @@ Json steps_json(const Plan& plan) {
   return steps;
 }
 
+Json slow_steps_json(const Plan& plan) {
+  Json list = Json::array();
+  for (const SlowSteps& steps : find_slow_steps(plan)) {
+    list.push(Json::object()
+                  .set("op", steps.op)
+                  .set("name", steps.slowest)
+                  .set("count", steps.count)
+                  .set("estimated_share", steps.share));
+  }
+  return list;
+}
+
 Json findings_json(const Findings& found) {
   Json inputs = Json::array();
   for (size_t index = 0; index < found.inputs.size(); ++index) {
@@ -175,7 +189,8 @@ Json findings_json(const Findings& found) {
       .set("steps", plan != nullptr ? steps_json(*plan) : Json::array());
   if (plan != nullptr) {
     report.set("lower_bound_bytes", find_peak(plan->memory().blocks).bytes)
-        .set("shapes", shapes_json(found));
+        .set("shapes", shapes_json(found))
+        .set("slow_steps", slow_steps_json(*plan));
   }
   if (found.entry.recorded_arena_bytes != 0) {
     report.set("recorded_plan", recorded_plan_json(found.entry));
@@ -248,6 +263,8 @@ void print_findings(const Findings& found) {
   print_line("weights   ", found.plan->weight_bytes(), " bytes");
   print_shapes(found);
   print_steps(*found.plan);
+  std::fflush(stdout);  // so that the warnings come last
+  for (const SlowSteps& steps : find_slow_steps(*found.plan)) print_warning(steps.warning());
 }
 
 class InspectCommand : public Subcommand {

@@ -1,6 +1,7 @@
 // Where a run's time goes.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,12 +26,26 @@ class Profile {
     double start;
     double seconds;
   };
-  // Of the float32 peak of all the session's threads, so integer and Winograd kernels can pass 1.
-  double share_of_peak(size_t step) const;
+  // A step, or a layer inside one that is a chain.
+  struct Layer {
+    const Node* node;
+    std::string kernel;
+    std::optional<Shape> output;
+    double multiply_adds;
+    double seconds;  // the median
+    std::vector<Layer> members;
+  };
 
-  const std::vector<Step>& steps_;
-  double peak_;                  // multiply-adds a second
-  std::vector<double> seconds_;  // each step's median
+  static std::vector<Layer> members_of(const Step& step, double seconds,
+                                       std::span<const double> by_slot);
+  // Of the float32 peak of all the session's threads, so integer and Winograd kernels can pass 1.
+  double share_of_peak(const Layer& layer) const;
+  Json json_of(const Layer& layer) const;
+  void print_steps(double total) const;
+  void print_kernels(double total) const;
+
+  double peak_;  // multiply-adds a second
+  std::vector<Layer> steps_;
   std::vector<Event> last_run_;
 };
 

@@ -6,9 +6,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "platform/clock.h"
 #include "platform/float_mode.h"
 #include "platform/interruption.h"
-#include "runtime/schedule/chain_member.h"
+#include "runtime/schedule/chain_kernel.h"
 
 namespace skiff {
 namespace {
@@ -110,7 +111,7 @@ class Scheduler {
   std::vector<Task>& tasks_;
 };
 
-class StreamKernel final : public Kernel {
+class StreamKernel final : public ChainKernel {
  public:
   explicit StreamKernel(const KernelRequest& request)
       : tight_(request.node.attributes.flag("tight")), dynamic_(request.dynamic) {
@@ -202,13 +203,20 @@ class StreamKernel final : public Kernel {
         const Piece::Tasks tasks = continues ? piece.continued : piece.afresh;
         for (size_t task = tasks.first; task < tasks.last; ++task) {
           if (work_ > kWorkPerSlice) check_interruption();
+          const double start = member_seconds_ != nullptr ? monotonic_seconds() : 0;
           run_task(call, static_cast<int64_t>(index % in_share / each), tasks_[task],
                    call.scratch + slot * part_bytes_);
+          if (member_seconds_ != nullptr)
+            member_seconds_[slot * links_.size() + tasks_[task].link] +=
+                monotonic_seconds() - start;
         }
       }
     };
     call.pool->for_ranges(shares_ * in_share, work_, run_pieces, 1, shares_);
   }
+
+  size_t member_count() const override { return links_.size(); }
+  const ChainMember& member(size_t index) const override { return *links_[index].member; }
 
  private:
   Source source_of(const Node& chain, TensorId id) const {
