@@ -7,7 +7,8 @@
 
 namespace skiff {
 
-// Output rows [first, last) of a 2-D operator. `output` and `residual` point at row `first`.
+// Output rows [first, last), which in 3-D count the rows of all planes in turn. `output` and
+// `residual` point at row `first`.
 struct Band {
   Rows input;
   int64_t first = 0, last = 0;
@@ -39,13 +40,14 @@ struct ConvKernels {
   void (*pool)(const PoolGeometry&, const Band&);
 };
 
-// 3x3 convolution of stride 1 by Winograd's F(tile x tile, 3 x 3), for a tile of 2, 4 or 6. Output
-// channels are computed in chunks, which threads can share out.
+// 3x3 convolution of stride 1 by Winograd's F(tile x tile, 3 x 3), for a tile of 2, 4 or 6. The
+// pixels of a tile lie a dilation apart. In 3-D, the taps along the depth count as further input
+// channels. Output channels are computed in chunks, which threads can share out.
 struct WinogradKernels {
   static constexpr int64_t kChunk = 64;
 
   size_t (*packed_floats)(const ConvGeometry&, int tile);
-  // `weights` is [outputs][9][inputs], and `scratch` holds 9 * kChunk * inputs floats.
+  // `weights` is [outputs][9][depth taps][inputs], and `scratch` holds a whole chunk of them.
   void (*pack)(const ConvGeometry&, int tile, const float* weights, float* scratch, float* packed);
   size_t (*scratch_bytes)(const ConvGeometry&, int tile, int64_t rows);
   void (*run)(const ConvGeometry&, int tile, const Band&, int64_t first_chunk, int64_t last_chunk);

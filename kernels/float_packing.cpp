@@ -7,7 +7,11 @@
 #include "platform/error.h"
 
 namespace skiff {
-namespace {
+
+size_t float_bytes(size_t count, size_t copies) {
+  return checked_size(checked_multiply(static_cast<int64_t>(count),
+                                       static_cast<int64_t>(copies) * int64_t{sizeof(float)}));
+}
 
 void pack_into(const GemmDriver& gemm, const Matrices& b, float* packed, const ThreadPool& pool) {
   const size_t floats = gemm.packed_floats(b.n, b.k);
@@ -22,44 +26,54 @@ void pack_into(const GemmDriver& gemm, const Matrices& b, float* packed, const T
   pack_in_ranges(pool, b.count * panels, float_bytes(floats, b.count), pack);
 }
 
-}  // namespace
-
-size_t float_bytes(size_t count, size_t copies) {
-  return checked_size(checked_multiply(static_cast<int64_t>(count),
-                                       static_cast<int64_t>(copies) * int64_t{sizeof(float)}));
-}
-
 Buffer pack_matrices(const GemmDriver& gemm, const Matrices& b, const ThreadPool& pool) {
   Buffer packed(float_bytes(gemm.packed_floats(b.n, b.k), b.count));
   pack_into(gemm, b, packed.as<float>(), pool);
   return packed;
 }
 
-Buffer pack_depthwise(const GemmDriver& gemm, const ConvGeometry& g, const float* weights) {
+void pack_depthwise(const MatrixCopyKernels& copies, const ConvGeometry& g, const float* weights,
+                    float* packed) {
   const auto taps = static_cast<size_t>(g.taps()), channels = static_cast<size_t>(g.input_channels);
-  Buffer packed = Buffer::zeroed(float_bytes(taps + 1, channels));
-  gemm.copies.transpose(channels, taps, weights, static_cast<ptrdiff_t>(taps), packed.as<float>(),
-                        static_cast<ptrdiff_t>(channels));
-  return packed;
+  copies.transpose(channels, taps, weights, static_cast<ptrdiff_t>(taps), packed,
+                   static_cast<ptrdiff_t>(channels));
+  std::fill_n(packed + taps * channels, channels, 0.0F);
+}
+
+size_t winograd_packing_bytes(const ConvGeometry& g, const ThreadPool& pool) {
+  // In 3-D, a chunk is reordered first.
+  return float_bytes(static_cast<size_t>(g.taps() * g.input_channels),
+                     static_cast<size_t>(WinogradKernels::kChunk * pool.threads()) *
+                         (g.depth.kernel == 1 ? 1 : 2));
 }
 
 // A chunk of output channels is laid out as a convolution of its own would be.
-Buffer pack_winograd(const WinogradKernels& winograd, const ConvGeometry& g, int tile,
-                     const float* weights, const ThreadPool& pool) {
+void pack_winograd(const WinogradKernels& winograd, const ConvGeometry& g, int tile,
+                   const float* weights, float* packed, float* scratch, const ThreadPool& pool) {
   constexpr int64_t kChunk = WinogradKernels::kChunk;
   const auto chunks = static_cast<size_t>((g.output_channels + kChunk - 1) / kChunk);
-  const auto each = static_cast<size_t>(9 * kChunk * g.input_channels);
-  const Buffer scratch(float_bytes(each, static_cast<size_t>(pool.threads())));
-  Buffer packed(float_bytes(winograd.packed_floats(g, tile), 1));
-  pack_in_ranges(pool, chunks, packed.size(), [&](size_t begin, size_t end, size_t thread) {
+  const int64_t planes = g.depth.kernel, inputs = g.input_channels;
+  const auto each = static_cast<size_t>(kChunk * g.taps() * inputs);
+  const auto pack_chunk = [&](size_t chunk, float* own) {
     ConvGeometry before = g, part = g;
-    before.output_channels = static_cast<int64_t>(begin) * kChunk;
-    part.output_channels =
-        std::min(static_cast<int64_t>(end) * kChunk, g.output_channels) - before.output_channels;
-    winograd.pack(part, tile, weights + begin * each, scratch.as<float>() + thread * each,
-                  packed.as<float>() + winograd.packed_floats(before, tile));
-  });
-  return packed;
+    before.output_channels = static_cast<int64_t>(chunk) * kChunk;
+    part.output_channels = std::min(kChunk, g.output_channels - before.output_channels);
+    const float* from = weights + chunk * each;
+    if (planes != 1) {
+      for (int64_t row = 0; row < part.output_channels * planes * 9; ++row) {
+        const int64_t output = row / 9 / planes, plane = row / 9 % planes;
+        std::copy_n(from + row * inputs, inputs,
+                    own + each + ((output * 9 + row % 9) * planes + plane) * inputs);
+      }
+      from = own + each;
+    }
+    winograd.pack(part, tile, from, own, packed + winograd.packed_floats(before, tile));
+  };
+  pack_in_ranges(pool, chunks, float_bytes(winograd.packed_floats(g, tile), 1),
+                 [&](size_t begin, size_t end, size_t thread) {
+                   for (size_t chunk = begin; chunk < end; ++chunk)
+                     pack_chunk(chunk, scratch + thread * each * (planes == 1 ? 1 : 2));
+                 });
 }
 
 Buffer pack_winograd_1d(const GemmDriver& gemm, const Winograd1dKernels& winograd,

@@ -19,11 +19,14 @@ struct Matrices {
   ptrdiff_t row, column;
 };
 Buffer pack_matrices(const GemmDriver& gemm, const Matrices& b, const ThreadPool& pool);
+void pack_into(const GemmDriver& gemm, const Matrices& b, float* packed, const ThreadPool& pool);
 
 // These take weights as ConvGeometry describes them.
-Buffer pack_depthwise(const GemmDriver& gemm, const ConvGeometry& g, const float* weights);
-Buffer pack_winograd(const WinogradKernels& winograd, const ConvGeometry& g, int tile,
-                     const float* weights, const ThreadPool& pool);
+void pack_depthwise(const MatrixCopyKernels& copies, const ConvGeometry& g, const float* weights,
+                    float* packed);
+size_t winograd_packing_bytes(const ConvGeometry& g, const ThreadPool& pool);  // of scratch
+void pack_winograd(const WinogradKernels& winograd, const ConvGeometry& g, int tile,
+                   const float* weights, float* packed, float* scratch, const ThreadPool& pool);
 // `weights` is [groups][outputs][kernel][inputs].
 Buffer pack_winograd_1d(const GemmDriver& gemm, const Winograd1dKernels& winograd,
                         const Winograd1d& w, const float* weights, const ThreadPool& pool);

@@ -51,6 +51,8 @@ class GemmDriver {
   // Reads one column of a packed float32 matrix back.
   void read_column(size_t n, size_t k, const float* packed, size_t column, float* to) const;
   void multiply(const Gemm& product) const;
+  // The first column of a panel, or n.
+  size_t panel_start(size_t n, size_t panel) const;
 
   size_t lanes, panel_columns;
   const MatrixCopyKernels& copies;
@@ -58,7 +60,6 @@ class GemmDriver {
  private:
   class Run;
 
-  size_t panel_start(size_t n, size_t panel) const;
   size_t whole_vectors(size_t count) const;
   void pack_floats(size_t n, size_t k, const float* b, ptrdiff_t b_row, ptrdiff_t b_column,
                    float* packed, size_t first_panel, size_t last_panel) const;

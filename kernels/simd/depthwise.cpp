@@ -181,7 +181,7 @@ void depthwise(const ConvGeometry& g, const Band& band) {
     activation.after_store(band.output + offset, count * row_floats);
     if (band.residual != nullptr) add_residual(band, offset, count * row_floats);
   };
-  if (slides(g)) {
+  if (g.is_planar() && slides(g)) {
     for (int64_t y = band.first; y < band.last; y += kSlidingRows) {
       const size_t offset = static_cast<size_t>(y - band.first) * row_floats;
       slide(g, band, y, activation, band.output + offset);
@@ -203,31 +203,45 @@ void depthwise(const ConvGeometry& g, const Band& band) {
                                               w.input - reach + 1);
   auto* const table = static_cast<const float**>(band.scratch);
 
-  for (int64_t y = band.first; y < band.last; ++y) {
-    const Span rows =
+  int64_t plane = band.first / g.height.output, y = band.first % g.height.output;
+  for (int64_t output_row = band.first; output_row < band.last; ++output_row, ++y) {
+    if (y == g.height.output) {
+      y = 0;
+      ++plane;
+    }
+    const Span planes =
+        inside(g.depth.source(plane, 0), g.depth.dilation, g.depth.kernel, g.depth.input);
+    const Span valid =
         inside(g.height.source(y, 0), g.height.dilation, g.height.kernel, g.height.input);
-    const size_t row_offset = static_cast<size_t>(y - band.first) * row_floats;
+    // The weights of the table's lines are adjacent, so between planes it also has padded rows.
+    const int64_t plane_count = planes.last - planes.first;
+    const Span rows = plane_count > 1 ? Span{0, g.height.kernel} : valid;
+    const bool shares_table = rows.first == valid.first && rows.last == valid.last;
+    const int64_t first_row = plane_count == 0 ? 0 : planes.first * g.height.kernel + rows.first;
+    const size_t row_offset = static_cast<size_t>(output_row - band.first) * row_floats;
     for (int64_t block = 0; block < blocks;) {
       const int64_t x = block * variant.outputs;
       const float** entry = table;
-      for (int64_t kh = rows.first; kh < rows.last; ++kh) {
-        const float* row = band.input.at<float>(g.height.source(y, kh));
-        for (int64_t line = 0; line < lines_per_row; ++line) {
-          for (int64_t i = 0, at = w.source(x, line); i < columns; ++i, at += column_step) {
-            *entry++ = static_cast<uint64_t>(at) < static_cast<uint64_t>(w.input)
-                           ? row + at * channels
-                           : zeros;
+      for (int64_t kd = planes.first; kd < planes.last; ++kd) {
+        const int64_t top = g.depth.source(plane, kd) * g.height.input;
+        for (int64_t kh = rows.first; kh < rows.last; ++kh) {
+          const bool is_valid = kh >= valid.first && kh < valid.last;
+          const float* row = is_valid ? band.input.at<float>(top + g.height.source(y, kh)) : zeros;
+          const auto width = static_cast<uint64_t>(is_valid ? w.input : 0);
+          for (int64_t line = 0; line < lines_per_row; ++line) {
+            for (int64_t i = 0, at = w.source(x, line); i < columns; ++i, at += column_step)
+              *entry++ = static_cast<uint64_t>(at) < width ? row + at * channels : zeros;
           }
         }
       }
-      const int64_t count = block == inner.first ? larger<int64_t>(inner.last - block, 1) : 1;
-      variant.function({table, static_cast<size_t>((rows.last - rows.first) * lines_per_row),
-                        band.weights + rows.first * w.kernel * channels,
-                        band.bias != nullptr ? band.bias : zeros, channels,
-                        band.output + row_offset + x * channels,
-                        static_cast<size_t>(smaller(variant.outputs, w.output - x)),
-                        static_cast<size_t>(count), static_cast<size_t>(block_step) * channels,
-                        activation.low, activation.high});
+      const int64_t count =
+          block == inner.first && shares_table ? larger<int64_t>(inner.last - block, 1) : 1;
+      variant.function(
+          {table, static_cast<size_t>(plane_count * (rows.last - rows.first) * lines_per_row),
+           band.weights + first_row * w.kernel * channels, band.bias != nullptr ? band.bias : zeros,
+           channels, band.output + row_offset + x * channels,
+           static_cast<size_t>(smaller(variant.outputs, w.output - x)), static_cast<size_t>(count),
+           static_cast<size_t>(block_step) * channels, activation.low, activation.high});
       block += count;
     }
     finish_rows(row_offset, 1);

@@ -11,7 +11,8 @@ namespace skiff::SKIFF_ISA {
 namespace {
 
 constexpr size_t kChunk = WinogradKernels::kChunk;
-constexpr size_t kTileRows = 6;  // of the tallest common tile of the matrix product
+constexpr size_t kTileRows = 6;    // of the tallest common tile of the matrix product
+constexpr size_t kMostTiles = 96;  // of a block
 
 // Vectors of channels that a transform takes at once. aarch64 moves two with one instruction.
 template <size_t kTile>
@@ -53,21 +54,88 @@ SKIFF_INLINE void over_channels(size_t channels, const Visit& visit) {
 
 constexpr size_t whole_vectors(size_t count) { return (count + kLanes - 1) / kLanes * kLanes; }
 
+// Each `tile` times `dilation` positions of an axis are `dilation` tiles, which interleave.
+size_t tiles_along(int64_t extent, size_t tile, int64_t dilation) {
+  const int64_t period = static_cast<int64_t>(tile) * dilation;
+  return static_cast<size_t>(extent / period * dilation + smaller(extent % period, dilation));
+}
+
+// The tiles that start one below the other, in output rows [first, last) of all planes.
+size_t tiles_down(const ConvGeometry& g, size_t tile, int64_t first, int64_t last) {
+  const int64_t height = g.height.output, dilation = g.height.dilation;
+  const int64_t in_first = smaller(last - first, height - first % height);
+  const int64_t rest = last - first - in_first;
+  return tiles_along(in_first, tile, dilation) +
+         static_cast<size_t>(rest / height) * tiles_along(height, tile, dilation) +
+         tiles_along(rest % height, tile, dilation);
+}
+
+// A tile's first output, and where the band ends within its plane.
+struct Corner {
+  int64_t plane, y, x, last_row;
+};
+
+// Goes through the tiles of a band.
+class Cursor {
+ public:
+  Cursor(const ConvGeometry& g, const Band& band, size_t tile)
+      : g_(g), tile_(static_cast<int64_t>(tile)), last_(band.last) {
+    enter_plane(band.first / g.height.output, band.first % g.height.output);
+  }
+
+  Corner next() {
+    const Corner corner = at_;
+    if (advance(at_.x, column_phase_, g_.width.dilation, g_.width.output)) return corner;
+    at_.x = column_phase_ = 0;
+    if (!advance(at_.y, row_phase_, g_.height.dilation, at_.last_row))
+      enter_plane(at_.plane + 1, 0);
+    return corner;
+  }
+
+ private:
+  void enter_plane(int64_t plane, int64_t y) {
+    at_ = {plane, y, 0, smaller(g_.height.output, last_ - plane * g_.height.output)};
+    row_phase_ = 0;
+  }
+
+  // Returns whether the axis has another tile.
+  bool advance(int64_t& position, int64_t& phase, int64_t dilation, int64_t end) const {
+    ++position;
+    if (++phase == dilation) {
+      phase = 0;
+      position += (tile_ - 1) * dilation;
+    }
+    return position < end;
+  }
+
+  const ConvGeometry& g_;
+  int64_t tile_, last_;
+  Corner at_{};
+  int64_t row_phase_ = 0, column_phase_ = 0;
+};
+
+// The terms of a product's sums.
+size_t depth_of(const ConvGeometry& g) {
+  return static_cast<size_t>(g.depth.kernel * g.input_channels);
+}
+
 // The scratch: zeros for the padding, then for each point its inputs [tiles][channels], then for
 // each point its products [tiles][chunk].
 struct Layout {
-  Layout(const ConvGeometry& g, size_t tile, size_t rows)
+  Layout(const ConvGeometry& g, size_t tile, size_t down)
       : points((tile + 2) * (tile + 2)),
-        across((static_cast<size_t>(g.width.output) + tile - 1) / tile),
-        tiles(across * ((rows + tile - 1) / tile)),
-        input_row(whole_vectors(g.input_channels)),
+        tiles(down * tiles_along(g.width.output, tile, g.width.dilation)),
+        // Each plane's inputs are written in whole vectors.
+        input_row(whole_vectors(depth_of(g) - static_cast<size_t>(g.input_channels) +
+                                whole_vectors(g.input_channels))),
         product_row(smaller(whole_vectors(g.output_channels), kChunk)) {
     // A block should fit the second-level cache, unless the weights, read once a block, do not.
     const size_t weights = points * input_row * static_cast<size_t>(g.output_channels);
     const size_t fitting = (size_t{48} << 10) / (points * (input_row + product_row));
     const size_t fewest =
         weights > (size_t{1} << 20) ? 54 : (weights > (size_t{48} << 10) ? 30 : 12);
-    most = smaller(tiles, smaller<size_t>(larger(fitting / kTileRows * kTileRows, fewest), 96));
+    most = smaller(tiles,
+                   smaller<size_t>(larger(fitting / kTileRows * kTileRows, fewest), kMostTiles));
     // An odd number of cache lines keeps the points out of each other's cache sets.
     input_plane = ((most * input_row + 15) / 16 | 1) * 16;
     product_plane = ((most * product_row + 15) / 16 | 1) * 16;
@@ -75,23 +143,27 @@ struct Layout {
   }
   size_t floats() const { return zeros + points * (input_plane + product_plane); }
 
-  size_t points, across, tiles, input_row, product_row, most, input_plane, product_plane, zeros;
+  size_t points, tiles, input_row, product_row, most, input_plane, product_plane, zeros;
 };
 
 template <size_t kTile>
-void transform_input(const ConvGeometry& g, const Rows& input, int64_t y, int64_t x,
-                     int64_t last_row, const float* zeros, float* to, size_t plane) {
+void transform_input(const ConvGeometry& g, const Rows& input, const Corner& corner, int64_t kd,
+                     const float* zeros, float* to, size_t plane) {
   constexpr size_t kPoints = kTile + 2;
   const auto channels = static_cast<size_t>(g.input_channels);
   const float* pixels[kPoints][kPoints];
   // Rows below the band's own are not read: a ring may not hold them yet.
-  const int64_t height = smaller(g.height.input, g.height.source(last_row - 1, 3));
+  const int64_t z = g.depth.source(corner.plane, kd);
+  const int64_t height = z >= 0 && z < g.depth.input
+                             ? smaller(g.height.input, g.height.source(corner.last_row - 1, 2) + 1)
+                             : 0;
+  const int64_t left = corner.x - g.width.pad_begin, dilation = g.width.dilation;
   for (size_t i = 0; i < kPoints; ++i) {
-    const int64_t h = g.height.source(y, static_cast<int64_t>(i));
-    const float* row = h >= 0 && h < height ? input.at<float>(h) : nullptr;
+    const int64_t h = g.height.source(corner.y, static_cast<int64_t>(i));
+    const float* row = h >= 0 && h < height ? input.at<float>(z * g.height.input + h) : nullptr;
     SKIFF_UNROLL
     for (size_t j = 0; j < kPoints; ++j) {
-      const int64_t w = x - g.width.pad_begin + static_cast<int64_t>(j);
+      const int64_t w = left + static_cast<int64_t>(j) * dilation;
       pixels[i][j] = row != nullptr && w >= 0 && w < g.width.input ? row + w * channels : zeros;
     }
   }
@@ -207,11 +279,10 @@ void transform_output(const float* from, size_t plane, const Target& target, con
 
 template <size_t kTile>
 void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size_t last_chunk) {
-  const auto rows = static_cast<size_t>(band.last - band.first);
   const auto width = static_cast<size_t>(g.width.output);
-  const auto inputs = static_cast<size_t>(g.input_channels);
+  const size_t inputs = depth_of(g);
   const auto outputs = static_cast<size_t>(g.output_channels);
-  const Layout layout(g, kTile, rows);
+  const Layout layout(g, kTile, tiles_down(g, kTile, band.first, band.last));
   const GemmDriver gemm(Isa::SKIFF_ISA);
   const StoreActivation activation(band.activation);
   auto* const zeros = static_cast<float*>(band.scratch);
@@ -219,15 +290,24 @@ void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size
   float* const products = transformed + layout.points * layout.input_plane;
   __builtin_memset(zeros, 0, layout.zeros * sizeof(float));
 
+  const auto outputs_within = [](int64_t distance, int64_t dilation) {
+    if (dilation != 1) distance = (distance + dilation - 1) / dilation;
+    return static_cast<size_t>(smaller<int64_t>(kTile, distance));
+  };
+  Cursor cursor(g, band, kTile);
+  Corner corners[kMostTiles];
   size_t blocks = (layout.tiles + layout.most - 1) / layout.most;
   for (size_t first = 0, count = 0; first < layout.tiles; first += count, --blocks) {
     const size_t share = (layout.tiles - first + blocks - 1) / blocks;
     count = smaller((share + kTileRows - 1) / kTileRows * kTileRows,
                     smaller(layout.most, layout.tiles - first));
     for (size_t i = 0; i < count; ++i) {
-      transform_input<kTile>(g, band.input, band.first + (first + i) / layout.across * kTile,
-                             (first + i) % layout.across * kTile, band.last, zeros,
-                             transformed + i * layout.input_row, layout.input_plane);
+      corners[i] = cursor.next();
+      for (int64_t kd = 0; kd < g.depth.kernel; ++kd) {
+        transform_input<kTile>(g, band.input, corners[i], kd, zeros,
+                               transformed + i * layout.input_row + kd * g.input_channels,
+                               layout.input_plane);
+      }
     }
     for (size_t channel = first_chunk * kChunk; channel < smaller(last_chunk * kChunk, outputs);
          channel += kChunk) {
@@ -247,14 +327,14 @@ void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size
         product.c += layout.product_plane;
       }
       for (size_t i = 0; i < count; ++i) {
-        const size_t y = (first + i) / layout.across * kTile;
-        const size_t x = (first + i) % layout.across * kTile;
-        const Target target{(y * width + x) * outputs + channel,
-                            smaller(kTile, rows - y),
-                            smaller(kTile, width - x),
+        const Corner& at = corners[i];
+        const auto y = static_cast<size_t>(at.plane * g.height.output + at.y - band.first);
+        const Target target{(y * width + static_cast<size_t>(at.x)) * outputs + channel,
+                            outputs_within(at.last_row - at.y, g.height.dilation),
+                            outputs_within(g.width.output - at.x, g.width.dilation),
                             channels,
-                            outputs,
-                            width * outputs,
+                            static_cast<size_t>(g.width.dilation) * outputs,
+                            static_cast<size_t>(g.height.dilation) * width * outputs,
                             band.bias != nullptr ? band.bias + channel : nullptr};
         transform_output<kTile>(products + i * layout.product_row, layout.product_plane, target,
                                 band, activation);
@@ -268,7 +348,7 @@ template <size_t kTile>
 void pack_tiles(const ConvGeometry& g, const float* weights, float* scratch, float* packed) {
   using T = Transform<kTile>;
   const GemmDriver gemm(Isa::SKIFF_ISA);
-  const auto inputs = static_cast<size_t>(g.input_channels);
+  const size_t inputs = depth_of(g);
   const auto outputs = static_cast<size_t>(g.output_channels);
   for (size_t channel = 0; channel < outputs; channel += kChunk) {
     const size_t channels = smaller(kChunk, outputs - channel);
@@ -294,7 +374,7 @@ void pack_tiles(const ConvGeometry& g, const float* weights, float* scratch, flo
 
 size_t packed_floats(const ConvGeometry& g, int tile) {
   return static_cast<size_t>((tile + 2) * (tile + 2)) *
-         GemmDriver(Isa::SKIFF_ISA).packed_floats(g.output_channels, g.input_channels);
+         GemmDriver(Isa::SKIFF_ISA).packed_floats(g.output_channels, depth_of(g));
 }
 
 void pack(const ConvGeometry& g, int tile, const float* weights, float* scratch, float* packed) {
@@ -303,7 +383,7 @@ void pack(const ConvGeometry& g, int tile, const float* weights, float* scratch,
 }
 
 size_t scratch_bytes(const ConvGeometry& g, int tile, int64_t rows) {
-  return Layout(g, tile, rows).floats() * sizeof(float);
+  return Layout(g, tile, tiles_down(g, tile, 0, rows)).floats() * sizeof(float);
 }
 
 void run(const ConvGeometry& g, int tile, const Band& band, int64_t first_chunk,

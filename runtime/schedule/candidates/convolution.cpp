@@ -16,21 +16,22 @@ class GemmConv final : public ConvBandKernel {
       : ConvBandKernel(request),
         gemm_(gemm_kernels(request, precision)),
         conv_(vector_kernels<ConvKernels>(request.isa)),
-        from_planes_(request.node.op == "ConvFromPlanes"),
-        gathers_(from_planes_ || !geometry_.is_pointwise()),
-        n_(static_cast<size_t>(geometry_.group_outputs())),
-        k_(static_cast<size_t>(geometry_.taps() * geometry_.group_inputs())),
-        group_floats_(gemm_.packed_floats(n_, k_)) {
-    weights_ = packed_conv_weights(request, precision, geometry_.groups);
-    // Patches stay in the first-level cache beside small weights. Large weights come from further
-    // away for every block, so the blocks grow with them.
-    block_ = std::clamp<size_t>(std::max(n_ / 2, 4096 / k_) / 24 * 24, 24, 120);
+        from_planes_(request.node.op == "ConvFromPlanes") {
+    if (request.is_constant(1))
+      weights_ = packed_conv_weights(request, precision, geometry_.groups);
   }
 
   static Fit fit(const KernelRequest& request) { return applies(request) ? Fit::fair : Fit::no; }
 
   void reshape(const Call& call) override {
     ConvBandKernel::reshape(call);
+    gathers_ = from_planes_ || !geometry_.is_pointwise();
+    n_ = static_cast<size_t>(geometry_.group_outputs());
+    k_ = static_cast<size_t>(geometry_.taps() * geometry_.group_inputs());
+    group_floats_ = gemm_.packed_floats(n_, k_);
+    // Patches stay in the first-level cache beside small weights. Large weights come from further
+    // away for every block, so the blocks grow with them.
+    block_ = std::clamp<size_t>(std::max(n_ / 2, 4096 / k_) / 24 * 24, 24, 120);
     // Small channel counts cost more in copies and stores than in products.
     work_ += 8.0 * static_cast<double>(call.out().elements());
     if (gathers_ && n_ < kColumnsForGathering)
@@ -51,7 +52,20 @@ class GemmConv final : public ConvBandKernel {
     multiply(band_of(call), call.first * width, call.last * width, 0, SIZE_MAX);
   }
 
-  void run(const Call& call) override {
+ private:
+  static constexpr size_t kColumnsForGathering = 16;  // take as long as it does
+
+  size_t packed_bytes() const override {
+    return float_bytes(group_floats_, static_cast<size_t>(geometry_.groups));
+  }
+  void pack(const float* weights, float* packed, float*, const ThreadPool& pool) const override {
+    pack_into(
+        gemm_,
+        {weights, static_cast<size_t>(geometry_.groups), n_, k_, 1, static_cast<ptrdiff_t>(k_)},
+        packed, pool);
+  }
+
+  void convolve(const Call& call) override {
     // Without a window, the whole batch is one image.
     const int64_t images = gathers_ ? geometry_.batch : 1;
     const ProductGrid grid{
@@ -69,9 +83,6 @@ class GemmConv final : public ConvBandKernel {
                tile.first_panel, tile.last_panel);
     });
   }
-
- private:
-  static constexpr size_t kColumnsForGathering = 16;  // take as long as it does
 
   // Pixels [first, last) of the image, which lie within the band.
   void multiply(const Band& band, int64_t first, int64_t last, size_t first_panel,
@@ -116,31 +127,25 @@ class GemmConv final : public ConvBandKernel {
 
   GemmDriver gemm_;
   const ConvKernels& conv_;
-  bool from_planes_, gathers_;
-  size_t n_, k_, group_floats_, block_;
+  bool from_planes_, gathers_ = false;
+  size_t n_ = 0, k_ = 0, group_floats_ = 0, block_ = 0;
 };
 
 class DepthwiseConv final : public ConvBandKernel {
  public:
   explicit DepthwiseConv(const KernelRequest& request)
-      : ConvBandKernel(request), kernels_(vector_kernels<ConvKernels>(request.isa)) {
-    const auto pack = [&] {
-      return pack_depthwise(GemmDriver(request.isa), geometry_,
-                            LoadedConstant(request.input(1)).as<float>());
-    };
-    weights_ = request.pack(Key{}.with("depthwise"), {request.node.input(1)}, pack).as<float>();
+      : ConvBandKernel(request),
+        kernels_(vector_kernels<ConvKernels>(request.isa)),
+        copies_(vector_kernels<MatrixCopyKernels>(request.isa)) {
+    pack_if_constant(request, Key{}.with("depthwise"));
   }
 
   static Fit fit(const KernelRequest& request) {
-    const ConvGeometry& g = request.op_as<Convolution>().geometry();
-    const bool depthwise = g.group_inputs() == 1 && g.group_outputs() == 1;
-    const bool fits =
-        applies(request) && depthwise && can_stop(g) && request.call.out().rank() <= 4;
-    return fits ? Fit::good : Fit::no;
+    return applies(request) && suits(request.op_as<Convolution>().geometry()) ? Fit::good : Fit::no;
   }
 
   bool takes(const Call& call) const override {
-    return ConvBandKernel::takes(call) && can_stop(geometry_);
+    return ConvBandKernel::takes(call) && suits(geometry_);
   }
   void reshape(const Call& call) override {
     ConvBandKernel::reshape(call);
@@ -160,13 +165,23 @@ class DepthwiseConv final : public ConvBandKernel {
  private:
   static constexpr double kSlowdown = 3;  // it waits for loads
 
-  static bool can_stop(const ConvGeometry& g) {
+  static bool suits(const ConvGeometry& g) {
     const double row_work =
         static_cast<double>(g.width.output * g.output_channels) * static_cast<double>(g.taps());
-    return kSlowdown * row_work <= kMostUnbrokenWork;
+    return g.group_inputs() == 1 && g.group_outputs() == 1 &&
+           kSlowdown * row_work <= kMostUnbrokenWork;
+  }
+
+  size_t packed_bytes() const override {
+    return float_bytes(static_cast<size_t>(geometry_.taps() + 1),
+                       static_cast<size_t>(geometry_.input_channels));
+  }
+  void pack(const float* weights, float* packed, float*, const ThreadPool&) const override {
+    pack_depthwise(copies_, geometry_, weights, packed);
   }
 
   const ConvKernels& kernels_;
+  const MatrixCopyKernels& copies_;
 };
 
 // Among equals the first wins. Winograd and depthwise fit better, and stay in float32.

@@ -259,11 +259,19 @@ class StreamKernel final : public ChainKernel {
   }
 
   // At smaller extents, pads and the edges of shares fall otherwise, and a ring may need one more
-  // band.
+  // band, or the rows under one more granule of its reader.
   size_t spare() const {
     size_t bytes = 0;
     for (const Link& link : std::span(links_).first(links_.size() - 1)) {
-      const int64_t rows = std::min(link.multiple, link.member->height() - link.capacity);
+      const int64_t height = link.member->height();
+      int64_t more = 1;
+      for (const auto& [reader, input] : link.readers) {
+        const ChainMember& next = *links_[reader].member;
+        const int64_t stride = (height + next.height() - 1) / next.height();
+        more = std::max(more, next.kernel().row_granule() * stride);
+      }
+      const int64_t rows = std::min((more + link.multiple - 1) / link.multiple * link.multiple,
+                                    height - link.capacity);
       bytes += align_up(static_cast<size_t>(rows) * link.member->row_bytes());
     }
     return bytes;

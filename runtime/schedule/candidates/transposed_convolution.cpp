@@ -53,9 +53,9 @@ class TransposedConv final : public ConvBandKernel {
     const double growth = spread(g.height) * spread(g.width);
     const bool stays_small =
         growth <= 4 || growth * static_cast<double>(request.call.in(1).elements()) <= 1 << 22;
-    const bool fits = applies(request) && stays_small && request.call.out().rank() <= 4 &&
-                      g.groups == 1 && suits(g.height) && suits(g.width) &&
-                      row_work(g) <= kMostUnbrokenWork;
+    const bool fits = applies(request) && has_constant_weights(request) && stays_small &&
+                      request.call.out().rank() <= 4 && g.groups == 1 && suits(g.height) &&
+                      suits(g.width) && row_work(g) <= kMostUnbrokenWork;
     return fits ? Fit::good : Fit::no;
   }
 
@@ -72,14 +72,6 @@ class TransposedConv final : public ConvBandKernel {
              axis.output == axis.input * axis.stride;
     };
     is_direct_ = tiles(geometry_.height) && tiles(geometry_.width) && geometry_.width.input >= 24;
-  }
-
-  RowRange rows_read(size_t input, RowRange band) const override {
-    if (input != 0) return band;
-    const WindowAxis& h = geometry_.height;
-    const auto clip = [&](int64_t row) { return std::clamp<int64_t>(row, 0, h.input); };
-    return {clip(phase_.height.source((band.first + h.pad_begin) / h.stride, 0)),
-            clip((band.last - 1 + h.pad_begin) / h.stride + 1)};
   }
 
   size_t row_scratch_bytes(int64_t) const override { return float_bytes(k_ + n_, block_); }

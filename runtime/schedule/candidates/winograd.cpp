@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "kernels/dispatch.h"
+#include "kernels/tap_convolution.h"
 #include "runtime/schedule/candidates/band_kernel.h"
 #include "runtime/schedule/candidates/gemm_support.h"
 
@@ -18,55 +19,59 @@ double estimated_cycles(const KernelRequest& request, int tile) {
   const auto vectors = [&](int64_t count) {
     return std::ceil(static_cast<double>(count) / static_cast<double>(lanes));
   };
-  const auto tiles_in = [&](int64_t extent) {
-    return tile == 0 ? extent : (extent + tile - 1) / tile;
+  const auto tiles_in = [&](const WindowAxis& axis) {
+    if (tile == 0) return static_cast<double>(axis.output);
+    const int64_t period = tile * axis.dilation;
+    return static_cast<double>(axis.output / period * axis.dilation +
+                               std::min(axis.output % period, axis.dilation));
   };
   const double points = tile == 0 ? 9 : (tile + 2) * (tile + 2);
-  const double values =
-      points * static_cast<double>(tiles_in(g.height.output) * tiles_in(g.width.output));
+  double values =
+      points * static_cast<double>(g.depth.output) * tiles_in(g.height) * tiles_in(g.width);
+  // conv_taps skips the padding, of which depth and dilation can bring much.
+  if (tile == 0) {
+    values *= share_outside_padding(g.depth);
+    for (const WindowAxis& axis : {g.height, g.width})
+      values *= axis.dilation == 1 ? 1 : share_outside_padding(axis);
+  }
+  const auto planes = static_cast<double>(g.depth.kernel);
   // Only the plain product comes in bfloat16, where a lane takes two input channels.
   const double channels_in_lane = tile == 0 && takes_bfloat16(request) ? 2 : 1;
-  const double pairs =
-      static_cast<double>(g.input_channels) / channels_in_lane * vectors(g.output_channels);
+  const double pairs = planes * static_cast<double>(g.input_channels) / channels_in_lane *
+                       vectors(g.output_channels);
   const double products = values * pairs / 2;
   const double memory =
       points * pairs * static_cast<double>(lanes * sizeof(float)) / kWeightBytesPerCycle;
+  const double inputs = planes * vectors(g.input_channels);
   const double moves =
-      tile == 0 ? 1.5 * vectors(g.input_channels)
-                : (2 + 0.4 * tile) * (vectors(g.input_channels) + vectors(g.output_channels) + 1);
-  return std::max(products, memory) + 0.3 * std::min(products, memory) + values * moves;
+      tile == 0 ? 1.5 * inputs : (2 + 0.4 * tile) * (inputs + vectors(g.output_channels) + 1);
+  // Computed weights are transformed and written in each run.
+  const double packing = request.is_constant(1) ? 0 : memory;
+  return std::max(products, memory) + 0.3 * std::min(products, memory) + values * moves + packing;
 }
 
-class WinogradConv : public ConvBandKernel {
+class WinogradConv final : public ConvBandKernel {
  public:
   WinogradConv(const KernelRequest& request, int tile)
       : ConvBandKernel(request),
         kernels_(vector_kernels<WinogradKernels>(request.isa)),
         tile_(tile) {
-    const auto pack = [&] {
-      return pack_winograd(kernels_, geometry_, tile, LoadedConstant(request.input(1)).as<float>(),
-                           *request.call.pool);
-    };
-    weights_ =
-        request.pack(Key{}.with("winograd", tile), {request.node.input(1)}, pack).as<float>();
+    pack_if_constant(request, Key{}.with("winograd", tile));
   }
 
   static Fit fit(const KernelRequest& request, int tile) {
-    const ConvGeometry& g = request.op_as<Convolution>().geometry();
-    const auto suits = [](const WindowAxis& axis) {
-      return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
-    };
-    if (!applies(request) || request.call.out().rank() != 4 || g.groups != 1 || !suits(g.height) ||
-        !suits(g.width)) {
-      return Fit::no;
-    }
+    if (!applies(request) || !suits(request.op_as<Convolution>().geometry())) return Fit::no;
     for (const int other : {0, 2, 4, 6}) {
       if (estimated_cycles(request, other) < estimated_cycles(request, tile)) return Fit::poor;
     }
     return Fit::good;
   }
 
-  int64_t row_granule() const override { return tile_; }
+  bool takes(const Call& call) const override {
+    return ConvBandKernel::takes(call) && suits(geometry_);
+  }
+
+  int64_t row_granule() const override { return tile_ * geometry_.height.dilation; }
   size_t row_scratch_bytes(int64_t rows) const override {
     return kernels_.scratch_bytes(geometry_, tile_, rows);
   }
@@ -74,24 +79,54 @@ class WinogradConv : public ConvBandKernel {
     kernels_.run(geometry_, tile_, band_of(call), 0, chunks());
   }
 
-  void run(const Call& call) override {
-    const auto width = static_cast<size_t>(geometry_.width.output),
-               tile = static_cast<size_t>(tile_);
-    const ProductGrid grid = winograd_grid(geometry_, tile, WinogradKernels::kChunk);
-    const size_t scratch = align_up(row_scratch_bytes(geometry_.height.output));
+ private:
+  static bool suits(const ConvGeometry& g) {
+    // A row of tiles is the least that a thread takes and that a stream holds.
+    constexpr int64_t kMostDilation = 32, kMostPlanes = 16;
+    const auto has_window = [](const WindowAxis& axis) {
+      return axis.kernel == 3 && axis.stride == 1 && axis.dilation <= kMostDilation;
+    };
+    return g.groups == 1 && has_window(g.height) && has_window(g.width) &&
+           g.depth.kernel <= kMostPlanes;
+  }
+
+  size_t packed_bytes() const override {
+    return float_bytes(kernels_.packed_floats(geometry_, tile_), 1);
+  }
+  size_t packing_scratch_bytes(const ThreadPool& pool) const override {
+    return winograd_packing_bytes(geometry_, pool);
+  }
+  void pack(const float* weights, float* packed, float* scratch,
+            const ThreadPool& pool) const override {
+    pack_winograd(kernels_, geometry_, tile_, weights, packed, scratch, pool);
+  }
+
+  void convolve(const Call& call) override {
+    const ConvGeometry& g = geometry_;
+    // The grid counts each plane up to whole tiles, so that no thread's part starts within one.
+    const int64_t height = g.height.output, granule = row_granule();
+    const int64_t plane_rows = (height + granule - 1) / granule * granule;
+    ProductGrid grid = winograd_grid(g, static_cast<size_t>(tile_), WinogradKernels::kChunk);
+    grid.rows += static_cast<size_t>((g.depth.output - 1) * plane_rows * g.width.output);
+    grid.row_granule = static_cast<size_t>(granule * g.width.output);
+    const auto row_at = [&](size_t pixel) {
+      const int64_t row = static_cast<int64_t>(pixel) / g.width.output;
+      return row / plane_rows * height + row % plane_rows;
+    };
+    const size_t scratch = align_up(row_scratch_bytes(g.depth.output * height));
     for_tiles(*call.pool, grid, work_, [&](const Tile& part, size_t slot) {
       Band band = whole_image(call, static_cast<int64_t>(part.image));
-      band.first = static_cast<int64_t>(part.first_row / width);
-      band.last = static_cast<int64_t>(part.last_row / width);
-      band.output += part.first_row * grid.columns;
-      if (band.residual != nullptr) band.residual += part.first_row * grid.columns;
+      band.first = row_at(part.first_row);
+      band.last = row_at(part.last_row);
+      const int64_t offset = band.first * g.width.output * g.output_channels;
+      band.output += offset;
+      if (band.residual != nullptr) band.residual += offset;
       band.scratch = call.scratch + slot * scratch;
       kernels_.run(geometry_, tile_, band, static_cast<int64_t>(part.first_panel),
                    static_cast<int64_t>(part.last_panel));
     });
   }
 
- private:
   int64_t chunks() const {
     return (geometry_.output_channels + WinogradKernels::kChunk - 1) / WinogradKernels::kChunk;
   }
@@ -107,7 +142,6 @@ class WinogradConv1d final : public ConvBandKernel {
       : ConvBandKernel(request),
         gemm_(request.isa),
         kernels_(vector_kernels<Winograd1dKernels>(request.isa)),
-        transposed_(request.node.op == "ConvTranspose"),
         form_(Winograd1d::of(geometry_, transposed_)) {
     const auto pack = [&] {
       const LoadedConstant given(request.input(1));
@@ -130,8 +164,9 @@ class WinogradConv1d final : public ConvBandKernel {
     const ConvGeometry& g = request.op_as<Convolution>().geometry();
     const bool transposed = request.node.op == "ConvTranspose";
     // Taps must overlap those of the next output, or there is nothing to share.
-    if (!applies(request) || request.call.out().rank() != 3 || g.width.kernel <= g.width.stride ||
-        g.width.dilation > 4096 || g.width.stride > 64 || (g.groups > 1 && g.group_inputs() == 1) ||
+    if (!applies(request) || !has_constant_weights(request) || request.call.out().rank() != 3 ||
+        g.width.kernel <= g.width.stride || g.width.dilation > 4096 ||
+        g.width.stride > (transposed ? 1024 : 64) || (g.groups > 1 && g.group_inputs() == 1) ||
         (transposed && (g.groups != 1 || g.width.dilation != 1))) {
       return Fit::no;
     }
@@ -156,7 +191,8 @@ class WinogradConv1d final : public ConvBandKernel {
     run_winograd_1d(gemm_, kernels_, form_, band);
   }
 
-  void run(const Call& call) override {
+ private:
+  void convolve(const Call& call) override {
     const size_t scratch = align_up(row_scratch_bytes(1));
     const ProductGrid grid{
         .rows = static_cast<size_t>(tiles()), .row_granule = 1, .columns = 1, .panel_columns = 1};
@@ -169,7 +205,6 @@ class WinogradConv1d final : public ConvBandKernel {
     });
   }
 
- private:
   // By an estimate in cycles, as for two axes.
   static bool gains(const KernelRequest& request, const Winograd1d& w, int64_t batch) {
     const auto lanes = static_cast<double>(GemmDriver(request.isa).lanes);
@@ -199,7 +234,6 @@ class WinogradConv1d final : public ConvBandKernel {
 
   GemmDriver gemm_;
   const Winograd1dKernels& kernels_;
-  bool transposed_;
   Winograd1d form_;
   Buffer wide_bias_;
 };

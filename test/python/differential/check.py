@@ -10,7 +10,7 @@ from .compare import Verdict, compare
 
 # Kernels that the rule chooses seldom, or only on other CPUs.
 PREFERENCES = ("xnnpack", "skiff") * 3 + ("conv_gemm", "paired_gemm", "paired_conv")
-PREFERENCES += ("winograd1d", "winograd2", "winograd4", "winograd6")
+PREFERENCES += ("winograd1d", "winograd2", "winograd4", "winograd6", "conv_direct", "conv_taps")
 # Runs that compile, leaving aside those with an empty input and those that a budget forces.
 MOST_COMPILES = 6
 
