@@ -6,7 +6,7 @@
 
 namespace skiff {
 
-enum class Fold { sum, sum_square, max, min };
+enum class Fold { sum, sum_square, sum_abs, log_sum_exp, max, min };
 
 // An output row's or column's `taps` sources, with their weights.
 struct Blend {

@@ -22,9 +22,9 @@ struct Taps {
     pixels[count] = pixel;
     weights[count++] = weight;
   }
-  double sample(const TensorView& x, int64_t first) const {
+  double sample(const TensorView& x, int64_t first, int64_t stride) const {
     double sum = 0;
-    for (int i = 0; i < count; ++i) sum += weights[i] * load(x, first + pixels[i]);
+    for (int i = 0; i < count; ++i) sum += weights[i] * load(x, first + pixels[i] * stride);
     return sum;
   }
 };
@@ -95,59 +95,30 @@ double pixel_position(Real coordinate, int64_t extent, bool align_corners) {
   return align_corners ? (coordinate + 1) / 2 * (size - 1) : ((coordinate + 1) * size - 1) / 2;
 }
 
-// The samples of one cell of a box along one axis. Only those from `first` to `end` can lie in the
-// image, which keeps a huge box from taking for ever.
-struct CellAxis {
-  double start, step, count;
-  int64_t first, end;
-
-  CellAxis(const RoiSampling& sampling, double low, double high, int64_t cell, int64_t cells,
-           int64_t extent) {
-    const double size = (high - low) * sampling.scale;
-    const double cell_size =
-        (sampling.half_pixel ? size : std::max(size, 1.0)) / static_cast<double>(cells);
-    count = sampling.samples > 0 ? static_cast<double>(sampling.samples)
-                                 : std::ceil(static_cast<float>(cell_size));
-    step = cell_size / count;
-    start = low * sampling.scale - (sampling.half_pixel ? 0.5 : 0) +
-            static_cast<double>(cell) * cell_size + step / 2;
-    first = 0;
-    end = sampling.samples;
-    if (sampling.samples > 0 || !(count >= 1 && count < 0x1p50 && std::isfinite(start))) return;
-    const auto index_at = [&](double position) {
-      return static_cast<int64_t>(std::clamp((position - start) / step, 0.0, count));
-    };
-    first = index_at(-2);
-    end = std::min(index_at(static_cast<double>(extent) + 2), first + 2 * extent + 8);
-  }
-  double position(int64_t index) const { return start + static_cast<double>(index) * step; }
-};
-
 // The channels that share the work of finding each sample's taps.
 constexpr int64_t kChannelBlock = 32;
 
-// One cell of `channels` planes from `plane` on. Following ONNX, the maximum is that of the
-// weighted pixels, not of the samples.
+// One cell of `channels` channels, the first of which begins at element `first`. Following ONNX,
+// the maximum is that of the weighted pixels, not of the samples.
 void pool_cell(bool maximum, const CellAxis& rows, const CellAxis& columns, const Shape& extents,
-               const TensorView& x, int64_t plane, int64_t channels, double* results) {
+               const TensorView& x, int64_t first, int64_t channels, double* results) {
   const GridSampling clamped{Interpolation::linear, Outside::border};
-  const int64_t pixels = extents.elements();
+  const int64_t stride = x.shape[3];
   std::fill_n(results, channels, maximum ? -std::numeric_limits<double>::infinity() : 0);
   double inside = 0;
   PointTaps taps;
   for (int64_t row = rows.first; row < rows.end && columns.first < columns.end; ++row) {
     for (int64_t column = columns.first; column < columns.end; ++column) {
       double at[2] = {rows.position(row), columns.position(column)};
-      const auto height = static_cast<double>(extents[0]), width = static_cast<double>(extents[1]);
-      if (!(at[0] >= -1 && at[0] <= height && at[1] >= -1 && at[1] <= width)) continue;
-      at[0] = std::max(std::min(at[0], height - 1), 0.0);
-      at[1] = std::max(std::min(at[1], width - 1), 0.0);
+      if (!CellAxis::move_inside(at[0], extents[0]) || !CellAxis::move_inside(at[1], extents[1]))
+        continue;
       point_taps(clamped, at, extents, taps);
       ++inside;
-      for (int64_t c = 0, first = plane * pixels; c < channels; ++c, first += pixels) {
-        if (!maximum) results[c] += taps.sample(x, first);
+      for (int64_t c = 0; c < channels; ++c) {
+        if (!maximum) results[c] += taps.sample(x, first + c, stride);
         for (int i = 0; maximum && i < taps.count; ++i) {
-          results[c] = std::max(results[c], taps.weights[i] * load(x, first + taps.pixels[i]));
+          results[c] =
+              std::max(results[c], taps.weights[i] * load(x, first + c + taps.pixels[i] * stride));
         }
       }
     }
@@ -166,12 +137,32 @@ void pool_cell(bool maximum, const CellAxis& rows, const CellAxis& columns, cons
 
 }  // namespace
 
+CellAxis::CellAxis(const RoiSampling& sampling, double low, double high, int64_t cell,
+                   int64_t cells, int64_t extent) {
+  const double size = (high - low) * sampling.scale;
+  const double cell_size =
+      (sampling.half_pixel ? size : std::max(size, 1.0)) / static_cast<double>(cells);
+  count = sampling.samples > 0 ? static_cast<double>(sampling.samples)
+                               : std::ceil(static_cast<float>(cell_size));
+  step = cell_size / count;
+  start = low * sampling.scale - (sampling.half_pixel ? 0.5 : 0) +
+          static_cast<double>(cell) * cell_size + step / 2;
+  first = 0;
+  end = sampling.samples;
+  if (sampling.samples > 0 || !(count >= 1 && count < 0x1p50 && std::isfinite(start))) return;
+  const auto index_at = [&](double position) {
+    return static_cast<int64_t>(std::clamp((position - start) / step, 0.0, count));
+  };
+  first = index_at(-2);
+  end = std::min(index_at(static_cast<double>(extent) + 2), first + most_samples(sampling, extent));
+}
+
 void grid_sample(const GridSampling& sampling, const TensorView& x, const TensorView& grid,
                  const TensorView& y) {
-  const Shape extents = x.shape.slice(2, x.rank());
+  const Shape extents = x.shape.slice(1, x.rank() - 1);
   const int axes = extents.rank();
-  const int64_t channels = x.shape[1], pixels = extents.elements();
-  const int64_t points = y.shape.product(2, y.rank());
+  const int64_t channels = x.shape.back(), pixels = extents.elements();
+  const int64_t points = y.shape.product(1, y.rank() - 1);
   PointTaps taps;
   WorkMeter meter;
   for (int64_t index = 0; index < x.shape[0] * points; ++index) {
@@ -185,10 +176,10 @@ void grid_sample(const GridSampling& sampling, const TensorView& x, const Tensor
               : pixel_position(static_cast<float>(value), extents[axis], sampling.align_corners);
     }
     point_taps(sampling, positions, extents, taps);
-    const int64_t first = index / points * channels, point = index % points;
-    for (int64_t plane = first; plane < first + channels; ++plane) {
+    const int64_t first = index / points * pixels * channels;
+    for (int64_t c = 0; c < channels; ++c) {
       meter.add(taps.count);
-      store(y, plane * points + point, taps.sample(x, plane * pixels));
+      store(y, index * channels + c, taps.sample(x, first + c, channels));
     }
   }
 }
@@ -217,8 +208,8 @@ void affine_grid(bool align_corners, const TensorView& theta, const TensorView& 
 
 void roi_align(const RoiSampling& sampling, const TensorView& x, const TensorView& boxes,
                const TensorView& images, const TensorView& y) {
-  const Shape extents = x.shape.slice(2, 4);
-  const int64_t channels = x.shape[1], height = y.shape[2], width = y.shape[3];
+  const Shape extents = x.shape.slice(1, 3);
+  const int64_t channels = x.shape[3], height = y.shape[1], width = y.shape[2];
   WorkMeter meter;
   for (int64_t box = 0; box < y.shape[0]; ++box) {
     const int64_t image = load_position(images, box, x.shape[0]);
@@ -230,10 +221,10 @@ void roi_align(const RoiSampling& sampling, const TensorView& x, const TensorVie
         const CellAxis columns(sampling, edge(0), edge(2), cell % width, width, extents[1]);
         meter.add(count * (1 + (rows.end - rows.first) * (columns.end - columns.first)));
         double results[kChannelBlock];
-        pool_cell(sampling.maximum, rows, columns, extents, x, image * channels + first, count,
-                  results);
+        pool_cell(sampling.maximum, rows, columns, extents, x,
+                  image * extents.elements() * channels + first, count, results);
         for (int64_t c = 0; c < count; ++c)
-          store(y, (box * channels + first + c) * height * width + cell, results[c]);
+          store(y, (box * height * width + cell) * channels + first + c, results[c]);
       }
     }
   }
@@ -261,7 +252,7 @@ void deformed_columns(const Window& window, int64_t groups, const TensorView& x,
       for (int64_t plane = first; plane < first + per_group; ++plane) {
         meter.add(taps.count);
         store(columns, (plane * window.taps() + tap) * points + point,
-              weight * taps.sample(x, plane * pixels));
+              weight * taps.sample(x, plane * pixels, 1));
       }
     }
   }

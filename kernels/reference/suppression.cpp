@@ -7,13 +7,11 @@
 namespace skiff::reference {
 namespace {
 
-float area(const Box& box) { return (box.bottom - box.top) * (box.right - box.left); }
-
 float intersection_over_union(const Box& a, const Box& b) {
   const float height = std::min(a.bottom, b.bottom) - std::max(a.top, b.top);
   const float width = std::min(a.right, b.right) - std::max(a.left, b.left);
   if (height <= 0 || width <= 0) return 0;
-  return height * width / (area(a) + area(b) - height * width);
+  return height * width / (a.area() + b.area() - height * width);
 }
 
 }  // namespace

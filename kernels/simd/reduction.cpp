@@ -1,5 +1,5 @@
 #include "kernels/float_reduction.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/math.h"
 
 namespace skiff::SKIFF_ISA {
 namespace {
@@ -7,9 +7,11 @@ namespace {
 // Long sums are taken in runs of this many terms, which bounds their rounding error.
 constexpr size_t kRun = 256;
 
+// For log_sum_exp, y holds the maxima beforehand, which are subtracted so that nothing overflows.
 template <Fold kFold>
 struct Folder {
-  static constexpr bool kAdds = kFold == Fold::sum || kFold == Fold::sum_square;
+  static constexpr bool kAdds = kFold != Fold::max && kFold != Fold::min;
+  static constexpr bool kShifts = kFold == Fold::log_sum_exp;
   static constexpr float kNeutral =
       kAdds ? 0 : (kFold == Fold::max ? -__builtin_inff() : __builtin_inff());
 
@@ -18,14 +20,20 @@ struct Folder {
     if (kAdds) return a + b;
     return ((kFold == Fold::max ? b > a : b < a) | (b != b)) ? b : a;
   }
-  SKIFF_INLINE static Vec add(Vec total, Vec x) {
+  SKIFF_INLINE static Vec add(Vec total, Vec x, Vec peak) {
+    if (kShifts) return total + exp_below_88(x - peak);
+    if (kFold == Fold::sum_abs) return total + abs(x);
     return kFold == Fold::sum_square ? fma(x, x, total) : merge(total, x);
+  }
+  SKIFF_INLINE static Vec finish(Vec total, Vec peak) {
+    if (!kShifts) return total;
+    return abs(peak) == __builtin_inff() ? peak : peak + log(total);
   }
 
   // Folds `length` rows, `pitch` apart, of kVectors vectors each.
   template <size_t kVectors>
   SKIFF_INLINE static void down(const float* x, size_t length, size_t pitch, size_t width,
-                                Vec* totals) {
+                                const Vec* peaks, Vec* totals) {
     for (size_t v = 0; v < kVectors; ++v) totals[v] = splat(kNeutral);
     for (size_t first = 0; first < length; first += kRun) {
       Vec run[kVectors];
@@ -34,7 +42,7 @@ struct Folder {
       for (size_t i = smaller(kRun, length - first); i != 0; --i, x += pitch) {
         SKIFF_UNROLL
         for (size_t v = 0; v < kVectors; ++v)
-          run[v] = add(run[v], load_first(x + v * kLanes, width));
+          run[v] = add(run[v], load_first(x + v * kLanes, width), peaks[v]);
       }
       SKIFF_UNROLL
       for (size_t v = 0; v < kVectors; ++v) totals[v] = merge(totals[v], run[v]);
@@ -43,32 +51,42 @@ struct Folder {
 
   static void rows(const float* x, size_t count, size_t length, float scale, float* y) {
     for (size_t row = 0; row < count; ++row, x += length) {
+      const Vec peak = splat(kShifts ? y[row] : 0), peaks[] = {peak, peak, peak, peak};
       Vec totals[4];
-      down<4>(x, length / (4 * kLanes), 4 * kLanes, kLanes, totals);
+      down<4>(x, length / (4 * kLanes), 4 * kLanes, kLanes, peaks, totals);
       Vec total = merge(merge(totals[0], totals[1]), merge(totals[2], totals[3]));
       for (size_t i = length / (4 * kLanes) * 4 * kLanes; i < length; i += kLanes) {
         const size_t width = smaller(kLanes, length - i);
-        total = add(total, keep_first(load_first(x + i, width), width, splat(kNeutral)));
+        const Vec nothing = splat(kShifts ? -__builtin_inff() : kNeutral);
+        total = add(total, keep_first(load_first(x + i, width), width, nothing), peak);
       }
-      y[row] = scale * fold_lanes(total, [](Quad a, Quad b) { return merge(a, b); });
+      const float folded = fold_lanes(total, [](Quad a, Quad b) { return merge(a, b); });
+      y[row] = scale * (kShifts ? finish(splat(folded), peak)[0] : folded);
     }
+  }
+
+  template <size_t kVectors>
+  SKIFF_INLINE static void band(const float* x, size_t length, size_t pitch, size_t width,
+                                float scale, float* y) {
+    Vec peaks[kVectors], totals[kVectors];
+    for (size_t v = 0; v < kVectors; ++v)
+      peaks[v] = kShifts ? load_first(y + v * kLanes, width) : Vec{};
+    down<kVectors>(x, length, pitch, width, peaks, totals);
+    for (size_t v = 0; v < kVectors; ++v)
+      store_first(y + v * kLanes, finish(totals[v], peaks[v]) * scale, width);
   }
 
   static void columns(const float* x, size_t length, size_t count, size_t pitch, float scale,
                       float* y) {
-    Vec totals[4];
-    const auto whole = [&](size_t c, size_t vectors) {
-      for (size_t v = 0; v < vectors; ++v) store(y + c + v * kLanes, totals[v] * scale);
-    };
     size_t c = 0;
-    for (; c + 4 * kLanes <= count; whole(c, 4), c += 4 * kLanes)
-      down<4>(x + c, length, pitch, kLanes, totals);
-    for (; c + 2 * kLanes <= count; whole(c, 2), c += 2 * kLanes)
-      down<2>(x + c, length, pitch, kLanes, totals);
-    for (; c < count; c += kLanes) {
-      down<1>(x + c, length, pitch, count - c, totals);
-      store_first(y + c, totals[0] * scale, count - c);
+    // Exponentials take long enough for one vector to keep the core busy.
+    if constexpr (!kShifts) {
+      for (; c + 4 * kLanes <= count; c += 4 * kLanes)
+        band<4>(x + c, length, pitch, kLanes, scale, y + c);
+      for (; c + 2 * kLanes <= count; c += 2 * kLanes)
+        band<2>(x + c, length, pitch, kLanes, scale, y + c);
     }
+    for (; c < count; c += kLanes) band<1>(x + c, length, pitch, count - c, scale, y + c);
   }
 };
 
@@ -77,17 +95,21 @@ SKIFF_INLINE void with_folder(Fold fold, const Action& action) {
   switch (fold) {
     case Fold::sum: return action(Folder<Fold::sum>{});
     case Fold::sum_square: return action(Folder<Fold::sum_square>{});
+    case Fold::sum_abs: return action(Folder<Fold::sum_abs>{});
+    case Fold::log_sum_exp: return action(Folder<Fold::log_sum_exp>{});
     case Fold::max: return action(Folder<Fold::max>{});
     case Fold::min: return action(Folder<Fold::min>{});
   }
 }
 
 void fold_rows(Fold fold, const float* x, size_t rows, size_t length, float scale, float* y) {
+  if (fold == Fold::log_sum_exp) Folder<Fold::max>::rows(x, rows, length, 1, y);
   with_folder(fold, [&](auto folder) { folder.rows(x, rows, length, scale, y); });
 }
 
 void fold_columns(Fold fold, const float* x, size_t length, size_t columns, size_t pitch,
                   float scale, float* y) {
+  if (fold == Fold::log_sum_exp) Folder<Fold::max>::columns(x, length, columns, pitch, 1, y);
   with_folder(fold, [&](auto folder) { folder.columns(x, length, columns, pitch, scale, y); });
 }
 

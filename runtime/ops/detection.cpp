@@ -1,16 +1,18 @@
 // Operators that choose among a detector's boxes.
+#include "runtime/ops/detection.h"
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
 #include "kernels/reference/suppression.h"
 #include "platform/interruption.h"
-#include "runtime/ops/operator.h"
 
 namespace skiff {
 namespace {
 
 using reference::Box;
+using reference::box_around;
 using reference::order_key;
 using reference::Ranked;
 
@@ -19,80 +21,15 @@ size_t scratch_for(int64_t boxes, int64_t items) {
   return checked_size(boxes * int64_t{sizeof(Box)} + items * int64_t{sizeof(Ranked)});
 }
 
-Box box_around(float y, float x, float height, float width) {
-  return {y - height / 2, x - width / 2, y + height / 2, x + width / 2};
+bool is_given(const Call& call, size_t index) {
+  return call.has_input(index) && call.in(index).elements() != 0;
 }
 
-// Inputs: boxes [batch, n, 4], scores [batch, classes, n], and optionally the most boxes for each
-// class, the overlap above which one is dropped and the score that one must exceed. Gives rows of
-// (batch, class, box).
-class NonMaxSuppression final : public Operator {
- public:
-  explicit NonMaxSuppression(const Node& node)
-      : centred_(node.attributes.flag("center_point_box")) {}
-
-  void infer(const Call& call) override {
-    const Shape& boxes = call.in(0).shape;
-    const Shape& scores = call.in(1).shape;
-    require_float(call.in(0));
-    require_float(call.in(1));
-    require(scores.rank() == 3 && boxes == Shape{scores[0], scores[2], 4}, "boxes ", boxes,
-            " and scores ", scores, " do not fit");
-    most_ = is_given(call, 2) ? std::clamp<int64_t>(call.in(2).integer(0), 0, scores[2]) : 0;
-    call.set_output(0, DType::i64, {scores[0] * scores[1] * most_, 3});
-  }
-
-  int counted_axis(size_t /*output*/) const override { return 0; }
-
-  size_t scratch_bytes(const Call& call) const override {
-    return scratch_for(call.in().shape[1], call.in().shape[1]);
-  }
-
-  double multiply_adds(const Call& call) const override {
-    return static_cast<double>(call.in(1).elements()) * static_cast<double>(most_);
-  }
-
-  void run(const Call& call) override {
-    const TensorView& scores = call.in(1);
-    const int64_t classes = scores.shape[1];
-    const int64_t count = scores.shape[2];
-    const auto overlap = static_cast<float>(is_given(call, 3) ? call.in(3).real(0) : 0);
-    const bool filters = is_given(call, 4);
-    const double lowest = filters ? call.in(4).real(0) : 0;
-    auto* boxes = reinterpret_cast<Box*>(call.scratch);
-    auto* candidates = reinterpret_cast<Ranked*>(boxes + count);
-    auto* row = call.out().as<int64_t>();
-    for (int64_t batch = 0; batch < scores.shape[0]; ++batch) {
-      for (int64_t i = 0; i < count; ++i) boxes[i] = read_box(call.in(0), batch * count + i);
-      for (int64_t label = 0; label < classes; ++label) {
-        size_t found = 0;
-        for (int64_t i = 0; i < count; ++i) {
-          const double score = scores.real((batch * classes + label) * count + i);
-          if (!filters || score > lowest) candidates[found++] = {order_key(score), i};
-        }
-        for (const Ranked& kept : reference::suppress(boxes, {candidates, found}, overlap, most_)) {
-          for (const int64_t value : {batch, label, kept.position}) *row++ = value;
-        }
-      }
-    }
-    call.out().shape[0] = (row - call.out().as<int64_t>()) / 3;
-  }
-
- private:
-  static bool is_given(const Call& call, size_t index) {
-    return call.has_input(index) && call.in(index).elements() != 0;
-  }
-
-  Box read_box(const TensorView& boxes, int64_t index) const {
-    float v[4];
-    for (int i = 0; i < 4; ++i) v[i] = static_cast<float>(boxes.real(4 * index + i));
-    if (centred_) return box_around(v[1], v[0], v[3], v[2]);
-    return {std::min(v[0], v[2]), std::min(v[1], v[3]), std::max(v[0], v[2]), std::max(v[1], v[3])};
-  }
-
-  bool centred_;
-  int64_t most_ = 0;
-};
+Box read_box(const TensorView& boxes, int64_t index, bool centred) {
+  float values[4];
+  for (int i = 0; i < 4; ++i) values[i] = static_cast<float>(boxes.real(4 * index + i));
+  return reference::box_of(values, centred);
+}
 
 // The tail of an SSD. Inputs: box encodings [1, n, 4 or more], scores [1, n, columns] whose last
 // `num_classes` columns count, and anchors [n, 4]; encodings and anchors are (y, x, height, width).
@@ -258,5 +195,61 @@ constexpr OpDef kOps[] = {
 }  // namespace
 
 std::span<const OpDef> detection_ops() { return kOps; }
+
+NonMaxSuppression::NonMaxSuppression(const Node& node)
+    : centred_(node.attributes.flag("center_point_box")) {}
+
+void NonMaxSuppression::infer(const Call& call) {
+  const Shape& boxes = call.in(0).shape;
+  const Shape& scores = call.in(1).shape;
+  require_float(call.in(0));
+  require_float(call.in(1));
+  require(scores.rank() == 3 && boxes == Shape{scores[0], scores[2], 4}, "boxes ", boxes,
+          " and scores ", scores, " do not fit");
+  most_ = is_given(call, 2) ? std::clamp<int64_t>(call.in(2).integer(0), 0, scores[2]) : 0;
+  call.set_output(0, DType::i64, {scores[0] * scores[1] * most_, 3});
+}
+
+size_t NonMaxSuppression::scratch_bytes(const Call& call) const {
+  return scratch_for(call.in().shape[1], call.in().shape[1]);
+}
+
+double NonMaxSuppression::multiply_adds(const Call& call) const {
+  return static_cast<double>(call.in(1).elements()) * static_cast<double>(most_);
+}
+
+float NonMaxSuppression::overlap(const Call& call) {
+  return static_cast<float>(is_given(call, 3) ? call.in(3).real(0) : 0);
+}
+
+std::optional<double> NonMaxSuppression::lowest_score(const Call& call) {
+  return is_given(call, 4) ? std::optional(call.in(4).real(0)) : std::nullopt;
+}
+
+void NonMaxSuppression::run(const Call& call) {
+  const TensorView& scores = call.in(1);
+  const int64_t classes = scores.shape[1];
+  const int64_t count = scores.shape[2];
+  const float threshold = overlap(call);
+  const std::optional<double> lowest = lowest_score(call);
+  auto* boxes = reinterpret_cast<Box*>(call.scratch);
+  auto* candidates = reinterpret_cast<Ranked*>(boxes + count);
+  auto* row = call.out().as<int64_t>();
+  for (int64_t batch = 0; batch < scores.shape[0]; ++batch) {
+    for (int64_t i = 0; i < count; ++i)
+      boxes[i] = read_box(call.in(0), batch * count + i, centred_);
+    for (int64_t label = 0; label < classes; ++label) {
+      size_t found = 0;
+      for (int64_t i = 0; i < count; ++i) {
+        const double score = scores.real((batch * classes + label) * count + i);
+        if (!lowest || score > *lowest) candidates[found++] = {order_key(score), i};
+      }
+      for (const Ranked& kept : reference::suppress(boxes, {candidates, found}, threshold, most_)) {
+        for (const int64_t value : {batch, label, kept.position}) *row++ = value;
+      }
+    }
+  }
+  call.out().shape[0] = (row - call.out().as<int64_t>()) / 3;
+}
 
 }  // namespace skiff

@@ -1,12 +1,12 @@
 // Operators whose elements follow from their position along an axis.
+#include "runtime/ops/progression.h"
+
 #include <cmath>
 #include <cstring>
 
 #include "kernels/padding.h"
-#include "kernels/reference/reduction.h"
 #include "runtime/ops/extents.h"
 #include "runtime/ops/operands.h"
-#include "runtime/ops/operator.h"
 
 namespace skiff {
 namespace {
@@ -51,51 +51,6 @@ class Range final : public Operator {
       }
     }
   }
-};
-
-// Running sums, or with `product` running products, along the axis that input 1 names.
-class CumSum final : public Operator {
- public:
-  explicit CumSum(const Node& node)
-      : exclusive_(node.attributes.flag("exclusive")),
-        reverse_(node.attributes.flag("reverse")),
-        product_(node.attributes.flag("product")) {}
-
-  void infer(const Call& call) override {
-    const int axis = resolve_axis(single_integer(call.in(1), "axis"), call.in().rank());
-    split_ = AxisSplit::of(call.in().shape, axis, axis + 1);
-    call.set_output(0, call.in().type, call.in().shape);
-  }
-
-  void run(const Call& call) override {
-    const TensorView& x = call.in();
-    const TensorView& y = call.out();
-    if (is_float(x.type)) {
-      scan([&](int64_t i) { return x.real(i); }, [&](int64_t i, double v) { y.set_real(i, v); });
-    } else {
-      scan([&](int64_t i) { return static_cast<uint64_t>(x.integer(i)); },
-           [&](int64_t i, uint64_t v) { y.set_integer(i, static_cast<int64_t>(v)); });
-    }
-  }
-
- private:
-  template <class Read, class Write>
-  void scan(const Read& read, const Write& write) const {
-    for (int64_t line = 0; line < split_.outer * split_.inner; ++line) {
-      const int64_t first =
-          line / split_.inner * split_.length * split_.inner + line % split_.inner;
-      decltype(read(0)) total = product_ ? 1 : 0;
-      for (int64_t i = 0; i < split_.length; ++i) {
-        const int64_t place = first + (reverse_ ? split_.length - 1 - i : i) * split_.inner;
-        const auto next = product_ ? total * read(place) : total + read(place);
-        write(place, exclusive_ ? total : next);
-        total = next;
-      }
-    }
-  }
-
-  bool exclusive_, reverse_, product_;
-  AxisSplit split_;
 };
 
 // Inputs: indices, depth, and the values [off, on]. An index out of range turns nothing on.
@@ -178,5 +133,41 @@ constexpr OpDef kOps[] = {
 }  // namespace
 
 std::span<const OpDef> progression_ops() { return kOps; }
+
+CumSum::CumSum(const Node& node)
+    : exclusive_(node.attributes.flag("exclusive")),
+      reverse_(node.attributes.flag("reverse")),
+      product_(node.attributes.flag("product")) {}
+
+void CumSum::infer(const Call& call) {
+  const int axis = resolve_axis(single_integer(call.in(1), "axis"), call.in().rank());
+  split_ = AxisSplit::of(call.in().shape, axis, axis + 1);
+  call.set_output(0, call.in().type, call.in().shape);
+}
+
+template <class Read, class Write>
+void CumSum::scan(const Read& read, const Write& write) const {
+  for (int64_t line = 0; line < split_.outer * split_.inner; ++line) {
+    const int64_t first = line / split_.inner * split_.length * split_.inner + line % split_.inner;
+    decltype(read(0)) total = product_ ? 1 : 0;
+    for (int64_t i = 0; i < split_.length; ++i) {
+      const int64_t place = first + (reverse_ ? split_.length - 1 - i : i) * split_.inner;
+      const auto next = product_ ? total * read(place) : total + read(place);
+      write(place, exclusive_ ? total : next);
+      total = next;
+    }
+  }
+}
+
+void CumSum::run(const Call& call) {
+  const TensorView& x = call.in();
+  const TensorView& y = call.out();
+  if (is_float(x.type)) {
+    scan([&](int64_t i) { return x.real(i); }, [&](int64_t i, double v) { y.set_real(i, v); });
+  } else {
+    scan([&](int64_t i) { return static_cast<uint64_t>(x.integer(i)); },
+         [&](int64_t i, uint64_t v) { y.set_integer(i, static_cast<int64_t>(v)); });
+  }
+}
 
 }  // namespace skiff

@@ -1,5 +1,5 @@
-// Operators that read an image [N, C, spatial...] at positions that arrive as data.
-#include "kernels/reference/sampling.h"
+// Operators that read an image at positions that arrive as data.
+#include "runtime/ops/sampling.h"
 
 #include "runtime/ops/operands.h"
 #include "runtime/ops/window.h"
@@ -7,34 +7,33 @@
 namespace skiff {
 namespace {
 
-class GridSample final : public Operator {
- public:
-  explicit GridSample(const Node& node)
-      : sampling_{
-            node.attributes.choice<reference::Interpolation>("mode", "linear nearest cubic"),
-            node.attributes.choice<reference::Outside>("padding_mode", "zeros border reflection"),
-            node.attributes.flag("align_corners")} {}
+void check_grid(const Shape& x, const Shape& grid) {
+  const int rank = x.rank();
+  require_supported(rank >= 3 && rank <= 5, "its input is ", x,
+                    ", but must have 1 to 3 spatial axes");
+  require(grid.rank() == rank && grid[0] == x[0] && grid.back() == rank - 2, "its grid ", grid,
+          " does not fit its input ", x);
+}
 
-  void infer(const Call& call) override {
-    const TensorView& x = call.in(0);
-    const TensorView& grid = call.in(1);
-    require_float(grid);
-    const int rank = x.rank();
-    require_supported(rank >= 3 && rank <= 5, "its input is ", x.shape,
-                      ", but must have 1 to 3 spatial axes");
-    require(grid.rank() == rank && grid.shape[0] == x.shape[0] && grid.shape.back() == rank - 2,
-            "its grid ", grid.shape, " does not fit its input ", x.shape);
-    Shape shape = x.shape.slice(0, 2);
-    shape.append(grid.shape.slice(1, rank - 1));
-    call.set_output(0, x.type, shape);
+// The checks come first, so that an error shows the shapes that the model has.
+bool lower_layout(GraphBuilder& graph, const Node& node) {
+  if (is_channels_last(node)) return false;
+  const auto example = [&](size_t input) {
+    return graph.symbols().example(graph[node.input(input)].shape);
+  };
+  if (node.op == "GridSample") {
+    check_grid(example(0), example(1));
+  } else {
+    require_rank({nullptr, DType::unknown, example(0)}, "input", 4);
   }
-  void run(const Call& call) override {
-    reference::grid_sample(sampling_, call.in(0), call.in(1), call.out());
-  }
-
- private:
-  reference::GridSampling sampling_;
-};
+  std::vector<TensorId> inputs = node.inputs;
+  inputs[0] = to_channels_last(graph, node, inputs[0]);
+  Attributes attributes = node.attributes;
+  attributes.set({"data_layout", kChannelsLast});
+  graph.assign(node.output(),
+               from_channels_last(graph, node, graph.op(node.op, inputs, attributes)));
+  return true;
+}
 
 // Inputs are the matrices and the shape of the image that the grid is to make.
 class AffineGrid final : public Operator {
@@ -60,48 +59,8 @@ class AffineGrid final : public Operator {
   bool align_corners_;
 };
 
-class RoiAlign final : public Operator {
- public:
-  explicit RoiAlign(const Node& node)
-      : sampling_{node.attributes.choice<int>("mode", "avg max") == 1,
-                  node.attributes.flag("half_pixel", true),
-                  node.attributes.real("spatial_scale", 1),
-                  node.attributes.integer("sampling_ratio", 0)},
-        cells_(node.attributes.shape("output_extents")) {
-    constexpr int64_t kMostSamples = 256;
-    require(sampling_.samples >= 0 && sampling_.samples <= kMostSamples, "sampling_ratio ",
-            sampling_.samples, " is out of range");
-    require(cells_.rank() == 2, "output_extents ", cells_, " is not a height and a width");
-  }
-
-  void infer(const Call& call) override {
-    const TensorView& x = call.in();
-    require_float(x);
-    require_rank(x, "input", 4);
-    require_integers(call.in(2), "image indices");
-    const int64_t boxes = call.in(2).elements();
-    require_shape(call.in(1), "boxes", {boxes, 4});
-    call.set_output(0, x.type, {boxes, x.shape[1], cells_[0], cells_[1]});
-  }
-  void run(const Call& call) override {
-    reference::roi_align(sampling_, call.in(0), call.in(1), call.in(2), call.out());
-  }
-  double multiply_adds(const Call& call) const override {
-    const int64_t samples = std::max<int64_t>(sampling_.samples, 2);
-    const Shape& y = call.out().shape;
-    // Without a number of samples, a box may take one for each pixel of the image.
-    const int64_t pixels = sampling_.samples == 0 ? call.in().shape.product(2, 4) : 0;
-    const double each =
-        static_cast<double>(y.product(2, 4)) * static_cast<double>(samples * samples);
-    return 4 * static_cast<double>(y.product(0, 2)) * std::max(each, static_cast<double>(pixels));
-  }
-
- private:
-  reference::RoiSampling sampling_;
-  Shape cells_;
-};
-
-// Inputs are x, offsets and optionally a mask. The output is [N, C, taps, height, width].
+// Inputs are x [N, C, H, W], offsets and optionally a mask. The output is [N, C, taps, height,
+// width].
 class DeformedColumns final : public Operator {
  public:
   explicit DeformedColumns(const Node& node)
@@ -161,7 +120,9 @@ bool lower_deform_conv(GraphBuilder& graph, const Node& node) {
 constexpr OpDef kOps[] = {
     {.name = "GridSample",
      .inputs = {2, 2},
-     .attributes = "mode padding_mode align_corners",
+     .attributes = "mode padding_mode align_corners data_layout",
+     .lower = lower_layout,
+     .lowers_dynamic = true,
      .create = make<GridSample>},
     {.name = "AffineGrid",
      .inputs = {2, 2},
@@ -170,7 +131,9 @@ constexpr OpDef kOps[] = {
      .create = make<AffineGrid>},
     {.name = "RoiAlign",
      .inputs = {3, 3},
-     .attributes = "mode half_pixel spatial_scale sampling_ratio output_extents",
+     .attributes = "mode half_pixel spatial_scale sampling_ratio output_extents data_layout",
+     .lower = lower_layout,
+     .lowers_dynamic = true,
      .create = make<RoiAlign>},
     {.name = "DeformConv",
      .inputs = {3, 5},
@@ -187,5 +150,57 @@ constexpr OpDef kOps[] = {
 }  // namespace
 
 std::span<const OpDef> sampling_ops() { return kOps; }
+
+GridSample::GridSample(const Node& node)
+    : sampling_{node.attributes.choice<Interpolation>("mode", "linear nearest cubic"),
+                node.attributes.choice<Outside>("padding_mode", "zeros border reflection"),
+                node.attributes.flag("align_corners")} {}
+
+void GridSample::infer(const Call& call) {
+  const TensorView& x = call.in(0);
+  require_float(call.in(1));
+  check_grid(x.shape, call.in(1).shape);
+  Shape shape = call.in(1).shape;
+  shape.back() = x.shape.back();
+  call.set_output(0, x.type, shape);
+}
+
+void GridSample::run(const Call& call) {
+  reference::grid_sample(sampling_, call.in(0), call.in(1), call.out());
+}
+
+RoiAlign::RoiAlign(const Node& node)
+    : sampling_{node.attributes.choice<int>("mode", "avg max") == 1,
+                node.attributes.flag("half_pixel", true), node.attributes.real("spatial_scale", 1),
+                node.attributes.integer("sampling_ratio", 0)},
+      cells_(node.attributes.shape("output_extents")) {
+  constexpr int64_t kMostSamples = 256;
+  require(sampling_.samples >= 0 && sampling_.samples <= kMostSamples, "sampling_ratio ",
+          sampling_.samples, " is out of range");
+  require(cells_.rank() == 2, "output_extents ", cells_, " is not a height and a width");
+}
+
+void RoiAlign::infer(const Call& call) {
+  const TensorView& x = call.in();
+  require_float(x);
+  require_rank(x, "input", 4);
+  require_integers(call.in(2), "image indices");
+  const int64_t boxes = call.in(2).elements();
+  require_shape(call.in(1), "boxes", {boxes, 4});
+  call.set_output(0, x.type, {boxes, cells_[0], cells_[1], x.shape[3]});
+}
+
+void RoiAlign::run(const Call& call) {
+  reference::roi_align(sampling_, call.in(0), call.in(1), call.in(2), call.out());
+}
+
+double RoiAlign::multiply_adds(const Call& call) const {
+  const int64_t samples = std::max<int64_t>(sampling_.samples, 2);
+  const Shape& y = call.out().shape;
+  // Without a number of samples, a box may take one for each pixel of the image.
+  const int64_t pixels = sampling_.samples == 0 ? call.in().shape.product(1, 3) : 0;
+  const double each = static_cast<double>(y.product(1, 3)) * static_cast<double>(samples * samples);
+  return 4 * static_cast<double>(y[0] * y[3]) * std::max(each, static_cast<double>(pixels));
+}
 
 }  // namespace skiff

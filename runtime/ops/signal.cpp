@@ -1,4 +1,6 @@
 // Spectra. A last axis of 1 holds real values, and one of 2 their real and imaginary parts.
+#include "runtime/ops/signal.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -25,27 +27,6 @@ void store_complex(const TensorView& y, int64_t index, Complex value) {
   store(y, 2 * index + 1, value.im);
 }
 
-class Spectrum : public Operator {
- public:
-  size_t scratch_bytes(const Call& /*call*/) const final {
-    return FourierTransform::scratch_bytes(length_);
-  }
-  double multiply_adds(const Call& call) const final {
-    const auto length = static_cast<double>(length_);
-    return 4 * std::log2(length) * static_cast<double>(call.out().elements());
-  }
-
- protected:
-  void check_signal(const TensorView& x, int64_t parts) {
-    require_float(x);
-    require(parts == 1 || parts == 2, "the last axis of ", x.shape, " is neither 1 nor 2");
-    parts_ = parts;
-  }
-
-  int64_t length_ = 1;
-  int64_t parts_ = 1;
-};
-
 // Inputs are the signal and optionally the length, to which it is cut or padded, and the axis.
 // "onesided" leaves out the mirrored half of the spectrum, and makes the inverse real.
 class Dft final : public Spectrum {
@@ -60,43 +41,32 @@ class Dft final : public Spectrum {
     require(axis < shape.rank() - 1, "its axis is that of the real and imaginary parts");
     check_signal(call.in(), shape.back());
     const bool to_real = inverse_ && onesided_;
-    require(!onesided_ || inverse_ || parts_ == 1, "a complex signal has no one-sided spectrum");
-    split_ = AxisSplit::of(shape.slice(0, shape.rank() - 1), axis, axis + 1);
-    const int64_t usual = to_real ? 2 * (shape[axis] - 1) : shape[axis];
-    length_ =
+    require(!onesided_ || inverse_ || spectra_.x_parts == 1,
+            "a complex signal has no one-sided spectrum");
+    const auto [outer, given, inner] =
+        AxisSplit::of(shape.slice(0, shape.rank() - 1), axis, axis + 1);
+    const int64_t usual = to_real ? 2 * (given - 1) : given;
+    const int64_t length =
         positive_extent(call.has_input(1) ? single_integer(call.in(1), "length") : usual, "length");
-    shape[axis] = written_ = onesided_ && !inverse_ ? length_ / 2 + 1 : length_;
+    shape[axis] = onesided_ && !inverse_ ? length / 2 + 1 : length;
     shape.back() = to_real ? 1 : 2;
+    checked_bytes(call.in().type, shape);
     call.set_output(0, call.in().type, shape);
-  }
-
-  void run(const Call& call) override {
-    const FourierTransform fourier(length_, call.scratch);
-    const double scale = inverse_ ? 1 / static_cast<double>(length_) : 1;
-    const double sign = inverse_ ? -1 : 1;  // the inverse is the conjugate's conjugate
-    for (int64_t outer = 0; outer < split_.outer; ++outer) {
-      for (int64_t inner = 0; inner < split_.inner; ++inner) {
-        for (int64_t k = 0; k < length_; ++k) {
-          const bool mirrored = inverse_ && onesided_ && 2 * k > length_;
-          const int64_t source = mirrored ? length_ - k : k;
-          const int64_t index = (outer * split_.length + source) * split_.inner + inner;
-          const Complex x =
-              source < split_.length ? load_complex(call.in(), parts_, index) : Complex();
-          fourier.input()[k] = {x.re, mirrored ? x.im : sign * x.im};
-        }
-        const Complex* y = fourier.forward();
-        for (int64_t k = 0; k < written_; ++k) {
-          store_complex(call.out(), (outer * written_ + k) * split_.inner + inner,
-                        {scale * y[k].re, sign * scale * y[k].im});
-        }
-      }
-    }
+    spectra_ = {.length = length,
+                .given = given,
+                .written = shape[axis],
+                .x_parts = spectra_.x_parts,
+                .y_parts = shape.back(),
+                .inverse = inverse_,
+                .mirrored = to_real,
+                .outer = outer,
+                .inner = inner,
+                .x = {given * inner, 1, inner},
+                .y = {shape[axis] * inner, 1, inner}};
   }
 
  private:
   bool inverse_, onesided_;
-  AxisSplit split_;
-  int64_t written_ = 0;
 };
 
 // Inputs are the signal [batch, samples, parts?], the step, and a window, a frame length or both.
@@ -109,36 +79,30 @@ class Stft final : public Spectrum {
     const TensorView& x = call.in();
     if (x.rank() != 2) require_rank(x, "signal", 3);
     check_signal(x, x.rank() == 2 ? 1 : x.shape.back());
-    require(!onesided_ || parts_ == 1, "a complex signal has no one-sided spectrum");
-    step_ = positive_extent(single_integer(call.in(1), "step"), "step");
-    length_ = call.has_input(2) ? call.in(2).elements() : x.shape[1];
-    if (call.has_input(3)) length_ = single_integer(call.in(3), "frame length");
-    positive_extent(length_, "frame length");
-    if (call.has_input(2)) require_shape(call.in(2), "window", {length_});
-    require(length_ <= x.shape[1], "its frame of ", length_, " is longer than its signal ",
-            x.shape);
-    const int64_t frames = (x.shape[1] - length_) / step_ + 1;
-    call.set_output(0, x.type, {x.shape[0], frames, onesided_ ? length_ / 2 + 1 : length_, 2});
+    require(!onesided_ || spectra_.x_parts == 1, "a complex signal has no one-sided spectrum");
+    const int64_t step = positive_extent(single_integer(call.in(1), "step"), "step");
+    int64_t length = call.has_input(2) ? call.in(2).elements() : x.shape[1];
+    if (call.has_input(3)) length = single_integer(call.in(3), "frame length");
+    positive_extent(length, "frame length");
+    if (call.has_input(2)) require_shape(call.in(2), "window", {length});
+    require(length <= x.shape[1], "its frame of ", length, " is longer than its signal ", x.shape);
+    const int64_t frames = (x.shape[1] - length) / step + 1;
+    const int64_t bins = onesided_ ? length / 2 + 1 : length;
+    call.set_output(0, x.type, {x.shape[0], frames, bins, 2});
+    spectra_ = {.length = length,
+                .given = length,
+                .written = bins,
+                .x_parts = spectra_.x_parts,
+                .outer = x.shape[0],
+                .inner = frames,
+                .x = {x.shape[1], step, 1},
+                .y = {frames * bins, bins, 1}};
   }
 
-  void run(const Call& call) override {
-    const FourierTransform fourier(length_, call.scratch);
-    const int64_t frames = call.out().shape[1], bins = call.out().shape[2];
-    for (int64_t row = 0; row < call.out().shape[0] * frames; ++row) {
-      const int64_t first = row / frames * call.in().shape[1] + row % frames * step_;
-      for (int64_t k = 0; k < length_; ++k) {
-        const double weight = call.has_input(2) ? load(call.in(2), k) : 1;
-        const Complex x = load_complex(call.in(), parts_, first + k);
-        fourier.input()[k] = {weight * x.re, weight * x.im};
-      }
-      const Complex* y = fourier.forward();
-      for (int64_t k = 0; k < bins; ++k) store_complex(call.out(), row * bins + k, y[k]);
-    }
-  }
+  const TensorView* window(const Call& call) const override { return call.optional_in(2); }
 
  private:
   bool onesided_;
-  int64_t step_ = 1;
 };
 
 // Triangular filters as [bins, bands], with corners on whole bins as ONNX defines them. Inputs are
@@ -205,5 +169,43 @@ constexpr OpDef kOps[] = {
 }  // namespace
 
 std::span<const OpDef> signal_ops() { return kOps; }
+
+size_t Spectrum::scratch_bytes(const Call& /*call*/) const {
+  return FourierTransform::scratch_bytes(spectra_.length);
+}
+
+double Spectrum::multiply_adds(const Call& call) const {
+  const auto length = static_cast<double>(spectra_.length);
+  return 4 * std::log2(length) * static_cast<double>(call.out().elements());
+}
+
+void Spectrum::check_signal(const TensorView& x, int64_t parts) {
+  require_float(x);
+  require(parts == 1 || parts == 2, "the last axis of ", x.shape, " is neither 1 nor 2");
+  spectra_.x_parts = parts;
+}
+
+void Spectrum::run(const Call& call) {
+  const Spectra& s = spectra_;
+  const FourierTransform fourier(s.length, call.scratch);
+  const TensorView* weights = window(call);
+  const double scale = s.inverse ? 1 / static_cast<double>(s.length) : 1;
+  const double sign = s.inverse ? -1 : 1;  // the inverse is the conjugate's conjugate
+  for (int64_t signal = 0; signal < s.outer * s.inner; ++signal) {
+    const int64_t from = s.start(s.x, signal), to = s.start(s.y, signal);
+    for (int64_t k = 0; k < s.length; ++k) {
+      const bool mirrored = s.mirrored && 2 * k > s.length;
+      const int64_t source = mirrored ? s.length - k : k;
+      const Complex x = source < s.given
+                            ? load_complex(call.in(), s.x_parts, from + source * s.x.step)
+                            : Complex();
+      const double weight = weights != nullptr ? load(*weights, k) : 1;
+      fourier.input()[k] = {weight * x.re, weight * (mirrored ? x.im : sign * x.im)};
+    }
+    const Complex* y = fourier.forward();
+    for (int64_t k = 0; k < s.written; ++k)
+      store_complex(call.out(), to + k * s.y.step, {scale * y[k].re, sign * scale * y[k].im});
+  }
+}
 
 }  // namespace skiff

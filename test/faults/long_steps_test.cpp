@@ -34,6 +34,13 @@ TensorId long_pooling(TestGraph& g) {
               padded(0).set({"kernel", {1, 1 << 20}}).set({"kind", "max"}));
 }
 
+// The boxes lie on one another, but have no area, so each is compared with all before it.
+TensorId long_suppression(TestGraph& g) {
+  const TensorId boxes =
+      g.binary("add", zeros(g, {1, 1 << 19, 4}), g.weights(floats({4}, {0, 0, 0, 1})));
+  return g.op("NonMaxSuppression", {boxes, zeros(g, {1, 1, 1 << 19}), g.integer(1 << 19)});
+}
+
 TensorId long_attention(TestGraph& g) {
   const TensorId x = zeros(g, {1, 1, 1 << 19, 16});
   return g.op("Attention", {x, x, x});
@@ -96,11 +103,16 @@ const LongStep kLongSteps[] = {
        return g.op("RNN",
                    {zeros(g, {1 << 16, 1, 1}), zeros(g, {1, 1024, 1}), zeros(g, {1, 1024, 1024})});
      }},
-    {"suppression", "",
+    {"roi_align", "",
      [](TestGraph& g) {
-       return g.op("NonMaxSuppression",
-                   {zeros(g, {1, 1 << 19, 4}), zeros(g, {1, 1, 1 << 19}), g.integer(1 << 19)});
+       const TensorId boxes =
+           g.binary("add", zeros(g, {4096, 4}), g.weights(floats({4}, {0, 0, 256, 256})));
+       return g.op("RoiAlign",
+                   {zeros(g, {1, 64, 256, 256}), boxes, g.feed(Array(DType::i64, {4096}))},
+                   {{"output_extents", {1, 1}}});
      }},
+    {"suppression", "", long_suppression},
+    {"reference_suppression", "reference", long_suppression},
 };
 
 class Deadline : public ::testing::TestWithParam<LongStep> {};

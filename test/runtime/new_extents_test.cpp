@@ -231,15 +231,65 @@ void simple(Case& c, std::string_view op) {
   if (op == "Softmax" || op == "ArgReduce") c.op(op, {x}, {{"axis", c.random.between(0, 3)}});
   if (op == "Transpose") c.transpose(x, c.random.chance() ? Shape{0, 3, 1, 2} : Shape{3, 0, 2, 1});
   if (op == "DynamicQuantize") c.op_n(op, {x}, 3, {{"per_row", c.random.chance()}});
-  if (op == "Reduce") {
-    c.may_decline = c.random.chance();
-    c.reduce(c.pick("mean max"), x, {c.may_decline ? 0 : 1, 2}, true);
-  }
+  if (op == "Reduce") c.reduce(c.pick("mean max"), x, {c.random.between(0, 1), 2}, true);
 }
 
 void integer_binary(Case& c, std::string_view op) {
   c.op(op, {c.varying({N, H, W, 5}, DType::u8), broadcasting(c, DType::u8)},
        scales(c, {"", "a_", "b_"}, DType::u8, {{"kind", c.pick("add mul")}}));
+}
+
+// Each is 0 or -1, which every extent has.
+TensorId any_indices(Case& c, const Shape& shape) {
+  return c.varying(
+      [=, &c](Extents e) { return c.random.array(resolved(shape, e), -1, 0, DType::i64); });
+}
+
+void indexing_by_data(Case& c, std::string_view op) {
+  const TensorId x = c.varying({N, H, W});
+  if (op == "NonZero") c.op(op, {any_indices(c, {N, H, W})});
+  if (op == "Gather") c.op(op, {x, any_indices(c, {W, 2})}, {{"axis", c.random.between(0, 2)}});
+  if (op == "GatherND") c.op(op, {x, any_indices(c, {H, 2})});
+  if (op == "ScatterND") c.op(op, {x, any_indices(c, {H, 2}), c.varying({H, W})});
+  if (op == "GatherElements") c.op(op, {x, any_indices(c, {N, 3, W})}, {{"axis", 1}});
+  if (op == "ScatterElements") {
+    c.op(op, {x, any_indices(c, {N, 3, W}), c.varying({N, 3, W})},
+         {{"axis", 1}, {"reduction", "add"}});
+  }
+}
+
+void selection(Case& c, std::string_view op) {
+  if (op == "NonMaxSuppression") {
+    c.op(op, {c.varying({N, W, 4}), c.varying({N, H, W}), c.integer(9), c.scalar(0.3)});
+  } else if (op == "TopK") {
+    c.op_n(op, {c.varying({N, H, 6, W}), c.integer(3)}, 2, {{"axis", 2}});
+  } else if (op == "ArgReduce") {
+    c.op(op, {c.varying({N, H, W, 5})}, {{"axis", c.random.between(0, 3)}});
+  } else if (op == "CumSum") {
+    c.op(op, {c.varying({N, H, W}), c.integer(c.random.between(0, 2))});
+  } else {
+    c.reduce(c.pick("sum max"), any_indices(c, {N, H, W}), {c.random.between(0, 1), 2}, true);
+  }
+}
+
+void sampling(Case& c, std::string_view op) {
+  const TensorId x = c.varying({N, H, W, c.random.one_of({1, 9})});
+  if (op == "GridSample") {
+    c.op(op, {x, c.varying({N, W, 3, 2})}, {{"data_layout", "N*C"}});
+    return;
+  }
+  c.op(op, {x, c.varying({W, 4}), any_indices(c, {W})},
+       {{"data_layout", "N*C"}, {"output_extents", {2, 3}}, {"spatial_scale", 9.0}});
+}
+
+void spectrum(Case& c, std::string_view op) {
+  if (op == "DFT") {
+    const auto signals = [&c](Extents e) { return c.random.array({e.n, 1 + e.h, 1 + e.w, 2}); };
+    c.op(op, {c.varying(signals), kAbsent, c.integer(c.random.between(1, 2))});
+    return;
+  }
+  const auto signal = [&c](Extents e) { return c.random.array({e.n, 11 + e.w, 1}); };
+  c.op(op, {c.varying(signal), c.integer(2), c.fixed({10})});
 }
 
 void attention(Case& c, std::string_view op) {
@@ -266,6 +316,10 @@ Build builder_of(std::string_view op) {
       {"RNN GRU LSTM", recurrence},
       {"Gather ScatterND", indexing},
       {"Channels ConvOfChannels", channels},
+      {"GatherND GatherElements ScatterElements NonZero", indexing_by_data},
+      {"NonMaxSuppression TopK CumSum", selection},
+      {"GridSample RoiAlign", sampling},
+      {"DFT STFT", spectrum},
       {"Stream", chain},
       {"Unary Binary Lookup Softmax ArgReduce Transpose DynamicQuantize Reduce", simple},
       {"IntegerBinary", integer_binary},
@@ -276,11 +330,18 @@ Build builder_of(std::string_view op) {
   return nullptr;
 }
 
+// Some kernels take other nodes than the rest of their operator's.
+Build builder_of(const Candidate& candidate) {
+  if (candidate.name == "winograd1d") return convolution_along_one_axis;
+  if (candidate.name == "gather" || candidate.name == "scatter_nd") return indexing_by_data;
+  if (candidate.name == "arg_reduce" || candidate.name == "reduce_exact") return selection;
+  return builder_of(candidate.op);
+}
+
 // Returns whether the candidate fits the case of that seed.
 bool follows_extents(const Candidate& candidate, Isa isa, unsigned seed) {
   Case c(seed);
-  (candidate.name == "winograd1d" ? convolution_along_one_axis : builder_of(candidate.op))(
-      c, candidate.op);
+  builder_of(candidate)(c, candidate.op);
   const Extents most = c.largest;
   const auto any = [&] {
     return Extents{c.random.between(1, most.n), c.random.between(1, most.h),
