@@ -72,14 +72,18 @@ double TapConv::cycles() const {
   const double sums = k * std::max(vectors(n) / 2, 0.7);
   const double products = static_cast<double>(matrices());
   const double start = real(g_.output_pixels()) * moved(real(g_.output_channels));
-  if (is_diagonal_) {
-    return start + real(g_.input_pixels()) * real(g_.taps()) * moved(real(g_.input_channels));
-  }
   if (transposed_) {
+    // Rows of taps that add only to cropped outputs are skipped.
+    const auto kept = [](WindowAxis axis) {
+      std::swap(axis.input, axis.output);
+      return share_outside_padding(axis);
+    };
+    const double rows = real(g_.input_pixels()) * kept(g_.depth) * kept(g_.height);
+    if (is_diagonal_) return start + rows * real(g_.taps()) * moved(real(g_.input_channels));
     const double taps = real(g_.width.kernel);
     const double adds =
         g_.groups == 1 && g_.width.dilation == 1 ? moved(n) : taps * moved(n / taps);
-    return start + products * (real(g_.input_pixels()) * (sums + adds) + kPerProduct);
+    return start + products * (rows * (sums + adds) + kPerProduct);
   }
   const double rows = real(g_.output_pixels()) * share_outside_padding(g_.depth) *
                       share_outside_padding(g_.height) * share_outside_padding(g_.width);
