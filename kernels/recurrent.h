@@ -14,6 +14,30 @@ enum class Cell { rnn, gru, lstm };
   return cell == Cell::rnn ? 1 : (cell == Cell::gru ? 3 : 4);
 }
 
+enum class GateKind {
+  sigmoid,
+  tanh,
+  relu,
+  affine,
+  leaky_relu,
+  thresholded_relu,
+  scaled_tanh,
+  hard_sigmoid,
+  elu,
+  softsign,
+  softplus,
+  clamp,  // to [alpha, beta]
+};
+
+inline constexpr char kGateWords[] =
+    "sigmoid tanh relu affine leaky_relu thresholded_relu scaled_tanh hard_sigmoid elu softsign "
+    "softplus clamp";
+
+struct GateFunction {
+  GateKind kind = GateKind::sigmoid;
+  double alpha = 0, beta = 0;
+};
+
 struct RecurrentGeometry {
   Cell cell = Cell::lstm;
   int64_t steps = 0, batch = 0, input = 0, hidden = 0;
@@ -41,8 +65,7 @@ struct RecurrentGeometry {
 // Sums are [row][block][gate][lane], and states are [row][block][lane].
 
 // One time step of `rows` sequences, for the blocks [first_block, last_block): `x` is the hidden
-// state, and `sums` the input's share of each gate, which is a plain matrix product. The gates are
-// sigmoids, and the candidate and the LSTM's output use tanh.
+// state, and `sums` the input's share of each gate, which is a plain matrix product.
 struct RecurrentStep {
   size_t rows = 0, depth = 0;
   size_t first_block = 0, last_block = 0;
@@ -56,16 +79,26 @@ struct RecurrentStep {
   float* y = nullptr;       // also gets the new state, unpadded; may be null
   size_t y_row = 0;
   float cell_clip = 0;  // infinity for none
+
+  // Only the general cells read these.
+  const GateFunction* functions = nullptr;  // of the gates, the candidate and an LSTM's output
+  float clip = 0;                           // of what the first two get; infinity for none
+  const float* peepholes = nullptr;         // [3][depth]; may be null
+  bool couples_gates = false;
 };
 
-struct RecurrentKernels {
-  size_t lanes;
+struct CellKernels {
   void (*step[3])(const RecurrentStep&);  // by Cell; the GRU's resets last
-  void (*relu_step)(const RecurrentStep&);
   // A GRU that resets first takes two passes. The first leaves the update gate in the sums and the
   // reset state in next_h; the second takes that as x.
   void (*gru_reset)(const RecurrentStep&);
   void (*gru_update)(const RecurrentStep&);
+};
+
+struct RecurrentKernels {
+  size_t lanes;
+  CellKernels standard;  // the gates are sigmoids, and all else is tanh
+  CellKernels general;
 };
 
 }  // namespace skiff

@@ -8,30 +8,6 @@
 
 namespace skiff::reference {
 
-enum class GateKind {
-  sigmoid,
-  tanh,
-  relu,
-  affine,
-  leaky_relu,
-  thresholded_relu,
-  scaled_tanh,
-  hard_sigmoid,
-  elu,
-  softsign,
-  softplus,
-  clamp,  // to [alpha, beta]
-};
-
-inline constexpr char kGateWords[] =
-    "sigmoid tanh relu affine leaky_relu thresholded_relu scaled_tanh hard_sigmoid elu softsign "
-    "softplus clamp";
-
-struct GateFunction {
-  GateKind kind = GateKind::sigmoid;
-  double alpha = 0, beta = 0;
-};
-
 struct Recurrence : RecurrentGeometry {
   std::array<std::array<GateFunction, 3>, 2> functions;  // by direction
   double clip = 0;                                       // of what the gates get; 0 means none

@@ -6,20 +6,18 @@
 namespace skiff {
 namespace {
 
-using reference::GateKind;
-
 void read_functions(const Attributes& attributes, reference::Recurrence& g) {
   const size_t count = g.cell == Cell::rnn ? 1 : (g.cell == Cell::gru ? 2 : 3);
   const std::string_view words = attributes.word("activations", "");
   const std::span<const double> alphas = attributes.reals("alphas");
   const std::span<const double> betas = attributes.reals("betas");
   for (size_t index = 0; index < count * static_cast<size_t>(g.directions); ++index) {
-    reference::GateFunction& function = g.functions[index / count][index % count];
+    GateFunction& function = g.functions[index / count][index % count];
     function.kind = index % count == 0 && count > 1 ? GateKind::sigmoid : GateKind::tanh;
     if (words.empty()) continue;
     const std::string_view word = word_at(words, static_cast<int>(index));
     require(!word.empty(), "it names only ", index, " activations");
-    const int kind = word_index(reference::kGateWords, word);
+    const int kind = word_index(kGateWords, word);
     require_supported(kind >= 0, "activation ", Quoted{word}, " is not supported");
     function = {static_cast<GateKind>(kind), index < alphas.size() ? alphas[index] : 0,
                 index < betas.size() ? betas[index] : 0};

@@ -5,7 +5,7 @@ namespace {
 
 TEST(RecurrentKernels, MatchTheReference) {
   Random random(1);
-  for (int trial = 0; trial < 150; ++trial) {
+  for (int trial = 0; trial < 240; ++trial) {
     SCOPED_TRACE(trial);
     const int cell = trial % 3;
     const char* const op = std::array{"RNN", "GRU", "LSTM"}[cell];
@@ -22,6 +22,25 @@ TEST(RecurrentKernels, MatchTheReference) {
     if (cell == 0 && random.chance()) attributes.set({"activations", "relu relu"});
     if (cell == 1) attributes.set({"linear_before_reset", random.chance()});
     if (cell == 2 && random.chance()) attributes.set({"cell_clip", 0.5});
+    const bool is_general = trial >= 150;
+    if (is_general) {
+      // A threshold would turn a rounding error into a step.
+      constexpr char kSmooth[] =
+          "sigmoid tanh relu affine leaky_relu scaled_tanh hard_sigmoid elu softsign softplus "
+          "clamp";
+      std::string words;
+      std::vector<double> alphas, betas;
+      for (int index = 0; index < 6; ++index) {
+        words +=
+            text(index == 0 ? "" : " ", word_at(kSmooth, static_cast<int>(random.between(0, 10))));
+        alphas.push_back(random.real(0.1, 0.3));
+        betas.push_back(random.real(0.3, 0.5));
+      }
+      attributes.set({"activations", words}).set({"alphas", alphas}).set({"betas", betas});
+      // Without a limit, gates above 1 make a long sequence overflow.
+      if (steps > 2 || random.chance()) attributes.set({"clip", 0.5});
+      if (cell == 2) attributes.set({"input_forget", random.chance()});
+    }
 
     TestGraph g;
     const auto ordered = [&](int64_t first, int64_t last) {
@@ -41,6 +60,8 @@ TEST(RecurrentKernels, MatchTheReference) {
         random.chance(0.3) ? g.feed(lengths) : kAbsent,
         state()};
     if (cell == 2) inputs.push_back(state());
+    if (cell == 2 && is_general && random.chance())
+      inputs.push_back(g.weights(random.array({directions, 3 * hidden})));
     std::vector<TensorId> outputs = {random.chance(0.8) ? g.tensor() : kAbsent, g.tensor()};
     if (cell == 2) outputs.push_back(g.tensor());
     g.op_into(outputs, op, inputs, attributes);

@@ -11,11 +11,25 @@
 namespace skiff {
 namespace {
 
-using reference::GateKind;
-
 // The input's share of the gates is computed ahead for about this many rows, so that its weights
 // are read once for all of them and the sums still stay in cache.
 constexpr int64_t kRowsAhead = 64;
+
+bool is_standard(const reference::Recurrence& g, const Call& call) {
+  bool standard = g.clip == 0 && !g.couples_gates && !call.has_input(Recurrent::peepholes);
+  for (int64_t direction = 0; direction < g.directions; ++direction) {
+    const auto& f = g.functions[static_cast<size_t>(direction)];
+    standard = standard && (g.cell == Cell::rnn
+                                ? f[0].kind == GateKind::tanh
+                                : f[0].kind == GateKind::sigmoid && f[1].kind == GateKind::tanh &&
+                                      (g.cell == Cell::gru || f[2].kind == GateKind::tanh));
+  }
+  return standard;
+}
+
+float limit_of(double clip) {
+  return clip > 0 ? static_cast<float>(clip) : std::numeric_limits<float>::infinity();
+}
 
 class FusedRecurrent final : public Kernel {
  public:
@@ -30,27 +44,13 @@ class FusedRecurrent final : public Kernel {
         padded_(blocks_ * kernels_.lanes),
         input_weights_(pack(request, Recurrent::w)),
         recurrent_weights_(pack(request, Recurrent::r)),
-        step_(g_.functions[0][0].kind == GateKind::relu
-                  ? kernels_.relu_step
-                  : kernels_.step[static_cast<int>(g_.cell)]) {}
+        cells_(is_standard(g_, request.call) ? kernels_.standard : kernels_.general) {}
 
   static Fit fit(const KernelRequest& request) {
-    const reference::Recurrence& g = request.op_as<Recurrent>().recurrence();
     bool fits = request.call.in().type == DType::f32 && request.is_constant(Recurrent::w) &&
-                request.is_constant(Recurrent::r) &&
-                request.is_constant_or_absent(Recurrent::bias) && g.clip == 0 && !g.couples_gates;
-    for (size_t index = Recurrent::peepholes; index < request.call.inputs.size(); ++index) {
+                request.is_constant(Recurrent::r) && request.is_constant_or_absent(Recurrent::bias);
+    for (size_t index = Recurrent::projection; index < request.call.inputs.size(); ++index) {
       fits = fits && !request.call.has_input(index);
-    }
-    for (int64_t direction = 0; direction < g.directions; ++direction) {
-      const auto& f = g.functions[static_cast<size_t>(direction)];
-      if (g.cell == Cell::rnn) {
-        fits = fits && f[0].kind == g.functions[0][0].kind &&
-               (f[0].kind == GateKind::tanh || f[0].kind == GateKind::relu);
-      } else {
-        fits = fits && f[0].kind == GateKind::sigmoid && f[1].kind == GateKind::tanh &&
-               (g.cell == Cell::gru || f[2].kind == GateKind::tanh);
-      }
     }
     return fits ? Fit::good : Fit::no;
   }
@@ -157,8 +157,12 @@ class FusedRecurrent final : public Kernel {
     step.next_h = walk.h + rows * padded_;
     step.c = step.next_h + rows * padded_;
     step.y_row = static_cast<size_t>(g_.y_row(0, 0, 1)) * hidden_;
-    step.cell_clip = g_.cell_clip > 0 ? static_cast<float>(g_.cell_clip)
-                                      : std::numeric_limits<float>::infinity();
+    step.cell_clip = limit_of(g_.cell_clip);
+    step.functions = g_.functions[static_cast<size_t>(direction)].data();
+    step.clip = limit_of(g_.clip);
+    step.couples_gates = g_.couples_gates;
+    if (const TensorView* peepholes = call.optional_in(Recurrent::peepholes))
+      step.peepholes = peepholes->as<float>() + direction * 3 * g_.hidden;
     walk.sums = step.c + rows * padded_;
     load_state(call.optional_in(Recurrent::initial_h), direction, first, rows, walk.h);
     if (g_.cell == Cell::lstm) {
@@ -196,15 +200,15 @@ class FusedRecurrent final : public Kernel {
     RecurrentStep& step = walk.step;
     step.x = walk.h;
     if (g_.cell != Cell::gru || g_.resets_last) {
-      over_blocks(call, step_, step);
+      over_blocks(call, cells_.step[static_cast<int>(g_.cell)], step);
       std::swap(walk.h, step.next_h);
       return;
     }
-    over_blocks(call, kernels_.gru_reset, step);
+    over_blocks(call, cells_.gru_reset, step);
     RecurrentStep second = step;
     second.x = step.next_h;
     second.c = second.next_h = walk.h;
-    over_blocks(call, kernels_.gru_update, second);
+    over_blocks(call, cells_.gru_update, second);
   }
 
   // The two directions take turns, so that the processor can overlap their steps.
@@ -247,7 +251,7 @@ class FusedRecurrent final : public Kernel {
   size_t gates_, hidden_, blocks_, padded_;
   const float* input_weights_;
   const float* recurrent_weights_;
-  void (*step_)(const RecurrentStep&);
+  const CellKernels& cells_;
 };
 
 constexpr Candidate fused(std::string_view op, std::string_view name) {
