@@ -1,5 +1,7 @@
 add_library(skiff_kernels OBJECT)
 skiff_add_sources(skiff_kernels -O2 . reference xnnpack)
+# It runs once for each step of a plan.
+skiff_optimize_sources(-Os elementwise_lowering.cpp)
 target_link_libraries(skiff_kernels PRIVATE skiff_xnnpack)
 set(kernel_targets skiff_kernels)
 

@@ -1,4 +1,5 @@
 #include "kernels/simd/activation.h"
+#include "kernels/simd/doubles.h"
 #include "kernels/simd/math.h"
 
 namespace skiff::SKIFF_ISA {
@@ -23,7 +24,19 @@ constexpr size_t interleaved(UnaryKind kind) {
   return is_common ? kInterleaved : 1;
 }
 
-// Angles too large for sine() pass through it unchanged, and are left to the C library.
+// Up to here, the multiple of pi below has at most 27 bits.
+constexpr float kLargestAngleInDouble = 0x1p27F;
+
+// As sine(), with the reduction in double: the first part of pi has 26 bits.
+SKIFF_INLINE Vec sine_of_large(Vec x, float half_turns) {
+  constexpr double kShifter = 0x1.8p52;
+  const Doubles whole = widen(x) * 0.3183098861837907 + double{half_turns} + kShifter - kShifter;
+  const Doubles n = whole - double{half_turns};
+  const Vec y = sine(narrow(widen(x) - n * 0x1.921fb5p1 - n * 0x1.110b4611a6263p-25), 0);
+  return (__builtin_convertvector(whole, IntVec) & 1) != 0 ? -y : y;
+}
+
+// An angle too large for one method passes through it unchanged. The last is the C library.
 void sine_or_cosine(bool is_cosine, const float* x, float* y, size_t count) {
   const float half_turns = is_cosine ? 0.5F : 0;
   Vec any_large{};
@@ -32,6 +45,14 @@ void sine_or_cosine(bool is_cosine, const float* x, float* y, size_t count) {
         const auto is_large = abs(v) > kLargestAngle;
         any_large = is_large ? splat(1) : any_large;
         return is_large ? v : sine(v, half_turns);
+      });
+  if (max_lanes(any_large) == 0) return;
+  any_large = Vec{};
+  map(
+      y, y, count, [&](Vec v) __attribute__((always_inline)) {
+        any_large = abs(v) > kLargestAngleInDouble ? splat(1) : any_large;
+        const IntVec is_mine = (abs(v) > kLargestAngle) & (abs(v) <= kLargestAngleInDouble);
+        return is_mine ? sine_of_large(is_mine ? v : Vec{}, half_turns) : v;
       });
   if (max_lanes(any_large) == 0) return;
   for (size_t i = 0; i < count; ++i) {

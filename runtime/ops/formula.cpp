@@ -1,44 +1,86 @@
 #include "runtime/ops/formula.h"
 
+#include <algorithm>
+#include <cstring>
+
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/extents.h"
 
 namespace skiff {
 namespace {
 
-constexpr size_t kFieldsOfTerm = 5;
+using Term = Formula::Term;
+
+constexpr size_t kFieldsOfTerm = 8;
+// The elements that the reference kernel takes through all terms at a time.
+constexpr int64_t kChunk = 64;
 
 constexpr OpDef kOps[] = {
     {.name = "Formula",
      .traits = kFormulaTerm,
-     .inputs = {1, Formula::kMostInputs},
+     .inputs = {1, Term::kMostInputs},
      .attributes = "terms",
      .internal = true,
      .extents = broadcast_extents,
      .create = make<Formula>},
 };
 
-Formula::Term unary_term(const UnaryFunction& function, int operand) {
-  return {static_cast<int>(function.kind), operand, Formula::kNone, function.alpha, function.beta};
+Term unary_term(const UnaryFunction& function, DType type, int operand) {
+  return {Term::Op::unary,
+          static_cast<int>(function.kind),
+          type,
+          {operand, Term::kNone, Term::kNone},
+          function.alpha,
+          function.beta};
+}
+
+// `values` are the inputs, and then the results of earlier terms.
+void run_term(const Term& term, const TensorView* values, const TensorView& y) {
+  uint64_t constants[3] = {};
+  TensorView x[3];
+  for (size_t index = 0; index < 3; ++index) {
+    const int operand = term.operands[index];
+    x[index] = operand >= 0 ? values[operand] : TensorView{&constants[index], term.type, {}};
+    if (operand < Term::kNone) x[index].set_real(0, term.constant(operand));
+  }
+  switch (term.op) {
+    case Term::Op::unary: return reference::unary(term.function(), x[0], y);
+    case Term::Op::binary: return reference::binary(term.binary_kind(), x[0], x[1], y);
+    case Term::Op::select: return reference::select(x[0], x[1], x[2], y);
+    case Term::Op::cast: break;
+  }
+  convert_elements(x[0].type, x[0].data, y.type, y.data, static_cast<size_t>(y.elements()));
 }
 
 }  // namespace
 
 std::span<const OpDef> formula_ops() { return kOps; }
 
-std::vector<Formula::Term> Formula::terms_of(const Node& node) {
-  if (node.op == "Unary") return {unary_term(read_function(node.attributes, "kind"), 0)};
+std::vector<Term> Formula::terms_of(const Node& node, std::span<const DType> input_types) {
+  if (node.op == "Unary")
+    return {unary_term(read_function(node.attributes, "kind"), input_types[0], 0)};
+  if (node.op == "Select") return {{Term::Op::select, 0, input_types[1], {0, 1, 2}}};
+  if (node.op == "Cast")
+    return {{Term::Op::cast, 0, node.attributes.type("to"), {0, Term::kNone, Term::kNone}}};
   std::vector<Term> terms;
   if (node.op == "Binary") {
-    terms.push_back({static_cast<int>(binary_kind(node)), 0, 1});
+    terms.push_back({Term::Op::binary,
+                     static_cast<int>(binary_kind(node)),
+                     input_types[0],
+                     {0, 1, Term::kNone}});
     const UnaryFunction activation = read_activation(node.attributes);
     if (activation.kind != UnaryKind::identity)
-      terms.push_back(unary_term(activation, kMostInputs));
+      terms.push_back(unary_term(activation, terms[0].result_type(), Term::kMostInputs));
   }
   const std::span<const double> all = node.attributes.reals("terms");
   for (size_t at = 0; at < all.size(); at += kFieldsOfTerm) {
-    terms.push_back({static_cast<int>(all[at]), static_cast<int>(all[at + 1]),
-                     static_cast<int>(all[at + 2]), all[at + 3], all[at + 4]});
+    const auto field = [&](size_t index) { return static_cast<int>(all[at + index]); };
+    terms.push_back({static_cast<Term::Op>(field(0)),
+                     field(1),
+                     static_cast<DType>(field(2)),
+                     {field(3), field(4), field(5)},
+                     all[at + 6],
+                     all[at + 7]});
   }
   return terms;
 }
@@ -46,7 +88,10 @@ std::vector<Formula::Term> Formula::terms_of(const Node& node) {
 Attributes Formula::attributes(std::span<const Term> terms) {
   std::vector<double> all;
   for (const Term& term : terms) {
-    for (const int field : {term.kind, term.left, term.right}) all.push_back(field);
+    for (const int field : {static_cast<int>(term.op), term.kind, static_cast<int>(term.type),
+                            term.operands[0], term.operands[1], term.operands[2]}) {
+      all.push_back(field);
+    }
     all.push_back(term.alpha);
     all.push_back(term.beta);
   }
@@ -65,29 +110,31 @@ LoopNest Formula::nest_of(const Call& call) {
 void Formula::infer(const Call& call) {
   Shape shape;
   for (const TensorView* input : call.inputs) shape = broadcast(shape, input->shape);
-  call.set_output(0, DType::f32, shape);
+  call.set_output(0, terms_.back().result_type(), shape);
 }
 
 void Formula::run(const Call& call) {
   const LoopNest nest = nest_of(call);
-  auto* y = call.out().as<float>();
-  float values[kMostInputs + kMostTerms] = {};
-  for (int64_t row = 0; row < nest.rows(); ++row) {
-    const LoopNest::Offsets offsets = nest.row_offsets(row);
-    for (int64_t column = 0; column < nest.row_length(); ++column) {
-      for (int input = 0; input < std::ssize(call.inputs); ++input)
-        values[input] = call.in(input).as<float>()[offsets[input] + column * nest.step(input)];
-      float* next = values + kMostInputs;
-      for (const Term& term : terms_) {
-        const auto value = [&](int operand) {
-          return operand == kAlpha ? term.alpha : values[operand];
-        };
-        *next++ = static_cast<float>(term.is_unary()
-                                         ? reference::apply(term.function(), value(term.left))
-                                         : reference::apply(static_cast<BinaryKind>(term.kind),
-                                                            value(term.left), value(term.right)));
+  const int64_t length = nest.row_length(), total = call.out().elements();
+  alignas(8) std::byte chunks[Term::kMostInputs + Term::kMostTerms][kChunk * 8];
+  TensorView values[Term::kMostInputs + Term::kMostTerms];
+  for (int64_t first = 0; first < total; first += kChunk) {
+    const int64_t count = std::min(kChunk, total - first);
+    for (int input = 0; input < std::ssize(call.inputs); ++input) {
+      const TensorView& x = call.in(input);
+      const size_t size = element_size(x.type);
+      values[input] = {chunks[input], x.type, {count}};
+      std::byte* to = chunks[input];
+      for (int64_t at = first; at < first + count; ++at, to += size) {
+        const int64_t from = nest.row_offsets(at / length)[input] + at % length * nest.step(input);
+        std::memcpy(to, x.as<std::byte>() + static_cast<size_t>(from) * size, size);
       }
-      *y++ = next[-1];
+    }
+    size_t next = Term::kMostInputs;
+    for (const Term& term : terms_) {
+      std::byte* const place = &term == &terms_.back() ? call.out().address(first) : chunks[next];
+      values[next] = {place, term.result_type(), {count}};
+      run_term(term, values, values[next++]);
     }
   }
 }

@@ -62,6 +62,11 @@ bool simplify_binary(Rewriter& graph, const Node& node) {
              (kind == BinaryKind::mul || kind == BinaryKind::div || kind == BinaryKind::pow)) {
     graph.assign(node.output(), x);
     return true;
+  } else if (graph[x].type == DType::f32 && graph[other].type != DType::f32 &&
+             std::abs(*value) < 0x1p24 && static_cast<float>(*value) == *value) {
+    // An exponent of another type would take the power to double.
+    graph.op_into(node.outputs, "Binary", {x, graph.scalar(*value)}, node.attributes);
+    return true;
   } else {
     return false;
   }

@@ -102,11 +102,16 @@ TensorId broadcasting(Case& c, DType type) {
 }
 
 void formula(Case& c, std::string_view op) {
-  const Formula::Term terms[] = {{static_cast<int>(BinaryKind::mul), 0, 1},
-                                 {static_cast<int>(BinaryKind::sub), Formula::kMostInputs, 2}};
-  c.may_decline = c.random.chance();  // where the first term is smaller than the output
+  using Term = Formula::Term;
+  const Term terms[] = {
+      {Term::Op::binary, static_cast<int>(BinaryKind::mul), DType::f32, {0, 1, Term::kNone}},
+      {Term::Op::binary,
+       static_cast<int>(BinaryKind::sub),
+       DType::f32,
+       {Term::kMostInputs, 2, Term::kNone}}};
+  // The first term may be smaller than the output.
   c.op(op,
-       {c.may_decline ? broadcasting(c, DType::f32) : c.varying({N, H, W, 5}),
+       {c.random.chance() ? broadcasting(c, DType::f32) : c.varying({N, H, W, 5}),
         broadcasting(c, DType::f32), c.varying({W, 1})},
        Formula::attributes(terms));
 }
@@ -227,6 +232,15 @@ void simple(Case& c, std::string_view op) {
       c.varying({N, H, W, 5}, op == "Lookup" || op == "ArgReduce" ? DType::u8 : DType::f32);
   if (op == "Unary") c.unary("tanh", x);
   if (op == "Binary") c.binary("sub", x, broadcasting(c, DType::f32));
+  if (op == "Cast") c.cast(x, DType::f64);
+  if (op == "Select") {
+    const auto mask = [&c](Extents e) {
+      const Array flags(DType::boolean, {e.h, e.w, 1});
+      for (int64_t i = 0; i < flags.elements(); ++i) flags.set_integer(i, c.random.between(0, 1));
+      return flags;
+    };
+    c.op(op, {c.varying(mask), x, broadcasting(c, DType::f32)});
+  }
   if (op == "Lookup") c.op(op, {x, c.weights(c.bytes(DType::u8, {256}))});
   if (op == "Softmax" || op == "ArgReduce") c.op(op, {x}, {{"axis", c.random.between(0, 3)}});
   if (op == "Transpose") c.transpose(x, c.random.chance() ? Shape{0, 3, 1, 2} : Shape{3, 0, 2, 1});
@@ -322,6 +336,7 @@ Build builder_of(std::string_view op) {
       {"DFT STFT", spectrum},
       {"Stream", chain},
       {"Unary Binary Lookup Softmax ArgReduce Transpose DynamicQuantize Reduce", simple},
+      {"Select Cast", simple},
       {"IntegerBinary", integer_binary},
       {"Attention", attention}};
   for (const auto& [ops, build] : builders) {
