@@ -4,6 +4,16 @@
 #include "kernels/simd/doubles.h"
 #include "kernels/simd/math.h"
 
+#ifdef SKIFF_ISA_AVX512
+
+// These functions are too rare to pay for another copy.
+template <>
+const skiff::MathLoops& skiff::kernel_table<skiff::MathLoops, skiff::Isa::avx512>() {
+  return kernel_table<MathLoops, Isa::avx2>();
+}
+
+#else
+
 namespace skiff::SKIFF_ISA {
 namespace {
 
@@ -224,3 +234,5 @@ constexpr MathLoops kLoops{unary, binary};
 }  // namespace skiff::SKIFF_ISA
 
 SKIFF_KERNEL_TABLE(MathLoops, kLoops)
+
+#endif

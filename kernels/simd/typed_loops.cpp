@@ -303,10 +303,10 @@ SKIFF_INLINE int64_t saturate(double x) {
 constexpr int32_t kBitsOfLimit = __builtin_bit_cast(int32_t, 0x1p31F);
 
 // Vectors convert only between float and int32, so a first pass sees whether that range is enough.
-// The passes take turns often enough for the CPU to keep fetching ahead.
+// The second reads from the cache, so memory can deliver the next turn meanwhile.
 template <class To>
 void truncate_floats(const LoopOperand* x, void* y, size_t count) {
-  constexpr size_t kTurn = 256;
+  constexpr size_t kTurn = 256, kFloatsInLine = 16;
   for (size_t at = 0; at < count; at += kTurn) {
     const LoopOperand part{static_cast<const float*>(x[0].data) + at};
     const Cursor<float> from(part);
@@ -317,6 +317,8 @@ void truncate_floats(const LoopOperand* x, void* y, size_t count) {
       map_singly(
           to, length, [](float v) { return saturate(v); }, from);
     } else {
+      for (size_t next = at + length; next < smaller(at + 2 * kTurn, count); next += kFloatsInLine)
+        __builtin_prefetch(static_cast<const float*>(x[0].data) + next);
       map_blocks(
           to, length, [](float v) { return static_cast<int32_t>(v); }, from);
     }
