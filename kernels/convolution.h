@@ -36,8 +36,6 @@ struct ConvKernels {
   void (*depthwise)(const ConvGeometry&, const Band&);
   size_t (*depthwise_scratch_bytes)(const ConvGeometry&);
   int64_t depthwise_rows;  // that a 3x3 window computes at once
-  // Max and average, not adaptive.
-  void (*pool)(const PoolGeometry&, const Band&);
 };
 
 // 3x3 convolution of stride 1 by Winograd's F(tile x tile, 3 x 3), for a tile of 2, 4 or 6. The

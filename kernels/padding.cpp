@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/strided_copy.h"
 #include "platform/error.h"
 
 namespace skiff {
@@ -70,15 +71,63 @@ void Padding::run(const void* from, const void* value, void* to) const {
   }
 }
 
+int Padding::slice_rank() const {
+  constexpr int64_t kEnough = 64, kLongRow = 1024;
+  int rank = 0;
+  // Short rows are written many at once.
+  const auto can_cut = [&](int axis) {
+    return axis + 1 < last_padded_ || (axis < last_padded_ && to_strides_[axis] >= kLongRow);
+  };
+  while (can_cut(rank) && output_.product(0, rank) < kEnough) ++rank;
+  return kept_.elements() != 0 ? rank : 0;
+}
+
+size_t Padding::slices() const { return static_cast<size_t>(output_.product(0, slice_rank())); }
+
+void Padding::run_slices(const void* from, const void* value, void* to, size_t first,
+                         size_t last) const {
+  const int rank = slice_rank();
+  if (rank == 0) return run(from, value, to);
+  const Filler filler{static_cast<const std::byte*>(value), element_size_};
+  const int64_t bytes = to_strides_[rank - 1];
+  Shape position = Shape::filled(rank, 0);
+  const Shape extents = output_.slice(0, rank);
+  for (int axis = 0; axis < rank; ++axis)
+    position[axis] = static_cast<int64_t>(first) / extents.product(axis + 1, rank) % extents[axis];
+  for (size_t slice = first; slice < last; ++slice, advance(position, extents)) {
+    int64_t source = first_byte_;
+    bool is_filled = false;
+    for (int axis = 0; axis < rank; ++axis) {
+      int64_t at = position[axis] - before_[axis];
+      if (at < 0 || at >= kept_[axis]) {
+        is_filled = mode_ == PadMode::constant;
+        at = is_filled ? 0 : repeated_position(mode_, at, kept_[axis]);
+      }
+      source += at * from_strides_[axis];
+    }
+    std::byte* const target = static_cast<std::byte*>(to) + static_cast<int64_t>(slice) * bytes;
+    if (is_filled) {
+      filler(target, bytes);
+    } else {
+      write(rank, static_cast<const std::byte*>(from) + source, filler, target);
+    }
+  }
+}
+
 void Padding::write(int axis, const std::byte* from, const Filler& filler, std::byte* to) const {
+  if (axis == last_padded_) return write_rows(1, from, filler, to);
   const int64_t stride = to_strides_[axis];
   const int64_t before = before_[axis];
   const int64_t kept = kept_[axis];
   const int64_t end = output_[axis] - before;
   std::byte* inside = to + before * stride;
   if (mode_ == PadMode::constant) filler(to, before * stride);
-  if (axis == last_padded_) {
-    std::memcpy(inside, from, static_cast<size_t>(kept * stride));
+  if (axis + 1 == last_padded_) {
+    constexpr int64_t kCachedBytes = 8 << 10;
+    const int64_t band = kCachedBytes / stride + 1;
+    for (int64_t i = 0; i < kept; i += band)
+      write_rows(std::min(band, kept - i), from + i * from_strides_[axis], filler,
+                 inside + i * stride);
   } else {
     for (int64_t i = 0; i < kept; ++i) {
       write(axis + 1, from + i * from_strides_[axis], filler, inside + i * stride);
@@ -89,6 +138,29 @@ void Padding::write(int axis, const std::byte* from, const Filler& filler, std::
   const auto repeat = [&](int64_t i) {
     std::memcpy(inside + i * stride, inside + repeated_position(mode_, i, kept) * stride,
                 static_cast<size_t>(stride));
+  };
+  for (int64_t i = -before; i < 0; ++i) repeat(i);
+  for (int64_t i = kept; i < end; ++i) repeat(i);
+}
+
+// Rows may be short, so each step is done for all of them.
+void Padding::write_rows(int64_t rows, const std::byte* from, const Filler& filler,
+                         std::byte* to) const {
+  const int axis = last_padded_;
+  const int64_t stride = to_strides_[axis], pitch = stride * output_[axis];
+  const int64_t before = before_[axis], kept = kept_[axis], end = output_[axis] - before;
+  std::byte* inside = to + before * stride;
+  if (mode_ == PadMode::constant && rows > 1) {
+    filler(to, rows * pitch);
+  } else if (mode_ == PadMode::constant) {
+    filler(to, before * stride);
+    filler(inside + kept * stride, (end - kept) * stride);
+  }
+  copy_rows(rows, kept * stride, from, axis > 0 ? from_strides_[axis - 1] : 0, inside, pitch);
+  if (mode_ == PadMode::constant) return;
+  const auto repeat = [&](int64_t i) {
+    copy_rows(rows, stride, inside + repeated_position(mode_, i, kept) * stride, pitch,
+              inside + i * stride, pitch);
   };
   for (int64_t i = -before; i < 0; ++i) repeat(i);
   for (int64_t i = kept; i < end; ++i) repeat(i);

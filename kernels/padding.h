@@ -18,10 +18,17 @@ class Padding {
   const Shape& output_shape() const { return output_; }
   // `value` is one element.
   void run(const void* from, const void* value, void* to) const;
+  // The same in parts, which threads can share out.
+  size_t slices() const;
+  void run_slices(const void* from, const void* value, void* to, size_t first, size_t last) const;
 
  private:
+  // Slices are the output's positions along the axes before this one.
+  int slice_rank() const;
   struct Filler;
   void write(int axis, const std::byte* from, const Filler& filler, std::byte* to) const;
+  // The same for the last padded axis, at several positions of the one before it.
+  void write_rows(int64_t rows, const std::byte* from, const Filler& filler, std::byte* to) const;
 
   PadMode mode_ = PadMode::constant;
   size_t element_size_ = 0;

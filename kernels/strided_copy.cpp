@@ -40,7 +40,14 @@ void copy_short_rows(const Plane plane, size_t length, const std::byte* from, st
   }
 }
 
-void copy_rows(const Plane& plane, size_t length, const std::byte* from, std::byte* to) {
+}  // namespace
+
+void copy_rows(int64_t rows, int64_t bytes, const std::byte* from, int64_t from_row, std::byte* to,
+               int64_t to_row) {
+  const Plane plane{rows, 0, from_row, 0, to_row, 0};
+  const auto length = static_cast<size_t>(bytes);
+  if (length == 1) return copy_short_rows<1>(plane, length, from, to);
+  if (length >= 2 && length < 4) return copy_short_rows<2>(plane, length, from, to);
   if (length >= 4 && length <= 8) return copy_short_rows<4>(plane, length, from, to);
   if (length >= 8 && length <= 16) return copy_short_rows<8>(plane, length, from, to);
   if (length >= 16 && length <= 32) return copy_short_rows<16>(plane, length, from, to);
@@ -49,8 +56,6 @@ void copy_rows(const Plane& plane, size_t length, const std::byte* from, std::by
     std::memcpy(to + row * plane.to_row, from + row * plane.from_row, length);
   }
 }
-
-}  // namespace
 
 StridedCopy::StridedCopy(const Shape& extents, const Shape& from_strides, const Shape& to_strides,
                          DType type)
@@ -81,7 +86,7 @@ void StridedCopy::run(const void* from, void* to) const {
     const std::byte* source = static_cast<const std::byte*>(from) + offsets[0] * size;
     std::byte* target = static_cast<std::byte*>(to) + offsets[1] * size;
     if (plane.from_column == size && plane.to_column == size) {
-      copy_rows(plane, static_cast<size_t>(plane.columns * size), source, target);
+      copy_rows(plane.rows, plane.columns * size, source, plane.from_row, target, plane.to_row);
     } else if (size == 4) {
       copy_elements<4>(plane, source, target);
     } else if (size == 1) {

@@ -19,4 +19,8 @@ class StridedCopy {
   int64_t element_size_ = 0;
 };
 
+// Copies `rows` runs of `bytes`. The pitches count bytes too.
+void copy_rows(int64_t rows, int64_t bytes, const std::byte* from, int64_t from_row, std::byte* to,
+               int64_t to_row);
+
 }  // namespace skiff

@@ -154,8 +154,8 @@ void gather_planar_patches(const ConvGeometry& g, const float* image, const Patc
   });
 }
 
-constexpr ConvKernels kKernels{gather_patches,          gather_planar_patches, depthwise,
-                               depthwise_scratch_bytes, kSlidingRows,          pool};
+constexpr ConvKernels kKernels{gather_patches, gather_planar_patches, depthwise,
+                               depthwise_scratch_bytes, kSlidingRows};
 
 }  // namespace
 }  // namespace skiff::SKIFF_ISA

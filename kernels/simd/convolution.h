@@ -14,7 +14,6 @@ inline constexpr int64_t kSlidingRows = 1;
 #endif
 
 size_t depthwise_scratch_bytes(const ConvGeometry& g);
-void pool(const PoolGeometry& g, const Band& band);
 
 // Positions [first, last) along an axis.
 struct Span {

@@ -113,57 +113,7 @@ void fold_columns(Fold fold, const float* x, size_t length, size_t columns, size
   with_folder(fold, [&](auto folder) { folder.columns(x, length, columns, pitch, scale, y); });
 }
 
-// y = the sum of weights[tap] * source(tap). kTaps is 0 where it is known only now.
-template <size_t kTaps, class Source>
-SKIFF_INLINE void blend(const Source& source, const float* weights, size_t taps, size_t length,
-                        float* y) {
-  const auto value = [&](size_t i, size_t width = kLanes) __attribute__((always_inline)) {
-    Vec sum = load_first(source(0) + i, width) * weights[0];
-    for (size_t tap = 1; tap < (kTaps != 0 ? kTaps : taps); ++tap) {
-      sum = fma(load_first(source(tap) + i, width), splat(weights[tap]), sum);
-    }
-    return sum;
-  };
-  size_t i = kInterleaved > 1 && kTaps != 0 ? fill_turns<kInterleaved>(y, length, value) : 0;
-  for (; i + kLanes <= length; i += kLanes) store(y + i, value(i));
-  if (i < length) store_first(y + i, value(i, length - i), length - i);
-}
-
-void blend_rows(const float* const* rows, const float* weights, size_t taps, size_t length,
-                float* y) {
-  if (taps != 2) return blend<0>([&](size_t tap) { return rows[tap]; }, weights, taps, length, y);
-  const float* const pair[] = {rows[0], rows[1]};
-  const float factors[] = {weights[0], weights[1]};
-  blend<2>([&](size_t tap) { return pair[tap]; }, factors, 2, length, y);
-}
-
-template <size_t kTaps>
-void blend_along(const float* row, Blend table, size_t pixels, size_t channels, float* y) {
-  const size_t taps = kTaps != 0 ? kTaps : table.taps;
-  for (size_t x = 0; x < pixels; ++x, y += channels, table.indices += taps, table.weights += taps) {
-    if (channels == 1) {
-      float sum = 0;
-      for (size_t tap = 0; tap < taps; ++tap) sum += row[table.indices[tap]] * table.weights[tap];
-      *y = sum;
-    } else if constexpr (kTaps == 0) {
-      blend<0>([&](size_t tap) { return row + table.indices[tap] * channels; }, table.weights, taps,
-               channels, y);
-    } else {
-      const float* const sources[] = {row + table.indices[0] * channels,
-                                      row + table.indices[kTaps - 1] * channels};
-      const float factors[] = {table.weights[0], table.weights[kTaps - 1]};
-      blend<kTaps>([&](size_t tap) { return sources[tap]; }, factors, kTaps, channels, y);
-    }
-  }
-}
-
-void blend_pixels(const float* row, const Blend& table, size_t pixels, size_t channels, float* y) {
-  if (table.taps == 1) return blend_along<1>(row, table, pixels, channels, y);
-  if (table.taps == 2) return blend_along<2>(row, table, pixels, channels, y);
-  blend_along<0>(row, table, pixels, channels, y);
-}
-
-constexpr ReductionKernels kKernels{fold_rows, fold_columns, blend_rows, blend_pixels};
+constexpr ReductionKernels kKernels{fold_rows, fold_columns};
 
 }  // namespace
 }  // namespace skiff::SKIFF_ISA

@@ -46,52 +46,6 @@ class Expand final : public StridedRead {
   }
 };
 
-class Concat final : public Operator {
- public:
-  explicit Concat(const Node& node)
-      : axis_(node.attributes.integer("axis", 0)), parts_(node.inputs.size()) {}
-
-  void infer(const Call& call) override {
-    Shape shape = call.in().shape;
-    const int axis = resolve_axis(axis_, shape.rank());
-    int64_t total = 0;
-    for (const TensorView* part : call.inputs) {
-      require_same_type(*part, call.in());
-      if (part->rank() == shape.rank()) shape[axis] = part->shape[axis];
-      require(part->shape == shape, "shapes ", call.in().shape, " and ", part->shape,
-              " cannot be joined along axis ", axis);
-      total += shape[axis];
-    }
-    shape[axis] = total;
-    checked_bytes(call.in().type, shape);
-    call.set_output(0, call.in().type, shape);
-
-    const Shape strides = shape.strides();
-    int64_t offset = 0;
-    for (size_t index = 0; index < parts_.size(); ++index) {
-      const Shape& part = call.in(index).shape;
-      parts_[index] = {{part, part.strides(), strides, call.in().type}, offset};
-      offset += part[axis] * strides[axis];
-    }
-  }
-
-  void run(const Call& call) override {
-    for (size_t index = 0; index < parts_.size(); ++index) {
-      std::byte* place = call.out().address(parts_[index].offset);
-      // The planner may have had the part written where it belongs.
-      if (call.in(index).data != place) parts_[index].copy.run(call.in(index).data, place);
-    }
-  }
-
- private:
-  struct Part {
-    StridedCopy copy;
-    int64_t offset = 0;
-  };
-  int64_t axis_;
-  std::vector<Part> parts_;
-};
-
 // Takes the positions `indices` along `axis`; negative ones count from the end. The first
 // `batch_dims` axes are shared between data and indices.
 class Gather final : public Operator {
@@ -242,6 +196,38 @@ void StridedRead::set_read(const Call& call, const Shape& shape, const Shape& ex
   call.set_output(0, call.in().type, shape);
   copy_ = {extents, strides, extents.strides(), call.in().type};
   first_ = first;
+}
+
+Concat::Concat(const Node& node)
+    : axis_(node.attributes.integer("axis", 0)), parts_(node.inputs.size()) {}
+
+void Concat::infer(const Call& call) {
+  Shape shape = call.in().shape;
+  const int axis = resolve_axis(axis_, shape.rank());
+  int64_t total = 0;
+  for (const TensorView* part : call.inputs) {
+    require_same_type(*part, call.in());
+    if (part->rank() == shape.rank()) shape[axis] = part->shape[axis];
+    require(part->shape == shape, "shapes ", call.in().shape, " and ", part->shape,
+            " cannot be joined along axis ", axis);
+    total += shape[axis];
+  }
+  shape[axis] = total;
+  checked_bytes(call.in().type, shape);
+  call.set_output(0, call.in().type, shape);
+
+  const Shape strides = shape.strides();
+  int64_t offset = 0;
+  for (size_t index = 0; index < parts_.size(); ++index) {
+    const Shape& part = call.in(index).shape;
+    parts_[index] = {{part, part.strides(), strides, call.in().type}, offset};
+    offset += part[axis] * strides[axis];
+  }
+}
+
+void Concat::run(const Call& call) {
+  for_each_part(call,
+                [](const StridedCopy& copy, const void* from, void* to) { copy.run(from, to); });
 }
 
 Shape transpose_order(const Attributes& attributes, int rank) {

@@ -22,6 +22,32 @@ class StridedRead : public Operator {
   int64_t first_ = 0;
 };
 
+class Concat final : public Operator {
+ public:
+  explicit Concat(const Node& node);
+
+  void infer(const Call& call) override;
+  void run(const Call& call) override;
+
+  // Calls visit(copy, from, to), except where the planner has had a part written where it belongs.
+  template <class Visit>
+  void for_each_part(const Call& call, const Visit& visit) const {
+    for (size_t index = 0; index < parts_.size(); ++index) {
+      const std::byte* from = call.in(index).as<std::byte>();
+      std::byte* place = call.out().address(parts_[index].offset);
+      if (from != place) visit(parts_[index].copy, from, place);
+    }
+  }
+
+ private:
+  struct Part {
+    StridedCopy copy;
+    int64_t offset = 0;
+  };
+  int64_t axis_;
+  std::vector<Part> parts_;
+};
+
 // A Transpose node's order of axes. Without the attribute it reverses them.
 Shape transpose_order(const Attributes& attributes, int rank);
 

@@ -1,52 +1,14 @@
 // Operators that pad, repeat, split or regroup elements.
+#include "runtime/ops/rearrange.h"
+
 #include <algorithm>
 
-#include "kernels/padding.h"
 #include "runtime/ops/extents.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/window.h"
 
 namespace skiff {
 namespace {
-
-// Inputs: x, pads (all begins, then all ends), the constant, and the axes that the pads speak of.
-class Pad final : public Operator {
- public:
-  explicit Pad(const Node& node) : mode_(node.attributes.choice<PadMode>("mode", kPadModeWords)) {}
-
-  void infer(const Call& call) override {
-    const TensorView& x = call.in();
-    const TensorView& pads = call.in(1);
-    Shape axes = call.has_input(3) ? call.in(3).integers() : Shape();
-    if (axes.empty() && pads.elements() != 0) axes = identity_order(x.rank());
-    resolve_axes(axes, x.rank());
-    require(is_integer(pads.type) && pads.elements() == int64_t{2} * axes.rank(), "its pads are ",
-            pads.type, " ", pads.shape, ", but it needs two integers for each of ", axes.rank(),
-            " axes");
-    require(!call.has_input(2) || call.in(2).elements() <= 1, "its constant is not one value");
-    Shape before = Shape::filled(x.rank(), 0);
-    Shape after = before;
-    for (int i = 0; i < axes.rank(); ++i) {
-      const int axis = resolve_axis(axes[i], x.rank());
-      before[axis] = pads.integer(i);
-      after[axis] = pads.integer(axes.rank() + i);
-    }
-    padding_ = {mode_, x.type, x.shape, before, after};
-    call.set_output(0, x.type, padding_.output_shape());
-  }
-
-  void run(const Call& call) override {
-    uint64_t value = 0;
-    if (call.has_input(2) && call.in(2).elements() == 1) {
-      convert_elements(call.in(2).type, call.in(2).data, call.in().type, &value, 1);
-    }
-    padding_.run(call.in().data, &value, call.out().data);
-  }
-
- private:
-  PadMode mode_;
-  Padding padding_;
-};
 
 // Repeats the whole of each axis.
 class Tile final : public StridedRead {
@@ -70,46 +32,18 @@ class Tile final : public StridedRead {
   }
 };
 
-// DepthToSpace and SpaceToDepth, on channels-last images. The deep side's channels are ordered
-// (row, column, channel) in mode DCR, and (channel, row, column) in mode CRD.
-class BlockShuffle final : public StridedRead {
+class ShuffleBlocks final : public StridedRead {
  public:
-  explicit BlockShuffle(const Node& node)
-      : to_space_(node.op == "DepthToSpace"),
-        channel_major_(node.attributes.choice<int>("mode", "DCR CRD") == 1),
-        block_(node.attributes.integer("blocksize")) {
-    require(block_ > 0 && block_ <= kMaxExtent, "blocksize ", block_, " is out of range");
-  }
+  explicit ShuffleBlocks(const Node& node) : shuffle_(node) {}
 
   void infer(const Call& call) override {
-    const Shape& from = call.in().shape;
-    require(from.rank() == 4, "it takes images of rank 4, not ", from);
-    const int64_t b = block_;
-    const int64_t batch = from[0], height = from[1], width = from[2], channels = from[3];
-    if (to_space_) {
-      require(channels % (b * b) == 0, "blocks of ", b, " do not divide ", channels, " channels");
-      const int64_t depth = channels / (b * b);
-      const Shape shape{batch, height * b, width * b, depth};
-      if (channel_major_)
-        return read(call, shape, {batch, height, width, depth, b, b}, {0, 1, 4, 2, 5, 3});
-      return read(call, shape, {batch, height, width, b, b, depth}, {0, 1, 3, 2, 4, 5});
-    }
-    require(height % b == 0 && width % b == 0, "blocks of ", b, " do not divide an image of ",
-            height, " by ", width);
-    read(call, {batch, height / b, width / b, checked_multiply(channels, b * b)},
-         {batch, height / b, b, width / b, b, channels},
-         channel_major_ ? Shape{0, 1, 3, 5, 2, 4} : Shape{0, 1, 3, 2, 4, 5});
+    const auto [split, order, output] = shuffle_.steps(call.in().shape);
+    checked_bytes(call.in().type, split);
+    set_read(call, output, permuted(split, order), permuted(split.strides(), order));
   }
 
  private:
-  void read(const Call& call, const Shape& shape, const Shape& split, const Shape& order) {
-    checked_bytes(call.in().type, split);
-    set_read(call, shape, permuted(split, order), permuted(split.strides(), order));
-  }
-
-  bool to_space_;
-  bool channel_major_;
-  int64_t block_;
+  BlockShuffle shuffle_;
 };
 
 bool lower_shuffle_layout(GraphBuilder& graph, const Node& node) {
@@ -191,17 +125,78 @@ constexpr OpDef kOps[] = {
      .attributes = "blocksize mode data_layout",
      .lower = lower_shuffle_layout,
      .lowers_dynamic = true,
-     .create = make<BlockShuffle>},
+     .create = make<ShuffleBlocks>},
     {.name = "SpaceToDepth",
      .traits = kMovesInput,
      .attributes = "blocksize mode data_layout",
      .lower = lower_shuffle_layout,
      .lowers_dynamic = true,
-     .create = make<BlockShuffle>},
+     .create = make<ShuffleBlocks>},
 };
 
 }  // namespace
 
 std::span<const OpDef> rearrange_ops() { return kOps; }
+
+Pad::Pad(const Node& node) : mode_(node.attributes.choice<PadMode>("mode", kPadModeWords)) {}
+
+void Pad::infer(const Call& call) {
+  const TensorView& x = call.in();
+  const TensorView& pads = call.in(1);
+  Shape axes = call.has_input(3) ? call.in(3).integers() : Shape();
+  if (axes.empty() && pads.elements() != 0) axes = identity_order(x.rank());
+  resolve_axes(axes, x.rank());
+  require(is_integer(pads.type) && pads.elements() == int64_t{2} * axes.rank(), "its pads are ",
+          pads.type, " ", pads.shape, ", but it needs two integers for each of ", axes.rank(),
+          " axes");
+  require(!call.has_input(2) || call.in(2).elements() <= 1, "its constant is not one value");
+  Shape before = Shape::filled(x.rank(), 0);
+  Shape after = before;
+  for (int i = 0; i < axes.rank(); ++i) {
+    const int axis = resolve_axis(axes[i], x.rank());
+    before[axis] = pads.integer(i);
+    after[axis] = pads.integer(axes.rank() + i);
+  }
+  padding_ = {mode_, x.type, x.shape, before, after};
+  call.set_output(0, x.type, padding_.output_shape());
+}
+
+uint64_t Pad::constant(const Call& call) {
+  uint64_t value = 0;
+  if (call.has_input(2) && call.in(2).elements() == 1) {
+    convert_elements(call.in(2).type, call.in(2).data, call.in().type, &value, 1);
+  }
+  return value;
+}
+
+void Pad::run(const Call& call) {
+  const uint64_t value = constant(call);
+  padding_.run(call.in().data, &value, call.out().data);
+}
+
+BlockShuffle::BlockShuffle(const Node& node)
+    : to_space_(node.op == "DepthToSpace"),
+      channel_major_(node.attributes.choice<int>("mode", "DCR CRD") == 1),
+      block_(node.attributes.integer("blocksize")) {
+  require(block_ > 0 && block_ <= kMaxExtent, "blocksize ", block_, " is out of range");
+}
+
+BlockShuffle::Steps BlockShuffle::steps(const Shape& input) const {
+  require(input.rank() == 4, "it takes images of rank 4, not ", input);
+  const int64_t b = block_;
+  const int64_t batch = input[0], height = input[1], width = input[2], channels = input[3];
+  if (to_space_) {
+    require(channels % (b * b) == 0, "blocks of ", b, " do not divide ", channels, " channels");
+    const int64_t depth = channels / (b * b);
+    const Shape output{batch, height * b, width * b, depth};
+    if (channel_major_) return {{batch, height, width, depth, b, b}, {0, 1, 4, 2, 5, 3}, output};
+    return {{batch, height, width, b, b, depth}, {0, 1, 3, 2, 4, 5}, output};
+  }
+  require(height % b == 0 && width % b == 0, "blocks of ", b, " do not divide an image of ", height,
+          " by ", width);
+  return {{batch, height / b, b, width / b, b, channels},
+          channel_major_ ? Shape{0, 1, 3, 5, 2, 4} : Shape{0, 1, 3, 2, 4, 5},
+          {batch, height / b, width / b, checked_multiply(channels, b * b)}};
+}
 
 }  // namespace skiff

@@ -120,9 +120,7 @@ void pooling(Case& c, std::string_view op) {
   const bool of_bytes = op == "IntegerPool" || c.random.chance();
   Attributes attributes = window(c, 3, c.random.between(1, 2)).set({"kernel", 3});
   if (!of_bytes && c.random.chance()) {
-    const int64_t extent = c.random.between(1, 2);
-    attributes = {{"output_extents", extent}};
-    c.may_decline = extent != 1;
+    attributes = {{"output_extents", c.random.between(1, 2)}};
   }
   attributes.set({"kind", op == "Pool" ? c.pick(of_bytes ? "max" : "max average") : "average"});
   c.op(op, {c.varying({N, H, W, 9}, of_bytes ? DType::u8 : DType::f32)},
@@ -248,6 +246,18 @@ void simple(Case& c, std::string_view op) {
   if (op == "Reduce") c.reduce(c.pick("mean max"), x, {c.random.between(0, 1), 2}, true);
 }
 
+void movement(Case& c, std::string_view op) {
+  const TensorId x = c.varying({N, H, W, 8}, c.random.chance() ? DType::u8 : DType::f32);
+  const auto list = [&](const Shape& values) { return c.integers(values); };
+  const Attributes blocks{{"blocksize", op == "DepthToSpace" ? 2 : 1}, {"mode", "CRD"}};
+  if (op == "Slice") c.op(op, {x, list({1}), list({7}), list({3}), list({c.random.between(1, 2)})});
+  if (op == "Expand") c.op(op, {x, list({2, 1, 1, 1, 1})});
+  if (op == "Tile") c.op(op, {x, list({1, 2, 1, 3})});
+  if (op == "Concat") c.concat({x, x}, c.random.between(0, 3));
+  if (op == "Pad") c.op(op, {x, list({0, 1, 2, 0, 0, 0, 1, 3})});
+  if (op == "DepthToSpace" || op == "SpaceToDepth") c.op(op, {x}, blocks);
+}
+
 void integer_binary(Case& c, std::string_view op) {
   c.op(op, {c.varying({N, H, W, 5}, DType::u8), broadcasting(c, DType::u8)},
        scales(c, {"", "a_", "b_"}, DType::u8, {{"kind", c.pick("add mul")}}));
@@ -335,6 +345,7 @@ Build builder_of(std::string_view op) {
       {"GridSample RoiAlign", sampling},
       {"DFT STFT", spectrum},
       {"Stream", chain},
+      {"Slice Expand Tile Concat Pad DepthToSpace SpaceToDepth", movement},
       {"Unary Binary Lookup Softmax ArgReduce Transpose DynamicQuantize Reduce", simple},
       {"Select Cast", simple},
       {"IntegerBinary", integer_binary},

@@ -1,91 +1,103 @@
+// Operators that only move elements, of any size, on vectors and threads.
 #include "runtime/ops/movement.h"
 
-#include <algorithm>
-
 #include "kernels/dispatch.h"
-#include "kernels/gemm.h"
+#include "kernels/tiled_copy.h"
+#include "runtime/ops/rearrange.h"
 #include "runtime/schedule/candidate.h"
 
 namespace skiff {
 namespace {
 
-// Planes in which one side is contiguous in the source and the other in the result.
-struct TransposedPlanes {
-  explicit TransposedPlanes(const LoopNest& nest) {
-    if (nest.row_step(0) == 1 && nest.step(1) == 1) {
-      *this = {nest.row_length(), nest.rows_per_plane(), nest.step(0), nest.row_step(1)};
-    } else if (nest.step(0) == 1 && nest.row_step(1) == 1) {
-      *this = {nest.rows_per_plane(), nest.row_length(), nest.row_step(0), nest.step(1)};
-    }
-  }
-  TransposedPlanes(int64_t row_count, int64_t column_count, int64_t from, int64_t to)
-      : rows(row_count), columns(column_count), from_row(from), to_row(to) {}
+// Less than this is copied sooner than it is cut into tiles.
+constexpr size_t kLeastTiledBytes = 1024;
+// In multiply-adds that take as long.
+constexpr double kWorkOfByte = 2;
 
-  bool fill_a_tile() const { return rows >= 4 && columns >= 4; }
-
-  int64_t rows = 0, columns = 0, from_row = 0, to_row = 0;
-};
-
-class FastTranspose final : public Kernel {
+class CopyKernel : public Kernel {
  public:
-  explicit FastTranspose(const KernelRequest& request)
-      : kernels_(vector_kernels<MatrixCopyKernels>(request.isa)),
-        copy_(request.op_as<StridedRead>().copy()),
-        nest_(copy_.nest()),
-        planes_(nest_) {}
+  explicit CopyKernel(const KernelRequest& request)
+      : kernels_(vector_kernels<CopyKernels>(request.isa)),
+        element_size_(element_size(request.call.out().type)) {}
 
   static Fit fit(const KernelRequest& request) {
-    const TensorView& x = request.call.in();
-    if (element_size(x.type) != 4 || x.rank() < 2) return Fit::no;
-    const bool may_fit = request.dynamic &&
-                         transpose_order(request.node.attributes, x.rank()).back() != x.rank() - 1;
-    const TransposedPlanes planes(request.op_as<StridedRead>().copy().nest());
-    return may_fit || planes.fill_a_tile() ? Fit::good : Fit::no;
+    return element_size(request.call.out().type) != 0 ? Fit::good : Fit::no;
   }
 
-  void reshape(const Call& /*call*/) override { planes_ = TransposedPlanes(nest_); }
+ protected:
+  void copy(const StridedCopy& box, const std::byte* from, std::byte* to, const Call& call) const {
+    if (static_cast<size_t>(box.nest().extents.elements()) * element_size_ < kLeastTiledBytes)
+      return box.run(from, to);
+    const TiledCopy tiled(box.nest(), element_size_);
+    call.pool->for_ranges(
+        tiled.tiles(), kWorkOfByte * static_cast<double>(tiled.bytes()),
+        [&](size_t begin, size_t end, size_t) { tiled.run(kernels_, from, to, begin, end); });
+  }
 
-  // Threads share out the planes, or the longer side of a single one.
+ private:
+  const CopyKernels& kernels_;
+  size_t element_size_;
+};
+
+class FastRead final : public CopyKernel {
+ public:
+  explicit FastRead(const KernelRequest& request)
+      : CopyKernel(request), op_(request.op_as<StridedRead>()) {}
+
   void run(const Call& call) override {
-    const TransposedPlanes& p = planes_;
-    if (!p.fill_a_tile()) return copy_.run(call.in().data, call.out().data);
-    const auto transpose = [&](int64_t plane, int64_t row, int64_t rows, int64_t column,
-                               int64_t columns) {
-      const LoopNest::Offsets offsets = nest_.row_offsets(plane * nest_.rows_per_plane());
-      kernels_.transpose(rows, columns,
-                         call.in().as<float>() + offsets[0] + row * p.from_row + column,
-                         static_cast<ptrdiff_t>(p.from_row),
-                         call.out().as<float>() + offsets[1] + column * p.to_row + row,
-                         static_cast<ptrdiff_t>(p.to_row));
-    };
-    const int64_t count = nest_.planes() > 1 ? nest_.planes() : std::max(p.rows, p.columns);
-    const double work = 10 * static_cast<double>(call.out().elements());
-    call.pool->for_ranges(count, work, [&](size_t begin, size_t end, size_t) {
-      const auto first = static_cast<int64_t>(begin);
-      const auto last = static_cast<int64_t>(end);
-      if (nest_.planes() > 1) {
-        for (int64_t plane = first; plane < last; ++plane)
-          transpose(plane, 0, p.rows, 0, p.columns);
-      } else if (p.rows > p.columns) {
-        transpose(0, first, last - first, 0, p.columns);
-      } else {
-        transpose(0, 0, p.rows, first, last - first);
-      }
+    copy(op_.copy(), call.in().address(op_.first()), call.out().as<std::byte>(), call);
+  }
+
+ private:
+  const StridedRead& op_;
+};
+
+class FastConcat final : public CopyKernel {
+ public:
+  explicit FastConcat(const KernelRequest& request)
+      : CopyKernel(request), op_(request.op_as<Concat>()) {}
+
+  void run(const Call& call) override {
+    op_.for_each_part(call, [&](const StridedCopy& part, const std::byte* from, std::byte* to) {
+      copy(part, from, to, call);
     });
   }
 
  private:
-  const MatrixCopyKernels& kernels_;
-  const StridedCopy& copy_;
-  const LoopNest& nest_;
-  TransposedPlanes planes_;
+  const Concat& op_;
 };
 
+class FastPad final : public Kernel {
+ public:
+  explicit FastPad(const KernelRequest& request) : padding_(request.op_as<Pad>().padding()) {}
+
+  void run(const Call& call) override {
+    const uint64_t value = Pad::constant(call);
+    call.pool->for_ranges(padding_.slices(), kWorkOfByte * static_cast<double>(call.out().bytes()),
+                          [&](size_t begin, size_t end, size_t) {
+                            padding_.run_slices(call.in().data, &value, call.out().data, begin,
+                                                end);
+                          });
+  }
+
+ private:
+  const Padding& padding_;
+};
+
+template <class T>
+constexpr Candidate candidate(std::string_view op, std::string_view name) {
+  return {.op = op, .name = name, .fit = CopyKernel::fit, .create = make_kernel<T>};
+}
+
 constexpr Candidate kCandidates[] = {
-    {.op = "Transpose",
-     .name = "transpose",
-     .fit = FastTranspose::fit,
-     .create = make_kernel<FastTranspose>},
+    candidate<FastRead>("Transpose", "transpose"),
+    candidate<FastRead>("DepthToSpace", "transpose"),
+    candidate<FastRead>("SpaceToDepth", "transpose"),
+    candidate<FastRead>("Slice", "copy"),
+    candidate<FastRead>("Expand", "copy"),
+    candidate<FastRead>("Tile", "copy"),
+    candidate<FastConcat>("Concat", "copy"),
+    candidate<FastPad>("Pad", "pad"),
 };
 
 }  // namespace

@@ -1,0 +1,117 @@
+#include "kernels/resize.h"
+
+#include "kernels/simd/vector.h"
+
+namespace skiff::SKIFF_ISA {
+namespace {
+
+// The sum of weights[tap] * source(tap). kTaps is 0 where it is known only now.
+template <size_t kTaps, class Source>
+SKIFF_INLINE Vec blended(const Source& source, const float* weights, size_t taps, size_t at,
+                         size_t width) {
+  Vec sum = load_first(source(0) + at, width) * weights[0];
+  for (size_t tap = 1; tap < (kTaps != 0 ? kTaps : taps); ++tap)
+    sum = fma(load_first(source(tap) + at, width), splat(weights[tap]), sum);
+  return sum;
+}
+
+// With `may_overrun`, a short run is read and written as a whole vector.
+template <size_t kTaps, class Source>
+SKIFF_INLINE void blend(const Source& source, const float* weights, size_t taps, size_t length,
+                        float* y, bool may_overrun = false) {
+  const auto value = [&](size_t at) __attribute__((always_inline)) {
+    return blended<kTaps>(source, weights, taps, at, kLanes);
+  };
+  if (length < kLanes && !may_overrun)
+    return store_first(y, blended<kTaps>(source, weights, taps, 0, length), length);
+  size_t at = kInterleaved > 1 && kTaps != 0 ? fill_turns<kInterleaved>(y, length, value) : 0;
+  for (; at + kLanes <= length; at += kLanes) store(y + at, value(at));
+  if (at == length) return;
+  at = larger(length, kLanes) - kLanes;
+  store(y + at, value(at));
+}
+
+// Copies the pointers and weights, which a store might otherwise change for all the compiler knows.
+template <size_t kTaps, class Source>
+SKIFF_INLINE void blend_few(const Source& source, const float* weights, size_t length, float* y,
+                            bool may_overrun = false) {
+  const float* const sources[] = {source(0), source(kTaps - 1)};
+  const float factors[] = {weights[0], weights[kTaps - 1]};
+  blend<kTaps>([&](size_t tap) { return sources[tap]; }, factors, kTaps, length, y, may_overrun);
+}
+
+void blend_rows(const float* const* rows, const float* weights, size_t taps, size_t length,
+                float* y) {
+  const auto source = [&](size_t tap) { return rows[tap]; };
+  if (taps == 2) return blend_few<2>(source, weights, length, y);
+  blend<0>(source, weights, taps, length, y);
+}
+
+template <size_t kTaps>
+void blend_pixels_by(const float* row, size_t inputs, Blend table, size_t outputs, size_t channels,
+                     float* y) {
+  const size_t taps = kTaps != 0 ? kTaps : table.taps;
+  const size_t reach = (kLanes + channels - 1) / channels;  // the pixels under one vector
+  for (size_t x = 0; x < outputs;
+       ++x, y += channels, table.indices += taps, table.weights += taps) {
+    const auto source = [&](size_t tap) { return row + table.indices[tap] * channels; };
+    const bool may_overrun =
+        x + reach <= outputs && static_cast<size_t>(table.indices[taps - 1]) + reach <= inputs;
+    if constexpr (kTaps == 0) {
+      blend<0>(source, table.weights, taps, channels, y, may_overrun);
+    } else {
+      blend_few<kTaps>(source, table.weights, channels, y, may_overrun);
+    }
+  }
+}
+
+void blend_pixels(const float* row, size_t inputs, const Blend& table, size_t outputs,
+                  size_t channels, float* y) {
+  if (table.taps == 1) return blend_pixels_by<1>(row, inputs, table, outputs, channels, y);
+  if (table.taps == 2) return blend_pixels_by<2>(row, inputs, table, outputs, channels, y);
+  blend_pixels_by<0>(row, inputs, table, outputs, channels, y);
+}
+
+SKIFF_INLINE Vec permute(Vec x, IntVec lanes) {
+#ifdef __clang__
+  Vec result{};
+  SKIFF_UNROLL
+  for (size_t lane = 0; lane < kLanes; ++lane) result[lane] = x[lanes[lane]];
+  return result;
+#else
+  return __builtin_shuffle(x, lanes);
+#endif
+}
+
+// When enlarging, the sources of a vector lie within one vector of the row.
+SKIFF_INLINE Vec gather(const float* row, size_t length, const int32_t* indices) {
+  constexpr auto kWidth = static_cast<int32_t>(kLanes);
+  const int32_t start = smaller(indices[0], static_cast<int32_t>(length) - kWidth);
+  if (kLanes > 4 && start >= 0 && indices[kLanes - 1] - start < kWidth)
+    return permute(load(row + start), load_as<IntVec>(indices) - start);
+  Vec result{};
+  SKIFF_UNROLL
+  for (size_t lane = 0; lane < kLanes; ++lane) result[lane] = row[indices[lane]];
+  return result;
+}
+
+void blend_elements(const float* row, size_t inputs, const Blend& given, size_t outputs, float* y) {
+  constexpr size_t kGroup = ResizeKernels::kGroup;
+  const Blend table = given;
+  for (size_t x = 0; x < outputs; x += kLanes) {
+    size_t at = x / kGroup * kGroup * table.taps + x % kGroup;
+    Vec sum = gather(row, inputs, table.indices + at) * load(table.weights + at);
+    for (size_t tap = 1; tap < table.taps; ++tap) {
+      at += kGroup;
+      sum = fma(gather(row, inputs, table.indices + at), load(table.weights + at), sum);
+    }
+    store_first(y + x, sum, outputs - x);
+  }
+}
+
+constexpr ResizeKernels kKernels{blend_rows, blend_pixels, blend_elements};
+
+}  // namespace
+}  // namespace skiff::SKIFF_ISA
+
+SKIFF_KERNEL_TABLE(ResizeKernels, kKernels)
