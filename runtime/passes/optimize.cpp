@@ -6,6 +6,7 @@
 #include "runtime/passes/integers.h"
 #include "runtime/passes/node_order.h"
 #include "runtime/passes/patterns.h"
+#include "runtime/passes/rearrangements.h"
 
 namespace skiff {
 namespace {
@@ -52,7 +53,11 @@ void optimize(Graph& graph, const Options& options) {
   if constexpr (has_family("attention")) merge_attention_projections(rewriter);
   if constexpr (has_family("attention")) read_heads_in_place(rewriter);
   average_before_widening(rewriter);
+  if constexpr (has_family("resize") && has_family("elementwise") && has_family("movement"))
+    convolve_before_enlarging(rewriter);
   read_planes_directly(rewriter);
+  if constexpr (has_family("rearrange") && has_family("movement")) merge_block_shuffles(rewriter);
+  if constexpr (has_family("movement")) gather_reordered_rows(rewriter);
   if constexpr (has_family("channels")) avoid_channel_copies(rewriter);
   if constexpr (has_family("formula")) join_elementwise_nodes(rewriter);
   order_for_low_peak(graph);

@@ -27,6 +27,8 @@ void absorb_zero_padding(Rewriter& graph);
 // Takes a global mean before the pointwise convolution that widens its tensor, and so frees that
 // tensor from having to exist whole.
 void average_before_widening(Rewriter& graph);
+// Moves a pointwise convolution before the resize that enlarges its input, or a part of that.
+void convolve_before_enlarging(Rewriter& graph);
 // Makes a Gather of the reshapes and the transpose that shuffle channels.
 void recognize_channel_shuffles(Rewriter& graph);
 // Lets convolutions write and read channels where a concat, split, pad or shuffle would copy them.

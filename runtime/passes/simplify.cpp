@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -26,8 +27,14 @@ bool merge_views(Rewriter& graph, const Node& node) {
 
 bool keeps_everything(Rewriter& graph, const Node& node) {
   if (node.op == "Concat") return node.inputs.size() == 1;
-  if (node.op != "Expand" && node.op != "Slice") return false;
+  if (word_index("Expand Slice Pad Resize", node.op) < 0) return false;
   if (graph[node.input(0)].shape != graph[node.output()].shape) return false;
+  if (node.op == "Resize")
+    return node.attributes.word("coordinate_transformation_mode", "") != "tf_crop_and_resize";
+  if (node.op == "Pad") {
+    const std::vector<Extent> pads = elements_of(graph.graph(), node.input(1));
+    return std::all_of(pads.begin(), pads.end(), [](Extent pad) { return pad == 0; });
+  }
   if (node.input(4) == kAbsent) return true;
   for (const int64_t step : integers_of(graph.graph(), node.input(4))) {
     if (step < 0) return false;
