@@ -43,8 +43,8 @@ TEST(ChangingShapes, KeepEveryFusionOfAFixedShape) {
     Session session(model_of(module), {});
     run(session, first);
     std::vector<std::string> kernels = run(session, second).kernels;
-    std::erase(kernels,
-               "copy/slice");  // of the table of positions, which a fixed length folds
+    // A slice of the table of positions, which a fixed length folds.
+    if (kernels.front().ends_with("/copy")) kernels.erase(kernels.begin());
     EXPECT_EQ(kernels, run(module, second).kernels);
     EXPECT_FALSE(session.plan()->symbols().open_symbols().empty());
   };
