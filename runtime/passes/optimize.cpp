@@ -39,7 +39,7 @@ void optimize(Graph& graph, const Options& options) {
   if constexpr (has_family("attention")) fuse_attention(rewriter);
   cancel_transposes_across_reshapes(rewriter);
   recognize_channel_shuffles(rewriter);
-  sink_transposes(rewriter);
+  sink_transposes(rewriter, has_family("reordering") ? sink_across_reshapes : nullptr);
   drop_trivial_transposes(rewriter);
   simplify(rewriter);
   if constexpr (has_family("normalization")) fuse_normalization_parameters(rewriter);
@@ -56,8 +56,8 @@ void optimize(Graph& graph, const Options& options) {
   if constexpr (has_family("resize") && has_family("elementwise") && has_family("movement"))
     convolve_before_enlarging(rewriter);
   read_planes_directly(rewriter);
-  if constexpr (has_family("rearrange") && has_family("movement")) merge_block_shuffles(rewriter);
-  if constexpr (has_family("movement")) gather_reordered_rows(rewriter);
+  if constexpr (has_family("reordering") && has_family("rearrange")) merge_block_shuffles(rewriter);
+  if constexpr (has_family("reordering")) gather_reordered_rows(rewriter);
   if constexpr (has_family("channels")) avoid_channel_copies(rewriter);
   if constexpr (has_family("formula")) join_elementwise_nodes(rewriter);
   order_for_low_peak(graph);

@@ -17,7 +17,8 @@ void widen_half_floats(Rewriter& graph);
 // Removes what does nothing, and merges neighbours of one kind.
 void simplify(Rewriter& graph);
 // Pushes transposes downstream until they cancel, which leaves convolutions channels-last.
-void sink_transposes(Rewriter& graph);
+// `further`, unless null, is tried on each node that its own rules leave.
+void sink_transposes(Rewriter& graph, bool (*further)(Rewriter&, const Node&));
 // Turns transposes that move no data into views.
 void drop_trivial_transposes(Rewriter& graph);
 // Folds scales and shifts into weights, and residual adds and activations into the store.

@@ -42,13 +42,10 @@ bool write_transpose(Rewriter& graph, TensorId source, const StridedView& view, 
   }
   if (taken + 1 != uint32_t{1} << order.rank()) return false;  // expressions left the order open
   const Shape split = permuted(extents, inverse_order(order));
-  if (graph[source].shape != split) source = graph.reshape(source, split);
   const Shape shape = graph[node.output()].shape;
-  if (extents == shape) {
-    graph.op_into(node.outputs, "Transpose", {source}, {{"order", order}});
-  } else {
-    graph.op_into(node.outputs, "Reshape", {graph.transpose(source, order), graph.integers(shape)});
-  }
+  graph.op_into(node.outputs, "Reorder",
+                {source, graph.integers(split), extents == shape ? kAbsent : graph.integers(shape)},
+                {{"order", order}});
   return true;
 }
 
@@ -68,11 +65,30 @@ bool merge_with_previous(Rewriter& graph, const Node& node, std::string_view per
   return view && write_transpose(graph, source, *view, node);
 }
 
+// Where tokens become a channels-first image, they already lie as its pixels do channels-last.
+bool sink_into_image(Rewriter& graph, const Node& reshape) {
+  const Node* transpose = graph.private_producer(reshape.input(0), "Transpose");
+  const Shape shape = graph[reshape.output()].shape;
+  if (transpose == nullptr || shape.rank() < 4 || shape.rank() > 5 ||
+      graph.is_empty(reshape.output()))
+    return false;
+  const Shape order = shape.rank() == 4 ? Shape{0, 3, 1, 2} : Shape{0, 4, 1, 2, 3};
+  const Shape undo = inverse_order(order);
+  const TensorId source = transpose->input(0);
+  MaybeView view = StridedView(graph.symbols(), graph[source].shape).through(graph, *transpose);
+  if (view) view = view->reshaped(shape);
+  const auto is_dense = [](const StridedView& of) { return of.merged(0, of.rank()).size() <= 1; };
+  if (!view || is_dense(*view) || !is_dense(view->transposed(undo))) return false;
+  graph.op_into(reshape.outputs, "Reorder", {source, graph.integers(permuted(shape, undo))},
+                {{"order", order}});
+  return true;
+}
+
 // The moves that lead from one tensor to another, where each keeps runs of elements together.
 class RowMoves {
  public:
-  // `gathers` are the outputs of those that this pass has made.
-  RowMoves(Rewriter& graph, const std::set<TensorId>& gathers) : graph_(graph), gathers_(gathers) {}
+  // `gathers` has the indices of those that this pass has made.
+  RowMoves(Rewriter& graph, std::set<TensorId>& gathers) : graph_(graph), gathers_(gathers) {}
 
   // Writes the Gather, where that saves a copy.
   bool replace(const Node& node) {
@@ -87,14 +103,12 @@ class RowMoves {
         !graph_.afford(elements_ / static_cast<double>(row_) * sizeof(int64_t))) {
       return false;
     }
-    const TensorId rows = graph_.op(
-        "Gather", {graph_.reshape(source_, {-1, row_}), graph_.integers(indices_after(node))});
-    graph_.op_into(node.outputs, "Reshape", {rows, graph_.integers(shape)});
-    made = rows;
+    const TensorId indices = graph_.integers(indices_after(node));
+    graph_.op_into(node.outputs, "Reorder",
+                   {source_, graph_.integers(Shape{-1, row_}), graph_.integers(shape), indices});
+    gathers_.insert(indices);
     return true;
   }
-
-  TensorId made = kAbsent;
 
  private:
   using Indices = std::vector<int64_t>;
@@ -108,7 +122,7 @@ class RowMoves {
     const Shape& from = graph_[node.input(0)].shape;
     const Shape& to = graph_[node.output()].shape;
     if (from.empty() || to.empty()) return false;
-    if (node.op == "Gather") return gathers_.contains(node.output());
+    if (node.op == "Gather") return gathers_.contains(node.input(1));
     if (node.op == "Transpose")
       return transpose_order(node.attributes, to.rank()).back() == to.rank() - 1;
     return node.op != "Slice" ||
@@ -187,7 +201,7 @@ class RowMoves {
   }
 
   Rewriter& graph_;
-  const std::set<TensorId>& gathers_;
+  std::set<TensorId>& gathers_;
   TensorId source_ = kAbsent;
   int64_t row_ = 0;      // in elements; it divides the last extent of every tensor on the way
   double elements_ = 0;  // of those tensors
@@ -197,7 +211,8 @@ class RowMoves {
 
 }  // namespace
 
-bool merge_across_reshapes(Rewriter& graph, const Node& node) {
+bool sink_across_reshapes(Rewriter& graph, const Node& node) {
+  if (node.op == "Reshape") return sink_into_image(graph, node);
   return merge_with_previous(
       graph, node, "Transpose",
       [&](const StridedView& view, const Node& step) { return view.through(graph, step); });
@@ -220,10 +235,7 @@ void gather_reordered_rows(Rewriter& graph) {
   std::set<TensorId> gathers;
   graph.sweep([&](const Node& node) {
     if (node.op != "Concat" && (node.op != "Transpose" || gathers.empty())) return false;
-    RowMoves moves(graph, gathers);
-    if (!moves.replace(node)) return false;
-    gathers.insert(moves.made);
-    return true;
+    return RowMoves(graph, gathers).replace(node);
   });
 }
 

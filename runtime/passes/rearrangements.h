@@ -6,9 +6,10 @@
 
 namespace skiff {
 
-// A rule for a sweep: makes one of the Transpose `node` and another with only reshapes between.
-bool merge_across_reshapes(Rewriter& graph, const Node& node);
-// The same for DepthToSpace and SpaceToDepth. Runs late, since transposes cancel around those.
+// A rule for sink_transposes(). Makes one of two transposes with only reshapes between, and moves
+// one past the reshape that makes an image of tokens.
+bool sink_across_reshapes(Rewriter& graph, const Node& node);
+// Joins DepthToSpace and SpaceToDepth with the transposes that have not cancelled around them.
 void merge_block_shuffles(Rewriter& graph);
 // Makes one Gather of the slices and concats that reorder whole rows of a tensor, as a roll does,
 // and of the transposes next to them, such as a partition into windows.

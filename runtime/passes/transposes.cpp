@@ -5,8 +5,6 @@
 #include "runtime/ops/normalization.h"
 #include "runtime/passes/optimize.h"
 #include "runtime/passes/patterns.h"
-#include "runtime/passes/rearrangements.h"
-#include "runtime/passes/strided_view.h"
 
 namespace skiff {
 namespace {
@@ -72,7 +70,7 @@ bool merge_transposes(Rewriter& graph, const Node& node) {
     graph.assign(node.output(), merged.source);
     return true;
   }
-  if (before.source == kAbsent) return merge_across_reshapes(graph, node);
+  if (before.source == kAbsent) return false;
   graph.op_into(node.outputs, "Transpose", {merged.source}, {{"order", merged.order}});
   return true;
 }
@@ -136,26 +134,6 @@ bool sink_through_axes(Rewriter& graph, const Node& node, size_t axes_input, int
   inputs[0] = input.source;
   inputs[axes_input] = graph.integers(axes);
   finish(graph, node, graph.op(node.op, inputs, node.attributes), input.order);
-  return true;
-}
-
-// Where tokens become a channels-first image, they already lie as its pixels do channels-last.
-bool sink_through_reshape(Rewriter& graph, const Node& node) {
-  const Node* transpose = graph.private_producer(node.input(0), "Transpose");
-  const Shape shape = graph[node.output()].shape;
-  if (transpose == nullptr || shape.rank() < 4 || shape.rank() > 5 || graph.is_empty(node.output()))
-    return false;
-  const Shape order = shape.rank() == 4 ? Shape{0, 3, 1, 2} : Shape{0, 4, 1, 2, 3};
-  const Shape undo = inverse_order(order);
-  const TensorId source = transpose->input(0);
-  std::optional<StridedView> view =
-      StridedView(graph.symbols(), graph[source].shape).through(graph, *transpose);
-  if (view) view = view->reshaped(shape);
-  if (!view || !moves_data(shape, undo) ||
-      view->transposed(undo).merged(0, shape.rank()).size() > 1) {
-    return false;
-  }
-  finish(graph, node, graph.reshape(source, permuted(shape, undo)), order);
   return true;
 }
 
@@ -256,7 +234,6 @@ bool absorb_into_matmul(Rewriter& graph, const Node& node) {
 bool sink(Rewriter& graph, const Node& node) {
   const OpName& op = node.op;
   if (op == "Transpose") return merge_transposes(graph, node);
-  if (op == "Reshape") return sink_through_reshape(graph, node);
   if (op == "Reduce") return sink_through_reduce(graph, node);
   if (op == "Gather") return sink_through_gather(graph, node);
   if (op == "Quantize" || op == "Dequantize") return sink_through_scaling(graph, node);
@@ -274,8 +251,10 @@ bool sink(Rewriter& graph, const Node& node) {
 
 }  // namespace
 
-void sink_transposes(Rewriter& graph) {
-  graph.sweep([&](const Node& node) { return sink(graph, node); });
+void sink_transposes(Rewriter& graph, bool (*further)(Rewriter&, const Node&)) {
+  graph.sweep([&](const Node& node) {
+    return sink(graph, node) || (further != nullptr && further(graph, node));
+  });
   // Sinking wraps other inputs in transposes, which may meet older ones.
   graph.sweep(
       [&](const Node& node) { return node.op == "Transpose" && merge_transposes(graph, node); });
