@@ -16,6 +16,10 @@ struct Lines {
   size_t blocks, length, pitch, columns;
 };
 
+// The totals of so many neighbouring lines stay in the first-level cache, while each row of them is
+// long enough for the prefetcher.
+inline constexpr size_t kLineBand = 256;
+
 struct ScanOrder {
   bool exclusive, reverse;
 };
@@ -26,10 +30,8 @@ using ScanKernel = void (*)(const Lines& lines, ScanOrder order, const void* x, 
 using TotalKernel = void (*)(const Lines& lines, const void* x, void* y);
 
 // Each returns null where it has no kernel.
-struct AccumulationKernels {
-  ScanKernel (*scan)(Accumulate, DType);
-  TotalKernel (*total)(Accumulate, DType);
-};
+ScanKernel find_scan(Accumulate kind, DType type);
+TotalKernel find_total(Accumulate kind, DType type);
 
 // Covers the lines [begin, end) of [any, length, inner] with calls of visit(lines, first line).
 template <class Visit>

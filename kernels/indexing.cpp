@@ -52,12 +52,11 @@ struct Join {
   }
 };
 
-template <class Index, class Action>
-void move(const IndexedItems& given, size_t rows, size_t count, const void* indices,
+template <class Action>
+void move(const IndexedItems& given, size_t rows, size_t count, const int64_t* index,
           std::byte* tensor, std::byte* item) {
   const IndexedItems layout = given;  // which the stores cannot change
   const size_t bytes = Action::kItemBytes != 0 ? Action::kItemBytes : layout.item_bytes;
-  const auto* index = static_cast<const Index*>(indices);
   for (size_t row = 0; row < rows; ++row, index += layout.shares_indices ? 0 : count) {
     std::byte* place = tensor + row * layout.row_stride;
 #pragma GCC unroll 2
@@ -68,25 +67,23 @@ void move(const IndexedItems& given, size_t rows, size_t count, const void* indi
   }
 }
 
-template <class Action>
-IndexedMove move_for(DType index_type) {
-  if (index_type == DType::i64) return move<int64_t, Action>;
-  return index_type == DType::i32 ? move<int32_t, Action> : nullptr;
-}
-
 template <bool kGathers>
-IndexedMove copy_for(DType index_type, size_t item_bytes) {
+IndexedMove copy_for(size_t item_bytes) {
   switch (item_bytes) {
-    case 1: return move_for<Copy<1, kGathers>>(index_type);
-    case 2: return move_for<Copy<2, kGathers>>(index_type);
-    case 4: return move_for<Copy<4, kGathers>>(index_type);
-    case 8: return move_for<Copy<8, kGathers>>(index_type);
-    default: return move_for<Copy<0, kGathers>>(index_type);
+    case 1: return move<Copy<1, kGathers>>;
+    case 2: return move<Copy<2, kGathers>>;
+    case 4: return move<Copy<4, kGathers>>;
+    case 8: return move<Copy<8, kGathers>>;
+    default: return move<Copy<0, kGathers>>;
   }
 }
 
 template <class Index>
 void flatten(const Index* index, size_t count, const Shape& extents, int64_t* positions) {
+  if (extents.rank() == 1) {
+    std::copy_n(index, count, positions);  // the move checks them
+    return;
+  }
   for (size_t tuple = 0; tuple < count; ++tuple) {
     int64_t position = 0;
     for (const int64_t extent : extents)
@@ -137,24 +134,19 @@ int64_t find_nonzero_as(const TensorView& x, int64_t* positions) {
 
 }  // namespace
 
-IndexedMove gather_move(DType index_type, size_t item_bytes) {
-  return copy_for<true>(index_type, item_bytes);
-}
+IndexedMove gather_move(size_t item_bytes) { return copy_for<true>(item_bytes); }
 
-IndexedMove scatter_move(DType index_type, size_t item_bytes, ScatterReduction reduction,
-                         DType type) {
+IndexedMove scatter_move(size_t item_bytes, ScatterReduction reduction, DType type) {
   using enum ScatterReduction;
-  if (reduction == none) return copy_for<false>(index_type, item_bytes);
-  if (reduction == add && type == DType::i32) return move_for<Join<uint32_t, add>>(index_type);
-  if (reduction == add && type == DType::i64) return move_for<Join<uint64_t, add>>(index_type);
+  if (reduction == none) return copy_for<false>(item_bytes);
+  if (reduction == add && type == DType::i32) return move<Join<uint32_t, add>>;
+  if (reduction == add && type == DType::i64) return move<Join<uint64_t, add>>;
   if (type != DType::f32) return nullptr;
   if (reduction == add) {
-    return item_bytes == sizeof(float) ? move_for<Join<float, add, true>>(index_type)
-                                       : move_for<Join<float, add>>(index_type);
+    return item_bytes == sizeof(float) ? move<Join<float, add, true>> : move<Join<float, add>>;
   }
-  if (reduction == mul) return move_for<Join<float, mul>>(index_type);
-  return reduction == max ? move_for<Join<float, max>>(index_type)
-                          : move_for<Join<float, min>>(index_type);
+  if (reduction == mul) return move<Join<float, mul>>;
+  return reduction == max ? move<Join<float, max>> : move<Join<float, min>>;
 }
 
 void flatten_tuples(const TensorView& indices, size_t first, size_t count, const Shape& extents,

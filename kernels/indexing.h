@@ -21,12 +21,11 @@ inline constexpr char kScatterReductionWords[] = "none add mul max min";
 
 // Takes the items in order, and fails at an index that is out of range.
 using IndexedMove = void (*)(const IndexedItems& layout, size_t rows, size_t count,
-                             const void* indices, std::byte* tensor, std::byte* items);
+                             const int64_t* indices, std::byte* tensor, std::byte* items);
 
-// Null where there is none for these types.
-IndexedMove gather_move(DType index_type, size_t item_bytes);
-IndexedMove scatter_move(DType index_type, size_t item_bytes, ScatterReduction reduction,
-                         DType type);
+IndexedMove gather_move(size_t item_bytes);
+// Null where there is none for this type.
+IndexedMove scatter_move(size_t item_bytes, ScatterReduction reduction, DType type);
 
 // Turns `count` tuples from `first` on into positions among the elements of `extents`. The
 // indices are int32 or int64.

@@ -11,6 +11,8 @@ namespace {
 constexpr size_t kMostInserted = 48;
 // The values that top_k() scans before it may tighten its bound.
 constexpr size_t kScanBlock = 256;
+// The values that it reads twice, to have a bound from the start.
+constexpr size_t kFirstLook = 1024;
 
 // Sorts only the best k.
 void insert_best(Keyed* items, size_t count, size_t k) {
@@ -61,7 +63,7 @@ size_t top_k_items(size_t length, size_t k) { return 2 * most_collected(length, 
 void top_k(const RankingKernels& kernels, const float* x, size_t length, size_t k, bool largest,
            Keyed* items) {
   Keyed* const spare = items + most_collected(length, k);
-  int32_t bound = kAboveAllKeys;
+  int32_t bound = kernels.first_bound(x, std::min(length, kFirstLook), k, largest);
   size_t count = 0;
   for (size_t first = 0; first < length; first += kScanBlock) {
     const size_t end = std::min(first + kScanBlock, length);

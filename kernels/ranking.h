@@ -32,6 +32,8 @@ struct ArgSearch {
 };
 
 struct RankingKernels {
+  // A key that is above those of at least k values, and for a small k not of many more.
+  int32_t (*first_bound)(const float* x, size_t length, size_t k, bool largest);
   // Writes those of x[first..end) whose keys are below `bound`, in order, and returns how many.
   size_t (*collect)(const float* x, size_t first, size_t end, bool largest, int32_t bound,
                     Keyed* items);

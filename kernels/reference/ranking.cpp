@@ -11,6 +11,8 @@ namespace {
 constexpr uint64_t kSignBit = uint64_t{1} << 63;
 
 uint64_t element_key(const TensorView& x, int64_t index) {
+  if (x.type == DType::i64) return x.as<uint64_t>()[index] ^ kSignBit;
+  if (x.type == DType::i32) return static_cast<uint64_t>(x.as<int32_t>()[index]) ^ kSignBit;
   if (is_float(x.type)) return order_key(x.real(index));
   return static_cast<uint64_t>(x.integer(index)) ^ (is_unsigned(x.type) ? 0 : kSignBit);
 }
@@ -59,6 +61,8 @@ void arg_reduce(const AxisSplit& split, bool smallest, bool last, const TensorVi
   if (x.type == DType::f32) return find([data = x.as<float>()](int64_t i) { return data[i]; });
   if (x.type == DType::u8) return find([data = x.as<uint8_t>()](int64_t i) { return data[i]; });
   if (x.type == DType::i8) return find([data = x.as<int8_t>()](int64_t i) { return data[i]; });
+  if (x.type == DType::i32) return find([data = x.as<int32_t>()](int64_t i) { return data[i]; });
+  if (x.type == DType::i64) return find([data = x.as<int64_t>()](int64_t i) { return data[i]; });
   if (is_float(x.type)) return find([&](int64_t i) { return x.real(i); });
   find([&](int64_t i) { return element_key(x, i); });
 }

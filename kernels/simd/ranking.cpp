@@ -1,5 +1,6 @@
 #include "kernels/ranking.h"
 
+#include "kernels/simd/fold_halves.h"
 #include "kernels/simd/lane_mask.h"
 
 namespace skiff::SKIFF_ISA {
@@ -42,37 +43,48 @@ size_t collect(const float* x, size_t first, size_t end, bool largest, int32_t b
 }
 
 SKIFF_INLINE int32_t lowest_lane(IntVec keys) {
-  using IntQuad = int32_t __attribute__((vector_size(16)));
-  const float lowest = fold_lanes(from_bits(keys), [](Quad a, Quad b) {
-    return __builtin_bit_cast(IntQuad, a) < __builtin_bit_cast(IntQuad, b) ? a : b;
-  });
-  return __builtin_bit_cast(int32_t, lowest);
+  const auto lower = [](auto a, auto b) { return a < b ? a : b; };
+  auto quad = fold_halves(keys, lower);
+  quad = lower(quad, __builtin_shufflevector(quad, quad, 2, 3, 0, 1));
+  return lower(quad, __builtin_shufflevector(quad, quad, 1, 0, 3, 2))[0];
 }
 
-// One pass finds the best key, and a second stops where it is.
+// Takes the best of each lane. At least k values are as good as the k-th best of those.
+int32_t first_bound(const float* x, size_t length, size_t k, bool largest) {
+  if (k > kLanes || length < kLanes) return kAboveAllKeys;
+  const Keys keys_of(largest, largest ? -kNanMagnitude : kNanMagnitude);
+  IntVec best = keys_of(load(x));
+  for (size_t at = kLanes; at + kLanes <= length; at += kLanes) {
+    const IntVec keys = keys_of(load(x + at));
+    best = keys < best ? keys : best;
+  }
+  IntVec as_good{};
+  SKIFF_UNROLL
+  for (size_t lane = 0; lane < kLanes; ++lane) as_good -= best >= best[lane];
+  return lowest_lane(as_good >= static_cast<int32_t>(k) ? best : splat_int(kAboveAllKeys)) + 1;
+}
+
+// Each lane keeps its best, and the lanes are joined without a branch, which short rows would
+// mispredict. Positions are negated where the last one wins.
 void arg_rows(ArgSearch search, const float* x, size_t rows, size_t length, int64_t* y) {
   const Keys keys_of(search.largest, -kNanMagnitude);
+  const int32_t tie = search.last ? 1 : 0, sign = search.last ? -1 : 1;
   // The last vector overlaps the one before, unless it is the only one.
   const size_t tail = length - smaller(length, kLanes);
+  const IntVec none = splat_int(kAboveAllKeys), lanes = lane_numbers() * sign;
   const IntVec is_real = lane_numbers() < static_cast<int32_t>(length - tail);
   for (size_t row = 0; row < rows; ++row, x += length) {
-    const IntVec tail_keys =
-        is_real ? keys_of(load_first(x + tail, length - tail)) : splat_int(kAboveAllKeys);
-    IntVec lowest = tail_keys;
-    for (size_t at = 0; at < tail; at += kLanes) {
-      const IntVec keys = keys_of(load(x + at));
-      lowest = keys < lowest ? keys : lowest;
-    }
-    const int32_t best = lowest_lane(lowest);
-    const auto matches = [&](size_t at) __attribute__((always_inline)) {
-      return lane_bits((at == tail ? tail_keys : keys_of(load(x + at))) == best);
+    IntVec best = none, found{}, position = lanes;
+    const auto compare = [&](IntVec keys) __attribute__((always_inline)) {
+      found = keys - tie < best ? position : found;
+      best = keys < best ? keys : best;
     };
-    size_t at = search.last ? tail : 0;
-    uint32_t bits = 0;
-    while ((bits = matches(at)) == 0)
-      at = search.last ? at - smaller(at, kLanes) : smaller(at + kLanes, tail);
-    y[row] =
-        static_cast<int64_t>(at) + (search.last ? 31 - __builtin_clz(bits) : __builtin_ctz(bits));
+    for (size_t at = 0; at < tail; at += kLanes, position += sign * int32_t{kLanes})
+      compare(keys_of(load(x + at)));
+    position = lanes + sign * static_cast<int32_t>(tail);
+    compare(tail != 0 ? keys_of(load(x + tail))
+                      : (is_real ? keys_of(load_first(x, length)) : none));
+    y[row] = sign * lowest_lane(best == lowest_lane(best) ? found : none);
   }
 }
 
@@ -84,7 +96,7 @@ void arg_columns(ArgSearch search, const float* x, size_t length, size_t columns
   const int32_t tie = search.last ? 1 : 0;
   for (size_t first = 0; first < columns; first += kBlock) {
     const size_t count = smaller(kBlock, columns - first);
-    int32_t best[kBlock], found[kBlock];
+    alignas(Vec) int32_t best[kBlock], found[kBlock];
     for (size_t at = 0; at < count; at += kLanes) {
       store_as(best + at, splat_int(kAboveAllKeys));
       store_as(found + at, IntVec{});
@@ -125,7 +137,7 @@ bool overlaps(const BoxColumns& boxes, size_t first, size_t end, float threshold
   return false;
 }
 
-constexpr RankingKernels kKernels{collect, arg_rows, arg_columns, overlaps};
+constexpr RankingKernels kKernels{first_bound, collect, arg_rows, arg_columns, overlaps};
 
 }  // namespace
 }  // namespace skiff::SKIFF_ISA

@@ -1,4 +1,5 @@
 #include "kernels/float_reduction.h"
+#include "kernels/simd/fold_halves.h"
 #include "kernels/simd/math.h"
 
 namespace skiff::SKIFF_ISA {
@@ -6,19 +7,25 @@ namespace {
 
 // Long sums are taken in runs of this many terms, which bounds their rounding error.
 constexpr size_t kRun = 256;
+// Up to this length, joining the lanes would be much of the work of a row.
+constexpr size_t kShortRow = 16 * kLanes;
 
 // For log_sum_exp, y holds the maxima beforehand, which are subtracted so that nothing overflows.
 template <Fold kFold>
 struct Folder {
   static constexpr bool kAdds = kFold != Fold::max && kFold != Fold::min;
   static constexpr bool kShifts = kFold == Fold::log_sum_exp;
+  // The others have only the plainest loops, which keeps the library small.
+  static constexpr bool kIsCommon = !kShifts && kFold != Fold::sum_abs;
   static constexpr float kNeutral =
       kAdds ? 0 : (kFold == Fold::max ? -__builtin_inff() : __builtin_inff());
 
   template <class V>
   SKIFF_INLINE static V merge(V a, V b) {
     if (kAdds) return a + b;
-    return ((kFold == Fold::max ? b > a : b < a) | (b != b)) ? b : a;
+    // A NaN in `a` stays, and one in `b` sets all bits, which is a NaN too.
+    const V better = (kFold == Fold::max ? b > a : b < a) ? b : a;
+    return __builtin_bit_cast(V, __builtin_bit_cast(decltype(b != b), better) | (b != b));
   }
   SKIFF_INLINE static Vec add(Vec total, Vec x, Vec peak) {
     if (kShifts) return total + exp_below_88(x - peak);
@@ -49,7 +56,45 @@ struct Folder {
     }
   }
 
+  // Each row is folded to four lanes, and then four rows together.
+  SKIFF_INLINE static void short_rows(const float* x, size_t count, size_t length, float scale,
+                                      float* y) {
+    const size_t tail = (length - 1) / kLanes * kLanes;
+    const auto start = [&](Vec last) __attribute__((always_inline)) {
+      last = keep_first(last, length - tail, splat(kNeutral));
+      return kAdds ? add(Vec{}, last, Vec{}) : last;
+    };
+    const auto to_quad = [](Vec total) {
+      return fold_halves(total, [](auto a, auto b) { return merge(a, b); });
+    };
+    const auto pairs = [](Quad a, Quad b) {
+      return merge(__builtin_shufflevector(a, b, 0, 2, 4, 6),
+                   __builtin_shufflevector(a, b, 1, 3, 5, 7));
+    };
+    // All rows but the last few can be read past their end.
+    for (; count >= 4 && (count - 3) * length >= tail + kLanes;
+         count -= 4, x += 4 * length, y += 4) {
+      Vec totals[4];
+      SKIFF_UNROLL
+      for (size_t row = 0; row < 4; ++row) totals[row] = start(load(x + row * length + tail));
+      for (size_t i = 0; i < tail; i += kLanes) {
+        SKIFF_UNROLL
+        for (size_t row = 0; row < 4; ++row)
+          totals[row] = add(totals[row], load(x + row * length + i), Vec{});
+      }
+      store_as(y, scale * pairs(pairs(to_quad(totals[0]), to_quad(totals[1])),
+                                pairs(to_quad(totals[2]), to_quad(totals[3]))));
+    }
+    for (size_t row = 0; row < count; ++row, x += length) {
+      Vec total = start(load_first(x + tail, length - tail));
+      for (size_t i = 0; i < tail; i += kLanes) total = add(total, load(x + i), Vec{});
+      const Quad whole = to_quad(total), half = pairs(whole, whole);
+      y[row] = pairs(half, half)[0] * scale;
+    }
+  }
+
   static void rows(const float* x, size_t count, size_t length, float scale, float* y) {
+    if (kIsCommon && length <= kShortRow) return short_rows(x, count, length, scale, y);
     for (size_t row = 0; row < count; ++row, x += length) {
       const Vec peak = splat(kShifts ? y[row] : 0), peaks[] = {peak, peak, peak, peak};
       Vec totals[4];
@@ -79,8 +124,7 @@ struct Folder {
   static void columns(const float* x, size_t length, size_t count, size_t pitch, float scale,
                       float* y) {
     size_t c = 0;
-    // Exponentials take long enough for one vector to keep the core busy.
-    if constexpr (!kShifts) {
+    if constexpr (kIsCommon) {
       for (; c + 4 * kLanes <= count; c += 4 * kLanes)
         band<4>(x + c, length, pitch, kLanes, scale, y + c);
       for (; c + 2 * kLanes <= count; c += 2 * kLanes)

@@ -38,6 +38,21 @@ void blend_cell(const float* image, TapList rows, TapList columns, size_t channe
   for (; c < channels; c += kLanes) blend_vectors<1>(image + c, rows, columns, channels - c, y + c);
 }
 
+void peak_of_cell(const float* image, TapList rows, TapList columns, float least, size_t channels,
+                  float* y) {
+  for (size_t c = 0; c < channels; c += kLanes) {
+    Vec peak = splat(least);
+    for (const Tap* row = rows.taps; row != rows.taps + rows.count; ++row) {
+      for (const Tap* column = columns.taps; column != columns.taps + columns.count; ++column) {
+        const Vec x = load_first(image + row->offset + column->offset + c, channels - c) *
+                      (row->weight * column->weight);
+        peak = x > peak ? x : peak;
+      }
+    }
+    store_first(y + c, peak, channels - c);
+  }
+}
+
 // Ties go to the even one. For magnitudes up to 2^22.
 SKIFF_INLINE Vec nearest_integer(Vec x) { return x + 0x1.8p23F - 0x1.8p23F; }
 
@@ -60,10 +75,14 @@ class GridAxis {
         period_(2 * (last_ + 2 * margin_)),
         reflects_(sampling.outside == Outside::reflection && extent > 1) {}
 
+  // In pixels, of a coordinate between -1 and 1.
+  SKIFF_INLINE Vec position_of(Vec coordinate) const {
+    return aligns_corners_ ? (coordinate + 1) * 0.5F * last_
+                           : ((coordinate + 1) * (last_ + 1) - 1) * 0.5F;
+  }
+
   // Returns how many taps it has written.
-  SKIFF_INLINE size_t find_taps(Vec coordinate, Taps* taps) const {
-    Vec position = aligns_corners_ ? (coordinate + 1) * 0.5F * last_
-                                   : ((coordinate + 1) * (last_ + 1) - 1) * 0.5F;
+  SKIFF_INLINE size_t find_taps(Vec position, Taps* taps) const {
     const IntVec is_number = position == position;
     position = is_number ? position : Vec{};
     if (reflects_ && lane_bits(abs(position) > kFarAway) != 0) drop_periods(position);
@@ -134,14 +153,12 @@ SKIFF_INLINE Vec load_strided(const float* from, size_t step, size_t count) {
   return x;
 }
 
-// Of `points` neighbours, at most a vector of them. Returns how many taps each has.
-SKIFF_INLINE size_t find_taps(const GridAxis* axes, size_t rank, const float* grid, size_t points,
-                              Taps* taps) {
+// Of a vector of points, with `positions` along each axis. Returns how many taps each has.
+size_t find_taps(const GridAxis* axes, size_t rank, const Vec* positions, Taps* taps) {
   size_t count = 0;
   for (size_t axis = 0; axis < rank; ++axis) {
     Taps along[4];
-    const size_t more =
-        axes[axis].find_taps(load_strided(grid + axis, rank, points), axis == 0 ? taps : along);
+    const size_t more = axes[axis].find_taps(positions[axis], axis == 0 ? taps : along);
     // From the back, so that each tap is read before it is overwritten.
     for (size_t i = count; i-- > 0;) {
       const Taps before = taps[i];
@@ -155,17 +172,22 @@ SKIFF_INLINE size_t find_taps(const GridAxis* axes, size_t rank, const float* gr
   return count;
 }
 
+// One channel of a vector of points.
+SKIFF_INLINE Vec sample_points(const float* channel, const Taps* taps, size_t count) {
+  Vec sum{};
+  for (const Taps* tap = taps; tap != taps + count; ++tap) {
+    Vec pixels{};
+    SKIFF_UNROLL
+    for (size_t lane = 0; lane < kLanes; ++lane) pixels[lane] = channel[tap->offset[lane]];
+    sum = fma(from_bits(bits_of(pixels) & tap->inside), tap->weight, sum);
+  }
+  return sum;
+}
+
 SKIFF_INLINE void blend_points(const GridImage& image, const Taps* taps, size_t count,
                                size_t points, float* y) {
   for (size_t c = 0; c < image.channels; ++c) {
-    Vec sum{};
-    for (const Taps* tap = taps; tap != taps + count; ++tap) {
-      Vec pixels{};
-      SKIFF_UNROLL
-      for (size_t lane = 0; lane < kLanes; ++lane)
-        pixels[lane] = (image.data + c)[tap->offset[lane]];
-      sum = fma(from_bits(bits_of(pixels) & tap->inside), tap->weight, sum);
-    }
+    const Vec sum = sample_points(image.data + c, taps, count);
     if (image.channels == 1) return store_first(y, sum, points);
     for (size_t lane = 0; lane < points; ++lane) y[lane * image.channels + c] = sum[lane];
   }
@@ -197,7 +219,11 @@ void grid_sample(const GridSampling& sampling, const GridImage& image, const flo
   for (size_t first = 0; first < points; first += kLanes) {
     const size_t width = smaller(kLanes, points - first);
     Taps taps[kMostGridTaps];
-    const size_t count = find_taps(axes, image.axes, grid + first * image.axes, width, taps);
+    Vec positions[3];
+    for (size_t axis = 0; axis < image.axes; ++axis)
+      positions[axis] =
+          axes[axis].position_of(load_strided(grid + first * image.axes + axis, image.axes, width));
+    const size_t count = find_taps(axes, image.axes, positions, taps);
     if (image.channels < kLeastVectorChannels) {
       blend_points(image, taps, count, width, y + first * image.channels);
     } else {
@@ -206,7 +232,25 @@ void grid_sample(const GridSampling& sampling, const GridImage& image, const flo
   }
 }
 
-constexpr SamplingKernels kKernels{grid_sample, blend_cell};
+void deformed_tap(const DeformedTap& tap) {
+  constexpr GridSampling kBilinear;
+  const GridAxis axes[] = {{kBilinear, tap.width, 1}, {kBilinear, tap.height, tap.width}};
+  const size_t pixels = static_cast<size_t>(tap.height) * static_cast<size_t>(tap.width);
+  for (size_t first = 0; first < tap.outputs; first += kLanes) {
+    const size_t width = smaller(kLanes, tap.outputs - first);
+    const IntVec left = (lane_numbers() + static_cast<int32_t>(first)) * tap.stride + tap.left;
+    const Vec positions[] = {to_float(left) + load_first(tap.across + first, width),
+                             static_cast<float>(tap.top) + load_first(tap.down + first, width)};
+    const Vec mask = tap.mask != nullptr ? load_first(tap.mask + first, width) : splat(1);
+    Taps taps[kMostGridTaps];
+    const size_t count = find_taps(axes, 2, positions, taps);
+    for (size_t c = 0; c < tap.channels; ++c)
+      store_first(tap.y + c * tap.y_pitch + first,
+                  sample_points(tap.planes + c * pixels, taps, count) * mask, width);
+  }
+}
+
+constexpr SamplingKernels kKernels{grid_sample, blend_cell, peak_of_cell, deformed_tap};
 
 }  // namespace
 }  // namespace skiff::SKIFF_ISA

@@ -2,7 +2,6 @@
 #include "runtime/ops/sampling.h"
 
 #include "runtime/ops/operands.h"
-#include "runtime/ops/window.h"
 
 namespace skiff {
 namespace {
@@ -57,37 +56,6 @@ class AffineGrid final : public Operator {
 
  private:
   bool align_corners_;
-};
-
-// Inputs are x [N, C, H, W], offsets and optionally a mask. The output is [N, C, taps, height,
-// width].
-class DeformedColumns final : public Operator {
- public:
-  explicit DeformedColumns(const Node& node)
-      : attributes_(node.attributes),
-        kernel_(node.attributes.shape("kernel")),
-        groups_(positive_extent(node.attributes.integer("offset_groups", 1), "offset_groups")) {}
-
-  void infer(const Call& call) override {
-    const Shape& x = call.in().shape;
-    require(x[1] % groups_ == 0, groups_, " offset groups do not divide ", x[1], " channels");
-    window_ = attributes_.forward({x[0], x[2], x[3], x[1]}, kernel_);
-    const int64_t rows = checked_multiply(groups_, window_.taps());
-    const int64_t height = window_.height.output, width = window_.width.output;
-    require_shape(call.in(1), "offsets", {x[0], checked_multiply(2, rows), height, width});
-    if (call.has_input(2)) require_shape(call.in(2), "mask", {x[0], rows, height, width});
-    call.set_output(0, call.in().type, {x[0], x[1], window_.taps(), height, width});
-  }
-  void run(const Call& call) override {
-    reference::deformed_columns(window_, groups_, call.in(0), call.in(1), call.optional_in(2),
-                                call.out());
-  }
-
- private:
-  WindowAttributes attributes_;
-  Shape kernel_;
-  int64_t groups_;
-  Window window_;
 };
 
 // Inputs are x, weights [O, C / groups, height, width], offsets, and optionally bias and mask.
@@ -150,6 +118,27 @@ constexpr OpDef kOps[] = {
 }  // namespace
 
 std::span<const OpDef> sampling_ops() { return kOps; }
+
+DeformedColumns::DeformedColumns(const Node& node)
+    : attributes_(node.attributes),
+      kernel_(node.attributes.shape("kernel")),
+      groups_(positive_extent(node.attributes.integer("offset_groups", 1), "offset_groups")) {}
+
+void DeformedColumns::infer(const Call& call) {
+  const Shape& x = call.in().shape;
+  require(x[1] % groups_ == 0, groups_, " offset groups do not divide ", x[1], " channels");
+  window_ = attributes_.forward({x[0], x[2], x[3], x[1]}, kernel_);
+  const int64_t rows = checked_multiply(groups_, window_.taps());
+  const int64_t height = window_.height.output, width = window_.width.output;
+  require_shape(call.in(1), "offsets", {x[0], checked_multiply(2, rows), height, width});
+  if (call.has_input(2)) require_shape(call.in(2), "mask", {x[0], rows, height, width});
+  call.set_output(0, call.in().type, {x[0], x[1], window_.taps(), height, width});
+}
+
+void DeformedColumns::run(const Call& call) {
+  reference::deformed_columns(window_, groups_, call.in(0), call.in(1), call.optional_in(2),
+                              call.out());
+}
 
 GridSample::GridSample(const Node& node)
     : sampling_{node.attributes.choice<Interpolation>("mode", "linear nearest cubic"),

@@ -1,8 +1,9 @@
-// Both are lowered to read and write channels-last images, [N, spatial..., C].
+// GridSample and RoiAlign are lowered to read and write channels-last images, [N, spatial..., C].
 #pragma once
 
 #include "kernels/reference/sampling.h"
 #include "runtime/ops/operator.h"
+#include "runtime/ops/window.h"
 
 namespace skiff {
 
@@ -34,6 +35,25 @@ class RoiAlign final : public Operator {
  private:
   reference::RoiSampling sampling_;
   Shape cells_;
+};
+
+// Inputs are x [N, C, H, W], offsets and optionally a mask. The output is [N, C, taps, height,
+// width].
+class DeformedColumns final : public Operator {
+ public:
+  explicit DeformedColumns(const Node& node);
+
+  void infer(const Call& call) override;
+  void run(const Call& call) override;
+
+  const Window& window() const { return window_; }
+  int64_t groups() const { return groups_; }
+
+ private:
+  WindowAttributes attributes_;
+  Shape kernel_;
+  int64_t groups_;
+  Window window_;
 };
 
 }  // namespace skiff

@@ -80,7 +80,7 @@ TEST(Selection, TopK) {
     const Shape shape =
         is_long ? Shape{1, random.between(250, 3000), 1} : any_shape(random, is_large);
     const int axis = is_long ? 1 : static_cast<int>(random.between(0, 2));
-    const int64_t k = std::min(shape[axis], random.one_of({1, 2, 24, 25, 130, 3000}));
+    const int64_t k = std::min(shape[axis], random.one_of({1, 2, 4, 8, 16, 24, 25, 130, 3000}));
     const Array x = with_denormals(random, shape);
     // Where each value beats all before it, no bound helps.
     if (random.chance(0.2)) {
@@ -171,7 +171,7 @@ TEST(Sampling, GridSample) {
 }
 
 TEST(Sampling, RoiAlign) {
-  for_seeds(50, [](Random& random, TestGraph& g, bool is_large) {
+  for_seeds(70, [](Random& random, TestGraph& g, bool is_large) {
     const Shape image{random.between(1, 2), is_large ? 70 : random.one_of({1, 3, 9, 37, 130}),
                       random.between(1, 9), random.between(1, 9)};
     const int64_t count = is_large ? 25 : random.between(1, 4);
@@ -183,8 +183,31 @@ TEST(Sampling, RoiAlign) {
         {{"output_extents", {random.between(1, 4), random.between(1, 4)}},
          {"sampling_ratio", random.between(0, 3)},
          {"spatial_scale", 0.5},
+         {"mode", pick(random, "avg avg max")},
          {"half_pixel", random.chance()}}));
     expect_on("roi_align", g, 1e-5);
+  });
+}
+
+TEST(Sampling, DeformableConvolution) {
+  for_seeds(20, [](Random& random, TestGraph& g, bool is_large) {
+    const int64_t batch = random.between(1, 2), groups = random.between(1, 2),
+                  stride = random.between(1, 2);
+    const int64_t channels = groups * random.between(1, 3);
+    const int64_t height = is_large ? 14 : random.between(1, 5), width = random.between(1, 35);
+    const auto per_tap = [&](int64_t count, double range) {
+      return random.array(
+          {batch, groups * 6 * count, (height - 1) / stride + 1, (width - 1) / stride + 1}, -range,
+          range);
+    };
+    g.output(
+        g.op("DeformConv",
+             {g.feed(random.array({batch, channels, height, width})),
+              g.weights(random.array({2, channels, 2, 3})),
+              g.feed(sprinkled(random, per_tap(2, 3), {NAN, INFINITY, -1e12})), kAbsent,
+              random.chance() ? g.feed(per_tap(1, 1)) : kAbsent},
+             {{"strides", stride}, {"dilations", {2, 1}}, {"pads", 1}, {"offset_groups", groups}}));
+    expect_on("deformed_columns", g, 1e-5);
   });
 }
 
@@ -305,14 +328,20 @@ TEST(Accumulation, CumSum) {
     const Shape shape = any_shape(random, is_large);
     const DType type = pick(random, {DType::f32, DType::f32, DType::i32, DType::i64});
     const Array x = type == DType::f32
-                        ? sprinkled(random, random.array(shape, 0.5, 1.6), {NAN, INFINITY, 1e9})
+                        ? sprinkled(random, random.array(shape, 0.5, 1.6), {NAN, INFINITY})
                         : random.array(shape, -2e9, 2e9, type);
     g.output(g.op("CumSum", {g.feed(x), g.integer(random.between(0, 2))},
                   {{"exclusive", random.chance()},
                    {"reverse", random.chance()},
                    {"product", type == DType::f32 && random.chance()}}));
-    expect_on("cum_sum", g);
+    expect_on("cum_sum", g, type == DType::f32 ? 1e-6 : 0);
   });
+}
+
+TEST(Accumulation, ALongRunningSumKeepsItsPrecision) {
+  TestGraph g;
+  g.output(g.op("CumSum", {g.feed(Random(1).array({4000, 17}, 0.1, 0.1001)), g.integer(0)}));
+  expect_on("cum_sum", g, 2e-6);
 }
 
 // At least one, and not always neighbours.

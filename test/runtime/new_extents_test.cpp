@@ -297,6 +297,15 @@ void selection(Case& c, std::string_view op) {
 }
 
 void sampling(Case& c, std::string_view op) {
+  if (op == "DeformedColumns") {
+    const auto image = [&c](int64_t channels) {
+      return c.varying([=, &c](Extents e) {
+        return c.random.array({e.n, channels, 1 + e.h, 1 + e.w});
+      });
+    };
+    c.op(op, {image(3), image(18), c.maybe(image(9))}, {{"kernel", {3, 3}}, {"pads", 1}});
+    return;
+  }
   const TensorId x = c.varying({N, H, W, c.random.one_of({1, 9})});
   if (op == "GridSample") {
     c.op(op, {x, c.varying({N, W, 3, 2})}, {{"data_layout", "N*C"}});
@@ -342,7 +351,7 @@ Build builder_of(std::string_view op) {
       {"Channels ConvOfChannels", channels},
       {"GatherND GatherElements ScatterElements NonZero", indexing_by_data},
       {"NonMaxSuppression TopK CumSum", selection},
-      {"GridSample RoiAlign", sampling},
+      {"GridSample RoiAlign DeformedColumns", sampling},
       {"DFT STFT", spectrum},
       {"Stream", chain},
       {"Slice Expand Tile Concat Pad DepthToSpace SpaceToDepth", movement},

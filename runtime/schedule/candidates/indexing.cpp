@@ -20,8 +20,8 @@ class IndexedKernel : public Kernel {
   // Below the kernels for constant indices.
   static Fit fit(const KernelRequest& request) {
     const Call& call = request.call;
-    const bool fits =
-        scatter_move(call.in(1).type, 0, reduction_of(request.node), call.in().type) != nullptr;
+    const bool fits = (call.in(1).type == DType::i64 || call.in(1).type == DType::i32) &&
+                      scatter_move(0, reduction_of(request.node), call.in().type) != nullptr;
     return fits ? Fit::fair : Fit::no;
   }
 
@@ -49,9 +49,8 @@ class IndexedKernel : public Kernel {
 
   // Once the layout is set.
   void choose_move(const Call& call) {
-    const DType index_type = tuple_.rank() > 1 ? DType::i64 : call.in(1).type;
-    move_ = scatters_ ? scatter_move(index_type, layout_.item_bytes, reduction_, call.in().type)
-                      : gather_move(index_type, layout_.item_bytes);
+    move_ = scatters_ ? scatter_move(layout_.item_bytes, reduction_, call.in().type)
+                      : gather_move(layout_.item_bytes);
   }
 
   static size_t elements(const Shape& shape, int first, int last) {
@@ -61,7 +60,7 @@ class IndexedKernel : public Kernel {
   IndexedItems layout_;
   size_t total_ = 0, rows_ = 1, count_ = 0, plane_stride_ = 0;
   size_t ordered_ = 0;  // so many items in a row may land on one place, and stay on one thread
-  Shape tuple_;         // the extents that an item's indices address, where it has several
+  Shape tuple_;         // the extents that an item's indices address
 
  private:
   static ScatterReduction reduction_of(const Node& node) {
@@ -71,20 +70,21 @@ class IndexedKernel : public Kernel {
   // In pieces that are whole rows of one plane, or a part of one row.
   void move_range(const TensorView& indices, size_t begin, size_t end, std::byte* tensor,
                   std::byte* items) const {
-    constexpr size_t kMostTuples = 256;
-    int64_t flattened[kMostTuples];
-    const bool has_tuples = tuple_.rank() > 1;
+    constexpr size_t kMostFlattened = 256;
+    int64_t flattened[kMostFlattened];
+    // The loops take one int64 for each item.
+    const bool flattens = tuple_.rank() > 1 || indices.type != DType::i64;
     while (begin < end) {
       const size_t column = begin % count_, row = begin / count_ % rows_,
                    plane = begin / count_ / rows_;
-      const size_t most = has_tuples ? std::min(end - begin, kMostTuples) : end - begin;
+      const size_t most = flattens ? std::min(end - begin, kMostFlattened) : end - begin;
       const size_t count = std::min(count_ - column, most);
       const size_t rows = count == count_ ? std::min(rows_ - row, most / count) : 1;
-      if (has_tuples) flatten_tuples(indices, begin, rows * count, tuple_, flattened);
-      const size_t first_index = layout_.shares_indices ? plane * count_ + column : begin;
-      move_(layout_, rows, count,
-            has_tuples ? static_cast<const void*>(flattened)
-                       : indices.address(static_cast<int64_t>(first_index)),
+      const size_t first = layout_.shares_indices ? plane * count_ + column : begin;
+      if (flattens)
+        flatten_tuples(indices, first, layout_.shares_indices ? count : rows * count, tuple_,
+                       flattened);
+      move_(layout_, rows, count, flattens ? flattened : indices.as<int64_t>() + first,
             tensor + plane_offset(plane) + row * layout_.row_stride + column * layout_.item_stride,
             items + begin * layout_.item_bytes);
       begin += rows * count;
@@ -114,6 +114,7 @@ class SliceKernel final : public IndexedKernel {
     const Shape& data = call.in().shape;
     const size_t bytes = elements(data, axis_ + 1, data.rank()) * element_size(call.in().type);
     layout_ = {bytes, static_cast<size_t>(data[axis_]) * bytes, 0, bytes, data[axis_], true};
+    tuple_ = {layout_.extent};
     rows_ = elements(data, batch_axes_, axis_);
     count_ = elements(call.in(1).shape, batch_axes_, call.in(1).rank());
     total_ = elements(data, 0, axis_) * count_;
@@ -171,6 +172,7 @@ class ElementKernel final : public IndexedKernel {
     nest_ = LoopNest(indices, {strides});
     layout_ = {size, bytes(nest_.row_step(0)), bytes(nest_.step(0)), bytes(index_stride),
                call.in().shape[axis_]};
+    tuple_ = {layout_.extent};
     rows_ = static_cast<size_t>(nest_.rows_per_plane());
     count_ = static_cast<size_t>(nest_.row_length());
     ordered_ = elements(indices, axis_, indices.rank());

@@ -168,8 +168,7 @@ class ExactReduce final : public PassingReduce {
  private:
   static TotalKernel kernel_for(const KernelRequest& request) {
     const std::optional<Accumulate> kind = accumulation_for(request.op_as<Reduce>().kind());
-    if (!kind) return nullptr;
-    return vector_kernels<AccumulationKernels>(request.isa).total(*kind, request.call.in().type);
+    return kind ? find_total(*kind, request.call.in().type) : nullptr;
   }
 
   // Between two passes, a product of floats could overflow.

@@ -1,4 +1,4 @@
-// GridSample and RoiAlign of float32.
+// GridSample, RoiAlign and the columns of a deformable convolution, in float32.
 #include "runtime/ops/sampling.h"
 
 #include <algorithm>
@@ -80,8 +80,7 @@ class FastRoiAlign final : public Kernel {
       : kernels_(vector_kernels<SamplingKernels>(request.isa)), op_(request.op_as<RoiAlign>()) {}
 
   static Fit fit(const KernelRequest& request) {
-    const bool fits = request.call.in().type == DType::f32 && has_small_images(request.call) &&
-                      !request.op_as<RoiAlign>().sampling().maximum;
+    const bool fits = request.call.in().type == DType::f32 && has_small_images(request.call);
     return fits ? Fit::good : Fit::no;
   }
 
@@ -94,9 +93,9 @@ class FastRoiAlign final : public Kernel {
     const Shape& y = call.out().shape;
     const size_t bytes = slot_bytes(call);
     const auto task = [&](size_t begin, size_t end, size_t slot) {
-      average_rois(kernels_, op_.sampling(), call.in(0), call.in(1), call.in(2), call.out(),
-                   static_cast<int64_t>(begin), static_cast<int64_t>(end),
-                   call.scratch + slot * bytes);
+      align_rois(kernels_, op_.sampling(), call.in(0), call.in(1), call.in(2), call.out(),
+                 static_cast<int64_t>(begin), static_cast<int64_t>(end),
+                 call.scratch + slot * bytes);
     };
     call.pool->for_ranges(static_cast<size_t>(y[0] * y[1]),
                           kWorkPerProduct * op_.multiply_adds(call), task);
@@ -113,7 +112,77 @@ class FastRoiAlign final : public Kernel {
   const RoiAlign& op_;
 };
 
+class FastDeformedColumns final : public Kernel {
+ public:
+  explicit FastDeformedColumns(const KernelRequest& request)
+      : kernels_(vector_kernels<SamplingKernels>(request.isa)),
+        op_(request.op_as<DeformedColumns>()) {}
+
+  static Fit fit(const KernelRequest& request) {
+    const bool fits =
+        request.all_are(DType::f32) && is_small(request.op_as<DeformedColumns>().window());
+    return fits ? Fit::good : Fit::no;
+  }
+  bool takes(const Call& /*call*/) const override { return is_small(op_.window()); }
+
+  void run(const Call& call) override {
+    constexpr double kWorkPerOutput = 100;  // in multiply-adds
+    const Window& window = op_.window();
+    const int64_t rows = window.batch * op_.groups() * window.taps() * window.height.output;
+    call.pool->for_ranges(static_cast<size_t>(rows),
+                          kWorkPerOutput * static_cast<double>(call.out().elements()),
+                          [&](size_t begin, size_t end, size_t) {
+                            for (size_t row = begin; row < end; ++row)
+                              kernels_.deformed_tap(tap_of(call, static_cast<int64_t>(row)));
+                          });
+  }
+
+ private:
+  // Positions are float32, which within this many pixels is exact to a four-thousandth of one.
+  static constexpr int64_t kMostPixels = 1 << 12;
+
+  static bool is_small(const Window& window) {
+    const auto fits = [](const WindowAxis& axis) {
+      return axis.input + axis.pad_begin + axis.pad_end <= kMostPixels &&
+             axis.stride <= kMostPixels;
+    };
+    return fits(window.height) && fits(window.width);
+  }
+
+  // `index` counts through [batch, groups, taps, output rows].
+  DeformedTap tap_of(const Call& call, int64_t index) const {
+    const Window& window = op_.window();
+    const WindowAxis &height = window.height, &width = window.width;
+    const int64_t row = index % height.output, plane = index / height.output,
+                  tap = plane % window.taps();
+    const int64_t points = height.output * width.output, point = row * width.output;
+    const int64_t channels = call.in().shape[1] / op_.groups(),
+                  channel = plane / window.taps() * channels;
+    const float* offsets = call.in(1).as<float>() + 2 * plane * points + point;
+    return {.planes = call.in().as<float>() + channel * height.input * width.input,
+            .channels = static_cast<size_t>(channels),
+            .height = static_cast<int32_t>(height.input),
+            .width = static_cast<int32_t>(width.input),
+            .top = static_cast<int32_t>(height.source(row, tap / width.kernel)),
+            .left = static_cast<int32_t>(width.source(0, tap % width.kernel)),
+            .stride = static_cast<int32_t>(width.stride),
+            .down = offsets,
+            .across = offsets + points,
+            .mask = call.has_input(2) ? call.in(2).as<float>() + plane * points + point : nullptr,
+            .outputs = static_cast<size_t>(width.output),
+            .y = call.out().as<float>() + (channel * window.taps() + tap) * points + point,
+            .y_pitch = static_cast<size_t>(window.taps() * points)};
+  }
+
+  const SamplingKernels& kernels_;
+  const DeformedColumns& op_;
+};
+
 constexpr Candidate kCandidates[] = {
+    {.op = "DeformedColumns",
+     .name = "deformed_columns",
+     .fit = FastDeformedColumns::fit,
+     .create = make_kernel<FastDeformedColumns>},
     {.op = "GridSample",
      .name = "grid_sample",
      .fit = FastGridSample::fit,

@@ -2,20 +2,18 @@
 // for every type.
 #include "kernels/accumulation.h"
 
-#include "kernels/simd/vector.h"
+#include <algorithm>
 
-namespace skiff::SKIFF_ISA {
+namespace skiff {
 namespace {
 
-// The totals of so many neighbouring lines stay in the first-level cache, while each row of them is
-// long enough for the prefetcher.
-constexpr size_t kBand = 256;
+constexpr size_t kVectorBytes = 16;
 
 template <class T, class Total, Accumulate kKind, bool kIsBoolean = false>
 struct Accumulator {
-  static constexpr size_t kGroup = sizeof(Vec) / smaller(sizeof(T), sizeof(float));
+  static constexpr size_t kGroup = kVectorBytes / std::min(sizeof(T), sizeof(float));
 
-  SKIFF_INLINE static Total neutral() {
+  static Total neutral() {
     if constexpr (kKind == Accumulate::sum || kKind == Accumulate::product) {
       return kKind == Accumulate::product ? 1 : 0;
     } else {
@@ -25,18 +23,16 @@ struct Accumulator {
       return kKind == Accumulate::min ? kHighest : static_cast<T>(~kHighest);
     }
   }
-  SKIFF_INLINE static Total add(Total total, Total x) {
+  static Total add(Total total, Total x) {
     if constexpr (kKind == Accumulate::sum) return total + x;
     if constexpr (kKind == Accumulate::product) return total * x;
-    return kKind == Accumulate::max ? larger(total, x) : smaller(total, x);
+    return kKind == Accumulate::max ? std::max(total, x) : std::min(total, x);
   }
-  SKIFF_INLINE static T result(Total total) {
-    return kIsBoolean ? total != 0 : static_cast<T>(total);
-  }
+  static T result(Total total) { return kIsBoolean ? total != 0 : static_cast<T>(total); }
 
   template <size_t kCount, bool kStores>
-  SKIFF_INLINE static void add_group(const T* __restrict x, Total* __restrict totals,
-                                     T* __restrict y) {
+  [[gnu::always_inline]] static void add_group(const T* __restrict x, Total* __restrict totals,
+                                               T* __restrict y) {
     for (size_t i = 0; i < kCount; ++i) {
       totals[i] = add(totals[i], x[i]);
       if constexpr (kStores) y[i] = result(totals[i]);
@@ -44,7 +40,7 @@ struct Accumulator {
   }
 
   template <bool kStores>
-  SKIFF_INLINE static void add_row(const T* x, size_t count, Total* totals, T* y) {
+  [[gnu::always_inline]] static void add_row(const T* x, size_t count, Total* totals, T* y) {
     size_t at = 0;
     for (; at + kGroup <= count; at += kGroup)
       add_group<kGroup, kStores>(x + at, totals + at, y + at);
@@ -58,9 +54,9 @@ struct Accumulator {
     const ptrdiff_t skipped = order.exclusive ? 1 : 0,
                     rows = static_cast<ptrdiff_t>(length) - skipped;
     for (size_t block = 0; block < blocks; ++block) {
-      for (size_t first = 0; first < columns; first += kBand) {
+      for (size_t first = 0; first < columns; first += kLineBand) {
         const size_t start = (block * length + (order.reverse ? length - 1 : 0)) * pitch + first;
-        const size_t count = smaller(kBand, columns - first);
+        const size_t count = std::min(kLineBand, columns - first);
         const T* x = static_cast<const T*>(from) + start;
         T* y = static_cast<T*>(to) + start;
         if (count == 1) {
@@ -70,7 +66,7 @@ struct Accumulator {
             y[(row + skipped) * step] = result(total = add(total, x[row * step]));
           continue;
         }
-        Total totals[kBand];
+        Total totals[kLineBand];
         for (size_t i = 0; i < count; ++i) y[i] = result(totals[i] = neutral());
         for (ptrdiff_t row = 0; row < rows; ++row)
           add_row<true>(x + row * step, count, totals, y + (row + skipped) * step);
@@ -79,7 +75,7 @@ struct Accumulator {
   }
 
   // Integers may be taken in any order.
-  SKIFF_INLINE static Total total_of_row(const T* x, size_t length) {
+  static Total total_of_row(const T* x, size_t length) {
     constexpr bool kIsExact = sizeof(Total) == sizeof(T);
     Total total = neutral();
     size_t at = 0;
@@ -102,9 +98,9 @@ struct Accumulator {
         *y = result(total_of_row(x, length));
         continue;
       }
-      for (size_t first = 0; first < columns; first += kBand) {
-        const size_t count = smaller(kBand, columns - first);
-        Total totals[kBand];
+      for (size_t first = 0; first < columns; first += kLineBand) {
+        const size_t count = std::min(kLineBand, columns - first);
+        Total totals[kLineBand];
         for (size_t i = 0; i < count; ++i) totals[i] = neutral();
         for (size_t row = 0; row < length; ++row)
           add_row<false>(x + row * pitch + first, count, totals, y + first);
@@ -114,6 +110,14 @@ struct Accumulator {
   }
 };
 
+template <class T, bool kIsBoolean = false>
+TotalKernel find_extreme(Accumulate kind) {
+  return kind == Accumulate::max ? Accumulator<T, T, Accumulate::max, kIsBoolean>::total
+                                 : Accumulator<T, T, Accumulate::min, kIsBoolean>::total;
+}
+
+}  // namespace
+
 ScanKernel find_scan(Accumulate kind, DType type) {
   using enum Accumulate;
   if (kind == product && type == DType::f32) return Accumulator<float, double, product>::scan;
@@ -121,12 +125,6 @@ ScanKernel find_scan(Accumulate kind, DType type) {
   if (type == DType::f32) return Accumulator<float, double, sum>::scan;
   if (type == DType::i32) return Accumulator<uint32_t, uint32_t, sum>::scan;
   return type == DType::i64 ? Accumulator<uint64_t, uint64_t, sum>::scan : nullptr;
-}
-
-template <class T, bool kIsBoolean = false>
-TotalKernel find_extreme(Accumulate kind) {
-  return kind == Accumulate::max ? Accumulator<T, T, Accumulate::max, kIsBoolean>::total
-                                 : Accumulator<T, T, Accumulate::min, kIsBoolean>::total;
 }
 
 TotalKernel find_total(Accumulate kind, DType type) {
@@ -147,9 +145,4 @@ TotalKernel find_total(Accumulate kind, DType type) {
   }
 }
 
-constexpr AccumulationKernels kKernels{find_scan, find_total};
-
-}  // namespace
-}  // namespace skiff::SKIFF_ISA
-
-SKIFF_KERNEL_TABLE(AccumulationKernels, kKernels)
+}  // namespace skiff
