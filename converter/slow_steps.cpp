@@ -20,11 +20,11 @@ constexpr Costs kFastCosts{0.03, 0.4}, kReferenceCosts{1, 3};
 constexpr double kNoticeableShare = 0.1;
 constexpr double kNoticeableNanoseconds = 100'000;
 
-// The passes make internal operators for speed, and conditional ones only pass tensors on.
+// Conditional operators only pass tensors on, and so do the internal ones that multiply nothing.
 bool is_slow(const Step& step) {
   const OpDef& def = op_def(step.node->op);
   return step.kernel_name.starts_with(kReferencePrefix) && step.session_op == nullptr &&
-         !def.internal && !def.view && (def.traits & kConditional) == 0;
+         (!def.internal || step.multiply_adds > 0) && !def.view && (def.traits & kConditional) == 0;
 }
 
 double estimated_nanoseconds(const Step& step, Costs costs) {

@@ -35,24 +35,43 @@ class Col2Im final : public Operator {
 
   void run(const Call& call) override {
     const TensorView& y = call.out();
-    const WindowAxis* axes[] = {&window_.depth, &window_.height, &window_.width};
-    const Shape extents{y.shape.product(0, 2), axes[0]->kernel, axes[1]->kernel, axes[2]->kernel,
-                        axes[0]->output,       axes[1]->output, axes[2]->output};
+    const WindowAxis &depth = window_.depth, &height = window_.height, &width = window_.width;
+    const Shape rows{y.shape.product(0, 2), depth.kernel, height.kernel,
+                     width.kernel,          depth.output, height.output};
     std::memset(y.data, 0, y.bytes());
-    Shape at = Shape::filled(extents.rank(), 0);
-    for (int64_t index = 0, end = call.in().elements(); index < end;
-         ++index, advance(at, extents)) {
-      int64_t place = at[0];
-      for (int i = 0; i < 3 && place >= 0; ++i) {
-        const int64_t position = axes[i]->source(at[4 + i], at[1 + i]);
-        place = position >= 0 && position < axes[i]->input ? place * axes[i]->input + position : -1;
-      }
-      if (place < 0) continue;
-      reference::store(y, place, reference::load(y, place) + reference::load(call.in(), index));
+    Shape at = Shape::filled(rows.rank(), 0);
+    for (int64_t from = 0, end = call.in().elements(); from < end;
+         from += width.output, advance(at, rows)) {
+      const int64_t plane = depth.source(at[4], at[1]), row = height.source(at[5], at[2]);
+      if (plane >= 0 && plane < depth.input && row >= 0 && row < height.input)
+        add_row(call, from, ((at[0] * depth.input + plane) * height.input + row) * width.input,
+                at[3]);
     }
   }
 
  private:
+  // Adds what one tap has for a row of positions to the image's row that begins at `to`.
+  void add_row(const Call& call, int64_t from, int64_t to, int64_t tap) const {
+    const TensorView &x = call.in(), &y = call.out();
+    const int64_t stride = window_.width.stride, shift = window_.width.source(0, tap);
+    const auto first_from = [&](int64_t column) {
+      return std::min((std::max<int64_t>(column - shift, 0) + stride - 1) / stride,
+                      window_.width.output);
+    };
+    const int64_t first = first_from(0), last = first_from(window_.width.input);
+    to += shift;
+    if (x.type == DType::f32) {
+      const float* const blocks = x.as<float>();
+      float* const image = y.as<float>();
+      for (int64_t at = first; at < last; ++at) image[to + at * stride] += blocks[from + at];
+      return;
+    }
+    for (int64_t at = first; at < last; ++at) {
+      const int64_t place = to + at * stride;
+      reference::store(y, place, reference::load(y, place) + reference::load(x, from + at));
+    }
+  }
+
   WindowAttributes attributes_;
   Window window_;
 };

@@ -343,3 +343,19 @@ def test_gemm_refuses_to_scale_integers_by_a_fraction(skiff):
     a, b = (graph.op("Neg", graph.feed(x)) for x in (ints(2, 4)[None], ints(6, 8)[:, None]))
     graph.output("Gemm", a, b, alpha=0.5)
     assert "scales integers by a fraction" in skiff.refusal("inspect", save(skiff, graph.model()))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_col2im_with_any_window(skiff, seed):
+    graph = Graph(seed=seed)
+    axes = 1 + seed % 3
+    kernel, strides, dilations = graph.random.integers(1, 4, (3, axes))
+    pads = graph.random.integers(0, 5, 2 * axes)
+    span = dilations * (kernel - 1) + 1
+    image = span + graph.random.integers(0, 6, axes)
+    positions = (image + pads[:axes] + pads[axes:] - span) // strides + 1
+    blocks = graph.input(2, 3 * kernel.prod(), positions.prod())
+    window = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist()}
+    graph.output("Col2Im", blocks, image, kernel, **window)
+    # ONNX Runtime departs from the reference in one and three dimensions.
+    assert_near(graph.run(skiff), graph.reference())
