@@ -141,15 +141,11 @@ class GridAxis {
   bool reflects_ = false;
 };
 
-// Lane i is from[i * step], for the first `count`.
+// Lane i is from[i * step]. Those from `count` on repeat the last.
 SKIFF_INLINE Vec load_strided(const float* from, size_t step, size_t count) {
   Vec x{};
-  if (count == kLanes) {
-    SKIFF_UNROLL
-    for (size_t lane = 0; lane < kLanes; ++lane) x[lane] = from[lane * step];
-  } else {
-    for (size_t lane = 0; lane < count; ++lane) x[lane] = from[lane * step];
-  }
+  SKIFF_UNROLL
+  for (size_t lane = 0; lane < kLanes; ++lane) x[lane] = from[smaller(lane, count - 1) * step];
   return x;
 }
 
