@@ -59,6 +59,16 @@ void move(const IndexedItems& given, size_t rows, size_t count, const int64_t* i
   const size_t bytes = Action::kItemBytes != 0 ? Action::kItemBytes : layout.item_bytes;
   for (size_t row = 0; row < rows; ++row, index += layout.shares_indices ? 0 : count) {
     std::byte* place = tensor + row * layout.row_stride;
+    if (Action::kItemBytes == sizeof(float) && layout.index_stride == bytes &&
+        layout.item_stride == 0) {
+      // Along the last axis, which is the usual one, an address needs no arithmetic of its own.
+#pragma GCC unroll 4
+      for (size_t i = 0; i < count; ++i)
+        Action::apply(place + static_cast<size_t>(position_of(index[i], layout.extent)) * bytes,
+                      item + i * bytes, bytes);
+      item += count * bytes;
+      continue;
+    }
 #pragma GCC unroll 2
     for (size_t i = 0; i < count; ++i, item += bytes, place += layout.item_stride) {
       const auto position = static_cast<size_t>(position_of(index[i], layout.extent));
