@@ -1,5 +1,6 @@
 #include "runtime/ops/channels.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "runtime/ops/elementwise.h"
@@ -32,6 +33,11 @@ size_t row_bytes(const TensorView& image) {
   return static_cast<size_t>(image.shape.product(2, 4)) * element_size(image.type);
 }
 
+StridedCopy copy_of(const ChannelRun& run, int64_t pixels, const Call& call) {
+  const TensorView& x = call.in(static_cast<size_t>(run.input));
+  return {{pixels, run.count}, {x.shape.back(), 1}, {call.out().shape.back(), run.step}, x.type};
+}
+
 }  // namespace
 
 std::span<const OpDef> channels_ops() { return kOps; }
@@ -59,10 +65,7 @@ void Channels::infer(const Call& call) {
   int64_t covered = 0;
   for (size_t index = 0; index < runs_.size(); ++index) {
     const ChannelRun& run = runs_[index];
-    copies_[index] = {{x.shape[2], run.count},
-                      {call.in(static_cast<size_t>(run.input)).shape.back(), 1},
-                      {channels_, run.step},
-                      x.type};
+    copies_[index] = copy_of(run, x.shape[2], call);
     covered += run.count;
   }
   bytes_to_clear_ = covered < channels_ ? row_bytes(call.out()) : 0;
@@ -78,11 +81,25 @@ void Channels::copy_row(FunctionRef<const std::byte*(size_t)> row_of, std::byte*
 }
 
 void Channels::copy_rows(const Call& call, size_t first, size_t last) const {
-  for (size_t row = first; row < last; ++row) {
+  // Short rows would spend their time in setting out, so they go together.
+  constexpr size_t kShortRowBytes = 1024, kBlockBytes = 16384;
+  const size_t bytes = row_bytes(call.out());
+  const size_t block = bytes < kShortRowBytes ? kBlockBytes / bytes : 1;
+  for (size_t row = first; row < last; row += block) {
     const auto at = [&](const TensorView& image) {
       return image.as<std::byte>() + row * row_bytes(image);
     };
-    copy_row([&](size_t input) { return at(call.in(input)); }, at(call.out()));
+    const size_t rows = std::min(block, last - row);
+    if (rows == 1) {
+      copy_row([&](size_t input) { return at(call.in(input)); }, at(call.out()));
+      continue;
+    }
+    std::memset(at(call.out()), 0, rows * bytes_to_clear_);
+    for (const ChannelRun& run : runs_) {
+      copy_of(run, static_cast<int64_t>(rows) * call.out().shape[2], call)
+          .run(at(call.in(static_cast<size_t>(run.input))) + run.from * element_size_,
+               at(call.out()) + run.to * element_size_);
+    }
   }
 }
 

@@ -132,8 +132,11 @@ TEST(IntegerPool, Mean) {
 TEST(IntegerResize, Bilinear) {
   expect_one_step("IntegerResize", "int8_resize", 40, [](QuantizedGraph& graph) {
     Random& random = graph.random;
-    const TensorId x = graph.quantized_input(any_image(random), 0.05);
-    const TensorId sizes = graph.integers(Shape{random.between(1, 15), random.between(1, 15)});
+    const Shape image = any_image(random);
+    const TensorId x = graph.quantized_input(image, 0.05);
+    Shape resized{random.between(1, 15), random.between(1, 15)};
+    if (resized == image.slice(1, 3)) ++resized[1];  // or a pass would remove the node
+    const TensorId sizes = graph.integers(resized);
     const std::string_view coordinates =
         word_at("half_pixel align_corners asymmetric", static_cast<int>(random.between(0, 2)));
     graph.quantized_output(
