@@ -11,8 +11,10 @@ namespace {
 
 enum ResizeInput : size_t { kData, kScales, kSizes, kAxes };
 
-// For each element that it writes, in multiply-adds that take as long.
+// What a resize or an add costs for each element that it writes, in multiply-adds.
 constexpr double kWorkOfPass = 12;
+// The most pixels that the small image may have, as a share of the large one's.
+constexpr double kLargestShare = 0.5;
 
 bool has_scales(Rewriter& graph, const Node& resize) {
   return resize.input(kScales) != kAbsent && !graph.is_empty(resize.input(kScales));
@@ -44,8 +46,9 @@ const Node* late_resize(Rewriter& graph, TensorId part, int64_t outputs) {
   const auto in = static_cast<double>(to[3]), out = static_cast<double>(outputs);
   const double share =
       static_cast<double>(from.product(1, 3)) / static_cast<double>(to.product(1, 3));
-  // For each pixel. The other channels are resized, and then added to the rest.
-  const bool gains = share <= 0.5 && (1 - share) * in * out > kWorkOfPass * (2 * out - in);
+  // For each large pixel, `out` channels are then resized and added, where `in` were resized.
+  const bool gains =
+      share <= kLargestShare && (1 - share) * in * out > kWorkOfPass * (2 * out - in);
   return gains && keeps_batch_and_channels(graph, *resize) ? resize : nullptr;
 }
 
@@ -72,7 +75,10 @@ bool convolve_first(Rewriter& graph, const Node& conv) {
   }
   const bool joins = before->op == "Concat";
   if (joins && resolve_axis(before->attributes.integer("axis", 0), 4) != 3) return false;
-  const std::vector<TensorId> parts = joins ? before->inputs : std::vector{x};
+  std::vector<TensorId> parts = joins ? before->inputs : std::vector{x};
+  // A part without channels adds nothing, and a Conv would refuse it.
+  std::erase_if(parts,
+                [&](TensorId id) { return graph.symbols().simplest(graph[id].shape[3]) == 0; });
   std::vector<const Node*> resizes;
   for (const TensorId part : parts) {
     resizes.push_back(late_resize(graph, part, shape[3]));

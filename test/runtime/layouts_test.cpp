@@ -134,5 +134,18 @@ TEST(Layouts, APointwiseConvolutionMovesBeforeAnEnlargement) {
   }
 }
 
+TEST(Layouts, APartWithoutChannelsGetsNoConvolution) {
+  constexpr int64_t kChannels = 48;
+  const Array ones(DType::f32, {1, kChannels, 1, 1});
+  std::fill_n(ones.as<float>(), kChannels, 1);
+  TestGraph g;
+  const TensorId small = g.transpose(g.reshape(g.feed(ones), {1, 1, 1, kChannels}), {0, 3, 1, 2});
+  const TensorId large = g.op("Resize", {small, g.weights(floats({4}, {1, 1, 2, 2}))});
+  const TensorId both = g.concat({large, g.feed(Array(DType::f32, {1, 0, 2, 2}))}, 1);
+  g.output(g.op("Conv", {both, g.weights(ones)}));
+  EXPECT_EQ(g.run().outputs[0].values(), std::vector<double>(4, kChannels));
+  EXPECT_EQ(ops_of(g), (Ops{"Conv", "Resize"}));
+}
+
 }  // namespace
 }  // namespace skiff::testing
