@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "kernels/cycles.h"
 #include "kernels/dispatch.h"
 #include "platform/interruption.h"
 
@@ -24,7 +25,6 @@ constexpr int64_t divided_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t odd_lines(int64_t floats) {
   return (divided_up(floats, kLineFloats) | 1) * kLineFloats;
 }
-constexpr double real(int64_t value) { return static_cast<double>(value); }
 
 // The distances between the pixels and between the channels of a row.
 struct Steps {

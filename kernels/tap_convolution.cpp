@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/blocking.h"
+#include "kernels/cycles.h"
 #include "kernels/dispatch.h"
 #include "kernels/float_packing.h"
 #include "kernels/packing.h"
@@ -19,7 +20,6 @@ constexpr double kMostOperandFloats = 16 << 20;
 // multiplied for its neighbours too.
 constexpr int64_t kWindowsInBlock = 8;
 
-constexpr double real(int64_t value) { return static_cast<double>(value); }
 constexpr size_t count_of(int64_t value) { return static_cast<size_t>(value); }
 
 }  // namespace
@@ -69,7 +69,7 @@ double TapConv::cycles() const {
     return kPerMovedRow + kPerMovedVector * vectors(floats) + (is_ragged ? kPerPartialVector : 0);
   };
   const double n = static_cast<double>(n_), k = static_cast<double>(k_), groups = real(g_.groups);
-  const double sums = k * std::max(vectors(n) / 2, 0.7);
+  const double sums = k * std::max(vectors(n) / 2, kLeastCyclesPerTerm);
   const double products = static_cast<double>(matrices());
   const double start = real(g_.output_pixels()) * moved(real(g_.output_channels));
   if (transposed_) {

@@ -87,7 +87,7 @@ bool sink_into_image(Rewriter& graph, const Node& reshape) {
 // The moves that lead from one tensor to another, where each keeps runs of elements together.
 class RowMoves {
  public:
-  // `gathers` has the indices of those that this pass has made.
+  // `gathers` holds the index tensor of each Gather that this pass has written.
   RowMoves(Rewriter& graph, std::set<TensorId>& gathers) : graph_(graph), gathers_(gathers) {}
 
   // Writes the Gather, where that saves a copy.
@@ -143,11 +143,12 @@ class RowMoves {
       row_ = std::gcd(row_, graph_[id].shape.back());
       elements_ += static_cast<double>(graph_[id].shape.elements());
       const Node* before = graph_.producer(id);
-      // A Concat that is left has several sources.
+      // An earlier Concat has had its own turn, and could not become a Gather.
       if (before != nullptr && before->op != "Concat" && keeps_rows(*before)) {
         if (!trace(*before)) return false;
-      } else if (std::exchange(source_, id) != id && std::exchange(has_source_, true)) {
-        return false;
+      } else {
+        if (source_ != kAbsent && source_ != id) return false;
+        source_ = id;
       }
     }
     return true;
@@ -206,7 +207,7 @@ class RowMoves {
   int64_t row_ = 0;      // in elements; it divides the last extent of every tensor on the way
   double elements_ = 0;  // of those tensors
   int nodes_ = 0, copies_ = 0;
-  bool has_source_ = false, has_gather_ = false;
+  bool has_gather_ = false;
 };
 
 }  // namespace

@@ -24,7 +24,7 @@ struct RowRange {
 };
 
 // For nodes with one output of shape [batch, height, width, channels]. run() also takes
-// [batch, width, channels], as images of one row.
+// [batch, width, channels] as images of one row, and 3-D ones as the rows of all planes in turn.
 class RowKernel : public Kernel {
  public:
   static constexpr size_t kMostInputs = 8;

@@ -7,20 +7,14 @@
 #include "runtime/schedule/candidates/gemm_support.h"
 
 namespace skiff {
-namespace {
-
-constexpr double real(int64_t value) { return static_cast<double>(value); }
-
-}  // namespace
 
 double conv_gemm_cycles(const KernelRequest& request) {
-  // A panel of one vector loads a value for each multiply-add.
-  constexpr double kLeastPerTerm = 0.7, kPerRun = 2.5, kPerRow = 4;
+  constexpr double kPerRun = 2.5, kPerRow = 4;
   const ConvGeometry& g = request.op_as<Convolution>().geometry();
   const auto lanes = static_cast<double>(GemmDriver(request.isa).lanes);
   const auto vectors = [&](double floats) { return std::ceil(floats / lanes); };
   const double k = real(g.taps()) * real(g.group_inputs());
-  const double sums = k * std::max(vectors(real(g.group_outputs())) / 2, kLeastPerTerm) /
+  const double sums = k * std::max(vectors(real(g.group_outputs())) / 2, kLeastCyclesPerTerm) /
                       (takes_bfloat16(request) ? 2 : 1);
   const bool joins_taps = g.groups == 1 && g.width.dilation == 1;
   const double run = real(g.group_inputs()) * real(joins_taps ? g.width.kernel : 1);

@@ -1,7 +1,8 @@
 // Estimates by which the kernels of direct_convolution.h and tap_convolution.h tell whether they
-// beat the usual ones. They count cycles of a core with two vector multiply-adds a cycle.
+// beat the usual ones.
 #pragma once
 
+#include "kernels/cycles.h"
 #include "runtime/schedule/candidate.h"
 
 namespace skiff {

@@ -81,7 +81,6 @@ class DirectConvKernel final : public ConvBandKernel {
   static constexpr double kLeastGain = 4000;  // in cycles; tiny layers stay with the usual kernels
   // About what is left of conv_gemm's time where Winograd's kernels apply.
   static constexpr double kShareWithWinograd = 0.45;
-  static constexpr double kWorkPerCycle = 16;
 
   size_t packed_bytes() const override {
     return float_bytes(static_cast<size_t>(geometry_.taps() * geometry_.group_inputs()),

@@ -65,7 +65,7 @@ class TapConvKernel final : public ConvBandKernel {
   // Each tap is a pass over the outputs, which a shorter sum would not repay.
   static constexpr int64_t kLeastInputs = 32, kLeastOutputs = 8;
   static constexpr double kLeastShareInPhases = 0.75;
-  static constexpr double kWorkPerCycle = 16, kCyclesToSkip = 10;
+  static constexpr double kCyclesToSkip = 10;
 
   size_t packed_bytes() const override { return conv_->packed_bytes(); }
   void pack(const float* weights, float* packed, float*, const ThreadPool& pool) const override {
