@@ -189,6 +189,16 @@ def test_only_the_first_run_prepares_under_prepared_only(package, tmp_path):
     assert_near(session.run(None, {"x": x}), [-x])
 
 
+def test_a_transform_of_any_length_fits_the_prepared_arena(package, tmp_path):
+    path = saved(tmp_path, "g (float[1,n,1] x) => (float[1,n,2] y) { y = DFT(x) }")
+    session = package.InferenceSession(path, prepared_only=True, max_shape={"x": (1, 1024, 1)})
+    for length in (1024, 1021, 1000, 67):  # the primes are too large for the fast kernel
+        x = values(1, length, 1)
+        y = np.fft.fft(x[..., 0])
+        expected = np.stack([y.real, y.imag], -1).astype(np.float32)
+        assert_near(session.run(None, {"x": x}), [expected])
+
+
 @pytest.mark.parametrize(
     "bounds", [{}, {"x": (1, 64, 400)}, {"z": (4,)}, {"x": (1, 64, 400), "z": (4,)}], ids=str
 )

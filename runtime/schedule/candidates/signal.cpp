@@ -13,7 +13,9 @@ namespace {
 class FastSpectrum final : public Kernel {
  public:
   explicit FastSpectrum(const KernelRequest& request)
-      : kernels_(vector_kernels<FourierKernels>(request.isa)), op_(request.op_as<Spectrum>()) {}
+      : kernels_(vector_kernels<FourierKernels>(request.isa)),
+        op_(request.op_as<Spectrum>()),
+        is_dynamic_(request.dynamic) {}
 
   static Fit fit(const KernelRequest& request) {
     const Spectrum& op = request.op_as<Spectrum>();
@@ -41,7 +43,10 @@ class FastSpectrum final : public Kernel {
       roots_[2 * k + 1] = static_cast<float>(-std::sin(angle));
     }
   }
-  size_t scratch_bytes(const Call& /*call*/) const override { return slots_ * slot_bytes(); }
+  // A shorter length may fall back to the reference kernel, which must then fit the same arena.
+  size_t scratch_bytes(const Call& call) const override {
+    return std::max(slots_ * slot_bytes(), is_dynamic_ ? op_.scratch_bytes(call) : 0);
+  }
 
   void run(const Call& call) override {
     const Spectra& spectra = op_.spectra();
@@ -80,6 +85,7 @@ class FastSpectrum final : public Kernel {
 
   const FourierKernels& kernels_;
   const Spectrum& op_;
+  bool is_dynamic_;
   std::vector<float> roots_;
   size_t groups_ = 0, slots_ = 0;
 };
