@@ -134,7 +134,7 @@ void binary(BinaryKind kind, RowOperand a, RowOperand b, float* y, size_t rows, 
     SKIFF_CASE(neg, -v);
     SKIFF_CASE(sign, v > 0 ? one : (v < 0 ? -one : v));
     SKIFF_CASE(square, v * v);
-    SKIFF_CASE(ceil, round(v) < v ? round(v) + 1 : round(v));
+    SKIFF_CASE(ceil, with_sign_of(round(v) < v ? round(v) + 1 : round(v), v));
     SKIFF_CASE(floor, round(v) > v ? round(v) - 1 : round(v));
     SKIFF_CASE(round, round(v));
     SKIFF_CASE(sqrt, sqrt(v));

@@ -359,3 +359,13 @@ def test_col2im_with_any_window(skiff, seed):
     graph.output("Col2Im", blocks, image, kernel, **window)
     # ONNX Runtime departs from the reference in one and three dimensions.
     assert_near(graph.run(skiff), graph.reference())
+
+
+@pytest.mark.parametrize(
+    "name, rounded", [("Ceil", np.ceil), ("Floor", np.floor), ("Round", np.rint)]
+)
+def test_rounding_to_zero_keeps_the_sign(skiff, name, rounded):
+    graph = Graph()
+    x = np.float32([-0.9, -0.5, -0.1, -0.0, 0.0, 0.1, 0.5, 0.9, -1.5])
+    graph.output(name, graph.feed(x))
+    assert graph.run(skiff)[0].tobytes() == rounded(x).tobytes()
