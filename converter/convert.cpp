@@ -97,7 +97,7 @@ std::vector<SlowSteps> record_plans(const std::shared_ptr<const Model>& model, c
     if (!prepare_with_guesses(session)) continue;
     record_outputs(session, exact, graph);
     if (exact && session.plan()->symbols().empty()) record_offsets(*session.plan(), graph);
-    for (SlowSteps& steps : find_slow_steps(*session.plan())) slow.push_back(std::move(steps));
+    for (SlowSteps& steps : find_slow_steps(session)) slow.push_back(std::move(steps));
   }
   return slow;
 }

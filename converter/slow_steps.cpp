@@ -107,9 +107,11 @@ std::string SlowSteps::warning() const {
               "% of a run; `skiff bench --profile` measures it");
 }
 
-std::vector<SlowSteps> find_slow_steps(const Plan& plan) {
+std::vector<SlowSteps> find_slow_steps(const Session& session) {
+  // Where the user has asked for reference kernels, the plan does not show which others exist.
+  if (session.options().kernels == "reference") return {};
   Estimate estimate;
-  estimate.add(plan);
+  estimate.add(*session.plan());
   return estimate.noticeable();
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/schedule/plan.h"
+#include "runtime/session/session.h"
 
 namespace skiff {
 
@@ -18,7 +18,8 @@ struct SlowSteps {
   std::string warning() const;
 };
 
-// The largest share comes first. Nothing is run, so a plan always gives the same answer.
-std::vector<SlowSteps> find_slow_steps(const Plan& plan);
+// In the plan of a prepared session. The largest share comes first. Nothing is run, so a plan
+// always gives the same answer.
+std::vector<SlowSteps> find_slow_steps(const Session& session);
 
 }  // namespace skiff

@@ -31,6 +31,14 @@ def test_a_slow_kernel_with_little_to_do_gets_no_warning(skiff, matrices, rows):
     assert skiff.json("inspect", model)["slow_steps"] == []
 
 
+def test_reference_kernels_that_were_asked_for_get_no_warning(skiff):
+    graph = Graph()
+    graph.output("MatMul", graph.input(512, 512), graph.values(512, 512))
+    model, flags = save(skiff, graph.model()), ["--kernels", "reference"]
+    assert "warning" not in skiff("convert", model, "-o", skiff.folder / "out.ms", *flags).stderr
+    assert skiff.json("inspect", model, *flags)["slow_steps"] == []
+
+
 def test_a_long_name_is_cut_between_two_characters(skiff):
     model = determinants_beside_a_product(matrices=20000, rows=1)
     model.graph.node[0].name = "\u20ac" * 100

@@ -150,9 +150,9 @@ Json steps_json(const Plan& plan) {
   return steps;
 }
 
-Json slow_steps_json(const Plan& plan) {
+Json slow_steps_json(const Session& session) {
   Json list = Json::array();
-  for (const SlowSteps& steps : find_slow_steps(plan)) {
+  for (const SlowSteps& steps : find_slow_steps(session)) {
     list.push(Json::object()
                   .set("op", steps.op)
                   .set("name", steps.slowest)
@@ -190,7 +190,7 @@ Json findings_json(const Findings& found) {
   if (plan != nullptr) {
     report.set("lower_bound_bytes", find_peak(plan->memory().blocks).bytes)
         .set("shapes", shapes_json(found))
-        .set("slow_steps", slow_steps_json(*plan));
+        .set("slow_steps", slow_steps_json(found.session));
   }
   if (found.entry.recorded_arena_bytes != 0) {
     report.set("recorded_plan", recorded_plan_json(found.entry));
@@ -264,7 +264,7 @@ void print_findings(const Findings& found) {
   print_shapes(found);
   print_steps(*found.plan);
   std::fflush(stdout);  // so that the warnings come last
-  for (const SlowSteps& steps : find_slow_steps(*found.plan)) print_warning(steps.warning());
+  for (const SlowSteps& steps : find_slow_steps(found.session)) print_warning(steps.warning());
 }
 
 class InspectCommand : public Subcommand {
