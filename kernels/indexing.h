@@ -2,6 +2,7 @@
 // and scatter is this one loop with other strides.
 #pragma once
 
+#include "kernels/scatter_reduction.h"
 #include "kernels/tensor_view.h"
 
 namespace skiff {
@@ -14,10 +15,6 @@ struct IndexedItems {
   int64_t extent = 0;           // of the indexed axis; a negative index counts from its end
   bool shares_indices = false;  // all rows have those of the first
 };
-
-// How a scatter joins an item with what is there.
-enum class ScatterReduction { none, add, mul, max, min };
-inline constexpr char kScatterReductionWords[] = "none add mul max min";
 
 // Takes the items in order, and fails at an index that is out of range.
 using IndexedMove = void (*)(const IndexedItems& layout, size_t rows, size_t count,

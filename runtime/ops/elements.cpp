@@ -4,6 +4,7 @@
 #include "kernels/reference/access.h"
 #include "kernels/reference/elementwise.h"
 #include "kernels/reference/reduction.h"
+#include "kernels/scatter_reduction.h"
 #include "runtime/ops/operands.h"
 #include "runtime/ops/window.h"
 
@@ -76,12 +77,9 @@ class GatherElements final : public ElementIndexing {
 
 class ScatterElements final : public ElementIndexing {
  public:
-  explicit ScatterElements(const Node& node) : ElementIndexing(node) {
-    constexpr BinaryKind kKinds[] = {BinaryKind::add, BinaryKind::mul, BinaryKind::max,
-                                     BinaryKind::min};
-    const int choice = node.attributes.choice<int>("reduction", "none add mul max min");
-    if (choice > 0) reduction_ = kKinds[choice - 1];
-  }
+  explicit ScatterElements(const Node& node)
+      : ElementIndexing(node),
+        reduction_(node.attributes.choice<ScatterReduction>("reduction", kScatterReductionWords)) {}
 
   void infer(const Call& call) override {
     check_indices(call);
@@ -95,15 +93,16 @@ class ScatterElements final : public ElementIndexing {
     TensorView target{nullptr, call.in().type, {}};
     TensorView update = target;
     for_each(call, [&](int64_t index, int64_t place) {
-      if (!reduction_) return copy_elements(call.in(2), index, call.out(), place);
+      if (reduction_ == ScatterReduction::none)
+        return copy_elements(call.in(2), index, call.out(), place);
       target.data = call.out().address(place);
       update.data = call.in(2).address(index);
-      reference::binary(*reduction_, target, update, target);
+      reference::binary(binary_kind_of(reduction_), target, update, target);
     });
   }
 
  private:
-  std::optional<BinaryKind> reduction_;
+  ScatterReduction reduction_;
 };
 
 // Writes input 1 into a copy of input 0 along "axis", from a position for each sample (input 2).

@@ -4,6 +4,7 @@
 
 #include "kernels/reference/access.h"
 #include "kernels/reference/elementwise.h"
+#include "kernels/scatter_reduction.h"
 #include "runtime/ops/operands.h"
 #include "runtime/ops/operator.h"
 
@@ -84,7 +85,7 @@ class GatherND final : public Operator {
 class ScatterND final : public Operator {
  public:
   explicit ScatterND(const Node& node)
-      : reduction_(node.attributes.choice<Reduction>("reduction", "none add mul max min")) {}
+      : reduction_(node.attributes.choice<ScatterReduction>("reduction", kScatterReductionWords)) {}
 
   void infer(const Call& call) override {
     require_same_type(call.in(), call.in(2));
@@ -102,21 +103,14 @@ class ScatterND final : public Operator {
     indexing_.for_each(call.in(1), [&](size_t tuple, size_t place) {
       std::byte* target = y.as<std::byte>() + place * bytes;
       std::byte* update = updates.as<std::byte>() + tuple * bytes;
-      if (reduction_ == Reduction::none) return copy_block(target, update, bytes);
-      combine({target, y.type, {indexing_.block}}, {update, y.type, {indexing_.block}});
+      if (reduction_ == ScatterReduction::none) return copy_block(target, update, bytes);
+      const TensorView block{target, y.type, {indexing_.block}};
+      reference::binary(binary_kind_of(reduction_), block, {update, y.type, block.shape}, block);
     });
   }
 
  private:
-  enum class Reduction { none, add, mul, max, min };
-
-  void combine(const TensorView& target, const TensorView& update) const {
-    constexpr BinaryKind kKinds[] = {BinaryKind::add, BinaryKind::mul, BinaryKind::max,
-                                     BinaryKind::min};
-    reference::binary(kKinds[static_cast<int>(reduction_) - 1], target, update, target);
-  }
-
-  Reduction reduction_;
+  ScatterReduction reduction_;
   TupleIndexing indexing_;
 };
 

@@ -9,8 +9,8 @@
 namespace skiff {
 namespace {
 
-// In multiply-adds, for the choice of threads: these kernels wait for memory.
-constexpr double kWorkPerElement = 8;
+// For each element, in multiply-adds: the pass over memory, and an instruction within the cache.
+constexpr double kWorkOfPass = 16.0 / 3, kWorkOfInstruction = 8.0 / 3;
 
 // A node as the lowering sees it.
 struct Expression {
@@ -39,8 +39,8 @@ class FastElementwise final : public RowKernel {
     const Shape& shape = call.out().shape;
     nest_ = Formula::nest_of(call);
     count_ = static_cast<size_t>(shape.elements());
-    work_ = kWorkPerElement * static_cast<double>(count_) *
-            static_cast<double>(program_.instructions() + 2) / 3;
+    work_ = static_cast<double>(count_) *
+            (kWorkOfPass + kWorkOfInstruction * static_cast<double>(program_.instructions()));
     // A band of rows must not throw.
     streams_ = shape.rank() == 4 && !may_fail_;
     if (!streams_) return;

@@ -130,8 +130,9 @@ class FloatReduce final : public PassingReduce {
     const auto inner = static_cast<size_t>(passes_.splits[pass].inner);
     const Fold fold = pass > 0 && fold_ == Fold::sum_square ? Fold::sum : fold_;
     const float scale = op_.kind() == ReduceKind::mean ? 1 / static_cast<float>(length) : 1;
-    const double work =
-        (fold == Fold::log_sum_exp ? 30 : 3) * static_cast<double>(outer * length * inner);
+    constexpr double kWorkPerTerm = 3, kWorkPerExponential = 30;  // in multiply-adds
+    const double work = (fold == Fold::log_sum_exp ? kWorkPerExponential : kWorkPerTerm) *
+                        static_cast<double>(outer * length * inner);
     constexpr size_t kGroup = 64;
     const size_t groups = (inner + kGroup - 1) / kGroup;
     call.pool->for_ranges(outer * groups, work, [&](size_t begin, size_t end, size_t) {
