@@ -20,8 +20,9 @@ namespace skiff {
 namespace {
 
 // An operator that only copies needs no faster kernel than its own.
-std::string own_kernel_name(const OpDef& def, const Options& options) {
-  const bool copies = (def.traits & kStaysNarrow) != 0 && options.kernels != "reference";
+std::string own_kernel_name(const Node& node, const OpDef& def, const Options& options) {
+  const bool copies = (def.traits & kStaysNarrow) != 0 && options.kernels != "reference" &&
+                      node.attributes.word("reduction", "none") == "none";
   std::string name(copies ? "copy/" : kReferencePrefix);
   for (const char letter : def.name) {
     const bool capital = letter >= 'A' && letter <= 'Z';
@@ -157,7 +158,7 @@ NodeNeeds Plan::add_step(const Node& node, const PlanContext& context,
   }
   step.fast = std::move(choice.kernel);
   step.kernel_name =
-      candidate ? kernel_name(*candidate, isa) : own_kernel_name(def, context.options);
+      candidate ? kernel_name(*candidate, isa) : own_kernel_name(node, def, context.options);
   step.kernel_name += node.attributes.word("members", "");
   step.sums_floats = step.call.has_input(0) && is_float(step.call.in().type);
   step.is_idle = !step.always_runs && !step.call.has_work();

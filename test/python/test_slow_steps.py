@@ -55,6 +55,14 @@ def test_copies_are_not_called_slow(skiff):
     assert not [step for step in plan["steps"] if step["kernel"].startswith("reference/")]
 
 
+def test_a_scatter_that_adds_is_no_copy(skiff):
+    graph = Graph()
+    x, rows = graph.input(512, 512, dtype=np.float64), graph.feed(np.arange(512)[:, None])
+    graph.output("ScatterND", x, rows, x, reduction="add")
+    (slow,) = skiff.json("inspect", save(skiff, graph.model()))["slow_steps"]
+    assert slow["op"] == "ScatterND"
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_profile_shows_shapes_and_the_layers_of_a_stream(skiff, threads):
     graph = Graph()
