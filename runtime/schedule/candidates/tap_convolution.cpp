@@ -46,7 +46,8 @@ class TapConvKernel final : public ConvBandKernel {
     ConvBandKernel::reshape(call);
     conv_.emplace(geometry_, transposed_, isa_);
     // Each line of the output also looks at each tap that it then skips.
-    const auto lines = static_cast<double>(geometry_.output_pixels() / geometry_.width.output);
+    const auto lines =
+        static_cast<double>(geometry_.batch * geometry_.depth.output * geometry_.height.output);
     const auto taps = static_cast<double>(transposed_ ? geometry_.taps() / geometry_.width.kernel
                                                       : geometry_.taps());
     work_ = kWorkPerCycle * (conv_->cycles() + kCyclesToSkip * lines * taps);

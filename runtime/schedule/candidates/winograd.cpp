@@ -22,7 +22,8 @@ double estimated_cycles(const KernelRequest& request, int tile) {
   const auto tiles_in = [&](const WindowAxis& axis) {
     if (tile == 0) return static_cast<double>(axis.output);
     const int64_t period = tile * axis.dilation;
-    return static_cast<double>(axis.output / period * axis.dilation +
+    const int64_t whole_periods = axis.output / period;
+    return static_cast<double>(whole_periods * axis.dilation +
                                std::min(axis.output % period, axis.dilation));
   };
   const double points = tile == 0 ? 9 : (tile + 2) * (tile + 2);
