@@ -71,7 +71,7 @@ class Layer:
 
     @property
     def name(self) -> str:
-        return f"{MICROSOFT}.{self.op}" if "domain" in self.attributes else self.op
+        return f"{self.op} ({MICROSOFT})" if "domain" in self.attributes else self.op
 
     @property
     def is_random(self) -> bool:
