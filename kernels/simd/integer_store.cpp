@@ -3,9 +3,17 @@
 namespace skiff::SKIFF_ISA {
 namespace {
 
+// Whether narrowing alone brings each sum with a residual into its range. That is the usual case,
+// since converters express a ReLU by the zero point.
+bool needs_no_clamp(const BinaryRule& addition) {
+  constexpr float kMostFactors = 0x1p22F / 256;
+  return addition.out.high - addition.out.low == 255 &&
+         __builtin_fabsf(addition.a_factor) + __builtin_fabsf(addition.b_factor) < kMostFactors;
+}
+
 // `Vectors` neighbouring vectors of channels, of which the last has `count`, for as many pixels at
 // a time as make four.
-template <bool Adds, size_t Vectors>
+template <bool Adds, size_t Vectors, bool Clamps = true>
 SKIFF_INLINE void store_byte_column(const IntegerJob& job, const SumBlock& block, size_t vector,
                                     size_t count) {
   constexpr size_t kPixels = 4 / Vectors;
@@ -44,7 +52,7 @@ SKIFF_INLINE void store_byte_column(const IntegerJob& job, const SumBlock& block
             nearest_float(clamp(steps[part], least, most)) * own_factor + other * residual_factor;
       }
     }
-    const ByteVec encoded = encoder(steps);
+    const ByteVec encoded = Clamps ? encoder(steps) : encoder.saturated(steps);
     SKIFF_UNROLL
     for (size_t pixel = 0; pixel < kPixels; ++pixel) {
       copy_bytes(y + (pixel == 0 ? first : smaller(first + pixel, pixels - 1)) * stride,
@@ -56,8 +64,14 @@ SKIFF_INLINE void store_byte_column(const IntegerJob& job, const SumBlock& block
 
 template <bool Adds>
 void store_byte_block(const IntegerJob& job, const SumBlock& block) {
-  if (block.channels == kPanel)
+  if (block.channels == kPanel) {
+    // On ARM the clamps are too small a part of the loop for a second copy of it.
+    if constexpr (Adds && kIsX86) {
+      if (needs_no_clamp(job.result->addition))
+        return store_byte_column<Adds, kNarrowPanelVectors, false>(job, block, 0, kLanes);
+    }
     return store_byte_column<Adds, kNarrowPanelVectors>(job, block, 0, kLanes);
+  }
   const size_t whole = block.channels / kLanes;
   for (size_t vector = 0; vector < whole; ++vector) {
     store_byte_column<Adds, 1>(job, block, vector, kLanes);

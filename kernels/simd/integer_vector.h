@@ -9,6 +9,7 @@
 //   dot_octets(sum, a, b)      x86 only: two quads at once, summed in int16 halfway (see Octets)
 //   byte_pairs(a, b)           x86 only: the int16 sums of two products of bytes; add_byte_pairs
 //   nearest(x)                 ties to even below 2^22; a smaller x gives some very small number
+//   nearest_float(x)           x86 only: the same as a float, in place of the one below
 //   narrow(x, zero)            four vectors plus `zero`, saturated to uint8, in order
 //   look_up(table, x)          in a table of 256 bytes
 //
@@ -76,6 +77,13 @@ inline constexpr bool kNearestSaturates = true;
 inline constexpr bool kNearestSaturates = false;
 #endif
 
+#ifdef __x86_64__
+inline constexpr bool kIsX86 = true;
+#else
+inline constexpr bool kIsX86 = false;
+#endif
+
+#ifndef SKIFF_HAS_NEAREST_FLOAT
 // Ties to even, below 2^22.
 SKIFF_INLINE Vec nearest_float(Vec x) {
 #ifdef __aarch64__
@@ -84,6 +92,7 @@ SKIFF_INLINE Vec nearest_float(Vec x) {
   return x + 0x1.8p23F - 0x1.8p23F;
 #endif
 }
+#endif
 
 SKIFF_INLINE constexpr size_t vectors_for(size_t count) { return (count + kLanes - 1) / kLanes; }
 
@@ -124,9 +133,16 @@ SKIFF_INLINE void store_bytes(uint8_t* to, ByteVec x, size_t count) {
 
 // ByteCoding::decode.
 struct Decoder {
+  // A byte in the low bits of the float 2^23 adds its value to it, so the xor that flips the byte
+  // can also convert it. On armv7 the subtraction that follows would be scalar.
+  static constexpr uint32_t kBase = kIsX86 ? __builtin_bit_cast(uint32_t, 0x1p23F) : 0;
+
   SKIFF_INLINE explicit Decoder(const ByteCoding& coding)
-      : flip(splat_word(coding.flip)), zero(splat_word(coding.zero)) {}
-  SKIFF_INLINE Vec operator()(Words x) const { return to_float(integers((x ^ flip) - zero)); }
+      : flip(splat_word(kBase + coding.flip)), zero(splat_word(kBase + coding.zero)) {}
+  SKIFF_INLINE Vec operator()(Words x) const {
+    if constexpr (kIsX86) return from_bits(integers(x ^ flip)) - from_bits(integers(zero));
+    return to_float(integers((x ^ flip) - zero));
+  }
 
   // Vector number `part` of four.
   SKIFF_INLINE Vec operator()(const uint8_t* four, size_t part) const {
@@ -162,6 +178,13 @@ struct Encoder {
     ByteVec result = narrow(rounded, zero);
     if (kNearestSaturates) result = result < high ? result : high;
     return (result < low ? low : result) ^ flip;
+  }
+
+  // The same without the clamps, for steps below 2^22 and a coding that has all 256 values.
+  SKIFF_INLINE ByteVec saturated(const Vec (&steps)[4]) const {
+    const IntVec rounded[4] = {nearest(steps[0]), nearest(steps[1]), nearest(steps[2]),
+                               nearest(steps[3])};
+    return narrow(rounded, zero) ^ flip;
   }
 
   Vec most;

@@ -95,6 +95,11 @@ SKIFF_INLINE Words sum_bytes(Words sum, Words x) {
 
 SKIFF_INLINE IntVec nearest(Vec x) { return __builtin_bit_cast(IntVec, _mm256_cvtps_epi32(x)); }
 
+#define SKIFF_HAS_NEAREST_FLOAT
+SKIFF_INLINE Vec nearest_float(Vec x) {
+  return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
 SKIFF_INLINE ByteVec narrow(const IntVec (&x)[4], HalfVec zero) {
   const auto half = [&](IntVec a, IntVec b) {
     return _mm256_adds_epi16(_mm256_packs_epi32(native(words(a)), native(words(b))),

@@ -79,6 +79,13 @@ SKIFF_INLINE IntVec nearest(Vec x) {
   return __builtin_bit_cast(IntVec, _mm512_maskz_cvtps_epi32(kAllLanes, x));
 }
 
+#ifdef __AVX512F__  // the emulation lacks this instruction
+#define SKIFF_HAS_NEAREST_FLOAT
+SKIFF_INLINE Vec nearest_float(Vec x) {
+  return _mm512_maskz_roundscale_ps(kAllLanes, x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+#endif
+
 SKIFF_INLINE ByteVec narrow(const IntVec (&x)[4], HalfVec zero) {
   const auto half = [&](IntVec a, IntVec b) {
     return _mm512_adds_epi16(_mm512_packs_epi32(native(words(a)), native(words(b))),

@@ -91,6 +91,33 @@ TEST(IntegerConv, Pointwise) {
   }
 }
 
+// As a ReLU leaves them: the zero point is the lowest value of the type.
+TensorId rectified_input(QuantizedGraph& graph, const Shape& shape, double scale) {
+  const DType type = graph.any_byte();
+  return graph.dequantized(graph.feed(graph.bytes(type, shape)), {scale},
+                           {type == DType::i8 ? -128.0 : 0.0}, type);
+}
+
+// Sums with a residual go unclamped only while the factors keep them small. These lie on both sides
+// of that bound, and far enough beyond it that a conversion to int32 would overflow.
+TEST(IntegerConv, ResidualsOfAnyScale) {
+  unsigned seed = 0;
+  for (const double ratio : {0.5, 0x1p12, 0x1p13, 0x1p20, 0x1p26}) {
+    for (int round = 0; round < 3; ++round) {
+      const Outcome outcome = expect_exact(seed++, "int8_conv", [&](QuantizedGraph& graph) {
+        const TensorId y = graph.op("Conv",
+                                    {graph.quantized_input({1, 3, 3, 4}, kInputScale),
+                                     graph.quantized_weights({64, 1, 1, 4}, 0, kWeightScale)},
+                                    {{"data_layout", "N*C"}, {"kernel_layout", "O*I"}});
+        const TensorId own = graph.rounded(y, 0.125);
+        const TensorId residual = rectified_input(graph, {1, 3, 3, 64}, 0.125);
+        graph.quantized_output(graph.binary("add", own, residual), 0.125 / ratio);
+      });
+      EXPECT_EQ(outcome.ops, Ops{"IntegerConv"}) << ratio;
+    }
+  }
+}
+
 TEST(IntegerConv, WeightsTooManyToKeepWide) {
   for (unsigned seed = 0; seed < 6; ++seed) {
     expect_exact(seed, "int8_conv", [](QuantizedGraph& graph) {
