@@ -116,6 +116,53 @@ void widen_panel(const int8_t* from, size_t vectors, int8_t* to) {
   }
 }
 
+// The rows at the start of a block whose first row of taps lies in the padding, and those at its
+// end whose last one does. Where padding is the operand 0, they can leave out `steps` steps.
+struct PaddedRows {
+  size_t top = 0, bottom = 0, steps = 0;
+};
+
+// The block is cut only between whole tiles, since the kernel may leave the rows after the last.
+PaddedRows padded_rows(const IntegerJob& job, const MicroKernel& kernel, size_t first,
+                       size_t rows) {
+  const ConvGeometry& g = *job.geometry;
+  const WindowAxis& height = g.height;
+  // Only VNNI's row can start anywhere along K: extra octets count from the start of a panel.
+  const bool is_vnni = kIsX86 && kernel.operands == Operands::u8_i8 && kernel.group == 4;
+  if (!is_vnni || job.x_coding.zero != 0 || !g.is_planar() || height.kernel == 1) return {};
+  const auto rows_starting_above = [&](int64_t input_row) {
+    const int64_t lines =
+        (larger<int64_t>(input_row + height.pad_begin, 0) + height.stride - 1) / height.stride;
+    const auto pixels = static_cast<size_t>(smaller(lines, height.output) * g.width.output);
+    return smaller(larger(pixels, first) - first, rows);
+  };
+  const size_t tile = kernel.rows, top = rows_starting_above(0) / tile * tile;
+  const size_t inner = rows_starting_above(height.input - height.span() + 1);
+  const size_t bottom_at = larger((inner + tile - 1) / tile * tile, top);
+  return {top, bottom_at + tile <= rows ? rows - bottom_at : 0,
+          static_cast<size_t>(g.width.kernel * g.group_inputs()) / 4};
+}
+
+// As kernel.multiply_integers(), for a whole panel that is requantized.
+void multiply_skipping(const MicroKernel& kernel, IntegerStrip& strip, const PaddedRows& padded) {
+  const size_t steps = strip.steps, middle = strip.rows - padded.top - padded.bottom;
+  const int8_t* const b = strip.b;
+  const auto multiply = [&](size_t rows, size_t first_step, size_t last_step) {
+    if (rows == 0) return;
+    strip.rows = rows;
+    strip.steps = last_step - first_step;
+    strip.a += 4 * first_step;
+    strip.b = b + first_step * 4 * kPanel;
+    kernel.multiply_integers(strip);
+    strip.a -= 4 * first_step;
+  };
+  multiply(padded.top, padded.steps, steps);
+  multiply(middle, 0, steps);
+  multiply(padded.bottom, 0, steps - padded.steps);
+  strip.steps = steps;
+  strip.b = b;
+}
+
 // The rows that the micro-kernel has not stored itself. `row_sums` are given where each channel has
 // its own zero.
 void finish_strip(const MicroKernel& kernel, IntegerStrip& strip, const IntegerJob& job,
@@ -154,6 +201,7 @@ void run_block(const IntegerJob& job, const Blocks& blocks, const MicroKernel& k
           ? (kPanel * column_bytes / (rows / kernel.rows) / kCacheLine + 1) * kCacheLine
           : 0;
   const size_t pixel = first - job.first_pixel;
+  const PaddedRows padded = padded_rows(job, kernel, first, rows);
   IntegerStrip strip{.steps = blocks.steps,
                      .a_row = 4 * blocks.steps,
                      .y_row = static_cast<size_t>(job.geometry->output_channels)};
@@ -181,7 +229,11 @@ void run_block(const IntegerJob& job, const Blocks& blocks, const MicroKernel& k
     if (!zero_per_channel && stores_plain_bytes(job, channels)) {
       strip.y = static_cast<uint8_t*>(job.y) + pixel * strip.y_row + channel;
       strip.requantization = requantization_of(job, channel, channels);
-      kernel.multiply_integers(strip);
+      if (padded.top + padded.bottom != 0 && channels == kPanel) {
+        multiply_skipping(kernel, strip, padded);
+      } else {
+        kernel.multiply_integers(strip);
+      }
       if (strip.rows == 0) continue;
     }
     finish_strip(kernel, strip, job,

@@ -98,6 +98,27 @@ TensorId rectified_input(QuantizedGraph& graph, const Shape& shape, double scale
                            {type == DType::i8 ? -128.0 : 0.0}, type);
 }
 
+// With VNNI, tiles leave out a row of taps that lies in the padding of such an input.
+TEST(IntegerConv, PaddingOfZeros) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    expect_exact(seed, "int8_conv", [](QuantizedGraph& graph) {
+      Random& random = graph.random;
+      const Shape w{random.one_of({64, 72}), random.between(2, 4), random.between(1, 3),
+                    random.one_of({1, 3, 4, 5})};
+      const Shape x{1, random.between(7, 14), random.between(7, 20), w[3]};
+      const TensorId y = graph.op(
+          "Conv",
+          {rectified_input(graph, x, kInputScale), graph.quantized_weights(w, 0, kWeightScale)},
+          {{"data_layout", "N*C"},
+           {"kernel_layout", "O*I"},
+           {"pads", any_shape(random, 4, 0, 3)},
+           {"strides", random.one_of({1, 1, 2})},
+           {"dilations", random.one_of({1, 1, 2})}});
+      graph.quantized_output(y, 0.2);
+    });
+  }
+}
+
 // Sums with a residual go unclamped only while the factors keep them small. These lie on both sides
 // of that bound, and far enough beyond it that a conversion to int32 would overflow.
 TEST(IntegerConv, ResidualsOfAnyScale) {
