@@ -6,6 +6,7 @@
 #include "kernels/simd/convolution.h"
 #include "kernels/simd/unrolled.h"
 #include "kernels/simd/winograd_transform.h"
+#include "platform/interruption.h"
 
 namespace skiff::SKIFF_ISA {
 namespace {
@@ -13,6 +14,8 @@ namespace {
 constexpr size_t kChunk = WinogradKernels::kChunk;
 constexpr size_t kTileRows = 6;    // of the tallest common tile of the matrix product
 constexpr size_t kMostTiles = 96;  // of a block
+// In multiply-adds. A band has at least a row of tiles, which dilation and depth can make long.
+constexpr uint64_t kWorkPerCheck = 1 << 26;
 
 // Vectors of channels that a transform takes at once. aarch64 moves two with one instruction.
 template <size_t kTile>
@@ -296,6 +299,7 @@ void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size
   };
   Cursor cursor(g, band, kTile);
   Corner corners[kMostTiles];
+  uint64_t unchecked = 0;
   size_t blocks = (layout.tiles + layout.most - 1) / layout.most;
   for (size_t first = 0, count = 0; first < layout.tiles; first += count, --blocks) {
     const size_t share = (layout.tiles - first + blocks - 1) / blocks;
@@ -320,6 +324,11 @@ void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size
                    .b = band.weights + layout.points * channel * inputs,
                    .c = products,
                    .c_row = static_cast<ptrdiff_t>(layout.product_row)};
+      unchecked += uint64_t{layout.points * count * product.n} * inputs;
+      if (unchecked >= kWorkPerCheck) {
+        unchecked = 0;
+        check_interruption();
+      }
       for (size_t point = 0; point < layout.points; ++point) {
         gemm.multiply(product);
         product.a += layout.input_plane;

@@ -129,6 +129,26 @@ TEST_P(Deadline, EndsALongStep) {
 INSTANTIATE_TEST_SUITE_P(Kernels, Deadline, ::testing::ValuesIn(kLongSteps),
                          [](const auto& each) { return std::string(each.param.name); });
 
+// With this dilation the image is one row of tiles, which the thread pool does not cut.
+TEST(Winograd, StopsWithinARowOfTiles) {
+  constexpr int64_t kDilation = 32, kSide = 6 * kDilation, kChannels = 256;
+  const Shape image{1, kSide, kSide, kChannels};
+  TestGraph g;
+  g.output(g.op("Conv",
+                {zeros(g, image), g.weights(Array(DType::f32, {kChannels, 3, 3, kChannels}))},
+                padded(kDilation).set({"kernel_layout", "O*I"}).set({"dilations", kDilation})));
+  const Options options{.threads = 1, .deadline_ms = 5, .kernels = "winograd6"};
+  Session session(std::make_shared<Model>(g.module(), options), options);
+  const Array y(DType::f32, image);
+  y.set_real(y.elements() - 1, 1);
+  session.bind_input(0, g.fed()[0]);
+  session.bind_output(0, y.data, y.bytes());
+  session.prepare();
+  ASSERT_TRUE(session.plan()->steps().front().kernel_name.ends_with("/winograd6"));
+  EXPECT_TRUE(fails_with("deadline", [&] { session.run(); }));
+  EXPECT_EQ(y.real(y.elements() - 1), 1);
+}
+
 // Just long enough to be cut. Each row of the result is that of `x`, times the depth.
 TEST(Slices, LeaveTheResultOfAProductAsItIs) {
   constexpr int64_t kRows = 4201, kDepth = 1024;
