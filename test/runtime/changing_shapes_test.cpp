@@ -105,6 +105,30 @@ TEST(ChangingShapes, PreparedOnlyRefusesWhatWasNotPrepared) {
   run_unprepared(30);
 }
 
+TEST(ChangingShapes, PreparedOnlyTakesAnEmptyBatchUnderABoundOfTwo) {
+  TestGraph g;
+  const TensorId x = g.input("x", DType::f32, {kUnknownExtent, 4});
+  g.output(g.binary("add", x, x));
+  const Array none(DType::f32, {0, 4}), one(DType::f32, {1, 4});
+  for (const int64_t bound : {1, 2}) {
+    Options options;
+    options.prepared_only = true;
+    options.largest_shapes["x"] = {bound, 4};
+    Session session(model_of(g.module()), options);
+    const auto run_unprepared = [&](const Array& input) {
+      session.bind_input(0, input);
+      session.run();
+    };
+    run(session, {one});
+    if (bound == 1) {
+      EXPECT_TRUE(fails_with("would have to compile", [&] { run_unprepared(none); }));
+    } else {
+      run_unprepared(none);
+    }
+    run_unprepared(one);
+  }
+}
+
 TEST(CountedExtents, MemoryFollowsTheCountWhereTheLargestIsDear) {
   Options options;
   options.memory_budget = 2 << 20;
