@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "kernels/reference/suppression.h"
+#include "platform/float_mode.h"
 #include "platform/interruption.h"
 
 namespace skiff {
@@ -227,6 +228,7 @@ std::optional<double> NonMaxSuppression::lowest_score(const Call& call) {
 }
 
 void NonMaxSuppression::run(const Call& call) {
+  const FloatMode mode(false);  // what multiply_adds() counts are comparisons, which keep denormals
   const TensorView& scores = call.in(1);
   const int64_t classes = scores.shape[1];
   const int64_t count = scores.shape[2];

@@ -129,6 +129,16 @@ TEST(Selection, NonMaxSuppression) {
   });
 }
 
+TEST(Selection, NonMaxSuppressionRanksDenormalScores) {
+  TestGraph g;
+  const Array boxes = floats({1, 3, 4}, {0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5});
+  g.output(
+      g.op("NonMaxSuppression", {g.feed(boxes), g.feed(floats({1, 1, 3}, {1e-42, 1e-40, 1e-39})),
+                                 g.integer(3), g.scalar(0.5), g.scalar(1e-41)}));
+  EXPECT_EQ(expect_on("non_max_suppression", g).outputs[0].values(),
+            (std::vector<double>{0, 0, 2, 0, 0, 1}));
+}
+
 // A detector takes the best few of each class, of however many pass a threshold.
 TEST(Selection, TopKOfACountNeedsNoPlanOfItsOwn) {
   constexpr int kClasses = 70;  // more than a run may compile plans

@@ -4,6 +4,7 @@
 
 #include "kernels/dispatch.h"
 #include "kernels/suppression.h"
+#include "platform/float_mode.h"
 #include "platform/memory.h"
 #include "runtime/schedule/candidate.h"
 
@@ -37,6 +38,7 @@ class FastSuppression final : public Kernel {
   }
 
   void run(const Call& call) override {
+    const FloatMode mode(false);  // as in the reference kernel
     const auto classes = static_cast<size_t>(call.in(1).shape[1]);
     Suppression how{static_cast<size_t>(call.in(1).shape[2]), static_cast<size_t>(op_.most()),
                     op_.centred(), NonMaxSuppression::overlap(call), std::nullopt};
