@@ -95,8 +95,8 @@ void binary(BinaryKind kind, RowOperand a, RowOperand b, float* y, size_t rows, 
     case BinaryKind::sub: return apply([](Vec u, Vec v) { return u - v; });
     case BinaryKind::mul: return apply([](Vec u, Vec v) { return u * v; });
     case BinaryKind::div: return apply([](Vec u, Vec v) { return u / v; });
-    case BinaryKind::max: return apply([](Vec u, Vec v) { return v == v ? at_least(u, v) : v; });
-    case BinaryKind::min: return apply([](Vec u, Vec v) { return v == v ? at_most(u, v) : v; });
+    case BinaryKind::max: return apply([](Vec u, Vec v) { return u == u ? at_least(v, u) : u; });
+    case BinaryKind::min: return apply([](Vec u, Vec v) { return u == u ? at_most(v, u) : u; });
     case BinaryKind::prelu: return apply([](Vec u, Vec v) { return u > 0 ? u : u * v; });
     default: return apply([](Vec u, Vec v) { return (u - v) * (u - v); });
   }

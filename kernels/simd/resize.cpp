@@ -95,10 +95,28 @@ SKIFF_INLINE Vec gather(const float* row, size_t length, const int32_t* indices)
   return result;
 }
 
+// For a single tap, whose weight is 1. Returns how many outputs it has written.
+SKIFF_INLINE size_t pick_elements(const float* row, size_t inputs, const int32_t* indices,
+                                  size_t outputs, float* y) {
+  constexpr auto kWidth = static_cast<int32_t>(kLanes);
+  size_t x = 0;
+  // When doubling or more, one vector of the row serves two of the result.
+  for (; kLanes > 4 && inputs >= kLanes && x + 2 * kLanes <= outputs; x += 2 * kLanes) {
+    const int32_t start = smaller(indices[x], static_cast<int32_t>(inputs) - kWidth);
+    if (indices[x + 2 * kLanes - 1] - start >= kWidth) break;
+    const Vec source = load(row + start);
+    store(y + x, permute(source, load_as<IntVec>(indices + x) - start));
+    store(y + x + kLanes, permute(source, load_as<IntVec>(indices + x + kLanes) - start));
+  }
+  for (; x + kLanes <= outputs; x += kLanes) store(y + x, gather(row, inputs, indices + x));
+  return x;
+}
+
 void blend_elements(const float* row, size_t inputs, const Blend& given, size_t outputs, float* y) {
   constexpr size_t kGroup = ResizeKernels::kGroup;
   const Blend table = given;
-  for (size_t x = 0; x < outputs; x += kLanes) {
+  size_t x = table.taps == 1 ? pick_elements(row, inputs, table.indices, outputs, y) : 0;
+  for (; x < outputs; x += kLanes) {
     size_t at = x / kGroup * kGroup * table.taps + x % kGroup;
     Vec sum = gather(row, inputs, table.indices + at) * load(table.weights + at);
     for (size_t tap = 1; tap < table.taps; ++tap) {

@@ -76,6 +76,24 @@ TEST(Unary, SigmoidEndsAtZero) {
   EXPECT_EQ(g.run().outputs[0].values(), std::vector<double>(4));
 }
 
+#ifndef __ARM_NEON  // whose instructions put -0 below +0
+TEST(Binary, MaxAndMinOfTwoZerosAreTheSecond) {
+  for (const DType type : {DType::f32, DType::f64}) {
+    for (const std::string_view kind : {"max", "min"}) {
+      const Array a(type, {37}), b(type, {37});
+      for (int64_t i = 0; i < a.elements(); ++i) (i % 2 == 0 ? a : b).set_real(i, -0.0);
+      TestGraph g;
+      g.output(g.binary(kind, g.feed(a), g.feed(b)));
+      for (const Options& options : {Options{}, plain_options()}) {
+        const Array y = g.run(options).outputs[0];
+        for (int64_t i = 0; i < y.elements(); ++i)
+          ASSERT_EQ(std::signbit(y.real(i)), std::signbit(b.real(i))) << kind << " " << i;
+      }
+    }
+  }
+}
+#endif
+
 TEST(Binary, BroadcastsLikeTheReference) {
   Random random(2);
   for (int round = 0; round < 160; ++round) {
@@ -180,6 +198,18 @@ TEST(Reduce, MatchesTheReference) {
     TestGraph g;
     g.output(g.reduce(word_at("sum mean max min sum_square l2", round % 6), g.feed(x), axes, true));
     expect_on_kernel(g, "reduce", 2);
+  }
+}
+
+TEST(Resize, NearestRepeatsRowsAndColumnsOfPlanes) {
+  Random random(1);
+  for (const int64_t width : {5, 8, 19, 40}) {
+    for (const int64_t wider : {width + 9, 2 * width, 2 * width + 1, 5 * width}) {
+      TestGraph g;
+      g.output(g.op("Resize", {g.feed(random.array({1, 3, 4, width})), kAbsent,
+                               g.integers(Shape{1, 3, 9, wider})}));
+      EXPECT_TRUE(g.expect_as_plain({}, 0).kernels.front().ends_with("/resize"));
+    }
   }
 }
 

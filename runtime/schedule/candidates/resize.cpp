@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "kernels/dispatch.h"
 #include "kernels/resize.h"
+#include "kernels/strided_copy.h"
 #include "runtime/schedule/candidate.h"
 #include "runtime/schedule/row_kernel.h"
 
@@ -153,7 +155,22 @@ class FastResize final : public RowKernel {
     auto y = static_cast<size_t>(call.first % rows_.output);
     const float* sources[kMostTaps] = {};
     float weights[kMostTaps] = {};
-    for (int64_t row = call.first; row < call.last; ++row) {
+    const auto row_bytes = static_cast<int64_t>(outputs * channels_ * sizeof(float));
+    const bool is_nearest = row_taps() == 1;
+    std::byte* above = nullptr;  // the row before, within this plane
+    for (int64_t row = call.first; row < call.last; ++row, ++y) {
+      if (y == static_cast<size_t>(rows_.output)) {
+        y = 0;
+        ++plane;
+        above = nullptr;
+      }
+      float* const result = call.output.at<float>(row);
+      const std::byte* const before = std::exchange(above, reinterpret_cast<std::byte*>(result));
+      if (is_nearest && before != nullptr && down_.indices[y] == down_.indices[y - 1]) {
+        // This file is compiled for size, which makes a slow instruction of a memcpy.
+        copy_rows(1, row_bytes, before, 0, above, 0);
+        continue;
+      }
       size_t taps = 0;
       for (size_t d = plane * deep_.taps; d < (plane + 1) * deep_.taps; ++d) {
         for (size_t h = y * down_.taps; h < (y + 1) * down_.taps; ++h, ++taps) {
@@ -165,15 +182,11 @@ class FastResize final : public RowKernel {
       auto* const blended = reinterpret_cast<float*>(call.scratch);
       if (taps > 1) kernels_.blend_rows(sources, weights, taps, input_row_, blended);
       const float* const line = taps > 1 ? blended : sources[0];
-      float* const result = call.output.at<float>(row);
       if (is_planar()) {
         kernels_.blend_elements(line, inputs, grouped_.blend(), outputs, result);
       } else {
         kernels_.blend_pixels(line, inputs, across_.blend(), outputs, channels_, result);
       }
-      if (++y < static_cast<size_t>(rows_.output)) continue;
-      y = 0;
-      ++plane;
     }
   }
 
