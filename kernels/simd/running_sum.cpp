@@ -7,6 +7,30 @@ namespace {
 
 // Terms are summed in runs of this many, each from 0, which bounds the rounding error.
 constexpr ptrdiff_t kRun = 64;
+// Rows that are added at once, so that the sums go through memory less often.
+constexpr ptrdiff_t kRowsAtOnce = 4;
+static_assert(kRun % kRowsAtOnce == 0);
+
+// Adds rows that lie `step` apart to the sums of their run.
+template <ptrdiff_t kRows>
+SKIFF_INLINE void add_rows(const float* x, float* y, ptrdiff_t step, size_t count,
+                           const Vec* earlier, Vec* run) {
+  const auto add = [&](size_t v, size_t width) __attribute__((always_inline)) {
+    const Vec before = earlier[v];
+    Vec sum = run[v], results[kRows];
+    SKIFF_UNROLL
+    for (ptrdiff_t row = 0; row < kRows; ++row) {
+      sum += load_first(x + row * step + v * kLanes, width);
+      results[row] = before + sum;
+    }
+    run[v] = sum;
+    SKIFF_UNROLL
+    for (ptrdiff_t row = 0; row < kRows; ++row)
+      store_first(y + row * step + v * kLanes, results[row], width);
+  };
+  for (size_t v = 0; v < count / kLanes; ++v) add(v, kLanes);
+  if (count % kLanes != 0) add(count / kLanes, count % kLanes);
+}
 
 void down_columns(const Lines& lines, ScanOrder order, const void* from, void* to) {
   const size_t length = lines.length, pitch = lines.pitch;
@@ -22,16 +46,17 @@ void down_columns(const Lines& lines, ScanOrder order, const void* from, void* t
         earlier[at / kLanes] = run[at / kLanes] = Vec{};
         store_first(static_cast<float*>(to) + start + at, Vec{}, count - at);
       }
-      for (ptrdiff_t row = 0; row < rows; ++row) {
+      for (ptrdiff_t row = 0; row < rows;) {
         const float* x = static_cast<const float*>(from) + start + row * step;
         float* y = static_cast<float*>(to) + start + (row + skipped) * step;
-        const auto add = [&](size_t v, size_t width) __attribute__((always_inline)) {
-          run[v] += load_first(x + v * kLanes, width);
-          store_first(y + v * kLanes, earlier[v] + run[v], width);
-        };
-        for (size_t v = 0; v < count / kLanes; ++v) add(v, kLanes);
-        if (count % kLanes != 0) add(count / kLanes, count % kLanes);
-        for (size_t v = 0; row % kRun == kRun - 1 && v * kLanes < count; ++v) {
+        if (row + kRowsAtOnce <= rows) {
+          add_rows<kRowsAtOnce>(x, y, step, count, earlier, run);
+          row += kRowsAtOnce;
+        } else {
+          add_rows<1>(x, y, step, count, earlier, run);
+          ++row;
+        }
+        for (size_t v = 0; row % kRun == 0 && v * kLanes < count; ++v) {
           earlier[v] += run[v];
           run[v] = Vec{};
         }

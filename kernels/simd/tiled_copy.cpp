@@ -265,8 +265,12 @@ void copy_elements(const CopyTile& tile, const std::byte* from, std::byte* to) {
   if (columns.to == kSize && columns.from == 0 && columns.extent >= kN) {
     for (size_t row = 0; row < rows.extent; ++row) {
       const Block<T> value = Block<T>{} + load_as<T>(from + times(row, rows.from));
-      for (size_t at = 0; at < columns.extent; at += kN)
-        store_as(to + times(row, rows.to) + times(smaller(at, columns.extent - kN), kSize), value);
+      std::byte* const target = to + times(row, rows.to);
+      size_t at = 0;
+      for (; at + 4 * kN <= columns.extent; at += 4 * kN)
+        unrolled<4>(SKIFF_AT(i) { store_as(target + times(at + i * kN, kSize), value); });
+      for (; at < columns.extent; at += kN)
+        store_as(target + times(smaller(at, columns.extent - kN), kSize), value);
     }
     return;
   }

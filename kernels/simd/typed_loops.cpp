@@ -57,14 +57,19 @@ template <class Y, class Function, class... X>
 SKIFF_INLINE void map_blocks(Y* y, size_t count, Function function, Cursor<X>... x) {
   constexpr size_t kSizes = (sizeof(Y) | ... | sizeof(X));
   constexpr size_t kBlock = sizeof(Vec) >> __builtin_ctz(kSizes);
-  static_assert(kBlock <= kLoopBlock);
-  for (; kUsesBlocks && count >= kBlock; count -= kBlock, y += kBlock) {
-    Y block[kBlock];
-    for (size_t i = 0; i < kBlock; ++i) block[i] = static_cast<Y>(function(x.at[i]...));
+  // A vector has so few 8-byte elements that counting would take longer than the memory does.
+  constexpr size_t kTurn = (kSizes == 8 ? 2 : 1) * kBlock;
+  static_assert(kTurn <= kLoopBlock);
+  for (; kUsesBlocks && count >= kTurn; count -= kTurn, y += kTurn) {
     SKIFF_UNROLL
-    for (size_t i = 0; i < kBlock; i += sizeof(Vec) / sizeof(Y))
-      store_as(y + i, load_as<typename VectorOf<Y>::Type>(block + i));
-    ((x.at += x.step * kBlock), ...);
+    for (size_t first = 0; first < kTurn; first += kBlock) {
+      Y block[kBlock];
+      for (size_t i = 0; i < kBlock; ++i) block[i] = static_cast<Y>(function(x.at[first + i]...));
+      SKIFF_UNROLL
+      for (size_t i = 0; i < kBlock; i += sizeof(Vec) / sizeof(Y))
+        store_as(y + first + i, load_as<typename VectorOf<Y>::Type>(block + i));
+    }
+    ((x.at += x.step * kTurn), ...);
   }
   map_singly(y, count, function, x...);
 }
@@ -73,13 +78,16 @@ SKIFF_INLINE void map_blocks(Y* y, size_t count, Function function, Cursor<X>...
 template <class T, class Test>
 SKIFF_INLINE bool any_of(const LoopOperand& x, size_t count, Test test) {
   using Vector = typename VectorOf<T>::Type;
-  constexpr size_t kBlock = sizeof(Vec) / sizeof(T);
+  constexpr size_t kBlock = sizeof(Vec) / sizeof(T), kTurn = (kUsesBlocks ? 4 : 1) * kBlock;
   const T* at = static_cast<const T*>(x.data);
   if (x.step == 0) count = 1;
   using Words = VectorOf<uint64_t>::Type;
   Words words{};
-  for (; count >= kBlock; count -= kBlock, at += kBlock)
-    words |= __builtin_bit_cast(Words, test(load_as<Vector>(at)));
+  for (; count >= kTurn; count -= kTurn, at += kTurn) {
+    SKIFF_UNROLL
+    for (size_t i = 0; i < kTurn; i += kBlock)
+      words |= __builtin_bit_cast(Words, test(load_as<Vector>(at + i)));
+  }
   uint64_t found = 0;
   SKIFF_UNROLL
   for (size_t i = 0; i < sizeof(Words) / sizeof found; ++i) found |= words[i];
@@ -317,8 +325,11 @@ void truncate_floats(const LoopOperand* x, void* y, size_t count) {
       map_singly(
           to, length, [](float v) { return saturate(v); }, from);
     } else {
-      for (size_t next = at + length; next < smaller(at + 2 * kTurn, count); next += kFloatsInLine)
-        __builtin_prefetch(static_cast<const float*>(x[0].data) + next);
+      if (at + 2 * kTurn <= count) {
+        SKIFF_UNROLL
+        for (size_t next = kTurn; next < 2 * kTurn; next += kFloatsInLine)
+          __builtin_prefetch(from.at + next);
+      }
       map_blocks(
           to, length, [](float v) { return static_cast<int32_t>(v); }, from);
     }

@@ -102,7 +102,7 @@ TEST_F(Movement, TilesAndExpands) {
     Shape shape = any_shape(3), given = tiles ? Shape{2, 1, 3} : shape;
     const auto axis = static_cast<int>(random_.between(0, 2));
     shape[axis] = 1;
-    given[axis] = random_.one_of({2, 21, 50});
+    given[axis] = random_.one_of({2, 21, 50, 90});
     TestGraph g;
     g.output(g.op(tiles ? "Tile" : "Expand", {feed(g, shape), g.integers(given)}));
     expect_same_bytes(g, "copy");
