@@ -185,25 +185,39 @@ void grid_sample(const GridSampling& sampling, const TensorView& x, const Tensor
 }
 
 void affine_grid(bool align_corners, const TensorView& theta, const TensorView& grid) {
-  const Shape points = grid.shape.slice(0, grid.rank() - 1);
-  const int axes = points.rank() - 1;
-  Shape at = Shape::filled(points.rank(), 0);
+  const int axes = grid.rank() - 2;
+  const Shape lines = grid.shape.slice(0, axes);
+  const int64_t width = grid.shape[axes];
+  const auto coordinate = [align_corners](int64_t position, int64_t extent) {
+    const int64_t span = std::max<int64_t>(align_corners ? extent - 1 : extent, 1);
+    return static_cast<double>(2 * position + 1 - extent) / static_cast<double>(span);
+  };
+  Shape at = Shape::filled(axes, 0);
   int64_t index = 0;
   do {
-    double from[4] = {};
-    from[axes] = 1;
-    for (int i = 0; i < axes; ++i) {
-      const auto extent = static_cast<double>(points[axes - i]);
-      const double centred = 2 * static_cast<double>(at[axes - i]) + 1 - extent;
-      if (extent > 1) from[i] = centred / (align_corners ? extent - 1 : extent);
-    }
+    // Along a line only the first coordinate changes.
+    double slopes[3] = {}, starts[3] = {};
     for (int row = 0; row < axes; ++row) {
-      double sum = 0;
-      for (int i = 0; i <= axes; ++i)
-        sum += load(theta, (at[0] * axes + row) * (axes + 1) + i) * from[i];
-      store(grid, index++, sum);
+      const int64_t first = (at[0] * axes + row) * (axes + 1);
+      slopes[row] = load(theta, first);
+      starts[row] = load(theta, first + axes);
+      for (int i = 1; i < axes; ++i)
+        starts[row] += load(theta, first + i) * coordinate(at[axes - i], lines[axes - i]);
     }
-  } while (advance(at, points));
+    const auto write_line = [&](const auto& write) {
+      for (int64_t x = 0; x < width; ++x, index += axes) {
+        const double from = coordinate(x, width);
+        write(index, slopes[0] * from + starts[0]);
+        write(index + 1, slopes[1] * from + starts[1]);
+        if (axes == 3) write(index + 2, slopes[2] * from + starts[2]);
+      }
+    };
+    if (grid.type == DType::f32) {
+      write_line([y = grid.as<float>()](int64_t i, double v) { y[i] = static_cast<float>(v); });
+    } else {
+      write_line([&](int64_t i, double v) { store(grid, i, v); });
+    }
+  } while (advance(at, lines));
 }
 
 void roi_align(const RoiSampling& sampling, const TensorView& x, const TensorView& boxes,

@@ -141,12 +141,35 @@ SKIFF_INLINE void max_pixel(const IntegerPoolJob& job, const PoolTaps& rows,
   }
 }
 
+// The sum of a window on one channel, whose taps are neighbours.
+uint32_t sum_of_plane(const IntegerPoolJob& job, const PoolTaps& rows, const PoolTaps& columns) {
+  const auto flip = static_cast<uint8_t>(job.in.flip);
+  const auto count = static_cast<size_t>(columns.count);
+  Words sums{};
+  uint32_t total = 0;
+  for (int64_t i = 0; i < rows.count; ++i) {
+    const uint8_t* x =
+        job.x.at<const uint8_t>(rows.first + i * job.geometry->height.dilation) + columns.first;
+    size_t at = 0;
+    for (; at + kBytes <= count; at += kBytes)
+      sums = sum_bytes(sums, words(load_as<ByteVec>(x + at) ^ flip));
+    for (; at < count; ++at) total += static_cast<uint8_t>(x[at] ^ flip);
+  }
+  for (size_t lane = 0; lane < kLanes; ++lane) total += sums[lane];
+  return total;
+}
+
 void average_pixel(const IntegerPoolJob& job, const PoolTaps& rows, const PoolTaps& columns,
                    size_t channels, uint8_t* y) {
   const Words flip = splat_word(job.in.flip);
   const Words zeros = splat_word(static_cast<uint32_t>(job.in.zero * rows.count * columns.count));
   const Vec factor =
       splat(job.factor / static_cast<float>(larger<int64_t>(rows.counted * columns.counted, 1)));
+  if (channels == 1 && job.geometry->width.dilation == 1 && columns.count > 0) {
+    const Words sum = splat_word(sum_of_plane(job, rows, columns));
+    *y = Encoder(job.out)({to_float(integers(sum - zeros)) * factor, Vec{}, Vec{}, Vec{}})[0];
+    return;
+  }
   encode_run(
       job.out, channels, y, [&](size_t at, size_t lanes) __attribute__((always_inline)) {
         Words sum{};

@@ -129,6 +129,14 @@ TEST(IntegerPool, Mean) {
   });
 }
 
+TEST(IntegerPool, MeanOfEachPlane) {
+  expect_one_step("IntegerPool", "int8_average_pool", 20, [](QuantizedGraph& graph) {
+    const Shape planes{2, 3, graph.random.between(2, 16), graph.random.between(2, 16)};
+    const TensorId x = graph.quantized_input(planes, 0.05);
+    graph.quantized_output(graph.reduce("mean", x, {2, 3}, true), 0.03);
+  });
+}
+
 TEST(IntegerResize, Bilinear) {
   expect_one_step("IntegerResize", "int8_resize", 40, [](QuantizedGraph& graph) {
     Random& random = graph.random;
