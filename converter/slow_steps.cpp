@@ -20,11 +20,18 @@ constexpr Costs kFastCosts{0.03, 0.4}, kReferenceCosts{1, 3};
 constexpr double kNoticeableShare = 0.1;
 constexpr double kNoticeableNanoseconds = 100'000;
 
-// Conditional operators only pass tensors on, and so do the internal ones that multiply nothing.
+bool has_fast_kernel(std::string_view op) {
+  const std::vector<const Candidate*>& all = all_candidates();
+  return std::any_of(all.begin(), all.end(), [&](const Candidate* each) { return each->op == op; });
+}
+
+// Conditional operators only pass tensors on, and so do the internal ones that multiply nothing and
+// have no fast kernel.
 bool is_slow(const Step& step) {
   const OpDef& def = op_def(step.node->op);
   return step.kernel_name.starts_with(kReferencePrefix) && step.session_op == nullptr &&
-         (!def.internal || step.multiply_adds > 0) && !def.view && (def.traits & kConditional) == 0;
+         (!def.internal || step.multiply_adds > 0 || has_fast_kernel(def.name)) && !def.view &&
+         (def.traits & kConditional) == 0;
 }
 
 double estimated_nanoseconds(const Step& step, Costs costs) {

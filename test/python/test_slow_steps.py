@@ -63,6 +63,14 @@ def test_a_scatter_that_adds_is_no_copy(skiff):
     assert slow["op"] == "ScatterND"
 
 
+def test_a_deformable_convolution_of_doubles_samples_slowly(skiff):
+    graph = Graph(opset=19)
+    shapes = [(1, 16, 64, 64), (1, 16, 3, 3), (1, 18, 62, 62)]
+    graph.output("DeformConv", *(graph.input(*shape, dtype=np.float64) for shape in shapes))
+    slow = skiff.json("inspect", save(skiff, graph.model()))["slow_steps"]
+    assert "DeformedColumns" in [each["op"] for each in slow]
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_profile_shows_shapes_and_the_layers_of_a_stream(skiff, threads):
     graph = Graph()
