@@ -1,4 +1,4 @@
-// What the estimates of convolutions share. They count the cycles of a core with two vector
+// What the estimates of kernels share. They count the cycles of a core with two vector
 // multiply-adds a cycle.
 #pragma once
 
@@ -10,6 +10,7 @@ namespace skiff {
 inline constexpr double kLeastCyclesPerTerm = 0.7;
 // Turns cycles into work as ThreadPool counts it.
 inline constexpr double kWorkPerCycle = 16;
+inline constexpr double kWorkPerCopiedByte = 2;
 
 constexpr double real(int64_t value) { return static_cast<double>(value); }
 

@@ -6,6 +6,7 @@
 
 #include "kernels/cycles.h"
 #include "kernels/dispatch.h"
+#include "kernels/tiling.h"
 #include "platform/interruption.h"
 
 namespace skiff {
@@ -20,10 +21,9 @@ constexpr int64_t kMostRows = 16, kMostColumns = 128, kMostColumnsOfOneRow = 768
 constexpr int64_t kLeastRows = 4, kLeastColumns = 32;
 constexpr int64_t kMostChunkOutputs = 64, kMostPhases = 4096;
 
-constexpr int64_t divided_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 // An odd number of cache lines keeps planes out of each other's cache sets.
 constexpr int64_t odd_lines(int64_t floats) {
-  return (divided_up(floats, kLineFloats) | 1) * kLineFloats;
+  return (ceil_div(floats, kLineFloats) | 1) * kLineFloats;
 }
 
 // The distances between the pixels and between the channels of a row.
@@ -68,11 +68,11 @@ DirectConv::Axis::Axis(const WindowAxis& axis, bool is_transposed)
 
 Interval DirectConv::Axis::positions_of(Interval outputs) const {
   return {(outputs.first + output_pad) / output_step,
-          divided_up(outputs.last + output_pad, output_step)};
+          ceil_div(outputs.last + output_pad, output_step)};
 }
 
 int64_t DirectConv::Axis::most_positions(int64_t outputs) const {
-  return divided_up(outputs - 1, output_step) + 1;
+  return ceil_div(outputs - 1, output_step) + 1;
 }
 
 int64_t DirectConv::Axis::first_tap(int64_t phase) const {
@@ -107,7 +107,7 @@ struct DirectConv::Layout {
         outputs(conv.chunk_groups_ * conv.g_.group_inputs() * input_plane),
         offsets(outputs + conv.chunk_groups_ * conv.g_.group_outputs() * output_plane),
         starts(offsets + conv.g_.taps() * conv.g_.group_inputs()),
-        end(starts + rows * divided_up(columns, static_cast<int64_t>(conv.gemm_.lanes)) +
+        end(starts + rows * ceil_div(columns, static_cast<int64_t>(conv.gemm_.lanes)) +
             static_cast<int64_t>(DirectProduct::kMostVectorsAtOnce)) {}
 
   int64_t rows, columns, pitch, column_phase, row_phase, slice, depth_phase;
@@ -129,7 +129,7 @@ DirectConv::DirectConv(const ConvGeometry& g, Form form, Isa isa)
   }
   // A chunk of groups reads whole cache lines.
   chunk_groups_ = std::min(
-      {g.groups, divided_up(kLineFloats, g.group_inputs()), kMostChunkOutputs / g.group_outputs()});
+      {g.groups, ceil_div(kLineFloats, g.group_inputs()), kMostChunkOutputs / g.group_outputs()});
   const double planes =
       real(chunk_groups_) *
       (real(g.group_inputs()) * real(1 + depth_.halo) *
@@ -391,19 +391,19 @@ Interval DirectConv::rows_of(const Band& band) const {
 
 int64_t DirectConv::tasks(const Band& band) const {
   return depth_.positions_of({0, g_.depth.output}).size() *
-         divided_up(height_.positions_of(rows_of(band)).size(), tile_rows_) *
-         divided_up(width_.positions_of({0, g_.width.output}).size(), tile_columns_) * chunks();
+         ceil_div(height_.positions_of(rows_of(band)).size(), tile_rows_) *
+         ceil_div(width_.positions_of({0, g_.width.output}).size(), tile_columns_) * chunks();
 }
 
 void DirectConv::run(const Band& band, Interval tasks) const {
   const Layout layout(*this, rows_of(band).size());
   const Interval rows = height_.positions_of(rows_of(band));
   const Interval columns = width_.positions_of({0, g_.width.output});
-  const int64_t down = divided_up(rows.size(), tile_rows_);
-  const int64_t across = divided_up(columns.size(), tile_columns_);
+  const int64_t down = ceil_div(rows.size(), tile_rows_);
+  const int64_t across = ceil_div(columns.size(), tile_columns_);
   // Tiles are of about equal size.
-  const int64_t height = divided_up(rows.size(), down);
-  const int64_t width = divided_up(columns.size(), across * kLineFloats) * kLineFloats;
+  const int64_t height = ceil_div(rows.size(), down);
+  const int64_t width = ceil_div(columns.size(), across * kLineFloats) * kLineFloats;
   const auto part = [](Interval whole, int64_t index, int64_t size) {
     return Interval{whole.first + index * size,
                     std::min(whole.first + (index + 1) * size, whole.last)};

@@ -1,12 +1,17 @@
 // Shares a matrix product out among threads, in floats or integers.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/window.h"
 #include "platform/thread_pool.h"
 
 namespace skiff {
 
-constexpr size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
+template <class T>
+constexpr T ceil_div(T a, std::type_identity_t<T> b) {
+  return (a + b - 1) / b;
+}
 
 // `images` products with one B. Their rows and columns are cut only at the granules.
 struct ProductGrid {

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "kernels/reference/access.h"
+#include "kernels/tiling.h"
 #include "runtime/ops/operands.h"
 #include "runtime/ops/window.h"
 
@@ -55,8 +56,7 @@ class Col2Im final : public Operator {
     const TensorView &x = call.in(), &y = call.out();
     const int64_t stride = window_.width.stride, shift = window_.width.source(0, tap);
     const auto first_from = [&](int64_t column) {
-      return std::min((std::max<int64_t>(column - shift, 0) + stride - 1) / stride,
-                      window_.width.output);
+      return std::min(ceil_div(std::max<int64_t>(column - shift, 0), stride), window_.width.output);
     };
     const int64_t first = first_from(0), last = first_from(window_.width.input);
     to += shift;

@@ -33,20 +33,16 @@ size_t row_bytes(const TensorView& image) {
   return static_cast<size_t>(image.shape.product(2, 4)) * element_size(image.type);
 }
 
-StridedCopy copy_of(const ChannelRun& run, int64_t pixels, const Call& call) {
-  const TensorView& x = call.in(static_cast<size_t>(run.input));
-  return {{pixels, run.count}, {x.shape.back(), 1}, {call.out().shape.back(), run.step}, x.type};
-}
-
 }  // namespace
 
 std::span<const OpDef> channels_ops() { return kOps; }
 
-Channels::Channels(const Node& node) : channels_(node.attributes.integer("channels")) {
+Channels::Channels(const Node& node)
+    : channels_(node.attributes.integer("channels")), input_channels_(node.inputs.size()) {
   const std::span<const int64_t> all = node.attributes.integers("runs");
   for (size_t at = 0; at < all.size(); at += kFieldsOfRun)
     runs_.push_back({all[at], all[at + 1], all[at + 2], all[at + 3], all[at + 4]});
-  copies_.resize(runs_.size());
+  row_copies_.resize(runs_.size());
 }
 
 Attributes Channels::attributes(std::span<const ChannelRun> runs, int64_t channels) {
@@ -61,22 +57,37 @@ Attributes Channels::attributes(std::span<const ChannelRun> runs, int64_t channe
 void Channels::infer(const Call& call) {
   const TensorView& x = call.in();
   call.set_output(0, x.type, with_channels(x.shape, channels_));
+  type_ = x.type;
+  width_ = x.shape[2];
   element_size_ = element_size(x.type);
   int64_t covered = 0;
   for (size_t index = 0; index < runs_.size(); ++index) {
     const ChannelRun& run = runs_[index];
-    copies_[index] = copy_of(run, x.shape[2], call);
+    const auto input = static_cast<size_t>(run.input);
+    input_channels_[input] = call.in(input).shape.back();
+    row_copies_[index] = copy_of(run, 1);
     covered += run.count;
   }
   bytes_to_clear_ = covered < channels_ ? row_bytes(call.out()) : 0;
 }
 
-void Channels::copy_row(FunctionRef<const std::byte*(size_t)> row_of, std::byte* to) const {
-  std::memset(to, 0, bytes_to_clear_);
+StridedCopy Channels::copy_of(const ChannelRun& run, size_t rows) const {
+  return {{static_cast<int64_t>(rows) * width_, run.count},
+          {input_channels_[static_cast<size_t>(run.input)], 1},
+          {channels_, run.step},
+          type_};
+}
+
+void Channels::copy(FunctionRef<const std::byte*(size_t)> row_of, size_t rows,
+                    std::byte* to) const {
+  std::memset(to, 0, rows * bytes_to_clear_);
   for (size_t index = 0; index < runs_.size(); ++index) {
     const ChannelRun& run = runs_[index];
-    copies_[index].run(row_of(static_cast<size_t>(run.input)) + run.from * element_size_,
-                       to + run.to * element_size_);
+    const auto copy_by = [&](const StridedCopy& box) {
+      box.run(row_of(static_cast<size_t>(run.input)) + run.from * element_size_,
+              to + run.to * element_size_);
+    };
+    rows == 1 ? copy_by(row_copies_[index]) : copy_by(copy_of(run, rows));
   }
 }
 
@@ -89,17 +100,8 @@ void Channels::copy_rows(const Call& call, size_t first, size_t last) const {
     const auto at = [&](const TensorView& image) {
       return image.as<std::byte>() + row * row_bytes(image);
     };
-    const size_t rows = std::min(block, last - row);
-    if (rows == 1) {
-      copy_row([&](size_t input) { return at(call.in(input)); }, at(call.out()));
-      continue;
-    }
-    std::memset(at(call.out()), 0, rows * bytes_to_clear_);
-    for (const ChannelRun& run : runs_) {
-      copy_of(run, static_cast<int64_t>(rows) * call.out().shape[2], call)
-          .run(at(call.in(static_cast<size_t>(run.input))) + run.from * element_size_,
-               at(call.out()) + run.to * element_size_);
-    }
+    copy([&](size_t input) { return at(call.in(input)); }, std::min(block, last - row),
+         at(call.out()));
   }
 }
 

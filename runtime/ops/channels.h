@@ -26,14 +26,19 @@ class Channels final : public Operator {
 
   // What no run covers is zero.
   const std::vector<ChannelRun>& runs() const { return runs_; }
-  // Writes one row of the image, given the same row of each input.
-  void copy_row(FunctionRef<const std::byte*(size_t input)> row_of, std::byte* to) const;
+  // Writes `rows` neighbouring rows of the image, given the first of them in each input.
+  void copy(FunctionRef<const std::byte*(size_t input)> row_of, size_t rows, std::byte* to) const;
   void copy_rows(const Call& call, size_t first, size_t last) const;
 
  private:
+  StridedCopy copy_of(const ChannelRun& run, size_t rows) const;
+
   std::vector<ChannelRun> runs_;
   int64_t channels_;
-  std::vector<StridedCopy> copies_;  // by run
+  std::vector<int64_t> input_channels_;
+  std::vector<StridedCopy> row_copies_;  // by run; a stream copies one row at a time
+  DType type_ = DType::unknown;
+  int64_t width_ = 0;
   size_t element_size_ = 0, bytes_to_clear_ = 0;
 };
 

@@ -56,4 +56,15 @@ class ConvBandKernel : public RowKernel {
   bool two_dimensional_, has_residual_, computes_weights_, computes_bias_;
 };
 
+// The row in a table of candidates for such a kernel, if it may write over its residual.
+template <class T>
+constexpr Candidate band_candidate(std::string_view op, std::string_view name) {
+  return {.op = op,
+          .name = name,
+          .fit = T::fit,
+          .create = make_kernel<T>,
+          .packs = ConvBandKernel::kPacked,
+          .in_place = input_set(kResidualInput)};
+}
+
 }  // namespace skiff

@@ -1,5 +1,6 @@
 #include "runtime/ops/channels.h"
 
+#include "kernels/cycles.h"
 #include "runtime/schedule/candidate.h"
 #include "runtime/schedule/row_kernel.h"
 
@@ -13,15 +14,15 @@ class ChannelCopy final : public RowKernel {
 
   void reshape(const Call& call) override {
     rows_ = {call.out().shape[1], call.out().shape[1]};
-    work_ = 2 * static_cast<double>(call.out().bytes());
+    work_ = kWorkPerCopiedByte * static_cast<double>(call.out().bytes());
   }
 
   const WindowAxis* rows_of(size_t) const override { return &rows_; }
 
   void run_rows(const RowCall& call) const override {
     for (int64_t y = call.first; y < call.last; ++y) {
-      op_.copy_row([&](size_t input) { return call.inputs[input].at<std::byte>(y); },
-                   call.output.at<std::byte>(y));
+      op_.copy([&](size_t input) { return call.inputs[input].at<std::byte>(y); }, 1,
+               call.output.at<std::byte>(y));
     }
   }
 

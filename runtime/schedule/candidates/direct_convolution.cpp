@@ -109,17 +109,11 @@ class DirectConvKernel final : public ConvBandKernel {
   std::optional<DirectConv> conv_;
 };
 
-constexpr Candidate direct(std::string_view op) {
-  return {.op = op,
-          .name = "conv_direct",
-          .fit = DirectConvKernel::fit,
-          .create = make_kernel<DirectConvKernel>,
-          .packs = ConvBandKernel::kPacked,
-          .in_place = input_set(kResidualInput)};
-}
-
-constexpr Candidate kCandidates[] = {direct("Conv"), direct("ConvFromPlanes"),
-                                     direct("ConvTranspose")};
+constexpr Candidate kCandidates[] = {
+    band_candidate<DirectConvKernel>("Conv", "conv_direct"),
+    band_candidate<DirectConvKernel>("ConvFromPlanes", "conv_direct"),
+    band_candidate<DirectConvKernel>("ConvTranspose", "conv_direct"),
+};
 
 }  // namespace
 

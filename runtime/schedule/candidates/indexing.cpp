@@ -4,15 +4,15 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/cycles.h"
 #include "kernels/loop_nest.h"
-#include "runtime/schedule/candidate.h"
+#include "runtime/schedule/candidates/plain_candidate.h"
 
 namespace skiff {
 namespace {
 
 // In multiply-adds.
 constexpr double kWorkPerItem = 40;
-constexpr double kWorkPerByte = 2;
 
 // The items are [planes, rows, count]. A subclass says where each plane lies in the tensor.
 class IndexedKernel : public Kernel {
@@ -32,8 +32,9 @@ class IndexedKernel : public Kernel {
       std::memcpy(tensor.data, call.in().data, tensor.bytes());
     if (total_ == 0) return;
     const size_t part = scatters_ ? ordered_ : 1;
-    const double work = static_cast<double>(total_) *
-                        (kWorkPerItem + kWorkPerByte * static_cast<double>(layout_.item_bytes));
+    const double work =
+        static_cast<double>(total_) *
+        (kWorkPerItem + kWorkPerCopiedByte * static_cast<double>(layout_.item_bytes));
     call.pool->for_ranges(total_ / part, work, [&](size_t begin, size_t end, size_t) {
       move_range(call.in(1), begin * part, end * part, tensor.as<std::byte>(),
                  items.as<std::byte>());
@@ -200,11 +201,6 @@ class FastNonZero final : public Kernel {
     call.out().shape[1] = find_nonzero(call.in(), call.out().as<int64_t>());
   }
 };
-
-template <class T>
-constexpr Candidate candidate(std::string_view op, std::string_view name, InputSet in_place = 0) {
-  return {.op = op, .name = name, .fit = T::fit, .create = make_kernel<T>, .in_place = in_place};
-}
 
 constexpr Candidate kCandidates[] = {
     candidate<SliceKernel>("Gather", "gather"),

@@ -3,7 +3,7 @@
 #include "kernels/reference/reduction.h"
 #include "platform/interruption.h"
 #include "runtime/ops/integer.h"
-#include "runtime/schedule/candidate.h"
+#include "runtime/schedule/candidates/plain_candidate.h"
 #include "runtime/schedule/row_kernel.h"
 
 namespace skiff {
@@ -148,20 +148,13 @@ class FastByteArgReduce final : public Kernel {
   int32_t flip_;
 };
 
-template <class T>
-constexpr Candidate candidate(std::string_view op, std::string_view name) {
-  return {.op = op,
-          .name = name,
-          .source = Candidate::Source::simd_integer,
-          .fit = T::fit,
-          .create = make_kernel<T>};
-}
+constexpr auto kInteger = Candidate::Source::simd_integer;
 
 constexpr Candidate kCandidates[] = {
-    candidate<FastIntegerPool>("Pool", "int8_max_pool"),
-    candidate<FastIntegerPool>("IntegerPool", "int8_average_pool"),
-    candidate<FastIntegerResize>("IntegerResize", "int8_resize"),
-    candidate<FastByteArgReduce>("ArgReduce", "int8_arg_reduce"),
+    candidate<FastIntegerPool, kInteger>("Pool", "int8_max_pool"),
+    candidate<FastIntegerPool, kInteger>("IntegerPool", "int8_average_pool"),
+    candidate<FastIntegerResize, kInteger>("IntegerResize", "int8_resize"),
+    candidate<FastByteArgReduce, kInteger>("ArgReduce", "int8_arg_reduce"),
 };
 
 }  // namespace

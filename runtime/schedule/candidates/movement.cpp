@@ -1,18 +1,17 @@
 // Operators that only move elements, of any size, on vectors and threads.
 #include "runtime/ops/movement.h"
 
+#include "kernels/cycles.h"
 #include "kernels/dispatch.h"
 #include "kernels/tiled_copy.h"
 #include "runtime/ops/rearrange.h"
-#include "runtime/schedule/candidate.h"
+#include "runtime/schedule/candidates/plain_candidate.h"
 
 namespace skiff {
 namespace {
 
 // Less than this is copied sooner than it is cut into tiles.
 constexpr size_t kLeastTiledBytes = 1024;
-// In multiply-adds that take as long.
-constexpr double kWorkOfByte = 2;
 
 class CopyKernel : public Kernel {
  public:
@@ -30,7 +29,7 @@ class CopyKernel : public Kernel {
       return box.run(from, to);
     const TiledCopy tiled(box.nest(), element_size_);
     call.pool->for_ranges(
-        tiled.tiles(), kWorkOfByte * static_cast<double>(tiled.bytes()),
+        tiled.tiles(), kWorkPerCopiedByte * static_cast<double>(tiled.bytes()),
         [&](size_t begin, size_t end, size_t) { tiled.run(kernels_, from, to, begin, end); });
   }
 
@@ -71,23 +70,20 @@ class FastPad final : public Kernel {
  public:
   explicit FastPad(const KernelRequest& request) : padding_(request.op_as<Pad>().padding()) {}
 
+  static Fit fit(const KernelRequest& request) { return CopyKernel::fit(request); }
+
   void run(const Call& call) override {
     const uint64_t value = Pad::constant(call);
-    call.pool->for_ranges(padding_.slices(), kWorkOfByte * static_cast<double>(call.out().bytes()),
-                          [&](size_t begin, size_t end, size_t) {
-                            padding_.run_slices(call.in().data, &value, call.out().data, begin,
-                                                end);
-                          });
+    call.pool->for_ranges(
+        padding_.slices(), kWorkPerCopiedByte * static_cast<double>(call.out().bytes()),
+        [&](size_t begin, size_t end, size_t) {
+          padding_.run_slices(call.in().data, &value, call.out().data, begin, end);
+        });
   }
 
  private:
   const Padding& padding_;
 };
-
-template <class T>
-constexpr Candidate candidate(std::string_view op, std::string_view name) {
-  return {.op = op, .name = name, .fit = CopyKernel::fit, .create = make_kernel<T>};
-}
 
 constexpr Candidate kCandidates[] = {
     candidate<FastRead>("Transpose", "transpose"),

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/tiling.h"
 #include "platform/clock.h"
 #include "platform/float_mode.h"
 #include "platform/interruption.h"
@@ -267,11 +268,11 @@ class StreamKernel final : public ChainKernel {
       int64_t more = 1;
       for (const auto& [reader, input] : link.readers) {
         const ChainMember& next = *links_[reader].member;
-        const int64_t stride = (height + next.height() - 1) / next.height();
+        const int64_t stride = ceil_div(height, next.height());
         more = std::max(more, next.kernel().row_granule() * stride);
       }
-      const int64_t rows = std::min((more + link.multiple - 1) / link.multiple * link.multiple,
-                                    height - link.capacity);
+      const int64_t rows =
+          std::min(ceil_div(more, link.multiple) * link.multiple, height - link.capacity);
       bytes += align_up(static_cast<size_t>(rows) * link.member->row_bytes());
     }
     return bytes;

@@ -96,16 +96,10 @@ class TapConvKernel final : public ConvBandKernel {
   std::optional<TapConv> conv_;
 };
 
-constexpr Candidate by_taps(std::string_view op) {
-  return {.op = op,
-          .name = "conv_taps",
-          .fit = TapConvKernel::fit,
-          .create = make_kernel<TapConvKernel>,
-          .packs = ConvBandKernel::kPacked,
-          .in_place = input_set(kResidualInput)};
-}
-
-constexpr Candidate kCandidates[] = {by_taps("Conv"), by_taps("ConvTranspose")};
+constexpr Candidate kCandidates[] = {
+    band_candidate<TapConvKernel>("Conv", "conv_taps"),
+    band_candidate<TapConvKernel>("ConvTranspose", "conv_taps"),
+};
 
 }  // namespace
 

@@ -239,15 +239,6 @@ class WinogradConv1d final : public ConvBandKernel {
   Buffer wide_bias_;
 };
 
-constexpr Candidate along_one_axis(std::string_view op) {
-  return {.op = op,
-          .name = "winograd1d",
-          .fit = WinogradConv1d::fit,
-          .create = make_kernel<WinogradConv1d>,
-          .packs = ConvBandKernel::kPacked,
-          .in_place = input_set(kResidualInput)};
-}
-
 template <int kTile>
 constexpr Candidate with_tile(std::string_view name) {
   return {.op = "Conv",
@@ -260,9 +251,13 @@ constexpr Candidate with_tile(std::string_view name) {
           .in_place = input_set(kResidualInput)};
 }
 
-constexpr Candidate kCandidates[] = {with_tile<2>("winograd2"), with_tile<4>("winograd4"),
-                                     with_tile<6>("winograd6"), along_one_axis("Conv"),
-                                     along_one_axis("ConvTranspose")};
+constexpr Candidate kCandidates[] = {
+    with_tile<2>("winograd2"),
+    with_tile<4>("winograd4"),
+    with_tile<6>("winograd6"),
+    band_candidate<WinogradConv1d>("Conv", "winograd1d"),
+    band_candidate<WinogradConv1d>("ConvTranspose", "winograd1d"),
+};
 
 }  // namespace
 
