@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <map>
 #include <set>
 
 #include "converter/inputs/owned_tensor.h"
+#include "kernels/stored_types.h"
 #include "kernels/strided_copy.h"
 #include "runtime/ops/registry.h"
 
@@ -52,7 +52,8 @@ Comparison compare(const TensorView& actual, const TensorView& expected) {
 }
 
 bool is_comparable(const TensorView& actual, const TensorView& expected) {
-  return actual.type == expected.type && actual.elements() == expected.elements();
+  const bool is_rounded = is_narrow_float(actual.type) && expected.type == DType::f32;
+  return (actual.type == expected.type || is_rounded) && actual.elements() == expected.elements();
 }
 
 Difference difference_in_kind(std::string place, const TensorView& actual,
@@ -110,8 +111,11 @@ bool rounds_to_integers(const Node& node) {
 
 class Verifier {
  public:
-  Verifier(const Plan& plain, const Plan& optimized, double tolerance)
-      : plain_(plain.graph()), optimized_(optimized.graph()), tolerance_(tolerance) {
+  Verifier(const Plan& plain, const Plan& optimized, double tolerance, Precision precision)
+      : plain_(plain.graph()),
+        optimized_(optimized.graph()),
+        tolerance_(tolerance),
+        precision_(precision) {
     for (const Node& node : plain_.nodes) {
       // A copy's id was made up after the passes, so the two graphs do not share it.
       if (node.op == "Copy") continue;
@@ -144,7 +148,8 @@ class Verifier {
 
   void check(const Step& step) {
     bool compared = false;
-    for (size_t index = 0; index < step.node->outputs.size() && !result.first_failure; ++index) {
+    for (size_t index = 0; index < step.node->outputs.size(); ++index) {
+      if (result.first_failure && result.overflows.empty()) break;
       const std::optional<Counterpart> found = counterpart_of(step.node->outputs[index]);
       if (!found || !values_[found->source.id]) continue;
       check_output(step, step.call.out(index), *found);
@@ -219,6 +224,21 @@ class Verifier {
     return element_size(type) == 2 ? std::max(tolerance_, kHalfPrecisionTolerance) : tolerance_;
   }
 
+  // In 16 bits, each node of a chain adds an error of its own.
+  double error_growth(const Node& node) const {
+    if (precision_ == Precision::float32 || node.op != "Stream") return 1;
+    return std::sqrt(static_cast<double>(node.attributes.graph("nodes").nodes.size()));
+  }
+
+  // Once a tensor is infinite, its readers fail too, through no fault of theirs.
+  void note_overflow(const Overflow& overflow) {
+    std::vector<Overflow>& all = result.overflows;
+    const auto is_same = [&](const Overflow& each) { return each.node == overflow.node; };
+    if (all.empty() ||
+        (overflow.magnitude > kLargestHalf && std::none_of(all.begin(), all.end(), is_same)))
+      all.push_back(overflow);
+  }
+
   static bool is_within_rounding(const Comparison& found, const TensorView& expected) {
     if (is_float(expected.type)) return found.error() <= kMostRoundingUnits / kUnitsOfAByte;
     constexpr int64_t kEnoughForAMean = 64;
@@ -238,15 +258,18 @@ class Verifier {
     expected.shape = actual.shape;
     const Comparison found = compare(actual, expected);
     const Difference difference = difference_of(place, found, actual, expected);
-    if (found.error() <= tolerance_for(expected.type)) {
+    if (precision_ == Precision::float16 && is_float(expected.type) && found.largest == kInfinity)
+      note_overflow({step.node->name, describe(step.node->name, step.node->op), found.magnitude});
+    if (found.error() <= tolerance_for(expected.type) * error_growth(*step.node)) {
       if (!result.largest_passed || difference.error > result.largest_passed->error)
         result.largest_passed = difference;
     } else if (!is_within_rounding(found, expected) || !follows_rounding(counterpart.source.id)) {
-      result.first_failure = difference;
+      if (!result.first_failure) result.first_failure = difference;
     }
     if (output.elements() != 0) {
-      std::memcpy(output.data, transposed(expected, inverse_order(counterpart.order)).data,
-                  output.bytes());
+      const OwnedTensor plain = transposed(expected, inverse_order(counterpart.order));
+      convert_elements(plain.type, plain.data, output.type, output.data,
+                       static_cast<size_t>(output.elements()));
     }
     replaced_.insert(counterpart.source.id);
   }
@@ -254,6 +277,7 @@ class Verifier {
   const Graph& plain_;
   const Graph& optimized_;
   double tolerance_;
+  Precision precision_;
   std::map<TensorId, Source> sources_;
   std::map<TensorId, std::optional<OwnedTensor>> values_;  // only those that a step will ask for
   std::set<TensorId> replaced_, unshared_;
@@ -261,8 +285,8 @@ class Verifier {
 
 }  // namespace
 
-Verification verify(const std::shared_ptr<const Model>& model, const Options& options,
-                    FunctionRef<void(Session&)> give_inputs, double tolerance) {
+Verifications verify(const std::shared_ptr<const Model>& model, const Options& options,
+                     FunctionRef<void(Session&)> give_inputs, double tolerance) {
   const auto prepared = [&](Options chosen) {
     // Random operators must draw the same numbers in each session.
     chosen.seed = options.seed.value_or(0);
@@ -277,25 +301,45 @@ Verification verify(const std::shared_ptr<const Model>& model, const Options& op
   plain_options.memory_budget = 0;
   plain_options.deadline_ms = 0;
   const std::unique_ptr<Session> plain = prepared(plain_options);
-  std::unique_ptr<Session> optimized = prepared(options);
-  if (model->options().precision != Precision::float32)
+  const Precision precision = model->options().precision;
+  std::vector<Options> variants{options};
+  if (precision != Precision::float32) {
     tolerance = std::max(tolerance, kHalfPrecisionTolerance);
-
-  Verifier verifier(*plain->plan(), *optimized->plan(), tolerance);
-  plain->run([&](const Step& step) { verifier.record(step); });
-  optimized->run([&](const Step& step) { verifier.check(step); });
-  for (size_t index = 0; index < plain->output_count(); ++index) {
-    verifier.check_final(plain->plan()->graph().outputs[index],
-                         output_difference(*optimized, *plain, index));
+    Options& by_node = variants.emplace_back(options);
+    by_node.chains = false;
+    by_node.emulates_float16 = true;
+    by_node.memory_budget = 0;
+    by_node.deadline_ms = 0;
   }
-  Verification result = std::move(verifier.result);
 
-  optimized = prepared(options);
-  optimized->run();
-  for (size_t index = 0; index < plain->output_count(); ++index) {
-    result.outputs.push_back(output_difference(*optimized, *plain, index));
+  std::vector<std::unique_ptr<Session>> sessions;
+  std::vector<Verifier> verifiers;
+  for (const Options& variant : variants) {
+    sessions.push_back(prepared(variant));
+    verifiers.emplace_back(*plain->plan(), *sessions.back()->plan(), tolerance, precision);
   }
-  return result;
+  plain->run([&](const Step& step) {
+    for (Verifier& verifier : verifiers) verifier.record(step);
+  });
+  const auto judge = [&](size_t variant) {
+    Verifier& verifier = verifiers[variant];
+    std::unique_ptr<Session>& optimized = sessions[variant];
+    optimized->run([&](const Step& step) { verifier.check(step); });
+    for (size_t index = 0; index < plain->output_count(); ++index) {
+      verifier.check_final(plain->plan()->graph().outputs[index],
+                           output_difference(*optimized, *plain, index));
+    }
+    Verification result = std::move(verifier.result);
+
+    optimized = prepared(variants[variant]);
+    optimized->run();
+    for (size_t index = 0; index < plain->output_count(); ++index)
+      result.outputs.push_back(output_difference(*optimized, *plain, index));
+    return result;
+  };
+  Verifications results{judge(0)};
+  if (variants.size() > 1) results.by_node = judge(1);
+  return results;
 }
 
 }  // namespace skiff

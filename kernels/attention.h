@@ -18,7 +18,8 @@ inline constexpr float kMaskingScore = -1e20F;
 struct AttentionHead {
   int64_t queries = 0, keys = 0, depth = 0, value_depth = 0;
   int64_t q_row = 0, k_row = 0, v_row = 0, y_row = 0;
-  DType k_type = DType::f32, v_type = DType::f32;  // or as in cache_rows.h
+  DType type = DType::f32;                         // of queries and results; or one of 16 bits
+  DType k_type = DType::f32, v_type = DType::f32;  // or that, or as in cache_rows.h
   int64_t group = 1, q_head = 0, bias_head = 0, y_head = 0;
   int64_t bias_row = 0, bias_column = 0;  // either may be 0; the second is at most 1
   // A bias of at most kMaskingScore takes the score's place, and so hides one that is not finite.
@@ -37,11 +38,11 @@ struct BiasReach {
 };
 
 struct AttentionData {
-  const float* q;
+  const std::byte* q;
   const std::byte* k;
   const std::byte* v;
   const float* bias;  // may be null
-  float* y;
+  std::byte* y;
   const BiasReach* reaches = nullptr;  // for each block of queries, if they have been found
 };
 

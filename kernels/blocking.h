@@ -38,6 +38,10 @@ inline constexpr Blocking kBlocking{.most_k = 384,
                                     .most_block_bytes = 256 << 10};
 #endif
 
+// A product of 16-bit matrices that sums in float32 keeps blocks of this size on the stack, which
+// take 77 KiB. A step is 32 bits of a row of A.
+inline constexpr size_t kStagedRows = 60, kStagedColumns = 128, kStagedSteps = 96;
+
 // A multiple of the height of every tile.
 inline constexpr size_t kRowGranule = 24;
 

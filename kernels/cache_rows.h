@@ -9,8 +9,6 @@
 
 namespace skiff {
 
-inline constexpr float kLargestHalf = 65504;
-
 // In elements of `type`.
 [[gnu::always_inline]] constexpr int64_t stored_row_length(DType type, int64_t depth) {
   return type == DType::i8 ? depth + int64_t{sizeof(float)} : depth;

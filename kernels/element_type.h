@@ -37,6 +37,7 @@ const char* type_name(DType type);
 DType parse_type(std::string_view name);
 void append_text(std::string& out, DType type);
 
+inline constexpr float kLargestHalf = 65504;
 float half_to_float(uint16_t bits);
 uint16_t float_to_half(float value);
 

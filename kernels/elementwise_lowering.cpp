@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "kernels/dispatch.h"
+#include "kernels/stored_types.h"
 #include "platform/error.h"
 
 namespace skiff {
@@ -54,8 +54,11 @@ Value viewed_as(DType type, Value x) {
 
 class Lowering {
  public:
-  explicit Lowering(Isa isa)
-      : typed_(vector_kernels<TypedLoops>(isa)), math_(vector_kernels<MathLoops>(isa)) {}
+  Lowering(Isa isa, DType narrow_type)
+      : isa_(isa),
+        narrow_type_(narrow_type),
+        typed_(vector_kernels<TypedLoops>(isa)),
+        math_(vector_kernels<MathLoops>(isa)) {}
 
   Value lower(const Term& term, const Value* x) {
     switch (term.op) {
@@ -75,9 +78,12 @@ class Lowering {
   }
 
  private:
+  bool has_kernels(DType type) const { return type == DType::f32 || type == narrow_type_; }
+
   Value emit(Instruction instruction, DType type, std::initializer_list<Value> operands) {
     const bool is_loop = instruction.form == Form::loop;
     if (is_loop && instruction.loop == nullptr) return unsupported(type);
+    if (!is_loop) instruction.kernels = &fastest_kernels<ElementwiseKernels>(isa_, type);
     ElementwiseCode::Operand* next = instruction.operands.data();
     for (const Value& x : operands) {
       *next++ = {x.source,
@@ -135,7 +141,7 @@ class Lowering {
     const DType type = a.type;
     const DType result = kind >= Kind::equal ? DType::boolean : type;
     if (b.type != type) return mixed_power(a, b);
-    if (type == DType::f32 && has_fast_kernel(kind))
+    if (has_kernels(type) && has_fast_kernel(kind))
       return emit({.form = Form::float_binary, .kind = kind}, type, {a, b});
     if (kind == Kind::greater) return binary(Kind::less, b, a);
     if (kind == Kind::greater_equal) return binary(Kind::less_equal, b, a);
@@ -182,9 +188,10 @@ class Lowering {
     if (const ElementLoop loop = typed_.unary(function.kind, type)) return call(loop, type, {x});
     if (!is_float(type)) return integer_unary(function, x);
     if (type == DType::f64) return double_unary(function, x);
+    if (has_kernels(type) && has_fast_kernel(function.kind))
+      return emit({.form = Form::float_unary, .function = Activation::of(function)}, type, {x});
     if (type != DType::f32) return convert(unary(function, convert(x, DType::f32)), type);
-    if (!has_fast_kernel(function.kind)) return call(math_.unary(function.kind), type, {x});
-    return emit({.form = Form::float_unary, .function = Activation::of(function)}, type, {x});
+    return call(math_.unary(function.kind), type, {x});
   }
 
   Value integer_unary(const UnaryFunction& function, Value x) {
@@ -236,6 +243,8 @@ class Lowering {
     return unsupported(DType::f64);
   }
 
+  Isa isa_;
+  DType narrow_type_;
   const TypedLoops& typed_;
   const MathLoops& math_;
   ElementwiseCode code_;
@@ -245,8 +254,8 @@ class Lowering {
 }  // namespace
 
 std::optional<ElementwiseCode> lower_terms(Isa isa, std::span<const DType> input_types,
-                                           std::span<const Term> terms) {
-  Lowering lowering(isa);
+                                           std::span<const Term> terms, DType narrow_type) {
+  Lowering lowering(isa, narrow_type);
   Value values[Term::kMostInputs + Term::kMostTerms];
   for (size_t input = 0; input < input_types.size(); ++input)
     values[input] = {input_types[input], Source::input, input};

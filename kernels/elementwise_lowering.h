@@ -2,8 +2,9 @@
 //
 // A type without a loop for an operation is a load and store type: its operands are converted to a
 // compute type, and the result back. 8 and 16-bit integers compute in int32, uint32 in int64, and
-// float16 and bfloat16 in float32. Operations that others can express exactly are written in those,
-// such as an integer clamp as a max and a min.
+// float16 and bfloat16 in float32, unless they may take the kernels of stored_types.h. Operations
+// that others can express exactly are written in those, such as an integer clamp as a max and a
+// min.
 #pragma once
 
 #include <optional>
@@ -28,6 +29,7 @@ struct ElementwiseCode {
     // The first two call ElementwiseKernels, whose binary kernel broadcasts by itself.
     enum class Form : uint8_t { float_unary, float_binary, loop };
     Form form = Form::loop;
+    const ElementwiseKernels* kernels = nullptr;
     Activation function;
     BinaryKind kind = BinaryKind::add;
     ElementLoop loop = nullptr;
@@ -39,8 +41,10 @@ struct ElementwiseCode {
   std::vector<uint64_t> constants;
 };
 
-// Nothing where a term has no loops. That does not depend on `isa`.
+// Nothing where a term has no loops. That depends neither on `isa` nor on `narrow_type`, which is
+// the type of 16 bits whose own kernels it may take, or float32.
 std::optional<ElementwiseCode> lower_terms(Isa isa, std::span<const DType> input_types,
-                                           std::span<const ElementwiseTerm> terms);
+                                           std::span<const ElementwiseTerm> terms,
+                                           DType narrow_type = DType::f32);
 
 }  // namespace skiff

@@ -24,8 +24,7 @@ constexpr int kOutput = -1;
 
 ElementwiseProgram::ElementwiseProgram(Isa isa, std::span<const DType> input_types,
                                        ElementwiseCode code)
-    : float_kernels_(vector_kernels<ElementwiseKernels>(isa)),
-      loops_(vector_kernels<TypedLoops>(isa)),
+    : loops_(vector_kernels<TypedLoops>(isa)),
       code_(std::move(code)),
       inputs_(input_types.size()),
       output_size_(code_.instructions.back().result_size),
@@ -188,23 +187,22 @@ void ElementwiseProgram::run_piece(const Inputs& inputs, std::byte* room, size_t
     return {reinterpret_cast<const std::byte*>(code_.constants.data() + operand.index), 0, true};
   };
   const auto floats = [](const Input& x) -> RowOperand {
-    return {reinterpret_cast<const float*>(x.data), static_cast<ptrdiff_t>(x.stride), x.repeats};
+    return {x.data, static_cast<ptrdiff_t>(x.stride), x.repeats};
   };
   size_t index = 0;
   for (const Instruction& instruction : code_.instructions) {
     void* const result = place_of(index++);
     const Input a = resolve(instruction.operands[0]);
     if (instruction.form == Form::float_unary) {
-      float_kernels_.unary(instruction.function, floats(a).data, static_cast<float*>(result),
-                           rows * length);
+      instruction.kernels->unary(instruction.function, a.data, result, rows * length);
       continue;
     }
     const Input b = resolve(instruction.operands[1]);
     if (instruction.form == Form::float_binary) {
       const auto is_flat = [&](const Input& x) { return x.stride == (x.repeats ? 0 : length); };
       const bool flat = is_flat(a) && is_flat(b);
-      float_kernels_.binary(instruction.kind, floats(a), floats(b), static_cast<float*>(result),
-                            flat ? 1 : rows, flat ? rows * length : length);
+      instruction.kernels->binary(instruction.kind, floats(a), floats(b), result, flat ? 1 : rows,
+                                  flat ? rows * length : length);
       continue;
     }
     const auto dense = [](const Input& x) { return LoopOperand{x.data, x.repeats ? 0U : 1U}; };

@@ -46,7 +46,6 @@ class ElementwiseProgram {
   void run_piece(const Inputs& inputs, std::byte* room, size_t slot_bytes, std::byte* y,
                  size_t rows, size_t length) const;
 
-  const ElementwiseKernels& float_kernels_;
   const TypedLoops& loops_;
   ElementwiseCode code_;
   size_t inputs_;

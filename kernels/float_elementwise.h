@@ -1,4 +1,4 @@
-// float32 element-wise kernels on rows.
+// Element-wise kernels on rows of float32, or of a type of stored_types.h.
 #pragma once
 
 #include <cstddef>
@@ -19,16 +19,16 @@ struct Activation {
 
 // An operand of `rows` rows. A stride of 0 repeats a row, and `repeats` one value along each row.
 struct RowOperand {
-  const float* data = nullptr;
+  const void* data = nullptr;
   ptrdiff_t stride = 0;
   bool repeats = false;
 };
 
 struct ElementwiseKernels {
   // Every kind up to cos. y may be x.
-  void (*unary)(const Activation& function, const float* x, float* y, size_t count);
+  void (*unary)(const Activation& function, const void* x, void* y, size_t count);
   // Every kind up to squared_difference. y is dense, and may be a dense operand.
-  void (*binary)(BinaryKind kind, RowOperand a, RowOperand b, float* y, size_t rows, size_t length);
+  void (*binary)(BinaryKind kind, RowOperand a, RowOperand b, void* y, size_t rows, size_t length);
 };
 
 constexpr bool has_fast_kernel(UnaryKind kind) { return kind <= UnaryKind::cos; }

@@ -8,57 +8,82 @@
 
 namespace skiff {
 
-size_t float_bytes(size_t count, size_t copies) {
-  return checked_size(checked_multiply(static_cast<int64_t>(count),
-                                       static_cast<int64_t>(copies) * int64_t{sizeof(float)}));
+size_t float_bytes(size_t count, size_t copies, DType type) {
+  return checked_size(
+      checked_multiply(static_cast<int64_t>(count),
+                       static_cast<int64_t>(copies) * static_cast<int64_t>(element_size(type))));
 }
 
-void pack_into(const GemmDriver& gemm, const Matrices& b, float* packed, const ThreadPool& pool) {
+void pack_into(const GemmDriver& gemm, const Matrices& b, void* packed, const ThreadPool& pool) {
   const size_t floats = gemm.packed_floats(b.n, b.k);
   const size_t panels = (b.n + gemm.panel_columns - 1) / gemm.panel_columns;
   const auto pack = [&](size_t begin, size_t end, size_t) {
     for (size_t index = begin / panels; index * panels < end; ++index) {
       const size_t first = index * panels;
-      gemm.pack(b.n, b.k, b.data + index * b.n * b.k, b.row, b.column, packed + index * floats,
-                std::max(begin, first) - first, end - first);
+      gemm.pack(b.n, b.k, b.data + index * b.n * b.k, b.row, b.column,
+                gemm.element.at(packed, index * floats), std::max(begin, first) - first,
+                end - first);
     }
   };
   pack_in_ranges(pool, b.count * panels, float_bytes(floats, b.count), pack);
 }
 
 Buffer pack_matrices(const GemmDriver& gemm, const Matrices& b, const ThreadPool& pool) {
-  Buffer packed(float_bytes(gemm.packed_floats(b.n, b.k), b.count));
-  pack_into(gemm, b, packed.as<float>(), pool);
+  Buffer packed(float_bytes(gemm.packed_floats(b.n, b.k), b.count, gemm.type));
+  pack_into(gemm, b, packed.data(), pool);
   return packed;
 }
 
-void pack_depthwise(const MatrixCopyKernels& copies, const ConvGeometry& g, const float* weights,
-                    float* packed) {
+void pack_depthwise(const GemmDriver& gemm, const ConvGeometry& g, const float* weights,
+                    void* packed) {
   const auto taps = static_cast<size_t>(g.taps()), channels = static_cast<size_t>(g.input_channels);
-  copies.transpose(channels, taps, weights, static_cast<ptrdiff_t>(taps), packed,
-                   static_cast<ptrdiff_t>(channels));
-  std::fill_n(packed + taps * channels, channels, 0.0F);
+  constexpr size_t kPiece = 256;
+  float piece[kPiece];
+  for (size_t tap = 0; tap <= taps; ++tap) {
+    for (size_t first = 0; first < channels; first += kPiece) {
+      const size_t count = std::min(kPiece, channels - first);
+      for (size_t i = 0; i < count; ++i)
+        piece[i] = tap < taps ? weights[(first + i) * taps + tap] : 0;
+      gemm.store(piece, count, gemm.element.at(packed, tap * channels + first));
+    }
+  }
 }
+
+size_t winograd_packed_bytes(const GemmDriver& gemm, const ConvGeometry& g, int tile) {
+  const auto side = static_cast<size_t>(tile) + 2;
+  return float_bytes(gemm.packed_floats(static_cast<size_t>(g.output_channels),
+                                        static_cast<size_t>(g.depth.kernel * g.input_channels)),
+                     side * side, gemm.type);
+}
+
+namespace {
+
+// Of one chunk of weights, with room for a last pair of bfloat16.
+size_t chunk_floats(const ConvGeometry& g) {
+  return static_cast<size_t>(WinogradKernels::kChunk * (g.taps() * g.input_channels + 9));
+}
+
+}  // namespace
 
 size_t winograd_packing_bytes(const ConvGeometry& g, const ThreadPool& pool) {
   // In 3-D, a chunk is reordered first.
-  return float_bytes(static_cast<size_t>(g.taps() * g.input_channels),
-                     static_cast<size_t>(WinogradKernels::kChunk * pool.threads()) *
-                         (g.depth.kernel == 1 ? 1 : 2));
+  return float_bytes(chunk_floats(g),
+                     static_cast<size_t>(pool.threads()) * (g.depth.kernel == 1 ? 1 : 2));
 }
 
 // A chunk of output channels is laid out as a convolution of its own would be.
-void pack_winograd(const WinogradKernels& winograd, const ConvGeometry& g, int tile,
-                   const float* weights, float* packed, float* scratch, const ThreadPool& pool) {
+void pack_winograd(const GemmDriver& gemm, const WinogradPacking& winograd, const ConvGeometry& g,
+                   int tile, const float* weights, void* packed, float* scratch,
+                   const ThreadPool& pool) {
   constexpr int64_t kChunk = WinogradKernels::kChunk;
   const auto chunks = static_cast<size_t>((g.output_channels + kChunk - 1) / kChunk);
   const int64_t planes = g.depth.kernel, inputs = g.input_channels;
-  const auto each = static_cast<size_t>(kChunk * g.taps() * inputs);
+  const size_t each = chunk_floats(g);
   const auto pack_chunk = [&](size_t chunk, float* own) {
     ConvGeometry before = g, part = g;
     before.output_channels = static_cast<int64_t>(chunk) * kChunk;
     part.output_channels = std::min(kChunk, g.output_channels - before.output_channels);
-    const float* from = weights + chunk * each;
+    const float* from = weights + before.output_channels * g.taps() * inputs;
     if (planes != 1) {
       for (int64_t row = 0; row < part.output_channels * planes * 9; ++row) {
         const int64_t output = row / 9 / planes, plane = row / 9 % planes;
@@ -67,9 +92,11 @@ void pack_winograd(const WinogradKernels& winograd, const ConvGeometry& g, int t
       }
       from = own + each;
     }
-    winograd.pack(part, tile, from, own, packed + winograd.packed_floats(before, tile));
+    winograd.pack(gemm, tile, static_cast<size_t>(part.output_channels),
+                  static_cast<size_t>(planes * inputs), from, own,
+                  static_cast<std::byte*>(packed) + winograd_packed_bytes(gemm, before, tile));
   };
-  pack_in_ranges(pool, chunks, float_bytes(winograd.packed_floats(g, tile), 1),
+  pack_in_ranges(pool, chunks, winograd_packed_bytes(gemm, g, tile),
                  [&](size_t begin, size_t end, size_t thread) {
                    for (size_t chunk = begin; chunk < end; ++chunk)
                      pack_chunk(chunk, scratch + thread * each * (planes == 1 ? 1 : 2));
@@ -122,11 +149,11 @@ Buffer pack_phases(const GemmDriver& gemm, const ConvGeometry& g, const float* w
   const auto k = static_cast<size_t>(phase_axis(g.height).kernel * phase_axis(g.width).kernel *
                                      g.input_channels);
   const size_t floats = gemm.packed_floats(n, k);
-  Buffer packed(float_bytes(floats, static_cast<size_t>(g.height.stride)));
+  Buffer packed(float_bytes(floats, static_cast<size_t>(g.height.stride), gemm.type));
   for (int64_t phase = 0; phase < g.height.stride; ++phase) {
     const Buffer matrix = phase_weights(gemm, g, phase, weights);
     pack_into(gemm, {matrix.as<float>(), 1, n, k, 1, static_cast<ptrdiff_t>(k)},
-              packed.as<float>() + phase * floats, pool);
+              gemm.element.at(packed.data(), phase * floats), pool);
   }
   return packed;
 }

@@ -1,4 +1,5 @@
-// Lays float32 weights out for the kernels of gemm.h, convolution.h and recurrent.h.
+// Lays float32 weights out for the kernels of gemm.h, convolution.h and recurrent.h, and rounds
+// them to the type of the GemmDriver.
 #pragma once
 
 #include "kernels/convolution.h"
@@ -10,7 +11,7 @@
 namespace skiff {
 
 // Of `copies` times `count` floats. Fails where that cannot be addressed.
-size_t float_bytes(size_t count, size_t copies);
+size_t float_bytes(size_t count, size_t copies, DType type = DType::f32);
 
 // `count` dense k x n matrices, one after another. Element (i, j) is at i * row + j * column.
 struct Matrices {
@@ -19,14 +20,16 @@ struct Matrices {
   ptrdiff_t row, column;
 };
 Buffer pack_matrices(const GemmDriver& gemm, const Matrices& b, const ThreadPool& pool);
-void pack_into(const GemmDriver& gemm, const Matrices& b, float* packed, const ThreadPool& pool);
+void pack_into(const GemmDriver& gemm, const Matrices& b, void* packed, const ThreadPool& pool);
 
 // These take weights as ConvGeometry describes them.
-void pack_depthwise(const MatrixCopyKernels& copies, const ConvGeometry& g, const float* weights,
-                    float* packed);
+void pack_depthwise(const GemmDriver& gemm, const ConvGeometry& g, const float* weights,
+                    void* packed);
+size_t winograd_packed_bytes(const GemmDriver& gemm, const ConvGeometry& g, int tile);
 size_t winograd_packing_bytes(const ConvGeometry& g, const ThreadPool& pool);  // of scratch
-void pack_winograd(const WinogradKernels& winograd, const ConvGeometry& g, int tile,
-                   const float* weights, float* packed, float* scratch, const ThreadPool& pool);
+void pack_winograd(const GemmDriver& gemm, const WinogradPacking& winograd, const ConvGeometry& g,
+                   int tile, const float* weights, void* packed, float* scratch,
+                   const ThreadPool& pool);
 // `weights` is [groups][outputs][kernel][inputs].
 Buffer pack_winograd_1d(const GemmDriver& gemm, const Winograd1dKernels& winograd,
                         const Winograd1d& w, const float* weights, const ThreadPool& pool);

@@ -62,7 +62,10 @@ const MicroKernel* find_block_kernel(Isa isa) {
 }
 
 const MicroKernel* find_float_kernel(Operands operands, Isa isa) {
-  return find(float_micro_kernels(), operands, isa);
+  if (operands == Operands::f32) return find(float_micro_kernels(), operands, isa);
+  // The emulation of float16 has no row for AVX-512.
+  const bool is_emulated = operands == Operands::f16 && includes(isa, Isa::avx2);
+  return find(narrow_micro_kernels(), operands, is_emulated ? Isa::avx2 : isa);
 }
 
 const MicroKernel* find_integer_kernel(Operands operands, Isa isa) {

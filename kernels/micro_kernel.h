@@ -15,21 +15,24 @@
 
 namespace skiff {
 
-// The types of A and B. Accumulators are float32 or int32.
-enum class Operands : uint8_t { f32, bf16, u8_i8, i8_i8, i16_i8, i16_i16, blocks };
+// The types of A and B. Accumulators are float32 or int32, but for f16, where all is float16.
+enum class Operands : uint8_t { f32, f16, bf16, u8_i8, i8_i8, i16_i8, i16_i16, blocks };
 
-// c = clamp(bias + start + a b), summed in that order and along K. Strides count floats. A kernel
+// c = clamp(bias + start + a b), summed in that order and along K. Strides count elements. A kernel
 // moves `a`, `start` and `c` past the rows that it has done.
+//
+// With f16, the start comes last, so that a long sum is rounded as a few short ones. With bf16, an
+// element of A or B is a pair of neighbours along K, and the others are float32.
 struct FloatStrip {
   size_t rows = 0, vectors = 0, k = 0;
-  const float* a = nullptr;
+  const void* a = nullptr;
   ptrdiff_t a_row = 0, a_column = 1;
-  const float* b = nullptr;      // [k][vectors][lanes]
-  const float* bias = nullptr;   // whole vectors
-  const float* start = nullptr;  // read in whole vectors, and it may be c; or null
+  const void* b = nullptr;      // [k][vectors][lanes]
+  const void* bias = nullptr;   // whole vectors
+  const void* start = nullptr;  // read in whole vectors, and it may be c; or null
   ptrdiff_t start_row = 0;
   size_t start_columns = SIZE_MAX;  // any further ones count as zeros
-  float* c = nullptr;               // written in whole vectors
+  void* c = nullptr;                // written in whole vectors
   ptrdiff_t c_row = 0;
   bool clamps = false;
   float low = 0, high = 0;
@@ -109,12 +112,10 @@ struct MicroKernel {
   // A vector of columns holds `group` neighbours along K, as [group / run][lanes][run].
   uint8_t group = 1, run = 1;
   WeightLimit limit = WeightLimit::none;
-  // For bf16: rounds `count` floats, which lie `step` apart, to pairs that pass for floats.
-  void (*pack_pairs)(const float* from, ptrdiff_t step, size_t count, float* to) = nullptr;
 
   void (*multiply_floats)(FloatStrip&) = nullptr;
   // One row against kPanelsForOneRow times `count` whole panels, with the same sums. The bias may
-  // be null.
+  // be null, and so may this.
   void (*multiply_one_row)(const FloatStrip&, size_t count) = nullptr;
   void (*multiply_integers)(IntegerStrip&) = nullptr;
   void (*multiply_blocks)(const BlockStrip&) = nullptr;
@@ -125,6 +126,7 @@ inline constexpr size_t kPanelsForOneRow = 4;
 
 // The table, best first. It is in parts, so that a selective build can leave some out.
 std::span<const MicroKernel* const> float_micro_kernels();
+std::span<const MicroKernel* const> narrow_micro_kernels();  // f16 and bf16
 std::span<const MicroKernel* const> integer_micro_kernels();
 std::span<const MicroKernel* const> block_micro_kernels();
 

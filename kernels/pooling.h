@@ -1,4 +1,5 @@
-// float32 pooling in one to three dimensions, on a part of one image and on one thread.
+// Pooling in one to three dimensions, on a part of one image and on one thread. Lp pooling and
+// indices need float32, and the rest also takes the types of stored_types.h.
 #pragma once
 
 #include "kernels/rows.h"
@@ -12,7 +13,7 @@ struct PoolBand {
   Rows input;
   int64_t first = 0, last = 0;
   int64_t first_column = 0, last_column = 0;
-  float* output = nullptr;     // at the start of row `first`
+  void* output = nullptr;      // at the start of row `first`
   int64_t* indices = nullptr;  // of the maxima, likewise; or null
   int64_t image = 0;           // in the batch, since indices count from the start of that
   void* scratch = nullptr;

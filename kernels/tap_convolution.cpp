@@ -104,7 +104,7 @@ size_t TapConv::packed_bytes() const {
 
 // The matrices are [tap, or row of taps][group].
 void TapConv::pack(const float* weights, float* packed, const ThreadPool& pool) const {
-  if (is_diagonal_) return pack_depthwise(gemm_.copies, g_, weights, packed);
+  if (is_diagonal_) return pack_depthwise(gemm_, g_, weights, packed);
   const size_t groups = count_of(g_.groups), taps = matrices() / groups;
   const size_t floats = gemm_.packed_floats(n_, k_), tap_step = transposed_ ? n_ : k_;
   const auto apart = static_cast<ptrdiff_t>(taps * tap_step);
@@ -288,8 +288,9 @@ class TapConv::Block {
   }
 
   void next_group(Gemm& product) const {
-    product.a += product.k;
-    product.b += conv_.gemm_.packed_floats(product.n, product.k);
+    const GemmDriver& gemm = conv_.gemm_;
+    product.a = gemm.element.at(product.a, product.k);
+    product.b = gemm.element.at(product.b, gemm.packed_floats(product.n, product.k));
   }
 
   // Outputs that are not evenly spaced are copied there and back. Adding a product to them instead
@@ -309,9 +310,10 @@ class TapConv::Block {
       }
     };
     if (!in_place) copy_sums(false);
-    for (int64_t group = 0; group < g_.groups; ++group, product.c += product.n) {
+    for (int64_t group = 0; group < g_.groups; ++group) {
       product.residual = product.c;
       conv_.gemm_.multiply(product);
+      product.c = conv_.gemm_.element.at(product.c, product.n);
       next_group(product);
     }
     if (!in_place) copy_sums(true);

@@ -114,11 +114,11 @@ void run_winograd_1d(const GemmDriver& gemm, const Winograd1dKernels& kernels, c
         visit(line, tiles.start());
       }
     };
+    const float* weights = band.weights;
     Gemm product{.m = static_cast<size_t>(count),
                  .n = layout.product_row,
                  .k = layout.depth,
                  .a_row = static_cast<ptrdiff_t>(layout.depth),
-                 .b = band.weights,
                  .c_row = static_cast<ptrdiff_t>(layout.product_row)};
     for (int64_t group = 0; group < w.groups; ++group) {
       float* to = transformed;
@@ -130,7 +130,7 @@ void run_winograd_1d(const GemmDriver& gemm, const Winograd1dKernels& kernels, c
           to += w.inputs;
         }
       });
-      for (size_t point = 0; point < kPoints; ++point, product.b += product.n * product.k) {
+      for (size_t point = 0; point < kPoints; ++point, weights += product.n * product.k) {
         if (w.groups == 1) {
           // The transforms read in too many places at once for the hardware to foresee it. So this
           // block's residual and the next block's inputs, roughly, arrive between the products.
@@ -143,6 +143,7 @@ void run_winograd_1d(const GemmDriver& gemm, const Winograd1dKernels& kernels, c
                          pixels * w.axis.stride * w.inputs, point);
         }
         product.a = transformed + point * layout.input_plane;
+        product.b = weights;
         product.c = products + point * layout.product_plane;
         gemm.multiply(product);
       }

@@ -23,9 +23,6 @@ Isa active_isa();
 // Caps Skiff's kernels and XNNPACK's. Fails once active_isa() has answered otherwise.
 void cap_isa(Isa isa);
 
-inline bool has_bfloat16_products() { return includes(active_isa(), Isa::avx512bf16); }
-inline bool has_float16_arithmetic() { return includes(active_isa(), Isa::neonfp16); }
-
 // That of the calling thread, a moment ago. Call active_isa() first.
 Core current_core();
 

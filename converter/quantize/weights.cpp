@@ -9,8 +9,6 @@
 namespace skiff {
 namespace {
 
-constexpr float kLargestHalf = 65504;
-
 float largest_magnitude(const Tensor& tensor, const TensorView& values) {
   float largest = 0;
   for (const float value : std::span(values.as<float>(), static_cast<size_t>(values.elements()))) {

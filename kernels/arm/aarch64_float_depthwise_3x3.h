@@ -1,7 +1,7 @@
-// 3x3 depthwise convolution of floats on aarch64, at a stride of 1 or 2. Four channels keep their
-// taps in registers and slide along two output rows at once, so an output takes two loads where the
-// table of simd/depthwise.cpp, of which this is a part, takes five. Each input column ends one sum,
-// continues the next and begins a third.
+// 3x3 depthwise convolution of floats on aarch64, at a stride of 1 or 2. A vector of channels keeps
+// its taps in registers and slides along two output rows at once, so an output takes two loads
+// where the table of simd/depthwise.cpp, of which this is a part, takes five. Each input column
+// ends one sum, continues the next and begins a third.
 #pragma once
 
 #include "kernels/arm/aarch64_instructions.h"
@@ -13,13 +13,13 @@ namespace sliding {
 
 // Some columns of two output rows. An input row in the padding has a step of 0.
 struct Segment {
-  const float* rows[5];  // at the first column that is read
-  size_t steps[5];       // in bytes
-  float* y[2];           // where there is one row, they are equal
+  const Stored* rows[5];  // at the first column that is read
+  size_t steps[5];        // in bytes
+  Stored* y[2];           // where there is one row, they are equal
   int64_t inputs, outputs;
   bool is_padded;  // the first window begins a column before the rows
   size_t channels;
-  const float *weights, *bias;
+  const Stored *weights, *bias;
   float low, high;
 };
 
@@ -37,7 +37,7 @@ class Pass {
         high_(splat(s.high)),
         upper_(s.y[0] + channel),
         lower_(s.y[1] + channel),
-        y_step_(s.channels * sizeof(float)) {
+        y_step_(s.channels * sizeof(Stored)) {
     unrolled<9>(SKIFF_AT(i) { taps_[i / 3][i % 3] = load(s.weights + i * s.channels + channel); });
     unrolled<kRows>(SKIFF_AT(row) {
       from_[row] = s.rows[row] + channel;
@@ -143,7 +143,7 @@ class Pass {
   // The loads run a column ahead of the sums. Past the last one they read it again.
   SKIFF_INLINE void stop() {
     unrolled<kRows>(SKIFF_AT(row) {
-      from_[row] -= steps_[row] / sizeof(float);
+      from_[row] -= steps_[row] / sizeof(Stored);
       steps_[row] = 0;
     });
     in_order::as_branch();
@@ -161,9 +161,9 @@ class Pass {
   }
 
   Vec taps_[3][3], bias_, low_, high_;
-  const float* from_[kRows];
+  const Stored* from_[kRows];
   size_t steps_[kRows];
-  float *upper_, *lower_;
+  Stored *upper_, *lower_;
   size_t y_step_;
 };
 
@@ -180,7 +180,7 @@ void run(const Segment& s) {
 // cache for the next three. A small core has 512, and pixels that lie a power of two apart reach
 // only a part of them.
 inline int64_t longest_segment(const ConvGeometry& g) {
-  constexpr int64_t kUsableLines = 460, kLineFloats = 16;
+  constexpr int64_t kUsableLines = 460, kLineFloats = 64 / sizeof(Stored);
   const int64_t stride = g.width.stride, apart = g.input_channels & -g.input_channels;
   return kUsableLines / larger<int64_t>(apart / kLineFloats, 1) / ((3 + stride) * stride + 2);
 }
@@ -196,11 +196,11 @@ static bool slides(const ConvGeometry& g) {
 }
 
 // Row y and, if the band has it, the next.
-static void slide(const ConvGeometry& g, const Band& band, int64_t y,
-                  const StoreActivation& activation, float* output) {
+static void slide(const ConvGeometry& g, const StoredBand& band, int64_t y,
+                  const StoreActivation& activation, Stored* output) {
   const WindowAxis& w = g.width;
   const auto channels = static_cast<size_t>(g.input_channels);
-  const float* const zeros = band.weights + 9 * channels;
+  const Stored* const zeros = band.weights + 9 * channels;
   const bool has_two = y + 1 < band.last, has_high = activation.high != __builtin_inff();
   sliding::Segment s{.channels = channels,
                      .weights = band.weights,
@@ -221,9 +221,10 @@ static void slide(const ConvGeometry& g, const Band& band, int64_t y,
     for (int64_t tap = 0; tap < 3 + w.stride; ++tap) {
       const int64_t source = g.height.source(y, tap);
       const bool is_inside = source >= 0 && source < g.height.input && (has_two || tap < 3);
-      s.rows[tap] =
-          is_inside ? band.input.at<float>(source) + static_cast<size_t>(column) * channels : zeros;
-      s.steps[tap] = is_inside ? channels * sizeof(float) : 0;
+      s.rows[tap] = is_inside
+                        ? band.input.at<Stored>(source) + static_cast<size_t>(column) * channels
+                        : zeros;
+      s.steps[tap] = is_inside ? channels * sizeof(Stored) : 0;
     }
     run(s);
   }

@@ -4,8 +4,15 @@
 // Operands are copies, since GCC keeps a member in memory if it is one itself.
 #pragma once
 
-#include "kernels/simd/integer_vector.h"
 #include "kernels/simd/unrolled.h"
+
+// The lanes of a Vec.
+#ifdef SKIFF_ISA_NEONFP16
+#define SKIFF_LANES ".8h"
+#else
+#include "kernels/simd/integer_vector.h"
+#define SKIFF_LANES ".4s"
+#endif
 
 namespace skiff::SKIFF_ISA::in_order {
 
@@ -20,8 +27,8 @@ namespace skiff::SKIFF_ISA::in_order {
 SKIFF_INSTRUCTION(add_floats, "fadd %0.4s, %1.4s, %2.4s")
 SKIFF_INSTRUCTION(subtract_floats, "fsub %0.4s, %1.4s, %2.4s")
 SKIFF_INSTRUCTION(multiply_floats, "fmul %0.4s, %1.4s, %2.4s")
-SKIFF_INSTRUCTION(larger_floats, "fmax %0.4s, %1.4s, %2.4s")
-SKIFF_INSTRUCTION(smaller_floats, "fmin %0.4s, %1.4s, %2.4s")
+SKIFF_INSTRUCTION(larger_floats, "fmax %0" SKIFF_LANES ", %1" SKIFF_LANES ", %2" SKIFF_LANES)
+SKIFF_INSTRUCTION(smaller_floats, "fmin %0" SKIFF_LANES ", %1" SKIFF_LANES ", %2" SKIFF_LANES)
 SKIFF_INSTRUCTION(zip_low_bytes, "zip1 %0.16b, %1.16b, %2.16b")
 SKIFF_INSTRUCTION(zip_low_halves, "zip1 %0.8h, %1.8h, %2.8h")
 SKIFF_INSTRUCTION(zip_high_halves, "zip2 %0.8h, %1.8h, %2.8h")
@@ -36,12 +43,14 @@ SKIFF_INLINE V copy(V x) {
 }
 
 SKIFF_INLINE void multiply_add(Vec& sum, Vec a, Vec b) {
-  asm volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
+  asm volatile("fmla %0" SKIFF_LANES ", %1" SKIFF_LANES ", %2" SKIFF_LANES
+               : "+w"(sum)
+               : "w"(a), "w"(b));
 }
 
 SKIFF_INLINE void finish_stores() { asm volatile("" : : : "memory"); }
 
-// Loads of 16, 8 and 4 bytes, which clear the rest of the register. The compiler does not know
+// Loads of 16, 8, 4 and 2 bytes, which clear the rest of the register. The compiler does not know
 // what they read, so call finish_stores() if this file's code has written it.
 #define SKIFF_LOAD(name, text)                                    \
   template <class V>                                              \
@@ -53,6 +62,7 @@ SKIFF_INLINE void finish_stores() { asm volatile("" : : : "memory"); }
 SKIFF_LOAD(load_whole, "ldr %q0, [%1, %2]")
 SKIFF_LOAD(load_low, "ldr %d0, [%1, %2]")
 SKIFF_LOAD(load_lane, "ldr %s0, [%1, %2]")
+SKIFF_LOAD(load_half_lane, "ldr %h0, [%1, %2]")
 #undef SKIFF_LOAD
 
 SKIFF_INLINE void load_high(uint64_t& to, const void* from, ptrdiff_t at) {
@@ -128,18 +138,20 @@ SKIFF_INLINE V load_8_bytes(const uint8_t*& from, size_t step) {
   return result;
 }
 
-SKIFF_INLINE Vec load_floats(const float*& from, size_t step) {
+template <class Lane>
+SKIFF_INLINE Vec load_floats(const Lane*& from, size_t step) {
   Vec result;
-  const float* at = from;
-  asm volatile("ld1 {%0.4s}, [%1], %2" : "=w"(result), "+r"(at) : "r"(step));
+  const Lane* at = from;
+  asm volatile("ld1 {%0" SKIFF_LANES "}, [%1], %2" : "=w"(result), "+r"(at) : "r"(step));
   from = at;
   return result;
 }
 
-SKIFF_INLINE void store_floats(float*& to, Vec x, size_t step) {
-  float* at = to;
-  asm volatile("st1 {%2.4s}, [%0], %3"
-               : "+r"(at), "=m"(*reinterpret_cast<float(*)[kLanes]>(at))
+template <class Lane>
+SKIFF_INLINE void store_floats(Lane*& to, Vec x, size_t step) {
+  Lane* at = to;
+  asm volatile("st1 {%2" SKIFF_LANES "}, [%0], %3"
+               : "+r"(at), "=m"(*reinterpret_cast<Lane(*)[kLanes]>(at))
                : "w"(x), "r"(step));
   to = at;
 }
@@ -148,13 +160,13 @@ SKIFF_INLINE void store_floats(float*& to, Vec x, size_t step) {
 SKIFF_INLINE void as_branch() { asm volatile(""); }
 
 // The lower or the upper 64 bits of both.
-template <int kHalf>
+template <int kHalf, class Words>
 SKIFF_INLINE Words halves_of(Words a, Words b) {
   return __builtin_shufflevector(a, b, 2 * kHalf, 2 * kHalf + 1, 2 * kHalf + 4, 2 * kHalf + 5);
 }
 
 // Needs the dot product. It is in assembly, so that a tile's instructions stay in order.
-template <int kLane>
+template <int kLane, class Words>
 SKIFF_INLINE void sdot_by_lane(Words& sum, Words b, Words a) {
   asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sum) : "w"(b), "w"(a), "i"(kLane));
 }

@@ -19,9 +19,9 @@ template <int kRows, int kVectors>
     Vec sums[kRows][kVectors];
     start_sums(strip, sums);
     const float* rows[kRows];
-    unrolled<kRows>(SKIFF_AT(r) { rows[r] = strip.a + r * strip.a_row; });
-    strip.a += kRows * strip.a_row;
-    const float* b = strip.b;
+    unrolled<kRows>(SKIFF_AT(r) { rows[r] = stored(strip.a) + r * strip.a_row; });
+    strip.a = stored(strip.a) + kRows * strip.a_row;
+    const float* b = stored(strip.b);
     float32x2_t a[kRows];
     const auto step = SKIFF_AT(lane) {
       constexpr int kLane = lane;

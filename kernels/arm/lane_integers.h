@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/arm/lane_tile.h"
+#include "kernels/simd/integer_vector.h"
 #include "kernels/simd/tiles/integer_strip.h"
 
 namespace skiff::SKIFF_ISA {
@@ -26,7 +27,7 @@ struct IntegerLaneTile {
     } else if (steps >= 2) {
       tile.template two_steps<kCore, false, false>(steps / 2, 4, none);
     }
-    tile.single_steps(steps % (kCore == Core::any ? 4 : 2), 4);
+    tile.single_terms(steps % (kCore == Core::any ? 4 : 2), 4);
   }
 };
 

@@ -3,6 +3,8 @@
 //
 //   Multiply::by_lane<kLane>(sum, b, a)
 //
+// Each instruction adds one term to a sum. A step has one term, or kParts = 2 of float16.
+//
 // A tile of 6 by 4 needs all 32 registers, and a core that runs in order needs each load in its
 // place. So every instruction is an asm statement, which compilers keep in order, and they only
 // assign the registers.
@@ -36,7 +38,7 @@ struct Ahead {
   ptrdiff_t step = 0;
 };
 
-template <class Multiply, class Sum, int kRows, int kVectors>
+template <class Multiply, class Sum, int kRows, int kVectors, int kParts = 1>
 class LaneTile {
  public:
   // Strides count bytes.
@@ -50,12 +52,15 @@ class LaneTile {
     next_rows_ = {row, 8 * kRows};
   }
 
-  // Any number of steps that lie `a_step` apart.
-  SKIFF_INLINE void single_steps(size_t count, ptrdiff_t a_step) {
+  // Any number of terms that lie `a_step` apart.
+  SKIFF_INLINE void single_terms(size_t count, ptrdiff_t a_step) {
     for (; count != 0; --count, offset_ += a_step) {
       Sum a[kRows];
-      unrolled<kRows>(SKIFF_AT(r) { in_order::load_lane(a[r], rows_[r], offset_); });
-      multiply_steps<1>(a);
+      unrolled<kRows>(SKIFF_AT(r) {
+        if constexpr (kParts == 1) in_order::load_lane(a[r], rows_[r], offset_);
+        if constexpr (kParts == 2) in_order::load_half_lane(a[r], rows_[r], offset_);
+      });
+      multiply_terms<1>(a);
     }
   }
 
@@ -69,19 +74,18 @@ class LaneTile {
         in_order::prefetch<2>(next_panel.next);
         next_panel.next += next_panel.step;
       }
-      multiply_steps<4>(a);
+      multiply_terms<4 * kParts>(a);
     }
   }
 
-  // For a core that reorders: steps that lie `a_step` apart, of rows that are adjacent.
-  SKIFF_INLINE void transposed_steps(size_t count, ptrdiff_t a_step) {
+  // Terms that lie `a_step` apart, of rows that are adjacent.
+  SKIFF_INLINE void transposed_terms(size_t count, ptrdiff_t a_step) {
     static_assert(kRows == 6 || kRows == 8);
-    for (const char* const end = b_ + count * kStepBytes; b_ != end; offset_ += a_step) {
+    for (const char* const end = b_ + count * kTermBytes; b_ != end; offset_ += a_step) {
       Sum a[2];
-      in_order::load_whole(a[0], rows_[0], offset_);
-      if constexpr (kRows == 6) in_order::load_low(a[1], rows_[4], offset_);
-      if constexpr (kRows == 8) in_order::load_whole(a[1], rows_[4], offset_);
-      multiply_steps<1, true>(a);
+      load_bytes<16 / kParts>(a[0], rows_[0]);
+      load_bytes<(kRows - 4) * 4 / kParts>(a[1], rows_[4]);
+      multiply_terms<1, true>(a);
     }
   }
 
@@ -89,6 +93,7 @@ class LaneTile {
   // kTransposed the rows are, and the steps lie `a_step` apart.
   template <Core kCore, bool kTransposed, bool kPrefetches>
   SKIFF_INLINE void two_steps(size_t count, ptrdiff_t a_step, Ahead& next_panel) {
+    static_assert(!kTransposed || kParts == 1);
     Pipeline p;
     p.stride = kTransposed ? 2 * a_step : 8;
     unrolled<kPairs>(SKIFF_AT(j) {
@@ -107,12 +112,12 @@ class LaneTile {
   }
 
  private:
-  static constexpr int kStepBytes = 16 * kVectors;
+  static constexpr int kTermBytes = 16 * kVectors, kStepBytes = kParts * kTermBytes;
   // A turn of two steps has a slot after each multiplication, in groups that take one vector of B
   // against all rows.
-  static constexpr int kGroups = 2 * kVectors, kSlots = kGroups * kRows;
+  static constexpr int kGroups = 2 * kParts * kVectors, kSlots = kGroups * kRows;
   // A register of A holds two steps of two rows. The vectors of B go round a ring of registers.
-  static constexpr int kPairs = kRows / 2, kRing = kVectors > 2 ? kVectors : kGroups;
+  static constexpr int kPairs = kRows / 2, kRing = kVectors > 2 ? kVectors : smaller(kGroups, 4);
   // From these slots on there is room for the high halves of A, and for counting.
   static constexpr int kHighSlot = kVectors > 1 ? kRows + 1 : 2;
   static constexpr int kCountSlot = kVectors > 1 ? 2 * kRows + 1 : kHighSlot + kPairs - 1;
@@ -124,9 +129,16 @@ class LaneTile {
     ptrdiff_t stride, left;  // the second counts up to 0
   };
 
-  template <int kSteps, bool kTransposed = false>
-  SKIFF_INLINE void multiply_steps(const Sum* a) {
-    constexpr int kCount = kSteps * kVectors;
+  template <int kBytes>
+  SKIFF_INLINE void load_bytes(Sum& to, const char* row) const {
+    if constexpr (kBytes == 16) in_order::load_whole(to, row, offset_);
+    if constexpr (kBytes == 8) in_order::load_low(to, row, offset_);
+    if constexpr (kBytes == 4) in_order::load_lane(to, row, offset_);
+  }
+
+  template <int kTerms, bool kTransposed = false>
+  SKIFF_INLINE void multiply_terms(const Sum* a) {
+    constexpr int kCount = kTerms * kVectors;
     Sum b[2];
     unrolled<kCount>(SKIFF_AT(i) {
       constexpr int kAt = i;
@@ -140,7 +152,7 @@ class LaneTile {
             sums_[r][kAt % kVectors], b[kAt % 2], a[kTransposed ? r / 4 : r]);
       });
     });
-    b_ += kSteps * kStepBytes;
+    b_ += kTerms * kTermBytes;
   }
 
   // A 128-bit load would stop the multiplications for two cycles. So each is three instructions:
@@ -156,8 +168,9 @@ class LaneTile {
     constexpr int kDelay = kCore == Core::cortex_a55 && kVectors > 1 && kRows > 4 ? 1 : 0;
     unrolled<kSlots>(SKIFF_AT(slot) {
       constexpr int kSlot = slot, kGroup = kSlot / kRows, kRow = kSlot % kRows,
-                    kStep = kGroup / kVectors;
-      Multiply::template by_lane<kTransposed ? 2 * kStep + kRow % 2 : kRow % 2 * 2 + kStep>(
+                    kTerm = kGroup / kVectors;
+      Multiply::template by_lane<kTransposed ? 2 * kTerm + kRow % 2
+                                             : kRow % 2 * 2 * kParts + kTerm>(
           sums_[kRow][kGroup % kVectors], p.b[kGroup % kRing], p.a[kRow / 2]);
       load_low_halves<kSlot, kLast>(p);
       // In the last turn, slot 0 may still complete what the one before has loaded.

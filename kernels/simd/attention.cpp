@@ -7,6 +7,7 @@
 #include "kernels/gemm.h"
 #include "kernels/simd/attention_rows.h"
 #include "kernels/simd/query_attention.h"
+#include "kernels/simd/unrolled.h"
 
 namespace skiff::SKIFF_ISA {
 namespace {
@@ -90,6 +91,7 @@ class BlockAttention {
   static int64_t scratch_floats(const AttentionHead& head) {
     return (head.depth + 2 * kChunk + 3) * kBlock +
            (kBlock + head.keys) * whole_vectors(head.value_depth) +
+           (head.type != DType::f32 ? kBlock * whole_vectors(head.depth) : 0) +
            (head.k_type != DType::f32 ? head.keys * whole_vectors(head.depth) : 0);
   }
 
@@ -105,7 +107,8 @@ class BlockAttention {
         totals_(peaks_ + kBlock),
         keep_(totals_ + kBlock),
         sums_(keep_ + kBlock),
-        values_(sums_ + kBlock * width_),
+        wide_queries_(sums_ + kBlock * width_),
+        values_(wide_queries_ + (head.type != DType::f32 ? kBlock * whole_vectors(head.depth) : 0)),
         keys_(reinterpret_cast<const float*>(data.k)),
         k_row_(static_cast<ptrdiff_t>(head.k_row)) {}
 
@@ -129,8 +132,12 @@ class BlockAttention {
   void attend(ptrdiff_t first, ptrdiff_t count) {
     const ptrdiff_t lanes = whole_vectors(count);
     const auto depth = static_cast<ptrdiff_t>(head_.depth);
-    transpose_rows(data_.q + first * head_.q_row, static_cast<ptrdiff_t>(head_.q_row), count, depth,
-                   static_cast<float>(head_.scale), queries_, lanes);
+    const Rows q = rows_from(data_.q, head_.type, head_.q_row, depth, first);
+    const bool widens = head_.type != DType::f32;
+    if (widens) widen_rows(q, count, 0, q.depth, wide_queries_);
+    transpose_rows(widens ? wide_queries_ : reinterpret_cast<const float*>(q.data),
+                   widens ? whole_vectors(depth) : static_cast<ptrdiff_t>(head_.q_row), count,
+                   depth, static_cast<float>(head_.scale), queries_, lanes);
     for (ptrdiff_t lane = 0; lane < lanes; lane += kVector) {
       store(peaks_ + lane, splat(kMinusInfinity));
       store(totals_ + lane, Vec{});
@@ -172,7 +179,7 @@ class BlockAttention {
       }
     }
     for (ptrdiff_t row = 0; row < count; ++row) {
-      finish_row(head_, sums_ + row * width_, totals_[row], data_.y + (first + row) * head_.y_row);
+      finish_row(head_, sums_ + row * width_, totals_[row], data_.y, (first + row) * head_.y_row);
     }
   }
 
@@ -253,11 +260,21 @@ class BlockAttention {
     const Vec peak = at_least(at_least(peaks[0], peaks[1]), at_least(peaks[2], peaks[3]));
     const Vec shift = peak == kMinusInfinity ? Vec{} : peak;
     Vec sum{};
-    for (key = 0; key < keys; ++key) {
-      const Vec term = exp_below_88(load(scores + key * kBlock) - shift);
-      store(scores + key * kBlock, term);
-      sum += term;
-    }
+    const auto take = [&](auto at_once) SKIFF_LAMBDA {
+      constexpr int kCount = at_once;
+      for (; key + kCount <= keys; key += kCount) {
+        Vec terms[kCount];
+        unrolled<kCount>(
+            SKIFF_AT(i) { terms[i] = exp_below_88(load(scores + (key + i) * kBlock) - shift); });
+        unrolled<kCount>(SKIFF_AT(i) {
+          store(scores + (key + i) * kBlock, terms[i]);
+          sum += terms[i];
+        });
+      }
+    };
+    key = 0;
+    if constexpr (kInterleaved > 1) take(std::integral_constant<int, kInterleaved>());
+    take(std::integral_constant<int, 1>());
     const Vec keep = exp_below_88(old_peak - shift);
     store(peaks_ + lane, peak);
     store(keep_ + lane, keep);
@@ -274,8 +291,9 @@ class BlockAttention {
   float* peaks_;
   float* totals_;
   float* keep_;
-  float* sums_;    // [kBlock, width_]
-  float* values_;  // panels of [keys, at most kBlock]
+  float* sums_;          // [kBlock, width_]
+  float* wide_queries_;  // [kBlock, whole vectors of depth], where they have 16 bits
+  float* values_;        // panels of [keys, at most kBlock]
   const float* keys_;
   ptrdiff_t k_row_;
 };

@@ -24,7 +24,7 @@ inline KeyRange keys_of(const AttentionHead& head, int64_t first, int64_t count)
           static_cast<ptrdiff_t>(end)};
 }
 
-// Keys or values, from some position on.
+// Queries, keys or values, from some position on.
 struct Rows {
   const std::byte* data;
   ptrdiff_t stride;  // in bytes
@@ -33,7 +33,7 @@ struct Rows {
 };
 
 SKIFF_INLINE constexpr size_t size_of(DType type) {
-  return type == DType::f32 ? 4 : (type == DType::f16 ? 2 : 1);
+  return type == DType::f32 ? 4 : (type == DType::i8 ? 1 : 2);
 }
 
 SKIFF_INLINE Rows rows_from(const std::byte* data, DType type, int64_t row, int64_t depth,
@@ -46,6 +46,7 @@ SKIFF_INLINE Rows rows_from(const std::byte* data, DType type, int64_t row, int6
 SKIFF_INLINE Vec load_stored(DType type, const std::byte* from) {
   if (type == DType::f32) return load_as<Vec>(from);
   if (type == DType::f16) return widen_halves(reinterpret_cast<const uint16_t*>(from));
+  if (type == DType::bf16) return widen_bfloats(load_as<Halves>(from));
 #if defined(SKIFF_ISA_AVX512)
   return to_float(
       __builtin_bit_cast(IntVec, _mm512_maskz_cvtepi8_epi32(kAllLanes, load_as<__m128i>(from))));
@@ -73,9 +74,9 @@ SKIFF_INLINE Vec load_stored(DType type, const std::byte* from) {
     if (type == DType::f32) {
       rest = load_first(reinterpret_cast<const float*>(from), left);
     } else {
-      alignas(Vec) std::byte padded[2 * kLanes] = {};
+      alignas(Vec) std::byte padded[sizeof(Vec)] = {};
       __builtin_memcpy(padded, from, left * size);
-      rest = load_stored(type == DType::f16 ? DType::f16 : DType::i8, padded) * scale;
+      rest = load_stored(type, padded) * scale;
     }
     store(to, rest);
     to += kLanes;
@@ -94,14 +95,20 @@ SKIFF_INLINE Vec biased(Vec score, Vec bias, Vec fill) {
   return bias <= fill ? bias : score + bias;
 }
 
-// y = sums / total
-inline void finish_row(const AttentionHead& head, const float* sums, float total, float* y) {
+// sums / total, from element `first` of the results on
+inline void finish_row(const AttentionHead& head, const float* sums, float total,
+                       std::byte* results, int64_t first) {
+  const DType type = head.type;
+  std::byte* const y = results + first * static_cast<int64_t>(size_of(type));
   const bool zero = head.undefined_rows == UndefinedRows::zero
                         ? !(total > 0)
                         : head.undefined_rows == UndefinedRows::zero_if_masked && total == 0;
   const float factor = 1 / total;
   for_each_vector(static_cast<size_t>(head.value_depth), [&](size_t at, size_t count) SKIFF_LAMBDA {
-    store_first(y + at, zero ? Vec{} : load_first(sums + at, count) * factor, count);
+    const Vec result = zero ? Vec{} : load_first(sums + at, count) * factor;
+    if (type == DType::f32) return store_first(reinterpret_cast<float*>(y) + at, result, count);
+    const Halves narrow = type == DType::f16 ? narrow_to_halves(result) : narrow_to_bfloats(result);
+    __builtin_memcpy(y + 2 * at, &narrow, 2 * count);
   });
 }
 

@@ -1,6 +1,6 @@
 #include "kernels/cache_rows.h"
 
-#include "kernels/simd/half_stores.h"
+#include "kernels/simd/halves.h"
 
 namespace skiff::SKIFF_ISA {
 namespace {

@@ -7,19 +7,20 @@
 namespace skiff::SKIFF_ISA {
 namespace {
 
-SKIFF_INLINE void copy_floats(const float* from, size_t from_step, float* to, size_t to_step,
+SKIFF_INLINE void copy_floats(const Stored* from, size_t from_step, Stored* to, size_t to_step,
                               size_t length, size_t count) {
-  copy_runs(reinterpret_cast<const uint8_t*>(from), from_step * sizeof(float),
-            reinterpret_cast<uint8_t*>(to), to_step * sizeof(float), length * sizeof(float), count);
+  copy_runs(reinterpret_cast<const uint8_t*>(from), from_step * sizeof(Stored),
+            reinterpret_cast<uint8_t*>(to), to_step * sizeof(Stored), length * sizeof(Stored),
+            count);
 }
 
-SKIFF_INLINE void clear(float* to, size_t length) {
+SKIFF_INLINE void clear(Stored* to, size_t length) {
   for (size_t i = 0; i < length; i += kLanes) store_first(to + i, Vec{}, length - i);
 }
 
 // One row of the kernel, for output columns [x, x + count). `row` is null in the padding.
-void gather_row(const ConvGeometry& g, const float* row, size_t channels, int64_t x, int64_t count,
-                float* to, size_t patch) {
+void gather_row(const ConvGeometry& g, const Stored* row, size_t channels, int64_t x, int64_t count,
+                Stored* to, size_t patch) {
   const WindowAxis& w = g.width;
   const auto pixel = static_cast<size_t>(g.input_channels);
   const size_t step = static_cast<size_t>(w.stride) * pixel;
@@ -27,7 +28,7 @@ void gather_row(const ConvGeometry& g, const float* row, size_t channels, int64_
     for (int64_t tap = 0; first < last && tap < w.kernel; ++tap) {
       const int64_t start = w.source(x + first, tap);
       const Span valid = row != nullptr ? inside(start, w.stride, last - first, w.input) : Span{};
-      float* target = to + first * patch + tap * channels;
+      Stored* target = to + first * patch + tap * channels;
       for (int64_t i = 0; i < valid.first; ++i) clear(target + i * patch, channels);
       for (int64_t i = valid.last; i < last - first; ++i) clear(target + i * patch, channels);
       if (valid.first == valid.last) continue;
@@ -66,14 +67,14 @@ void gather_patches(const ConvGeometry& g, const Rows& input, int64_t group,
   const size_t patch = static_cast<size_t>(g.taps()) * channels;
   for_each_row(g, range, [&](int64_t line, int64_t x, int64_t count, int64_t done) {
     const int64_t plane = g.depth.output == 1 ? 0 : line / g.height.output;
-    float* to = range.patches + done * patch;
+    Stored* to = stored(range.patches) + done * patch;
     for (int64_t kd = 0; kd < g.depth.kernel; ++kd) {
       const int64_t d = g.depth.source(plane, kd);
       for (int64_t kh = 0; kh < g.height.kernel; ++kh, to += g.width.kernel * channels) {
         const int64_t h = g.height.source(line - plane * g.height.output, kh);
         const bool valid = d >= 0 && d < g.depth.input && h >= 0 && h < g.height.input;
-        const float* row =
-            valid ? input.at<float>(d * g.height.input + h) + group * channels : nullptr;
+        const Stored* row =
+            valid ? input.at<Stored>(d * g.height.input + h) + group * channels : nullptr;
         gather_row(g, row, channels, x, count, to, patch);
       }
     }
@@ -83,30 +84,47 @@ void gather_patches(const ConvGeometry& g, const Rows& input, int64_t group,
 // Lanes 0, 2, 4, ... of the floats at `from`. With kOverlap it reads none after the last of them.
 template <size_t kOverlap, size_t... kLane>
 SKIFF_INLINE Vec load_even(const float* from, std::index_sequence<kLane...>) {
-  return __builtin_shufflevector(load(from), load(from + kLanes - kOverlap),
+  return __builtin_shufflevector(load_floats(from), load_floats(from + kLanes - kOverlap),
                                  (2 * kLane + (2 * kLane >= kLanes ? kOverlap : 0))...);
 }
 
+// Runs of at least a vector, whose last one overlaps. `value` reads a vector, and `last_value` one
+// that ends with the run.
+template <class Value, class LastValue>
+SKIFF_INLINE void fill_runs(const float* from, size_t from_step, Stored* to, size_t to_step,
+                            size_t count, size_t runs, const Value& value,
+                            const LastValue& last_value) {
+  const size_t last = count - kLanes;
+  for (; runs != 0; --runs, from += from_step, to += to_step) {
+    const auto at = [&](size_t i) __attribute__((always_inline)) { return value(from, i); };
+    size_t i = kInterleaved > 1 ? fill_turns<kInterleaved>(to, count - 1, at) : 0;
+    for (; i < last; i += kLanes) store(to + i, at(i));
+    store(to + last, last_value(from, last));
+  }
+}
+
 // `runs` times `count` floats that lie `stride` apart.
-void copy_strided(const float* from, size_t from_step, size_t stride, float* to, size_t to_step,
+void copy_strided(const float* from, size_t from_step, size_t stride, Stored* to, size_t to_step,
                   size_t count, size_t runs) {
+#ifndef SKIFF_STORAGE
   if (stride == 1) return copy_floats(from, from_step, to, to_step, count, runs);
+#endif
   if (stride > 2 || count < kLanes) {
     for (; runs != 0; --runs, from += from_step, to += to_step) {
-      for (size_t i = 0; i < count; ++i) to[i] = from[i * stride];
+      for (size_t i = 0; i < count; ++i) store_first(to + i, splat(from[i * stride]), 1);
     }
     return;
   }
-  constexpr auto kAll = std::make_index_sequence<kLanes>();
-  const size_t last = count - kLanes;
-  for (; runs != 0; --runs, from += from_step, to += to_step) {
-    const auto even = [&](size_t i) __attribute__((always_inline)) {
-      return load_even<0>(from + 2 * i, kAll);
-    };
-    size_t i = kInterleaved > 1 ? fill_turns<kInterleaved>(to, count - 1, even) : 0;
-    for (; i < last; i += kLanes) store(to + i, even(i));
-    store(to + last, load_even<1>(from + 2 * last, kAll));
+#define SKIFF_READ(vector) \
+  [](const float* run, size_t i) __attribute__((always_inline)) { return vector; }
+  if (kIsNarrow && stride == 1) {
+    const auto all = SKIFF_READ(load_floats(run + i));
+    return fill_runs(from, from_step, to, to_step, count, runs, all, all);
   }
+  using All = std::make_index_sequence<kLanes>;
+  fill_runs(from, from_step, to, to_step, count, runs, SKIFF_READ(load_even<0>(run + 2 * i, All())),
+            SKIFF_READ(load_even<1>(run + 2 * i, All())));
+#undef SKIFF_READ
 }
 
 void gather_planar_patches(const ConvGeometry& g, const float* image, const PatchRange& range,
@@ -131,13 +149,14 @@ void gather_planar_patches(const ConvGeometry& g, const float* image, const Patc
     }
     for (int64_t kw = 0; kw < w.kernel; ++kw) {
       const Span columns = inside(w.source(x, kw), w.stride, count, w.input);
-      float* const taps = range.patches + static_cast<size_t>(kw) * channels * pitch + done;
+      Stored* const taps =
+          stored(range.patches) + static_cast<size_t>(kw) * channels * pitch + done;
       const bool is_whole =
           columns.first == 0 && columns.last == count && rows.first == 0 && rows.last == h.kernel;
       for (int64_t kh = 0; !is_whole && kh < h.kernel; ++kh) {
         const Span valid = kh >= rows.first && kh < rows.last ? columns : Span{};
         for (size_t c = 0; c < channels; ++c) {
-          float* const to = taps + static_cast<size_t>(kh) * row_pitch + c * pitch;
+          Stored* const to = taps + static_cast<size_t>(kh) * row_pitch + c * pitch;
           clear(to, valid.first);
           clear(to + valid.last, count - valid.last);
         }
@@ -160,4 +179,4 @@ constexpr ConvKernels kKernels{gather_patches, gather_planar_patches, depthwise,
 }  // namespace
 }  // namespace skiff::SKIFF_ISA
 
-SKIFF_KERNEL_TABLE(ConvKernels, kKernels)
+SKIFF_STORED_TABLE(ConvKernels, kKernels)

@@ -2,12 +2,16 @@
 #pragma once
 
 #include "kernels/convolution.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/stored.h"
 
 namespace skiff::SKIFF_ISA {
 
-void depthwise(const ConvGeometry& g, const Band& band);
-#ifdef __aarch64__
+using StoredBand = BandOf<Stored>;
+
+void depthwise(const ConvGeometry& g, const AnyBand& given);
+// The loops in assembly load whole vectors as they are stored.
+#if defined(__aarch64__) && (!defined(SKIFF_STORAGE) || defined(SKIFF_ISA_NEONFP16))
+#define SKIFF_SLIDES_IN_ASSEMBLY
 inline constexpr int64_t kSlidingRows = 2;
 #else
 inline constexpr int64_t kSlidingRows = 1;

@@ -40,7 +40,7 @@ SKIFF_INLINE void copy_by(const Runs& runs) {
 
 void copy_runs(const uint8_t* from, size_t from_step, uint8_t* to, size_t to_step, size_t length,
                size_t count) {
-  constexpr size_t kLongest = kLanes == 4 ? 4 : 2;
+  constexpr size_t kLongest = sizeof(Vec) == 16 ? 4 : 2;
   const Runs runs{from, from_step, to, to_step, length, count};
   if (length > 4 * sizeof(Vec)) return copy_by<Vec, kLongest, true>(runs);
   if (length > 3 * sizeof(Vec)) return copy_by<Vec, 4>(runs);

@@ -3,7 +3,7 @@
 #include "kernels/simd/activation.h"
 #include "kernels/simd/convolution.h"
 
-#ifdef __aarch64__
+#ifdef SKIFF_SLIDES_IN_ASSEMBLY
 #include "kernels/arm/aarch64_float_depthwise_3x3.h"
 #endif
 
@@ -14,12 +14,12 @@ constexpr size_t kMostOutputs = 8;
 
 // `blocks` runs of outputs whose inputs lie as the table says, each further along the row.
 struct Run {
-  const float* const* table;  // [lines][columns]
+  const Stored* const* table;  // [lines][columns]
   size_t lines;
-  const float* weights;  // [lines][taps][channels]
-  const float* bias;
+  const Stored* weights;  // [lines][taps][channels]
+  const Stored* bias;
   size_t channels;
-  float* output;
+  Stored* output;
   size_t outputs;  // to store, of each block
   size_t blocks, input_step;
   float low, high;
@@ -40,8 +40,8 @@ void convolve(const Run& given) {
       const Vec bias = load_first(run.bias + c, width);
       SKIFF_UNROLL
       for (Vec& sum : sums) sum = bias;
-      const float* weights = run.weights + c;
-      const float* const* table = run.table;
+      const Stored* weights = run.weights + c;
+      const Stored* const* table = run.table;
       for (size_t line = run.lines; line != 0; --line, table += kColumns) {
         Vec taps[kTaps];
         SKIFF_UNROLL
@@ -58,7 +58,7 @@ void convolve(const Run& given) {
           }
         }
       }
-      float* output = run.output + block * kOutputs * channels + c;
+      Stored* output = run.output + block * kOutputs * channels + c;
       const Vec low = splat(run.low);
       const Vec high = splat(run.high);
       SKIFF_UNROLL
@@ -98,7 +98,7 @@ Variant choose_variant(const ConvGeometry& g) {
   return best;
 }
 
-#ifndef __aarch64__
+#ifndef SKIFF_SLIDES_IN_ASSEMBLY
 // The commonest window needs no table: 3x3 with a stride of 1 and a pad of 1 along the row. On
 // short rows it would spend too long loading its taps. It gains only where a vector is a whole
 // cache line.
@@ -111,17 +111,17 @@ bool slides(const ConvGeometry& g) {
 
 // One output row. A vector of channels keeps its taps in registers all along it, and each input
 // column ends one sum, continues the next and begins a third.
-void slide(const ConvGeometry& g, const Band& band, int64_t y, const StoreActivation& activation,
-           float* output) {
+void slide(const ConvGeometry& g, const StoredBand& band, int64_t y,
+           const StoreActivation& activation, Stored* output) {
   const auto channels = static_cast<size_t>(g.input_channels);
-  const float* const zeros = band.weights + 9 * channels;
-  const float* rows[3];
+  const Stored* const zeros = band.weights + 9 * channels;
+  const Stored* rows[3];
   size_t steps[3];
   SKIFF_UNROLL
   for (size_t r = 0; r < 3; ++r) {
     const int64_t h = g.height.source(y, static_cast<int64_t>(r));
     const bool is_inside = h >= 0 && h < g.height.input;
-    rows[r] = is_inside ? band.input.at<float>(h) : zeros;
+    rows[r] = is_inside ? band.input.at<Stored>(h) : zeros;
     steps[r] = is_inside ? channels : 0;
   }
   const Vec low = splat(activation.low), high = splat(activation.high);
@@ -132,7 +132,7 @@ void slide(const ConvGeometry& g, const Band& band, int64_t y, const StoreActiva
     SKIFF_UNROLL
     for (size_t t = 0; t < 9; ++t) taps[t] = load(band.weights + t * channels + c);
     const Vec bias = load((band.bias != nullptr ? band.bias : zeros) + c);
-    const float* from[] = {rows[0] + c, rows[1] + c, rows[2] + c};
+    const Stored* from[] = {rows[0] + c, rows[1] + c, rows[2] + c};
     Vec middle = bias, last = bias;
     const auto take_column = [&]() __attribute__((always_inline)) {
       Vec ended = last;
@@ -149,15 +149,15 @@ void slide(const ConvGeometry& g, const Band& band, int64_t y, const StoreActiva
       return ended;
     };
     take_column();
-    float* to = output + c;
+    Stored* to = output + c;
     for (int64_t x = 1; x < width; ++x, to += channels) store(to, clamp(take_column(), low, high));
     store(to, clamp(last, low, high));
   }
 }
 #endif
 
-void add_residual(const Band& band, size_t offset, size_t count) {
-  float* y = band.output + offset;
+void add_residual(const StoredBand& band, size_t offset, size_t count) {
+  Stored* y = band.output + offset;
   for (size_t i = 0; i < count; i += kLanes) {
     const Vec sum =
         load_first(y + i, count - i) + load_first(band.residual + offset + i, count - i);
@@ -169,10 +169,11 @@ void add_residual(const Band& band, size_t offset, size_t count) {
 }  // namespace
 
 size_t depthwise_scratch_bytes(const ConvGeometry& g) {
-  return static_cast<size_t>(g.taps()) * kMostOutputs * sizeof(float*);
+  return static_cast<size_t>(g.taps()) * kMostOutputs * sizeof(Stored*);
 }
 
-void depthwise(const ConvGeometry& g, const Band& band) {
+void depthwise(const ConvGeometry& g, const AnyBand& given) {
+  const StoredBand band = given.as<Stored>();
   const WindowAxis& w = g.width;
   const auto channels = static_cast<size_t>(g.input_channels);
   const size_t row_floats = static_cast<size_t>(w.output) * channels;
@@ -190,7 +191,7 @@ void depthwise(const ConvGeometry& g, const Band& band) {
     return;
   }
   const Variant variant = choose_variant(g);
-  const float* zeros = band.weights + g.taps() * channels;
+  const Stored* zeros = band.weights + g.taps() * channels;
   const int64_t lines_per_row = variant.taps == 1 ? w.kernel : 1;
   const int64_t columns = (variant.outputs - 1) * variant.stride + variant.taps;
   const int64_t column_step = variant.taps == 1 ? w.stride : 1;
@@ -201,7 +202,7 @@ void depthwise(const ConvGeometry& g, const Band& band) {
   const Span inner = w.input < reach ? Span{}
                                      : inside(-w.pad_begin, block_step, w.output / variant.outputs,
                                               w.input - reach + 1);
-  auto* const table = static_cast<const float**>(band.scratch);
+  auto* const table = static_cast<const Stored**>(band.scratch);
 
   int64_t plane = band.first / g.height.output, y = band.first % g.height.output;
   for (int64_t output_row = band.first; output_row < band.last; ++output_row, ++y) {
@@ -221,12 +222,13 @@ void depthwise(const ConvGeometry& g, const Band& band) {
     const size_t row_offset = static_cast<size_t>(output_row - band.first) * row_floats;
     for (int64_t block = 0; block < blocks;) {
       const int64_t x = block * variant.outputs;
-      const float** entry = table;
+      const Stored** entry = table;
       for (int64_t kd = planes.first; kd < planes.last; ++kd) {
         const int64_t top = g.depth.source(plane, kd) * g.height.input;
         for (int64_t kh = rows.first; kh < rows.last; ++kh) {
           const bool is_valid = kh >= valid.first && kh < valid.last;
-          const float* row = is_valid ? band.input.at<float>(top + g.height.source(y, kh)) : zeros;
+          const Stored* row =
+              is_valid ? band.input.at<Stored>(top + g.height.source(y, kh)) : zeros;
           const auto width = static_cast<uint64_t>(is_valid ? w.input : 0);
           for (int64_t line = 0; line < lines_per_row; ++line) {
             for (int64_t i = 0, at = w.source(x, line); i < columns; ++i, at += column_step)

@@ -1,5 +1,5 @@
 #include "kernels/gemm.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/copy_runs.h"
 
 namespace skiff::SKIFF_ISA {
 namespace {
@@ -52,7 +52,7 @@ void transpose(size_t rows, size_t columns, const float* from, ptrdiff_t from_ro
   }
 }
 
-constexpr MatrixCopyKernels kKernels{copy_rows, transpose};
+constexpr MatrixCopyKernels kKernels{copy_rows, transpose, copy_runs};
 
 }  // namespace
 }  // namespace skiff::SKIFF_ISA

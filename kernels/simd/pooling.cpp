@@ -6,6 +6,7 @@
 
 #include "kernels/integer_elementwise.h"
 #include "kernels/simd/copy_runs.h"
+#include "kernels/simd/stored.h"
 #include "kernels/simd/unrolled.h"
 
 namespace skiff::SKIFF_ISA {
@@ -26,7 +27,7 @@ PoolTaps taps_of(const PoolGeometry& g, const WindowAxis& axis, int64_t output) 
 
 // The taps of one output that lie in the input.
 struct Taps {
-  const float* const* rows;
+  const Stored* const* rows;
   size_t row_count;
   size_t first, count, step;  // along a row, in floats
 };
@@ -34,8 +35,8 @@ struct Taps {
 // `width` is the lanes in use of each vector. The vectors are neighbours, or of neighbouring
 // pixels.
 template <bool kMax, size_t kVectors>
-SKIFF_INLINE void fold_vectors(const Taps& taps, size_t offset, size_t width, float scale, float* y,
-                               size_t x_step = kLanes, size_t y_step = kLanes) {
+SKIFF_INLINE void fold_vectors(const Taps& taps, size_t offset, size_t width, float scale,
+                               Stored* y, size_t x_step = kLanes, size_t y_step = kLanes) {
   Vec results[kVectors];
   Vec probes[kVectors];  // sums of magnitudes, which keep the NaN that a maximum may drop
   unrolled<kVectors>(SKIFF_AT(v) {
@@ -43,7 +44,7 @@ SKIFF_INLINE void fold_vectors(const Taps& taps, size_t offset, size_t width, fl
     probes[v] = Vec{};
   });
   for (size_t row = 0; row < taps.row_count; ++row) {
-    const float* x = taps.rows[row] + taps.first + offset;
+    const Stored* x = taps.rows[row] + taps.first + offset;
     for (size_t tap = 0; tap < taps.count; ++tap, x += taps.step) {
       unrolled<kVectors>(SKIFF_AT(v) {
         const Vec value = load_first(x + v * x_step, width);
@@ -53,8 +54,8 @@ SKIFF_INLINE void fold_vectors(const Taps& taps, size_t offset, size_t width, fl
     }
   }
   unrolled<kVectors>(SKIFF_AT(v) {
-    Vec result = kMax ? results[v] : results[v] * scale;
-    if (kMax && !kMaximumKeepsNan) result = probes[v] >= 0 ? result : probes[v];
+    Vec result = kMax ? results[v] : results[v] * splat(scale);
+    if (kMax && !kMaximumKeepsNan) result = probes[v] >= Vec{} ? result : probes[v];
     store_first(y + v * y_step, result, width);
   });
 }
@@ -62,7 +63,7 @@ SKIFF_INLINE void fold_vectors(const Taps& taps, size_t offset, size_t width, fl
 // Writes `runs` runs of `length` floats. The taps of each lie `x_step` after those of the last.
 template <bool kMax>
 [[gnu::noinline]] void fold_runs(const Taps& given, size_t length, size_t runs, size_t x_step,
-                                 float scale, float* y) {
+                                 float scale, Stored* y) {
   Taps taps = given;
   // A short run would not pay for the loops over the taps, so four share them.
   for (; length < 4 * kLanes && runs >= 4; runs -= 4, taps.first += 4 * x_step, y += 4 * length) {
@@ -94,17 +95,17 @@ using FoldRuns = decltype(&fold_runs<true>);
 
 // Neighbouring outputs whose windows lie wholly within the rows.
 void fold_inner_pixels(FoldRuns fold, Taps taps, size_t pixels, size_t channels, size_t stride,
-                       float scale, float* y) {
+                       float scale, Stored* y) {
   const size_t x_step = stride * channels;
   if (stride == 1) return fold(taps, pixels * channels, 1, 0, scale, y);
   if (x_step > kLanes) return fold(taps, channels, pixels, x_step, scale, y);
   // Whole vectors at stride 1 cost less than a part of one for each output.
   constexpr size_t kPixels = 64;
-  float dense[kPixels * kLanes];
+  Stored dense[kPixels * kLanes];
   for (size_t done = 0; done < pixels; done += kPixels, taps.first += kPixels * x_step) {
-    const size_t count = smaller(kPixels, pixels - done), bytes = channels * sizeof(float);
+    const size_t count = smaller(kPixels, pixels - done), bytes = channels * sizeof(Stored);
     fold(taps, (count - 1) * x_step + channels, 1, 0, scale, dense);
-    copy_runs(reinterpret_cast<const uint8_t*>(dense), x_step * sizeof(float),
+    copy_runs(reinterpret_cast<const uint8_t*>(dense), x_step * sizeof(Stored),
               reinterpret_cast<uint8_t*>(y + done * channels), bytes, bytes, count);
   }
 }
@@ -125,13 +126,13 @@ constexpr size_t kMargin = 64;
 size_t folded_row_bytes(const PoolGeometry& g) {
   if (!folds_rows_first(g)) return 0;
   const size_t floats = static_cast<size_t>(g.width.input * g.channels) + 2 * kMargin;
-  return (floats + kLanes - 1) / kLanes * sizeof(Vec);
+  return (floats + kLanes - 1) / kLanes * kLanes * sizeof(Stored);
 }
 
 // The folded row, and a pointer for each row of a window.
 size_t scratch_bytes(const PoolGeometry& g) {
   const int64_t rows = most_taps(g.depth, g.adaptive) * most_taps(g.height, g.adaptive);
-  return folded_row_bytes(g) + static_cast<size_t>(larger<int64_t>(rows, 1)) * sizeof(float*);
+  return folded_row_bytes(g) + static_cast<size_t>(larger<int64_t>(rows, 1)) * sizeof(Stored*);
 }
 
 // The input rows under one output row.
@@ -158,14 +159,14 @@ void pool_by_runs(const PoolGeometry& g, const PoolBand& band) {
   WindowAxis w = g.width;
   const auto channels = static_cast<size_t>(g.channels);
   const FoldRuns fold = g.kind == PoolKind::max ? fold_runs<true> : fold_runs<false>;
-  auto* const folded = static_cast<float*>(band.scratch);
+  auto* const folded = static_cast<Stored*>(band.scratch);
   const size_t folded_bytes = folded_row_bytes(g);
-  auto* const rows = reinterpret_cast<const float**>(folded + folded_bytes / sizeof(float));
+  auto* const rows = reinterpret_cast<const Stored**>(folded + folded_bytes / sizeof(Stored));
   const size_t row_length = static_cast<size_t>(w.input) * channels;
   const int64_t overhang = larger<int64_t>(w.source(w.output - 1, w.kernel - 1) + 1 - w.input, 0);
   const bool pads = folded_bytes != 0 && g.kind == PoolKind::max &&
                     larger(w.pad_begin, overhang) <= int64_t{kMargin} / g.channels;
-  const float* folded_start = folded_bytes != 0 ? folded + kMargin : nullptr;
+  const Stored* folded_start = folded_bytes != 0 ? folded + kMargin : nullptr;
   if (pads) {
     for (size_t at = 0; at < kMargin; at += kLanes) {
       store(folded + at, splat(-__builtin_inff()));
@@ -181,13 +182,16 @@ void pool_by_runs(const PoolGeometry& g, const PoolBand& band) {
   const int64_t inner_last =
       g.adaptive || room < 0 ? 0 : smaller(room / w.stride + 1, band.last_column);
 
-  float* y = band.output;
+  Stored* y = stored(band.output);
   for (int64_t row = band.first; row < band.last; ++row, y += w.output * g.channels) {
     const WindowRows window(g, row);
     size_t row_count = 0;
-    window.for_each([&](int64_t source) { rows[row_count++] = band.input.at<float>(source); });
+    window.for_each([&](int64_t source) { rows[row_count++] = band.input.at<Stored>(source); });
+    float folded_share = 1;
     if (pads || (folded_bytes != 0 && row_count > 1)) {
-      fold({rows, row_count, 0, 1, 0}, row_length, 1, 0, 1, folded + kMargin);
+      // In 16 bits the row holds a mean, since a sum might overflow.
+      if (kIsNarrow) folded_share = 1 / static_cast<float>(larger<size_t>(row_count, 1));
+      fold({rows, row_count, 0, 1, 0}, row_length, 1, 0, folded_share, folded + kMargin);
       rows[0] = folded_start;
       row_count = 1;
     }
@@ -197,7 +201,7 @@ void pool_by_runs(const PoolGeometry& g, const PoolBand& band) {
           rows, across.count != 0 ? row_count : 0, static_cast<size_t>(across.first) * channels,
           static_cast<size_t>(across.count), static_cast<size_t>(w.dilation) * channels};
       const int64_t divisor = window.deep.counted * window.down.counted * across.counted;
-      const float scale = 1 / static_cast<float>(larger<int64_t>(divisor, 1));
+      const float scale = 1 / (static_cast<float>(larger<int64_t>(divisor, 1)) * folded_share);
       if (x == inner_first && x < inner_last) {
         fold_inner_pixels(fold, taps, static_cast<size_t>(inner_last - x), channels,
                           static_cast<size_t>(w.stride), scale, y + x * g.channels);
@@ -208,6 +212,8 @@ void pool_by_runs(const PoolGeometry& g, const PoolBand& band) {
     }
   }
 }
+
+#ifndef SKIFF_STORAGE
 
 // One vector of channels of one output.
 struct ChannelWindow {
@@ -273,17 +279,22 @@ void pool_by_pixels(const PoolGeometry& g, const PoolBand& band) {
         const ChannelWindow window{band.input, rows, across, c,
                                    smaller(static_cast<size_t>(g.channels - c), kLanes)};
         if (band.indices == nullptr) {
-          write_norms(window, band.output + start + c);
+          write_norms(window, stored(band.output) + start + c);
         } else {
-          write_maxima(window, band.image, band.output + start + c, band.indices + start + c);
+          write_maxima(window, band.image, stored(band.output) + start + c,
+                       band.indices + start + c);
         }
       }
     }
   }
 }
 
+#endif
+
 void pool(const PoolGeometry& g, const PoolBand& band) {
+#ifndef SKIFF_STORAGE
   if (g.kind == PoolKind::lp || band.indices != nullptr) return pool_by_pixels(g, band);
+#endif
   pool_by_runs(g, band);
 }
 
@@ -292,4 +303,4 @@ constexpr PoolKernels kKernels{pool, scratch_bytes};
 }  // namespace
 }  // namespace skiff::SKIFF_ISA
 
-SKIFF_KERNEL_TABLE(PoolKernels, kKernels)
+SKIFF_STORED_TABLE(PoolKernels, kKernels)

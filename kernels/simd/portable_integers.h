@@ -30,9 +30,9 @@ SKIFF_INLINE Words singles_of(const uint8_t* first, size_t count) {
 
 SKIFF_INLINE Words dot_pairs(Words sum, Words a, Words b) {
 #ifdef __SSE2__
-  using Halves = short __attribute__((vector_size(16)));
-  return sum + words(__builtin_ia32_pmaddwd128(__builtin_bit_cast(Halves, a),
-                                               __builtin_bit_cast(Halves, b)));
+  using Shorts = short __attribute__((vector_size(16)));
+  return sum + words(__builtin_ia32_pmaddwd128(__builtin_bit_cast(Shorts, a),
+                                               __builtin_bit_cast(Shorts, b)));
 #else
   const auto upper = [](Words x) { return words(integers(x) >> 16); };
   return sum + upper(a) * upper(b) + upper(a << 16) * upper(b << 16);

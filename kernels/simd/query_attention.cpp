@@ -23,7 +23,7 @@ constexpr bool kReadsNarrowRows = false;
 
 // Otherwise a span is first widened into the scratch.
 constexpr bool reads_in_place(DType type, int64_t depth) {
-  return depth % kVector == 0 && (kReadsNarrowRows || type == DType::f32);
+  return depth % kVector == 0 && (kReadsNarrowRows || type == DType::f32) && type != DType::bf16;
 }
 
 template <size_t kBytes>
@@ -186,11 +186,12 @@ void attend_span(const AttentionHead& head, const AttentionData& data, int64_t q
   float* const scores = queries + padded_group(head) * width;
   float* const wide = scores + padded_group(head) * kScoreRow;
   for (int64_t h = 0; h < padded_group(head); ++h) {
-    const float* const q = data.q + query * head.q_row + smaller(h, head.group - 1) * head.q_head;
-    for (ptrdiff_t at = 0; at < width; at += kVector) {
-      store(queries + h * width + at, load_first(q + at, static_cast<size_t>(head.depth - at)) *
-                                          static_cast<float>(head.scale));
-    }
+    const int64_t start = query * head.q_row + smaller(h, head.group - 1) * head.q_head;
+    const Rows q = rows_from(data.q, head.type, 1, head.depth, static_cast<ptrdiff_t>(start));
+    float* const row = queries + h * width;
+    widen_rows(q, 1, 0, q.depth, row);
+    for (ptrdiff_t at = 0; at < width; at += kVector)
+      store(row + at, load(row + at) * static_cast<float>(head.scale));
   }
   multiply_rows(rows_from(data.k, head.k_type, head.k_row, head.depth, first), keys, true,
                 head.group, queries, scores, wide);
@@ -248,7 +249,7 @@ void merge_spans(const AttentionHead& head, const AttentionData& data, int64_t q
       for (float* at = sums; at != sums + width; at += kVector)
         store(at, fma(load(at + span), share, span == 0 ? Vec{} : load(at)));
     }
-    finish_row(head, sums, total, data.y + query * head.y_row + h * head.y_head);
+    finish_row(head, sums, total, data.y, query * head.y_row + h * head.y_head);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "kernels/float_reduction.h"
 #include "kernels/simd/fold_halves.h"
 #include "kernels/simd/math.h"
+#include "kernels/simd/stored.h"
 
 namespace skiff::SKIFF_ISA {
 namespace {
@@ -9,6 +10,11 @@ namespace {
 constexpr size_t kRun = 256;
 // Up to this length, joining the lanes would be much of the work of a row.
 constexpr size_t kShortRow = 16 * kLanes;
+
+SKIFF_INLINE void store_quad_as_stored(Stored* to, Quad x) {
+  if constexpr (!kIsNarrow) return store_as(to, x);
+  store_first(to, Vec{x[0], x[1], x[2], x[3]}, 4);
+}
 
 // For log_sum_exp, y holds the maxima beforehand, which are subtracted so that nothing overflows.
 template <Fold kFold>
@@ -39,7 +45,7 @@ struct Folder {
 
   // Folds `length` rows, `pitch` apart, of kVectors vectors each.
   template <size_t kVectors>
-  SKIFF_INLINE static void down(const float* x, size_t length, size_t pitch, size_t width,
+  SKIFF_INLINE static void down(const Stored* x, size_t length, size_t pitch, size_t width,
                                 const Vec* peaks, Vec* totals) {
     for (size_t v = 0; v < kVectors; ++v) totals[v] = splat(kNeutral);
     for (size_t first = 0; first < length; first += kRun) {
@@ -57,8 +63,8 @@ struct Folder {
   }
 
   // Each row is folded to four lanes, and then four rows together.
-  SKIFF_INLINE static void short_rows(const float* x, size_t count, size_t length, float scale,
-                                      float* y) {
+  SKIFF_INLINE static void short_rows(const Stored* x, size_t count, size_t length, float scale,
+                                      Stored* y) {
     const size_t tail = (length - 1) / kLanes * kLanes;
     const auto start = [&](Vec last) __attribute__((always_inline)) {
       last = keep_first(last, length - tail, splat(kNeutral));
@@ -82,21 +88,21 @@ struct Folder {
         for (size_t row = 0; row < 4; ++row)
           totals[row] = add(totals[row], load(x + row * length + i), Vec{});
       }
-      store_as(y, scale * pairs(pairs(to_quad(totals[0]), to_quad(totals[1])),
-                                pairs(to_quad(totals[2]), to_quad(totals[3]))));
+      store_quad_as_stored(y, scale * pairs(pairs(to_quad(totals[0]), to_quad(totals[1])),
+                                            pairs(to_quad(totals[2]), to_quad(totals[3]))));
     }
     for (size_t row = 0; row < count; ++row, x += length) {
       Vec total = start(load_first(x + tail, length - tail));
       for (size_t i = 0; i < tail; i += kLanes) total = add(total, load(x + i), Vec{});
       const Quad whole = to_quad(total), half = pairs(whole, whole);
-      y[row] = pairs(half, half)[0] * scale;
+      store_first(y + row, splat(pairs(half, half)[0] * scale), 1);
     }
   }
 
-  static void rows(const float* x, size_t count, size_t length, float scale, float* y) {
+  static void rows(const Stored* x, size_t count, size_t length, float scale, Stored* y) {
     if (kIsCommon && length <= kShortRow) return short_rows(x, count, length, scale, y);
     for (size_t row = 0; row < count; ++row, x += length) {
-      const Vec peak = splat(kShifts ? y[row] : 0), peaks[] = {peak, peak, peak, peak};
+      const Vec peak = kShifts ? load_one(y + row) : Vec{}, peaks[] = {peak, peak, peak, peak};
       Vec totals[4];
       down<4>(x, length / (4 * kLanes), 4 * kLanes, kLanes, peaks, totals);
       Vec total = merge(merge(totals[0], totals[1]), merge(totals[2], totals[3]));
@@ -106,13 +112,13 @@ struct Folder {
         total = add(total, keep_first(load_first(x + i, width), width, nothing), peak);
       }
       const float folded = fold_lanes(total, [](Quad a, Quad b) { return merge(a, b); });
-      y[row] = scale * (kShifts ? finish(splat(folded), peak)[0] : folded);
+      store_first(y + row, scale * finish(splat(folded), peak), 1);
     }
   }
 
   template <size_t kVectors>
-  SKIFF_INLINE static void band(const float* x, size_t length, size_t pitch, size_t width,
-                                float scale, float* y) {
+  SKIFF_INLINE static void band(const Stored* x, size_t length, size_t pitch, size_t width,
+                                float scale, Stored* y) {
     Vec peaks[kVectors], totals[kVectors];
     for (size_t v = 0; v < kVectors; ++v)
       peaks[v] = kShifts ? load_first(y + v * kLanes, width) : Vec{};
@@ -121,8 +127,8 @@ struct Folder {
       store_first(y + v * kLanes, finish(totals[v], peaks[v]) * scale, width);
   }
 
-  static void columns(const float* x, size_t length, size_t count, size_t pitch, float scale,
-                      float* y) {
+  static void columns(const Stored* x, size_t length, size_t count, size_t pitch, float scale,
+                      Stored* y) {
     size_t c = 0;
     if constexpr (kIsCommon) {
       for (; c + 4 * kLanes <= count; c += 4 * kLanes)
@@ -136,6 +142,9 @@ struct Folder {
 
 template <class Action>
 SKIFF_INLINE void with_folder(Fold fold, const Action& action) {
+#ifdef SKIFF_STORAGE
+  fold == Fold::sum ? action(Folder<Fold::sum>{}) : action(Folder<Fold::max>{});
+#else
   switch (fold) {
     case Fold::sum: return action(Folder<Fold::sum>{});
     case Fold::sum_square: return action(Folder<Fold::sum_square>{});
@@ -144,15 +153,20 @@ SKIFF_INLINE void with_folder(Fold fold, const Action& action) {
     case Fold::max: return action(Folder<Fold::max>{});
     case Fold::min: return action(Folder<Fold::min>{});
   }
+#endif
 }
 
-void fold_rows(Fold fold, const float* x, size_t rows, size_t length, float scale, float* y) {
+void fold_rows(Fold fold, const void* from, size_t rows, size_t length, float scale, void* to) {
+  const Stored* const x = stored(from);
+  Stored* const y = stored(to);
   if (fold == Fold::log_sum_exp) Folder<Fold::max>::rows(x, rows, length, 1, y);
   with_folder(fold, [&](auto folder) { folder.rows(x, rows, length, scale, y); });
 }
 
-void fold_columns(Fold fold, const float* x, size_t length, size_t columns, size_t pitch,
-                  float scale, float* y) {
+void fold_columns(Fold fold, const void* from, size_t length, size_t columns, size_t pitch,
+                  float scale, void* to) {
+  const Stored* const x = stored(from);
+  Stored* const y = stored(to);
   if (fold == Fold::log_sum_exp) Folder<Fold::max>::columns(x, length, columns, pitch, 1, y);
   with_folder(fold, [&](auto folder) { folder.columns(x, length, columns, pitch, scale, y); });
 }
@@ -162,4 +176,4 @@ constexpr ReductionKernels kKernels{fold_rows, fold_columns};
 }  // namespace
 }  // namespace skiff::SKIFF_ISA
 
-SKIFF_KERNEL_TABLE(ReductionKernels, kKernels)
+SKIFF_STORED_TABLE(ReductionKernels, kKernels)

@@ -4,7 +4,6 @@
 #include <type_traits>
 
 #include "kernels/elementwise_loops.h"
-#include "kernels/simd/half_stores.h"
 #include "kernels/simd/halves.h"
 
 #ifdef SKIFF_ISA_AVX512

@@ -15,6 +15,8 @@
 #include "kernels/x86/avx512_vector.h"
 #elif defined(SKIFF_ISA_AVX2) || defined(SKIFF_ISA_AVXVNNI)
 #include "kernels/x86/avx2_vector.h"
+#elif defined(SKIFF_ISA_NEONFP16)
+#include "kernels/arm/neonfp16_vector.h"
 #elif defined(SKIFF_ISA_NEON) || defined(SKIFF_ISA_NEONDOT) || defined(SKIFF_ISA_NEONI8MM)
 #include "kernels/arm/neon_vector.h"
 #else
@@ -45,14 +47,20 @@ SKIFF_INLINE constexpr T larger(T a, T b) {
   return a < b ? b : a;
 }
 
+// Whether lanes are float16. The files that are compiled so use only what stored.h adds to this.
+#ifdef SKIFF_ISA_NEONFP16
+inline constexpr bool kComputesNarrow = true;
+using IntLane = int16_t;
+#else
+inline constexpr bool kComputesNarrow = false;
+using IntLane = int32_t;
+
 SKIFF_INLINE Vec load(const float* from) { return load_as<Vec>(from); }
 SKIFF_INLINE void store(float* to, Vec x) { store_as(to, x); }
+#endif
 
 SKIFF_INLINE IntVec bits_of(Vec x) { return __builtin_bit_cast(IntVec, x); }
 SKIFF_INLINE Vec from_bits(IntVec bits) { return __builtin_bit_cast(Vec, bits); }
-SKIFF_INLINE Vec to_float(IntVec x) { return __builtin_convertvector(x, Vec); }
-
-SKIFF_INLINE Vec abs(Vec x) { return from_bits(bits_of(x) & INT32_MAX); }
 SKIFF_INLINE Vec clamp(Vec x, Vec low, Vec high) { return at_most(at_least(x, low), high); }
 
 // GCC for ARM keeps a loop's value on the stack if it starts as a constant from memory.
@@ -73,8 +81,8 @@ inline constexpr size_t kInterleaved = 1;
 
 // Stores value(at) for as many whole turns as `length` has, and returns where those end. Each turn
 // reads before it writes, so the compiler may interleave its vectors even where y is an operand.
-template <size_t kVectors, class Value>
-SKIFF_INLINE size_t fill_turns(float* y, size_t length, const Value& value) {
+template <size_t kVectors, class Element, class Value>
+SKIFF_INLINE size_t fill_turns(Element* y, size_t length, const Value& value) {
   size_t at = 0;
   for (; at + kVectors * kLanes <= length; at += kVectors * kLanes) {
     Vec results[kVectors];
@@ -88,14 +96,19 @@ SKIFF_INLINE size_t fill_turns(float* y, size_t length, const Value& value) {
 
 // 0, 1, 2, ...
 SKIFF_INLINE IntVec lane_numbers() {
-  constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  constexpr IntLane kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load_as<IntVec>(kNumbers);
 }
 
 // The first `count` lanes of x, and `rest` in the others.
 SKIFF_INLINE Vec keep_first(Vec x, size_t count, Vec rest) {
-  return lane_numbers() < static_cast<int32_t>(count) ? x : rest;
+  return lane_numbers() < static_cast<IntLane>(count) ? x : rest;
 }
+
+#ifndef SKIFF_ISA_NEONFP16
+
+SKIFF_INLINE Vec to_float(IntVec x) { return __builtin_convertvector(x, Vec); }
+SKIFF_INLINE Vec abs(Vec x) { return from_bits(bits_of(x) & INT32_MAX); }
 
 template <class Combine>
 SKIFF_INLINE float fold_lanes(Vec x, const Combine& combine) {
@@ -118,5 +131,7 @@ SKIFF_INLINE float sum_lanes(Vec x) {
 SKIFF_INLINE float max_lanes(Vec x) {
   return fold_lanes(x, [](Quad a, Quad b) { return a > b ? a : b; });
 }
+
+#endif
 
 }  // namespace skiff::SKIFF_ISA

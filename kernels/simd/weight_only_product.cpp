@@ -3,6 +3,7 @@
 #include "kernels/weight_only_product.h"
 
 #include "kernels/simd/encoded_block.h"
+#include "kernels/simd/stored.h"
 
 namespace skiff::SKIFF_ISA {
 namespace {
@@ -162,18 +163,15 @@ void multiply(const Gemm& product, const EncodedMatrix& b, float* scratch) {
       b.bits == 16 ? kPanelKernels<16> : (b.bits == 8 ? kPanelKernels<8> : kPanelKernels<4>);
   for (size_t index = product.first_panel; index < product.last_panel; ++index) {
     const size_t first = index * kColumns;
-    const auto shifted = [first](const float* operand) {
-      return operand != nullptr ? operand + first : nullptr;
-    };
     const Gemm part{.m = product.m,
                     .n = smaller(kColumns, product.n - first),
                     .k = product.k,
                     .a = product.a,
                     .a_row = product.a_row,
                     .b = scratch,
-                    .bias = shifted(product.bias),
-                    .residual = shifted(product.residual),
-                    .c = product.c + first,
+                    .bias = gemm.element.at(product.bias, first),
+                    .residual = gemm.element.at(product.residual, first),
+                    .c = gemm.element.at(product.c, first),
                     .c_row = product.c_row};
     if (part.m > kMostDirectRows) {
       panel.expand(b, index, scratch);
@@ -183,13 +181,13 @@ void multiply(const Gemm& product, const EncodedMatrix& b, float* scratch) {
     }
     for (ptrdiff_t row = 0; row < static_cast<ptrdiff_t>(part.m); ++row) {
       float y[kColumns];
-      panel.multiply_row[b.zero_bytes != 0](b, index, part.a + row * part.a_row, y);
+      panel.multiply_row[b.zero_bytes != 0](b, index, stored(part.a) + row * part.a_row, y);
       for (size_t at = 0; at < part.n; at += kLanes) {
         Vec value = load(y + at);
-        if (part.bias != nullptr) value += load_first(part.bias + at, part.n - at);
+        if (part.bias != nullptr) value += load_first(stored(part.bias) + at, part.n - at);
         if (part.residual != nullptr)
-          value += load_first(part.residual + row * part.c_row + at, part.n - at);
-        store_first(part.c + row * part.c_row + at, value, part.n - at);
+          value += load_first(stored(part.residual) + row * part.c_row + at, part.n - at);
+        store_first(stored(part.c) + row * part.c_row + at, value, part.n - at);
       }
     }
   }

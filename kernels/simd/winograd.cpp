@@ -81,7 +81,7 @@ struct Corner {
 // Goes through the tiles of a band.
 class Cursor {
  public:
-  Cursor(const ConvGeometry& g, const Band& band, size_t tile)
+  Cursor(const ConvGeometry& g, const StoredBand& band, size_t tile)
       : g_(g), tile_(static_cast<int64_t>(tile)), last_(band.last) {
     enter_plane(band.first / g.height.output, band.first % g.height.output);
   }
@@ -140,9 +140,10 @@ struct Layout {
     most = smaller(tiles,
                    smaller<size_t>(larger(fitting / kTileRows * kTileRows, fewest), kMostTiles));
     // An odd number of cache lines keeps the points out of each other's cache sets.
-    input_plane = ((most * input_row + 15) / 16 | 1) * 16;
-    product_plane = ((most * product_row + 15) / 16 | 1) * 16;
-    zeros = (input_row + 15) / 16 * 16;
+    constexpr size_t kLine = 64 / sizeof(Stored);
+    input_plane = ((most * input_row + kLine - 1) / kLine | 1) * kLine;
+    product_plane = ((most * product_row + kLine - 1) / kLine | 1) * kLine;
+    zeros = (input_row + kLine - 1) / kLine * kLine;
   }
   size_t floats() const { return zeros + points * (input_plane + product_plane); }
 
@@ -151,10 +152,10 @@ struct Layout {
 
 template <size_t kTile>
 void transform_input(const ConvGeometry& g, const Rows& input, const Corner& corner, int64_t kd,
-                     const float* zeros, float* to, size_t plane) {
+                     const Stored* zeros, Stored* to, size_t plane) {
   constexpr size_t kPoints = kTile + 2;
   const auto channels = static_cast<size_t>(g.input_channels);
-  const float* pixels[kPoints][kPoints];
+  const Stored* pixels[kPoints][kPoints];
   // Rows below the band's own are not read: a ring may not hold them yet.
   const int64_t z = g.depth.source(corner.plane, kd);
   const int64_t height = z >= 0 && z < g.depth.input
@@ -163,7 +164,7 @@ void transform_input(const ConvGeometry& g, const Rows& input, const Corner& cor
   const int64_t left = corner.x - g.width.pad_begin, dilation = g.width.dilation;
   for (size_t i = 0; i < kPoints; ++i) {
     const int64_t h = g.height.source(corner.y, static_cast<int64_t>(i));
-    const float* row = h >= 0 && h < height ? input.at<float>(z * g.height.input + h) : nullptr;
+    const Stored* row = h >= 0 && h < height ? input.at<Stored>(z * g.height.input + h) : nullptr;
     SKIFF_UNROLL
     for (size_t j = 0; j < kPoints; ++j) {
       const int64_t w = left + static_cast<int64_t>(j) * dilation;
@@ -189,7 +190,7 @@ void transform_input(const ConvGeometry& g, const Rows& input, const Corner& cor
       side_by_side<Transform<kTile>, true>(
           d, SKIFF_PUT(j, v) { half[j][i][v] = result; });
     }
-    float* target = to + c;
+    Stored* target = to + c;
 #pragma GCC unroll 1
     for (size_t j = 0; j < kPoints; ++j) {
       unrolled<kPoints * kVectors>(SKIFF_AT(at) {
@@ -209,22 +210,22 @@ void transform_input(const ConvGeometry& g, const Rows& input, const Corner& cor
 struct Target {
   size_t offset;  // from the band's first row
   size_t rows, columns, channels, pixel_step, row_step;
-  const float* bias;
+  const Stored* bias;
 };
 
 template <size_t kTile>
-void transform_output(const float* from, size_t plane, const Target& target, const Band& band,
-                      const StoreActivation& activation) {
+void transform_output(const Stored* from, size_t plane, const Target& target,
+                      const StoredBand& band, const StoreActivation& activation) {
   constexpr size_t kPoints = kTile + 2;
   const Target t = target;
   const Vec low = splat(activation.low);
   const Vec high = splat(activation.high);
-  float* const output = band.output + t.offset;
-  const float* const residuals = band.residual != nullptr ? band.residual + t.offset : nullptr;
+  Stored* const output = band.output + t.offset;
+  const Stored* const residuals = band.residual != nullptr ? band.residual + t.offset : nullptr;
   const auto transform = [&](auto vectors, size_t c) __attribute__((always_inline)) {
     constexpr size_t kVectors = vectors;
     Vec half[kTile][kPoints][kVectors], m[kVectors][kPoints], bias[kVectors];
-    const float* source = from + c;
+    const Stored* source = from + c;
 #pragma GCC unroll 1
     for (size_t j = 0; j < kPoints; ++j) {
       unrolled<kPoints * kVectors>(SKIFF_AT(at) {
@@ -240,8 +241,8 @@ void transform_output(const float* from, size_t plane, const Target& target, con
     });
     const auto finish = [&](size_t width, size_t columns) __attribute__((always_inline)) {
       for (size_t i = 0; i < t.rows; ++i) {
-        float* y = output + i * t.row_step + c;
-        const float* residual = residuals != nullptr ? residuals + i * t.row_step + c : nullptr;
+        Stored* y = output + i * t.row_step + c;
+        const Stored* residual = residuals != nullptr ? residuals + i * t.row_step + c : nullptr;
         unrolled<kPoints * kVectors>(SKIFF_AT(at) {
           m[at % kVectors][at / kVectors] = half[i][at / kVectors][at % kVectors];
         });
@@ -281,17 +282,17 @@ void transform_output(const float* from, size_t plane, const Target& target, con
 }
 
 template <size_t kTile>
-void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size_t last_chunk) {
+void run_tiles(const GemmDriver& gemm, const ConvGeometry& g, const StoredBand& band,
+               size_t first_chunk, size_t last_chunk) {
   const auto width = static_cast<size_t>(g.width.output);
   const size_t inputs = depth_of(g);
   const auto outputs = static_cast<size_t>(g.output_channels);
   const Layout layout(g, kTile, tiles_down(g, kTile, band.first, band.last));
-  const GemmDriver gemm(Isa::SKIFF_ISA);
   const StoreActivation activation(band.activation);
-  auto* const zeros = static_cast<float*>(band.scratch);
-  float* const transformed = zeros + layout.zeros;
-  float* const products = transformed + layout.points * layout.input_plane;
-  __builtin_memset(zeros, 0, layout.zeros * sizeof(float));
+  auto* const zeros = static_cast<Stored*>(band.scratch);
+  Stored* const transformed = zeros + layout.zeros;
+  Stored* const products = transformed + layout.points * layout.input_plane;
+  __builtin_memset(zeros, 0, layout.zeros * sizeof(Stored));
 
   const auto outputs_within = [](int64_t distance, int64_t dilation) {
     if (dilation != 1) distance = (distance + dilation - 1) / dilation;
@@ -316,13 +317,13 @@ void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size
     for (size_t channel = first_chunk * kChunk; channel < smaller(last_chunk * kChunk, outputs);
          channel += kChunk) {
       const size_t channels = smaller(kChunk, outputs - channel);
+      const Stored* const weights =
+          band.weights + layout.points * gemm.packed_floats(channel, inputs);
+      const size_t matrix = gemm.packed_floats(channels, inputs);
       Gemm product{.m = count,
                    .n = whole_vectors(channels),
                    .k = inputs,
-                   .a = transformed,
                    .a_row = static_cast<ptrdiff_t>(layout.input_row),
-                   .b = band.weights + layout.points * channel * inputs,
-                   .c = products,
                    .c_row = static_cast<ptrdiff_t>(layout.product_row)};
       unchecked += uint64_t{layout.points * count * product.n} * inputs;
       if (unchecked >= kWorkPerCheck) {
@@ -330,10 +331,10 @@ void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size
         check_interruption();
       }
       for (size_t point = 0; point < layout.points; ++point) {
+        product.a = transformed + point * layout.input_plane;
+        product.b = weights + point * matrix;
+        product.c = products + point * layout.product_plane;
         gemm.multiply(product);
-        product.a += layout.input_plane;
-        product.b += product.n * inputs;
-        product.c += layout.product_plane;
       }
       for (size_t i = 0; i < count; ++i) {
         const Corner& at = corners[i];
@@ -352,58 +353,20 @@ void run_tiles(const ConvGeometry& g, const Band& band, size_t first_chunk, size
   }
 }
 
-// The taps are packed first, so that the transform runs along whole vectors.
-template <size_t kTile>
-void pack_tiles(const ConvGeometry& g, const float* weights, float* scratch, float* packed) {
-  using T = Transform<kTile>;
-  const GemmDriver gemm(Isa::SKIFF_ISA);
-  const size_t inputs = depth_of(g);
-  const auto outputs = static_cast<size_t>(g.output_channels);
-  for (size_t channel = 0; channel < outputs; channel += kChunk) {
-    const size_t channels = smaller(kChunk, outputs - channel);
-    const size_t size = gemm.packed_floats(channels, inputs);
-    for (size_t tap = 0; tap < 9; ++tap) {
-      gemm.pack(channels, inputs, weights + (channel * 9 + tap) * inputs, 1,
-                static_cast<ptrdiff_t>(9 * inputs), scratch + tap * size);
-    }
-    for (size_t j = 0; j < T::kPoints; ++j, packed += T::kPoints * size) {
-      for (size_t at = 0; at < size; at += kLanes) {
-        const auto row = [&](size_t kh) {
-          const float* taps = scratch + 3 * kh * size + at;
-          return T::weight(j, load(taps), load(taps + size), load(taps + 2 * size));
-        };
-        const Vec rows[] = {row(0), row(1), row(2)};
-        for (size_t i = 0; i < T::kPoints; ++i) {
-          store(packed + i * size + at, T::weight(i, rows[0], rows[1], rows[2]));
-        }
-      }
-    }
-  }
-}
-
-size_t packed_floats(const ConvGeometry& g, int tile) {
-  return static_cast<size_t>((tile + 2) * (tile + 2)) *
-         GemmDriver(Isa::SKIFF_ISA).packed_floats(g.output_channels, depth_of(g));
-}
-
-void pack(const ConvGeometry& g, int tile, const float* weights, float* scratch, float* packed) {
-  (tile == 2 ? pack_tiles<2> : (tile == 4 ? pack_tiles<4> : pack_tiles<6>))(g, weights, scratch,
-                                                                            packed);
-}
-
 size_t scratch_bytes(const ConvGeometry& g, int tile, int64_t rows) {
-  return Layout(g, tile, tiles_down(g, tile, 0, rows)).floats() * sizeof(float);
+  return Layout(g, tile, tiles_down(g, tile, 0, rows)).floats() * sizeof(Stored);
 }
 
-void run(const ConvGeometry& g, int tile, const Band& band, int64_t first_chunk,
-         int64_t last_chunk) {
-  (tile == 2 ? run_tiles<2> : (tile == 4 ? run_tiles<4> : run_tiles<6>))(g, band, first_chunk,
-                                                                         last_chunk);
+void run(const GemmDriver& gemm, const ConvGeometry& g, int tile, const AnyBand& band,
+         int64_t first_chunk, int64_t last_chunk) {
+  constexpr size_t kLargest = kIsNarrow ? 4 : 6;
+  (tile == 2 ? run_tiles<2> : (tile == 4 ? run_tiles<4> : run_tiles<kLargest>))(
+      gemm, g, band.as<Stored>(), first_chunk, last_chunk);
 }
 
-constexpr WinogradKernels kKernels{packed_floats, pack, scratch_bytes, run};
+constexpr WinogradKernels kKernels{scratch_bytes, run};
 
 }  // namespace
 }  // namespace skiff::SKIFF_ISA
 
-SKIFF_KERNEL_TABLE(WinogradKernels, kKernels)
+SKIFF_STORED_TABLE(WinogradKernels, kKernels)

@@ -99,7 +99,7 @@ struct Transform {
         const Vec term = halves[i % 2][pair];
         const float factor = k.output[pair][i];
         if (pair == 0 && !at_end) {
-          y = term * factor;
+          y = term * splat(factor);
         } else {
           y = factor == 1 ? y + term : fma(term, splat(factor), y);
         }
@@ -109,7 +109,8 @@ struct Transform {
   }
 
   SKIFF_INLINE static Vec weight(size_t at, Vec g0, Vec g1, Vec g2) {
-    return fma(g0, splat(k.weight[at][0]), fma(g1, splat(k.weight[at][1]), g2 * k.weight[at][2]));
+    return fma(g0, splat(k.weight[at][0]),
+               fma(g1, splat(k.weight[at][1]), g2 * splat(k.weight[at][2])));
   }
 };
 

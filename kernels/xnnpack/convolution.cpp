@@ -6,10 +6,6 @@
 
 #include "platform/interruption.h"
 
-#ifdef __aarch64__
-#include <arm_neon.h>
-#endif
-
 namespace skiff::xnnpack {
 namespace {
 
@@ -17,21 +13,14 @@ uint32_t cropped(int64_t pad) { return static_cast<uint32_t>(std::max<int64_t>(p
 
 int create(const ConvGeometry& g, bool transposed, const FloatWeights& weights,
            xnn_weights_cache_t cache, xnn_operator_t* op) {
-  const auto call = [&](auto function, uint32_t flags) {
-    return function(g.height.pad_begin, cropped(g.width.pad_end), cropped(g.height.pad_end),
-                    g.width.pad_begin, g.height.kernel, g.width.kernel, g.height.stride,
-                    g.width.stride, g.height.dilation, g.width.dilation, g.groups, g.group_inputs(),
-                    g.group_outputs(), g.input_channels, g.output_channels, weights.weights,
-                    weights.bias, weights.low, weights.high, flags, nullptr, cache, op);
-  };
-#ifdef __aarch64__
-  if (weights.half) return call(xnn_create_convolution2d_nhwc_f16, XNN_FLAG_FP32_STATIC_WEIGHTS);
-#endif
-  return call(transposed ? xnn_create_deconvolution2d_nhwc_f32 : xnn_create_convolution2d_nhwc_f32,
-              0);
+  const auto function =
+      transposed ? xnn_create_deconvolution2d_nhwc_f32 : xnn_create_convolution2d_nhwc_f32;
+  return function(g.height.pad_begin, cropped(g.width.pad_end), cropped(g.height.pad_end),
+                  g.width.pad_begin, g.height.kernel, g.width.kernel, g.height.stride,
+                  g.width.stride, g.height.dilation, g.width.dilation, g.groups, g.group_inputs(),
+                  g.group_outputs(), g.input_channels, g.output_channels, weights.weights,
+                  weights.bias, weights.low, weights.high, 0, nullptr, cache, op);
 }
-
-size_t halves_bytes(size_t count) { return count == 0 ? 0 : align_up(2 * count + kSlack); }
 
 }  // namespace
 
@@ -75,9 +64,7 @@ bool can_reshape(const ConvGeometry& created, const ConvGeometry& geometry) {
 
 Convolution::Convolution(const ConvGeometry& geometry, bool transposed, const FloatWeights& weights,
                          ShareWeights share)
-    : transposed_(transposed),
-      half_(weights.half),
-      op_(share, [&](xnn_weights_cache_t cache, xnn_operator_t* op) {
+    : transposed_(transposed), op_(share, [&](xnn_weights_cache_t cache, xnn_operator_t* op) {
         return create(geometry, transposed, weights, cache, op);
       }) {}
 
@@ -89,37 +76,13 @@ void Convolution::reshape(const ConvGeometry& geometry, const ThreadPool& pool) 
         cropped(-g.width.pad_end), nullptr, nullptr, pool.handle()));
     return;
   }
-  auto function = xnn_reshape_convolution2d_nhwc_f32;
-#ifdef __aarch64__
-  if (half_) {
-    function = xnn_reshape_convolution2d_nhwc_f16;
-    input_halves_ = g.input_pixels() * g.input_channels;
-    output_halves_ = g.output_pixels() * g.output_channels;
-  }
-#endif
   size_t alignment = 0;
-  check(function(op_.get(), g.batch, g.height.input, g.width.input, &scratch_bytes_, &alignment,
-                 nullptr, nullptr, pool.handle()));
-  scratch_bytes_ += halves_bytes(input_halves_) + halves_bytes(output_halves_);
+  check(xnn_reshape_convolution2d_nhwc_f32(op_.get(), g.batch, g.height.input, g.width.input,
+                                           &scratch_bytes_, &alignment, nullptr, nullptr,
+                                           pool.handle()));
 }
 
 void Convolution::run(const float* x, float* y, void* scratch, const ThreadPool& pool) const {
-#ifdef __aarch64__
-  if (input_halves_ != 0) {
-    auto* const input = static_cast<float16_t*>(scratch);
-    float16_t* const output = input + halves_bytes(input_halves_) / 2;
-    size_t i = 0;
-    for (; i + 4 <= input_halves_; i += 4) vst1_f16(input + i, vcvt_f16_f32(vld1q_f32(x + i)));
-    for (; i < input_halves_; ++i) input[i] = x[i];
-    check(xnn_setup_convolution2d_nhwc_f16(op_.get(), output + halves_bytes(output_halves_) / 2,
-                                           input, output));
-    op_.run(pool);
-    for (i = 0; i + 4 <= output_halves_; i += 4)
-      vst1q_f32(y + i, vcvt_f32_f16(vld1_f16(output + i)));
-    for (; i < output_halves_; ++i) y[i] = output[i];
-    return;
-  }
-#endif
   check(transposed_ ? xnn_setup_deconvolution2d_nhwc_f32(op_.get(), x, y)
                     : xnn_setup_convolution2d_nhwc_f32(op_.get(), scratch, x, y));
   op_.run(pool);

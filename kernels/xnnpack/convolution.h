@@ -12,7 +12,6 @@ struct FloatWeights {
   const float* weights;
   const float* bias;  // or null
   float low, high;    // the clamp
-  bool half = false;  // aarch64 only: computes in float16, converting on the way in and out
 };
 
 // XNNPACK cannot be interrupted, and keeps a pointer for each tap of each pixel outside the arena
@@ -37,8 +36,6 @@ class Convolution {
 
  private:
   bool transposed_;
-  [[maybe_unused]] bool half_;
-  size_t input_halves_ = 0, output_halves_ = 0;  // at the start of the scratch
   OperatorHandle op_;
   size_t scratch_bytes_ = 0;
 };

@@ -100,8 +100,8 @@ std::string parse_kernels(Text value) {
   for (Text rest = value; !rest.empty();) {
     Text name = take_word(rest, ",");
     // These kernels are gone, and programs that name them get the ones that took their place.
-    if (name == "paired_gemm") name = "gemm";
-    if (name == "paired_conv") name = "conv_gemm";
+    if (word_index("paired_gemm gemm_bf16 matmul_f16", name) >= 0) name = "gemm";
+    if (word_index("paired_conv conv_gemm_bf16 conv_f16", name) >= 0) name = "conv_gemm";
     require_argument(std::any_of(candidates.begin(), candidates.end(),
                                  [&](const Candidate* one) { return one->name == name; }),
                      Quoted{value}, " is not reference, xnnpack, skiff or kernels such as gemm");
@@ -146,6 +146,9 @@ constexpr NamedOption kOptions[] = {
      [](Options& o, Text v) { o.workspace_limit = parse_bytes(v, UINT64_MAX); }},
     {"precision", "TYPE", "float32 (default), bfloat16 or float16",
      [](Options& o, Text v) { o.precision = parse_precision(v); }},
+    {"keep_float32", "NODE",
+     "A node that stays float32 at any precision; NAME* names all that begin so",
+     [](Options& o, Text v) { o.kept_in_float32.emplace_back(v); }},
     {"cache", "DIR", "Where packed weights and tuning results are kept",
      [](Options& o, Text v) { o.cache_directory = v; }},
     {"entry", "NAME", "The graph to run, in a model with several",
@@ -245,11 +248,11 @@ void set_option(Options& options, std::string_view name, std::string_view value)
 void add_value(OptionValues& values, std::string_view name, std::string_view value) {
   Options trial;
   set_option(trial, name, value);
-  const bool is_for_one_tensor = name == "max_shape" || name == "max_extent" || name == "state";
+  const bool is_for_one_tensor = word_index("max_shape max_extent state", name) >= 0;
   const auto tensor_of = [](Text setting) { return setting.substr(0, setting.rfind('=')); };
   values.emplace_back(name, value);
   const auto replaced = std::find_if(values.begin(), values.end() - 1, [&](const auto& earlier) {
-    return earlier.first == name &&
+    return earlier.first == name && (name != "keep_float32" || earlier.second == value) &&
            (!is_for_one_tensor || tensor_of(earlier.second) == tensor_of(value));
   });
   if (replaced != values.end() - 1) values.erase(replaced);

@@ -120,7 +120,7 @@ int32_t Sampler::pick(const float* logits, std::span<const int32_t> context,
       count += score >= least ? 1 : 0;
     }
   }
-  vector_kernels<NormalizationKernels>(active_isa()).softmax_rows(scores, scores, 1, count, false);
+  vector_kernels<SoftmaxKernels>(active_isa()).softmax_rows(scores, scores, 1, count, false);
   // Mixed twice, so that neither near seeds nor near positions give sequences that overlap.
   return draw(count, sampling.top_p,
               SplitMix64(SplitMix64(sampling.seed).next() + context.size()).next());

@@ -63,7 +63,11 @@ bool lower_masks(GraphBuilder& graph, const Node& node) {
   TensorId mask = node.input(Attention::kMask);
   TensorId lengths = node.input(Attention::kKeyLengths);
   const bool has_padding = lengths != kAbsent && graph[lengths].shape.rank() == 2;
-  if (!has_padding && (mask == kAbsent || graph[mask].type == type)) return false;
+  // Beside operands of 16 bits, a mask keeps the range of float32.
+  const auto fits = [&](DType given) {
+    return given == type || (given == DType::f32 && element_size(type) == 2);
+  };
+  if (!has_padding && (mask == kAbsent || fits(graph[mask].type))) return false;
   if (mask != kAbsent) mask = additive(mask);
   if (has_padding) {
     const TensorId kept = graph.cast(std::exchange(lengths, kAbsent), DType::boolean);
@@ -235,6 +239,7 @@ void Attention::infer(const Call& call) {
     infer_layout(call);
   }
   head_.scale = scale_for(head_.depth);
+  head_.type = call.in().type;
   head_.k_type = call.in(Layout::k).type;
   head_.v_type = call.in(Layout::v).type;
 

@@ -114,7 +114,7 @@ ConvOfChannels::ConvOfChannels(const Node& node)
       activation_(read_activation(node.attributes)) {}
 
 void ConvOfChannels::infer(const Call& call) {
-  call.set_output(0, DType::f32, with_channels(call.in().shape, call.in(1).shape[0]));
+  call.set_output(0, call.in().type, with_channels(call.in().shape, call.in(1).shape[0]));
 }
 
 size_t ConvOfChannels::scratch_bytes(const Call& call) const {

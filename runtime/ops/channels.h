@@ -42,7 +42,7 @@ class Channels final : public Operator {
   size_t element_size_ = 0, bytes_to_clear_ = 0;
 };
 
-// A pointwise float32 Conv that reads only as many channels as its weights take, from
+// A pointwise float Conv that reads only as many channels as its weights take, from
 // "first_channel" on. Its residual may have fewer channels than its output.
 class ConvOfChannels final : public Operator {
  public:

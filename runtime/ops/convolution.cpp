@@ -56,7 +56,7 @@ constexpr OpDef kOps[] = {
      .create = make<Convolution>},
     {.name = "ConvFromPlanes",
      .inputs = {2, 4},
-     .attributes = "strides dilations pads pad_mode groups activation alpha beta",
+     .attributes = "strides dilations pads pad_mode groups out_type activation alpha beta",
      .internal = true,
      .create = make<Convolution>},
 };
@@ -68,6 +68,8 @@ std::span<const OpDef> convolution_ops() { return kOps; }
 Convolution::Convolution(const Node& node)
     : transposed_(node.op == "ConvTranspose"),
       from_planes_(node.op == "ConvFromPlanes"),
+      out_type_(node.attributes.has("out_type") ? node.attributes.type("out_type")
+                                                : DType::unknown),
       window_(node.attributes),
       groups_(node.attributes.integer("groups", 1)),
       output_padding_(node.attributes.shape("output_padding")),
@@ -81,7 +83,7 @@ void Convolution::infer(const Call& call) {
   if (from_planes_) x.shape = permuted(x.shape, planes_to_pixels());
   const TensorView& weights = call.in(1);
   require_float(x);
-  require_same_type(x, weights);
+  check_weight_type(x, weights);
   require(weights.rank() == x.rank(), "its input has rank ", x.rank(), " but its weights ",
           weights.rank());
   const Shape kernel = weights.shape.slice(1, x.rank() - 1);
@@ -99,7 +101,8 @@ void Convolution::infer(const Call& call) {
   geometry_.groups = groups;
   geometry_.input_channels = channels;
   geometry_.output_channels = transposed_ ? per_group : weights.shape[0];
-  call.set_output(0, x.type, output_shape(window, x.rank() - 2, geometry_.output_channels));
+  call.set_output(0, out_type_ != DType::unknown ? out_type_ : x.type,
+                  output_shape(window, x.rank() - 2, geometry_.output_channels));
   checked_bytes(x.type, call.out().shape);
   check_epilogue(call, geometry_.output_channels);
 }

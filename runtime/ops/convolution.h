@@ -22,6 +22,7 @@ class Convolution final : public Operator {
 
  private:
   bool transposed_, from_planes_;
+  DType out_type_;  // only ConvFromPlanes keeps one, to round as it reads
   WindowAttributes window_;
   int64_t groups_;
   Shape output_padding_, output_extents_;

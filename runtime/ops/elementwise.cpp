@@ -1,4 +1,5 @@
 #include "runtime/ops/elementwise.h"
+#include "kernels/stored_types.h"
 #include "runtime/ops/extents.h"
 
 #include <limits>
@@ -164,6 +165,10 @@ UnaryFunction read_activation(const Attributes& attributes) {
 
 BinaryKind binary_kind(const Node& node) {
   return node.attributes.choice<BinaryKind>("kind", kBinaryWords);
+}
+
+void check_weight_type(const TensorView& data, const TensorView& weights) {
+  if (weights.type != DType::f32 || !is_narrow_float(data.type)) require_same_type(data, weights);
 }
 
 void check_epilogue(const Call& call, int64_t channels) {

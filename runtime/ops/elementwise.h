@@ -18,6 +18,8 @@ BinaryKind binary_kind(const Node& node);
 // Convolution and matrix product take an optional bias and residual as inputs 2 and 3.
 inline constexpr size_t kBiasInput = 2;
 inline constexpr size_t kResidualInput = 3;
+// Weights have the type of the data, or stay float32 beside data of 16 bits.
+void check_weight_type(const TensorView& data, const TensorView& weights);
 void check_epilogue(const Call& call, int64_t channels);
 reference::Epilogue epilogue_of(const Call& call, const UnaryFunction& activation);
 

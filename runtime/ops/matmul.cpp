@@ -42,7 +42,7 @@ MatMul::MatMul(const Node& node)
       activation_(read_activation(node.attributes)) {}
 
 void MatMul::infer(const Call& call) {
-  require_same_type(call.in(0), call.in(1));
+  check_weight_type(call.in(0), call.in(1));
   if (call.has_input(kBiasInput) || call.has_input(kResidualInput) ||
       activation_.kind != UnaryKind::identity) {
     require_float(call.in());

@@ -38,14 +38,13 @@ bool is_pointwise_float(Rewriter& graph, const Node& node) {
          !is_symbolic(graph[node.input(0)].shape.back()) && is_pointwise(graph, node);
 }
 
-// ConvOfChannels has only our float32 kernel, which is the rule's choice only on x86.
+// ConvOfChannels has only our kernel, which is not the rule's choice on armv7.
 bool may_read_in_place(const Options& options) {
-#ifdef __x86_64__
-  const bool own_kernels = options.kernels != "xnnpack";
+#ifdef __arm__
+  return options.kernels == "skiff";
 #else
-  const bool own_kernels = options.kernels == "skiff";
+  return options.kernels != "xnnpack";
 #endif
-  return own_kernels && options.precision == Precision::float32;
 }
 
 // Reshape, Transpose, Reshape, where that only reorders the channels of an image.

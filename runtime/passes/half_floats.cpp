@@ -1,5 +1,6 @@
-// The fast kernels take float32, so a float16 or bfloat16 model is computed in that. Values stay
-// wide from one node to the next, and are rounded only where something needs the narrow type.
+// The passes take float32, so a float16 or bfloat16 model is widened to that. Values stay wide from
+// one node to the next, and are rounded only where something needs the narrow type, or where
+// precision.cpp later decides so.
 #include <algorithm>
 #include <unordered_map>
 

@@ -1,11 +1,13 @@
 #include "runtime/passes/optimize.h"
 
+#include "kernels/selected.def"
 #include "runtime/passes/block_products.h"
 #include "runtime/passes/caches.h"
 #include "runtime/passes/decoders.h"
 #include "runtime/passes/integers.h"
 #include "runtime/passes/node_order.h"
 #include "runtime/passes/patterns.h"
+#include "runtime/passes/precision.h"
 #include "runtime/passes/rearrangements.h"
 
 namespace skiff {
@@ -31,6 +33,8 @@ void optimize(Graph& graph, const Options& options) {
     if constexpr (has_family("block_matmul")) multiply_in_blocks(rewriter);
     return;
   }
+  const std::vector<Node> written =
+      options.kept_in_float32.empty() ? std::vector<Node>() : graph.nodes;
   widen_half_floats(rewriter);
   simplify(rewriter);
   fuse_activations(rewriter);
@@ -59,6 +63,8 @@ void optimize(Graph& graph, const Options& options) {
   if constexpr (has_family("reordering") && has_family("rearrange")) merge_block_shuffles(rewriter);
   if constexpr (has_family("reordering")) gather_reordered_rows(rewriter);
   if constexpr (has_family("channels")) avoid_channel_copies(rewriter);
+  if (SKIFF_WITH_16_BITS != 0 && options.precision != Precision::float32)
+    assign_precisions(rewriter, written);
   if constexpr (has_family("formula")) join_elementwise_nodes(rewriter);
   order_for_low_peak(graph);
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "kernels/tensor_view.h"
 #include "runtime/graph/limits.h"
@@ -11,6 +12,17 @@
 namespace skiff {
 
 enum class Precision { float32, bfloat16, float16 };
+
+constexpr DType storage_type(Precision precision) {
+  if (precision == Precision::float32) return DType::f32;
+  return precision == Precision::float16 ? DType::f16 : DType::bf16;
+}
+
+// A name in an option stands for itself or, if it ends in *, for all that begin so.
+constexpr bool names_node(std::string_view given, std::string_view name) {
+  return name == given ||
+         (given.ends_with('*') && name.starts_with(given.substr(0, given.size() - 1)));
+}
 
 struct Options {
   // Read when a model is loaded.
@@ -33,11 +45,14 @@ struct Options {
   bool share_threads = false;                      // with the sessions that also ask for it
   DType cache_type = DType::unknown;               // of key-value caches; unknown: the file's
   std::optional<bool> quantize_activations;        // against block-quantized weights
+  std::vector<std::string> kept_in_float32;        // nodes, whatever the precision
 
   // For finding faults.
   bool optimize = true;
   bool reuse_memory = true;
   std::string kernels;  // preferred: "reference", "xnnpack", "skiff" or a candidate's name
+  bool chains = true;   // of nodes that run by rows
+  bool emulates_float16 = false;  // products sum in float16 on any CPU, if that is the precision
   bool time_steps = false;
   bool starts_with_symbols = false;  // as if the shapes had changed already
 };

@@ -28,7 +28,7 @@ Graph on_own_kernels(Graph graph, Policy policy, uint64_t workspace_limit) {
 }
 
 bool may_chain(const Options& options) {
-  return options.optimize && options.kernels != "reference";
+  return options.optimize && options.chains && options.kernels != "reference";
 }
 
 size_t smallest_worth_chaining() { return l2_cache_bytes() / 4; }

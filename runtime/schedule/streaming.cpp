@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 
+#include "kernels/stored_types.h"
 #include "platform/cpu.h"
 #include "platform/interruption.h"
 
@@ -21,6 +22,12 @@ constexpr double kLargestCachedTensor = 4 << 20;
 // into that still beat whole tensors, which go to a phone's slow memory.
 constexpr double kLeastRoomOnArm = 1 << 20;
 constexpr double kCostOfWeightByteReread = 0.25;
+
+// A user asks for 16 bits to save memory too. So such a tensor is chained wherever it would be in
+// float32, although it may fit a cache whole.
+size_t bytes_to_save(const Tensor& tensor) {
+  return tensor.bytes() * (is_narrow_float(tensor.type) ? 2 : 1);
+}
 
 // What the later members of a chain ask of a tensor, around the middle of the image.
 struct Demand {
@@ -40,11 +47,11 @@ ChainFinder::ChainFinder(const Graph& graph, const PlanContext& context, size_t 
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     check_interruption();
     const Node& node = graph.nodes[index];
-    size_t largest = node.output() != kAbsent ? graph[node.output()].bytes() : 0;
+    size_t largest = node.output() != kAbsent ? bytes_to_save(graph[node.output()]) : 0;
     for (const TensorId id : node.inputs) {
       if (id == kAbsent) continue;
       last_reader_[id] = index;
-      if (!graph[id].is_constant()) largest = std::max(largest, graph[id].bytes());
+      if (!graph[id].is_constant()) largest = std::max(largest, bytes_to_save(graph[id]));
     }
     members_.push_back(largest < smallest_bytes ? nullptr : at_node(node, [&] {
       return ChainMember::create(graph, node, context, held_);
@@ -83,7 +90,7 @@ std::vector<ChainFinder::Option> ChainFinder::options_ending_at(size_t last, boo
         {std::min(demand.lower_start, height - 1), std::max<int64_t>(demand.upper_end, 1)});
     const int64_t bands_per_image = (height + band - 1) / band;
     const auto bands = static_cast<double>(batch * bands_per_image);
-    const auto bytes = static_cast<double>(member.output().bytes());
+    const auto bytes = static_cast<double>(bytes_to_save(graph_[node.output()]));
     const double work = member.multiply_adds() + 2 * bytes;
     cost += bands * kCostOfBand;
     cost += work * (threads - 1) *

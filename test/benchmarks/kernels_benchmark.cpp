@@ -172,7 +172,7 @@ void time_micro_kernel(benchmark::State& state, const MicroKernel* kernel) {
       kernel->multiply_integers(strip);
     }
   }
-  const size_t in_step = kernel->pack_pairs != nullptr ? 2 : std::min<size_t>(kernel->group, 4);
+  const size_t in_step = std::min<size_t>(kernel->group, 4);
   state.counters["multiply_adds"] = {static_cast<double>(kRows * kSteps * columns * in_step),
                                      benchmark::Counter::kIsIterationInvariantRate};
 }
@@ -221,7 +221,8 @@ void register_benchmarks() {
                                  layer)
         ->Iterations(32);
 #endif
-  for (const auto table : {float_micro_kernels(), integer_micro_kernels()}) {
+  for (const auto table :
+       {float_micro_kernels(), narrow_micro_kernels(), integer_micro_kernels()}) {
     for (const MicroKernel* kernel : table) {
       if (!includes(active_isa(), kernel->needs)) continue;
       benchmark::RegisterBenchmark(text("micro/", describe(*kernel)).c_str(), time_micro_kernel,

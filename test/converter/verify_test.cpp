@@ -6,10 +6,12 @@ namespace skiff::testing {
 namespace {
 
 Verification verified(const TestGraph& g) {
-  return verify(std::make_shared<const Model>(g.module(), Options()), {}, [&](Session& session) {
-    for (size_t index = 0; index < g.fed().size(); ++index)
-      session.set_input(index, g.fed()[index]);
-  });
+  return verify(std::make_shared<const Model>(g.module(), Options()), {},
+                [&](Session& session) {
+                  for (size_t index = 0; index < g.fed().size(); ++index)
+                    session.set_input(index, g.fed()[index]);
+                })
+      .as_run;
 }
 
 TEST(Verify, FollowsTensorsThroughFusionsAndLayouts) {

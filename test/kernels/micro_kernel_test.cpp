@@ -44,24 +44,23 @@ Array whole_numbers(Random& random, DType type, const Shape& shape, int64_t low,
   return array;
 }
 
-// Small whole numbers, so that every order of summing gives the same bits, in bfloat16 too.
-// `values` is [rows, K]; the result has the floats that the kernel multiplies.
-Array as_operands(const MicroKernel& kernel, const Array& values) {
-  if (kernel.pack_pairs == nullptr) return values;
-  const int64_t rows = values.shape[0], k = values.shape[1];
-  Array pairs(DType::f32, {rows, k / 2});
-  for (int64_t row = 0; row < rows; ++row)
-    kernel.pack_pairs(values.as<float>() + row * k, 1, static_cast<size_t>(k),
-                      pairs.as<float>() + row * k / 2);
-  return pairs;
+// Of A and B, and of the other operands.
+DType operand_type(const MicroKernel& kernel) {
+  if (kernel.operands == Operands::f32) return DType::f32;
+  return kernel.operands == Operands::f16 ? DType::f16 : DType::bf16;
+}
+DType sum_type(const MicroKernel& kernel) {
+  return kernel.operands == Operands::f16 ? DType::f16 : DType::f32;
 }
 
-Array transposed(const Array& x) {
-  const int64_t rows = x.shape[0], columns = x.shape[1];
-  Array y(DType::f32, {columns, rows});
-  for (int64_t at = 0; at < x.elements(); ++at)
-    std::memcpy(y.as<float>() + at % columns * rows + at / columns, x.as<float>() + at,
-                sizeof(float));
+// Neighbours in a row stay together in groups.
+Array transposed(const Array& x, int64_t group) {
+  const int64_t rows = x.shape[0], columns = x.shape[1] / group;
+  Array y(x.type, {columns, rows * group});
+  for (int64_t at = 0; at < x.elements(); ++at) {
+    const int64_t step = at / group;
+    y.set_real((step % columns * rows + step / columns) * group + at % group, x.real(at));
+  }
   return y;
 }
 
@@ -72,17 +71,18 @@ double dot(const Array& a, int64_t row, const Array& b, int64_t column) {
   return sum;
 }
 
+// Small whole numbers, so that every order of summing gives the same bits, in 16 bits too.
 void check_floats(const MicroKernel& kernel, Random& random) {
   const int64_t m = random.between(1, 27), vectors = random.between(1, kernel.vectors);
   const int64_t n = vectors * kernel.lanes, k = random.between(0, 19);
-  const int64_t values = kernel.pack_pairs != nullptr ? 2 * k : k;
-  const Array a = whole_numbers(random, DType::f32, {m, values}, -9, 9);
-  const Array b = whole_numbers(random, DType::f32, {n, values}, -9, 9);
-  const Array bias = whole_numbers(random, DType::f32, {n}, -99, 99);
-  const Array start = whole_numbers(random, DType::f32, {m, n}, -99, 99);
+  const int64_t values = kernel.group * k;
+  const Array a = whole_numbers(random, operand_type(kernel), {m, values}, -9, 9);
+  const Array b = whole_numbers(random, operand_type(kernel), {n, values}, -9, 9);
+  const Array bias = whole_numbers(random, sum_type(kernel), {n}, -99, 99);
+  const Array start = whole_numbers(random, sum_type(kernel), {m, n}, -99, 99);
   const bool is_transposed = random.chance(0.4), has_start = random.chance();
-  const Array given = is_transposed ? transposed(as_operands(kernel, a)) : as_operands(kernel, a);
-  const Array panel = transposed(as_operands(kernel, b));
+  const Array given = is_transposed ? transposed(a, kernel.group) : a;
+  const Array panel = transposed(b, kernel.group);
   const Array c = Array::copy_of(start);
   FloatStrip strip{
       .rows = static_cast<size_t>(m),
@@ -104,8 +104,8 @@ void check_floats(const MicroKernel& kernel, Random& random) {
   strip.prefetch = panel.as<char>();
   const FloatStrip before = strip;
   kernel.multiply_floats(strip);
-  EXPECT_EQ(strip.a, before.a + m * before.a_row);
-  EXPECT_EQ(strip.c, before.c + m * n);
+  EXPECT_EQ(strip.a, given.address(m * before.a_row * kernel.group));
+  EXPECT_EQ(strip.c, c.address(m * n));
   for (int64_t at = 0; at < m * n; ++at) {
     double expected = bias.real(at % n) + dot(a, at / n, b, at % n);
     if (has_start && at % n < static_cast<int64_t>(before.start_columns))
@@ -118,13 +118,16 @@ void check_floats(const MicroKernel& kernel, Random& random) {
 // Any floats, since what counts here is the order of the sums: one row against many panels, and the
 // variants for other cores, give the bits of the first row of a plain strip.
 void check_same_bits(const MicroKernel& kernel, Random& random) {
+  if (kernel.multiply_one_row == nullptr) return;
   const int64_t count = random.between(1, 2), width = int64_t{kernel.vectors} * kernel.lanes;
   const int64_t panels = count * int64_t{kPanelsForOneRow}, n = panels * width;
   const int64_t m = random.between(1, 14), k = random.between(1, 11);
-  const int64_t each = kernel.pack_pairs != nullptr ? 2 : 1;
-  const Array a = as_operands(kernel, random.array({m, each * k}));
-  const Array b = as_operands(kernel, random.array({panels * k, each * width}));
-  const Array bias = random.array({n}), start = random.array({m, n}), zeros(DType::f32, {n});
+  const int64_t each = kernel.group;
+  const DType type = sum_type(kernel);
+  const Array a = random.array({m, each * k}, -1, 1, operand_type(kernel));
+  const Array b = random.array({panels * k, each * width}, -1, 1, operand_type(kernel));
+  const Array bias = random.array({n}, -1, 1, type), start = random.array({m, n}, -1, 1, type);
+  const Array zeros(type, {n});
   const bool has_bias = random.chance(), has_start = random.chance(), clamps = random.chance();
   const auto strip_at = [&](int64_t panel, const Array& c) {
     return FloatStrip{.rows = static_cast<size_t>(m),
@@ -132,11 +135,11 @@ void check_same_bits(const MicroKernel& kernel, Random& random) {
                       .k = static_cast<size_t>(k),
                       .a = a.as<float>(),
                       .a_row = static_cast<ptrdiff_t>(k),
-                      .b = b.as<float>() + panel * k * width,
-                      .bias = (has_bias ? bias : zeros).as<float>() + panel * width,
-                      .start = has_start ? start.as<float>() + panel * width : nullptr,
+                      .b = b.address(panel * k * width * each),
+                      .bias = (has_bias ? bias : zeros).address(panel * width),
+                      .start = has_start ? start.address(panel * width) : nullptr,
                       .start_row = static_cast<ptrdiff_t>(n),
-                      .c = c.as<float>() + panel * width,
+                      .c = c.address(panel * width),
                       .c_row = static_cast<ptrdiff_t>(n),
                       .clamps = clamps,
                       .low = -1,
@@ -144,14 +147,14 @@ void check_same_bits(const MicroKernel& kernel, Random& random) {
                       .prefetch = b.as<char>()};
   };
   const auto product_by = [&](const MicroKernel& row) {
-    Array c(DType::f32, {m, n});
+    Array c(type, {m, n});
     for (int64_t panel = 0; panel < panels; ++panel) {
       FloatStrip strip = strip_at(panel, c);
       row.multiply_floats(strip);
     }
     return c;
   };
-  const Array expected = product_by(kernel), first_row(DType::f32, {n});
+  const Array expected = product_by(kernel), first_row(type, {n});
   FloatStrip strip = strip_at(0, first_row);
   if (!has_bias) strip.bias = nullptr;
   kernel.multiply_one_row(strip, static_cast<size_t>(count));
@@ -162,7 +165,11 @@ void check_same_bits(const MicroKernel& kernel, Random& random) {
 }
 
 TEST(MicroKernels, OfFloats) { for_each_case(float_micro_kernels(), check_floats); }
-TEST(MicroKernels, SumInOneOrder) { for_each_case(float_micro_kernels(), check_same_bits); }
+TEST(MicroKernels, OfNarrowFloats) { for_each_case(narrow_micro_kernels(), check_floats); }
+TEST(MicroKernels, SumInOneOrder) {
+  for_each_case(float_micro_kernels(), check_same_bits);
+  for_each_case(narrow_micro_kernels(), check_same_bits);
+}
 
 // From [n, K].
 Array panel_of(const MicroKernel& kernel, const Array& b) {
@@ -311,7 +318,8 @@ TEST(MicroKernels, ShareWhatTheirCallersTakeForGranted) {
     EXPECT_EQ(kernel->run, 4);
     EXPECT_NE(kernel->limit, WeightLimit::no_two_lowest);
   }
-  for (const auto table : {float_micro_kernels(), integer_micro_kernels()}) {
+  for (const auto table :
+       {float_micro_kernels(), narrow_micro_kernels(), integer_micro_kernels()}) {
     for (const MicroKernel* kernel : table) {
       SCOPED_TRACE(describe(*kernel));
       EXPECT_LE(size_t{kernel->vectors} * kernel->lanes, std::size(kNoBias));

@@ -194,7 +194,7 @@ TEST(AttentionKernel, ReadsEachTypeOfCache) {
     head.y_head = head.queries * head.y_row;
     const Array scratch(DType::f32, {kernels.scratch_floats(head)});
     std::memset(scratch.data, 0xff, scratch.bytes());
-    kernels.attend(head, {q.as<float>(), k.address(0), v.address(0), nullptr, y.as<float>()}, 0,
+    kernels.attend(head, {q.address(0), k.address(0), v.address(0), nullptr, y.address(0)}, 0,
                    head.queries, scratch.as<float>());
     std::vector<double> room(static_cast<size_t>(head.keys + 2 * (head.depth + head.value_depth)));
     for (int64_t member = 0; member < head.group; ++member) {

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from conftest import ROOT, Command, call
 from onnx_graphs import assert_near
+from precision_tasks import check_blazeface, check_resnet8, check_ultraface
 
 QEMU = os.environ.get("SKIFF_QEMU_AARCH64", "qemu-aarch64")
 AARCH64 = [QEMU, "-L", "/usr/aarch64-linux-gnu"], ROOT / "build-aarch64"
@@ -109,6 +110,18 @@ def test_the_same_answers(skiff, emulated, data, name):
         assert theirs[0].argmax() == ours[0].argmax()
     else:
         assert np.abs(theirs[0].astype(int) - ours[0]).max() <= 9  # as between LiteRT's two paths
+
+
+def test_float16_keeps_the_tasks(cpu, emulated, data):
+    flags = ["--precision", "float16"]
+    model = data / "models" / "mlperf_resnet8_f32.tflite"
+    has_arithmetic = cpu in ("cortex-a55", "cortex-a76", "neoverse-v1")
+    sums = emulated.json("inspect", model, *flags)["precision"]["sums"]
+    assert sums == ("float16" if has_arithmetic else "float32")
+    check_blazeface(emulated, data, flags)
+    if os.environ.get("SKIFF_SLOW_TESTS"):
+        check_ultraface(emulated, data, flags)
+        check_resnet8(emulated, data, flags)
 
 
 def test_no_shared_model_is_left_out(cpu, data):

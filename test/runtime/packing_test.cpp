@@ -26,10 +26,9 @@ void large_layer(Case& c, std::string_view op) {
 }
 
 TEST(Packing, LargeWeightsAreSharedOutAndCanBeInterrupted) {
-  for (const char* name : {"gemm", "gemm_bf16", "gemm_compact", "int8_matmul", "lstm",
-                           "transposed_conv", "conv_gemm", "winograd2"}) {
+  for (const char* name : {"gemm", "gemm_compact", "int8_matmul", "lstm", "transposed_conv",
+                           "conv_gemm", "winograd2"}) {
     const Candidate& candidate = candidate_named(name);
-    if (!can_be_tested(candidate)) continue;
     Case c(1);
     large_layer(c, candidate.op);
     for (const Isa isa : supported_isas()) {

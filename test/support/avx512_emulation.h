@@ -152,16 +152,27 @@ template <class Left, class Right>
       [&](int i) { return (mask >> i & 1) != 0 ? lane_of<uint32_t>(x, i % 4) : 0; });
 }
 
-// Rounds to nearest even. The lanes of `low` come first.
-[[gnu::noinline, gnu::unused]] static __m512bh to_bfloat16(Floats high, Floats low) {
-  struct {
-    uint16_t lane[32];
-  } result;
-  for (int i = 0; i < 32; ++i) {
-    const auto bits = __builtin_bit_cast(uint32_t, i < 16 ? float{low[i]} : float{high[i - 16]});
-    result.lane[i] = static_cast<uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+[[gnu::noinline, gnu::unused]] static Integers widen_shorts(unsigned mask, __m256i x) {
+  return from_lanes<uint32_t>(
+      [&](int i) { return (mask >> i & 1) != 0 ? lane_of<uint16_t>(x, i) : 0; });
+}
+[[gnu::noinline, gnu::unused]] static __m256i load_shorts(unsigned mask, const void* from) {
+  return from_lanes<uint16_t, __m256i>(
+      [&](int i) { return (mask >> i & 1) != 0 ? static_cast<const uint16_t*>(from)[i] : 0; });
+}
+[[gnu::noinline, gnu::unused]] static void store_shorts(void* to, unsigned mask, __m256i x) {
+  for (int i = 0; i < 16; ++i) {
+    if ((mask >> i & 1) != 0)
+      static_cast<uint16_t*>(to)[i] = static_cast<uint16_t>(lane_of<uint16_t>(x, i));
   }
-  return __builtin_bit_cast(__m512bh, result);
+}
+
+// Rounds to nearest even.
+[[gnu::noinline, gnu::unused]] static __m256i to_bfloat16(Floats x) {
+  return from_lanes<uint16_t, __m256i>([&](int i) {
+    const auto bits = __builtin_bit_cast(uint32_t, float{x[i]});
+    return (x[i] == x[i] ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000) >> 16;
+  });
 }
 [[gnu::noinline, gnu::unused]] static Floats dot_bfloat16(Floats sum, __m512bh a, __m512bh b) {
   using Words = uint32_t __attribute__((vector_size(64)));
@@ -176,7 +187,10 @@ template <class Left, class Right>
 
 }  // namespace skiff_emulation
 
-#define _mm512_cvtne2ps_pbh skiff_emulation::to_bfloat16
+#define _mm512_cvtneps_pbh skiff_emulation::to_bfloat16
+#define _mm512_maskz_cvtepu16_epi32 skiff_emulation::widen_shorts
+#define _mm256_maskz_loadu_epi16 skiff_emulation::load_shorts
+#define _mm256_mask_storeu_epi16 skiff_emulation::store_shorts
 #define _mm512_dpbf16_ps skiff_emulation::dot_bfloat16
 #define _mm512_set1_ps skiff_emulation::set1
 #define _mm512_fmadd_ps skiff_emulation::fmadd

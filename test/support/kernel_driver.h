@@ -95,13 +95,15 @@ class Case : public QuantizedGraph {
     }
   }
 
+  Options options;
+  double tolerance = 3e-5;   // for floats, as a share of the largest, or of 1
   bool may_decline = false;  // else the kernel has to take every shape
   Extents largest{2, 14, 30};
   int threads = static_cast<int>(random.between(1, 3));
 
  private:
   Array any(DType type, const Shape& shape) {
-    return is_byte(type) ? bytes(type, shape) : random.array(shape);
+    return is_byte(type) ? bytes(type, shape) : random.array(shape, -1, 1, type);
   }
 
   std::map<TensorId, std::function<Array(Extents)>> makers_;
@@ -131,11 +133,10 @@ class Driver {
       : case_(c),
         candidate_(candidate),
         on_xnnpack_(candidate.source == Candidate::Source::xnnpack),
-        pool_(c.threads) {
+        pool_(c.threads),
+        options_(c.options) {
     options_.kernels =
         candidate.op == "Stream" ? c.pick("skiff winograd2 int8_winograd") : candidate.name;
-    if (candidate.name.ends_with("_bf16")) options_.precision = Precision::bfloat16;
-    if (candidate.name.ends_with("_f16")) options_.precision = Precision::float16;
     const Values values = c.evaluate(example, false);
     graph_ = c.graph();
     graph_.symbols = std::make_shared<Symbols>(0);
@@ -215,15 +216,14 @@ class Driver {
 
   void expect_near(const TensorView& actual, const Array& expected) const {
     if (is_float(actual.type)) {
-      // Narrow types round each operand by up to 2^-9. A sum of a few terms may be near 0.
-      const double tolerance = options_.precision == Precision::float32 ? 3e-5 : 2e-2;
+      // A sum of a few terms may be near 0.
       double largest = 1, error = 0;
       for (int64_t index = 0; index < actual.elements(); ++index) {
         const double difference = std::abs(actual.real(index) - expected.real(index));
         largest = std::max(largest, std::abs(expected.real(index)));
         if (difference > error || std::isnan(difference)) error = difference;
       }
-      EXPECT_LE(error, tolerance * largest);
+      EXPECT_LE(error, case_.tolerance * largest);
       return;
     }
     // XNNPACK rounds in its own way, and a residual's scale can widen that step to two.
@@ -247,8 +247,6 @@ class Driver {
 
 // Passes work out the attributes of these. StridedAttention has the kernel of Attention.
 inline bool can_be_tested(const Candidate& candidate) {
-  if (candidate.name.ends_with("_bf16")) return has_bfloat16_products();
-  if (candidate.name.ends_with("_f16")) return has_float16_arithmetic();
   return candidate.op != "StridedAttention" && candidate.op != "CacheMatMul" &&
          candidate.op != "Rotate";
 }

@@ -5,6 +5,7 @@
 #include "platform/file.h"
 #include "tools/commands/model_arguments.h"
 #include "tools/commands/plan_plot.h"
+#include "tools/commands/precision_summary.h"
 #include "tools/commands/printing.h"
 #include "tools/support/json.h"
 
@@ -191,6 +192,9 @@ Json findings_json(const Findings& found) {
     report.set("lower_bound_bytes", find_peak(plan->memory().blocks).bytes)
         .set("shapes", shapes_json(found))
         .set("slow_steps", slow_steps_json(found.session));
+    if (const Precision precision = found.session.options().precision;
+        precision != Precision::float32)
+      report.set("precision", PrecisionSummary(*plan, precision).json());
   }
   if (found.entry.recorded_arena_bytes != 0) {
     report.set("recorded_plan", recorded_plan_json(found.entry));
@@ -254,6 +258,9 @@ void print_findings(const Findings& found) {
     print_line("guessing  ", Quoted{found.inputs[index].name}, " ",
                *found.session.input_shape(index), index == 0 ? " (choose with --shape)" : "");
   }
+  if (const Precision precision = found.session.options().precision;
+      precision != Precision::float32)
+    print_line("precision ", PrecisionSummary(*found.plan, precision).line());
   const MemoryPlan& memory = found.plan->memory();
   print_line("arena     ", memory.arena_bytes, " bytes; the lower bound is ",
              find_peak(memory.blocks).bytes);

@@ -151,6 +151,9 @@ class SelectCommand : public Subcommand {
     running_ops.insert("Stream");
     save("runtime/ops", "families.def", op_families());
     save("runtime/schedule/candidates", "families.def", candidate_families(!without_xnnpack_));
+    save("kernels", "selected.def",
+         text("#define SKIFF_WITH_16_BITS ", options_.precision != Precision::float32 ? 1 : 0,
+              "\n"));
     save("runtime/generate", "selected.def",
          text("#define SKIFF_WITH_GENERATOR ", has_decoder ? 1 : 0, "\n"));
   }

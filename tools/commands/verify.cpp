@@ -8,6 +8,32 @@
 namespace skiff {
 namespace {
 
+void print_outputs(const Verification& result, const char* condition) {
+  for (const Difference& output : result.outputs) {
+    print_line(
+        output.place, condition, ": ",
+        output.error == 0 ? output.detail : text("off by ", output.error, " of its largest value"));
+  }
+}
+
+void fail_on_overflow(const std::vector<Overflow>& overflows) {
+  if (overflows.empty()) return;
+  const Overflow& first = overflows.front();
+  std::string flags;
+  for (const Overflow& each : overflows) flags += text(" --keep-float32 ", Quoted{each.node});
+  fail(Status::run_failed, first.place, " overflows float16, which ends at ", kLargestHalf, ": ",
+       first.magnitude > kLargestHalf ? text("its result reaches ", first.magnitude)
+                                      : "an input or a partial sum is larger",
+       "; try again with", flags);
+}
+
+void fail_on_difference(const Verification& result, const char* advice) {
+  if (const std::optional<Difference>& failure = result.first_failure) {
+    fail(Status::run_failed, "the first difference is at ", failure->place, ": ", failure->detail,
+         " (off by ", failure->error, " of the largest value)", advice);
+  }
+}
+
 class VerifyCommand : public Subcommand {
  public:
   void declare(Flags& flags) override {
@@ -26,21 +52,21 @@ class VerifyCommand : public Subcommand {
   }
 
   void run() override {
-    const Verification result = verify(
-        model_.open(), model_.options, [&](Session& session) { give_inputs(session); }, tolerance_);
-    if (const std::optional<Difference>& failure = result.first_failure) {
-      fail(Status::run_failed, "the first difference is at ", failure->place, ": ", failure->detail,
-           " (off by ", failure->error, " of the largest value)");
+    const std::shared_ptr<const Model> model = model_.open();
+    const auto [result, by_node] = verify(
+        model, model_.options, [&](Session& session) { give_inputs(session); }, tolerance_);
+    if (by_node) {
+      const bool is_float16 = model->options().precision == Precision::float16;
+      if (is_float16) print_outputs(*by_node, " with sums in float16, as on ARM");
+      print_outputs(result, is_float16 ? " on this CPU" : "");
+      fail_on_overflow(by_node->overflows);
+      fail_on_difference(*by_node, "; --keep-float32 keeps a node in float32");
     }
-    if (result.largest_passed && result.largest_passed->error > 0) {
-      print_line("largest error of a step: ", result.largest_passed->error, " at ",
-                 result.largest_passed->place);
-    }
-    for (const Difference& output : result.outputs) {
-      print_line(output.place, ": ",
-                 output.error == 0 ? output.detail
-                                   : text("off by ", output.error, " of its largest value"));
-    }
+    fail_on_difference(result, "");
+    const std::optional<Difference>& largest = (by_node ? *by_node : result).largest_passed;
+    if (largest && largest->error > 0)
+      print_line("largest error of a step: ", largest->error, " at ", largest->place);
+    if (!by_node) print_outputs(result, "");
     print_line("ok: ", result.compared_steps, " of ", result.steps,
                " steps were compared, and match the plain graph");
   }

@@ -27,11 +27,12 @@ void multiply_strip(FloatStrip& strip, size_t tiles) {
     start_sums(strip, sums);
     const float* rows[kRows];
     SKIFF_UNROLL
-    for (size_t r = 0; r < kRows; ++r, strip.a += strip.a_row) {
-      rows[r] = strip.a;
+    for (size_t r = 0; r < kRows; ++r) {
+      rows[r] = stored(strip.a);
+      strip.a = rows[r] + strip.a_row;
       asm("" : "+r"(rows[r]));  // one register a row, and one offset for all
     }
-    const float* b = strip.b;
+    const float* b = stored(strip.b);
     ptrdiff_t offset = 0;
     const auto step = [&]() __attribute__((always_inline)) {
       Vec weights[kVectors];
@@ -98,23 +99,6 @@ void multiply_rows(FloatStrip& strip) {
   }
 }
 
-#ifdef SKIFF_ISA_AVX512BF16
-void round_to_pairs(const float* from, ptrdiff_t step, size_t count, float* to) {
-  for (size_t i = 0; i < count; i += 2 * kLanes) {
-    const size_t rest = smaller(count - i, 2 * kLanes);
-    const float* source = from + static_cast<ptrdiff_t>(i) * step;
-    float gathered[2 * kLanes];
-    if (step != 1) {
-      for (size_t j = 0; j < rest; ++j) gathered[j] = source[static_cast<ptrdiff_t>(j) * step];
-      source = gathered;
-    }
-    const Vec high = rest > kLanes ? load_first(source + kLanes, rest - kLanes) : Vec{};
-    const auto pairs = _mm512_cvtne2ps_pbh(high, load_first(source, rest));
-    store_first(to + i / 2, __builtin_bit_cast(Vec, pairs), (rest + 1) / 2);
-  }
-}
-#endif
-
 }  // namespace
 
 extern const MicroKernel kBroadcastFloats{.name = "broadcast",
@@ -128,7 +112,8 @@ extern const MicroKernel kBroadcastFloats{.name = "broadcast",
                                           .vectors = kPanelVectors,
                                           .lanes = kLanes,
 #ifdef SKIFF_ISA_AVX512BF16
-                                          .pack_pairs = round_to_pairs,
+                                          .group = 2,
+                                          .run = 2,
 #endif
                                           .multiply_floats = multiply_rows,
                                           .multiply_one_row = multiply_one_row<kPanelVectors>};

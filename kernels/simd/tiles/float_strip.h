@@ -2,14 +2,14 @@
 #pragma once
 
 #include "kernels/micro_kernel.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/stored.h"
 
 namespace skiff::SKIFF_ISA {
 
 // sum += a b. Left to itself, GCC reorders these until the sums spill, or moves them between
 // registers, and the loops have no issue slot to spare.
 SKIFF_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
-#ifdef SKIFF_ISA_AVX512BF16  // see MicroKernel::pack_pairs
+#ifdef SKIFF_ISA_AVX512BF16  // the lanes of a and b hold pairs
   sum = _mm512_dpbf16_ps(sum, __builtin_bit_cast(__m512bh, a), __builtin_bit_cast(__m512bh, b));
 #elif defined(__FMA__) && (defined(SKIFF_ISA_AVX2) || defined(__AVX512F__))
   asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
@@ -27,10 +27,10 @@ SKIFF_INLINE void accumulate_once(Vec& sum, const float& a, Vec b) {
 #endif
 }
 
-SKIFF_INLINE void store_two(float* to, Vec first, Vec second) {
+SKIFF_INLINE void store_two(Stored* to, Vec first, Vec second) {
 #ifdef __aarch64__  // GCC reorders a tile's stores, and then finds no pairs
   asm("stp %q1, %q2, %0"
-      : "=Q"(*reinterpret_cast<float(*)[2 * kLanes]>(to))
+      : "=Q"(*reinterpret_cast<Stored(*)[2 * kLanes]>(to))
       : "w"(first), "w"(second));
 #else
   store(to, first);
@@ -40,44 +40,58 @@ SKIFF_INLINE void store_two(float* to, Vec first, Vec second) {
 
 // A tile of a start that has too few columns, filled up with zeros.
 template <size_t kVectors>
-[[gnu::noinline]] void widen_start(const FloatStrip& strip, size_t rows, float* to) {
+[[gnu::noinline]] void widen_start(const FloatStrip& strip, size_t rows, Stored* to) {
   const ptrdiff_t start_row = strip.start_row;
   const size_t columns = strip.start_columns;
   SKIFF_UNROLL
   for (size_t at = 0; at < kVectors * kLanes; at += kLanes) {
-    const IntVec kept = lane_numbers() + static_cast<int32_t>(at) < static_cast<int32_t>(columns);
-    const float* from = strip.start + (at < columns ? at : 0);
+    const IntVec kept = lane_numbers() + static_cast<IntLane>(at) < static_cast<IntLane>(columns);
+    const Stored* from = stored(strip.start) + (at < columns ? at : 0);
     for (size_t r = 0; r < rows; ++r, from += start_row)
       store(to + r * kVectors * kLanes + at, from_bits(bits_of(load(from)) & kept));
   }
 }
 
+struct TileStart {
+  const Stored* first;  // or null
+  ptrdiff_t row;
+};
+
+// The start of the next tile, which may be copied to `room`.
+template <size_t kRows, size_t kVectors>
+SKIFF_INLINE TileStart next_start(FloatStrip& strip, Stored* room) {
+  TileStart start{stored(strip.start), strip.start_row};
+  if (start.first == nullptr) return start;
+  const Stored* const next = start.first + static_cast<ptrdiff_t>(kRows) * start.row;
+  if (strip.start_columns < kVectors * kLanes) {
+    widen_start<kVectors>(strip, kRows, room);
+    start = {room, kVectors * kLanes};
+  }
+  strip.start = next;
+  return start;
+}
+
+template <size_t kRows, size_t kVectors>
+SKIFF_INLINE void add_start(TileStart start, Vec (&sums)[kRows][kVectors]) {
+  if (start.first == nullptr) return;
+  SKIFF_UNROLL
+  for (size_t r = 0; r < kRows; ++r, start.first += start.row) {
+    SKIFF_UNROLL
+    for (size_t v = 0; v < kVectors; ++v) sums[r][v] += load(start.first + v * kLanes);
+  }
+}
+
 template <size_t kRows, size_t kVectors>
 SKIFF_INLINE void start_sums(FloatStrip& strip, Vec (&sums)[kRows][kVectors]) {
-  const float* start = strip.start;
-  ptrdiff_t start_row = strip.start_row;
-  alignas(sizeof(Vec)) float widened[kRows * kVectors * kLanes];
-  if (start != nullptr) {
-    const float* const next = start + static_cast<ptrdiff_t>(kRows) * start_row;
-    if (strip.start_columns < kVectors * kLanes) {
-      widen_start<kVectors>(strip, kRows, widened);
-      start = widened;
-      start_row = kVectors * kLanes;
-    }
-    strip.start = next;
-  }
+  alignas(sizeof(Vec)) Stored room[kRows * kVectors * kLanes];
+  const TileStart start = next_start<kRows, kVectors>(strip, room);
   SKIFF_UNROLL
   for (size_t v = 0; v < kVectors; ++v) {
-    const Vec bias = load(strip.bias + v * kLanes);
+    const Vec bias = load(stored(strip.bias) + v * kLanes);
     SKIFF_UNROLL
     for (size_t r = 0; r < kRows; ++r) sums[r][v] = bias;
   }
-  if (start == nullptr) return;
-  SKIFF_UNROLL
-  for (size_t r = 0; r < kRows; ++r, start += start_row) {
-    SKIFF_UNROLL
-    for (size_t v = 0; v < kVectors; ++v) sums[r][v] += load(start + v * kLanes);
-  }
+  add_start(start, sums);
 }
 
 template <size_t kRows, size_t kVectors>
@@ -95,7 +109,7 @@ SKIFF_INLINE void store_sums(FloatStrip& strip, Vec (&sums)[kRows][kVectors]) {
     if (strip.high != __builtin_inff())
       apply(strip.high, [](Vec x, Vec high) { return at_most(x, high); });
   }
-  float* c = strip.c;
+  Stored* c = stored(strip.c);
   const ptrdiff_t c_row = strip.c_row;
   SKIFF_UNROLL
   for (size_t r = 0; r < kRows; ++r, c += c_row) {
@@ -111,6 +125,7 @@ template <size_t kVectors>
 void multiply_one_row(const FloatStrip& given, size_t count) {
   constexpr size_t kColumns = kVectors * kLanes, kSums = kPanelsForOneRow * kVectors;
   const FloatStrip strip = given;
+  const Stored* const start = stored(strip.start);
   const size_t apart = count * kColumns;
   for (size_t column = 0; column < apart; column += kColumns) {
     Vec sums[kSums];
@@ -119,20 +134,21 @@ void multiply_one_row(const FloatStrip& given, size_t count) {
     };
     SKIFF_UNROLL
     for (size_t i = 0; i < kSums; ++i) {
-      sums[i] = strip.bias != nullptr ? load(strip.bias + column_of(i)) : Vec{};
-      if (strip.start != nullptr) sums[i] += load(strip.start + column_of(i));
+      sums[i] = strip.bias != nullptr ? load(stored(strip.bias) + column_of(i)) : Vec{};
+      if (start != nullptr && !kComputesNarrow) sums[i] += load(start + column_of(i));
     }
-    const float* a = strip.a;
-    const float* b = strip.b + column * strip.k;
+    const Stored* a = stored(strip.a);
+    const Stored* b = stored(strip.b) + column * strip.k;
     for (size_t rest = strip.k; rest != 0; --rest, a += strip.a_column, b += kColumns) {
-      const Vec x = splat(*a);
+      const Vec x = load_one(a);
       SKIFF_UNROLL
       for (size_t i = 0; i < kSums; ++i)
         accumulate(sums[i], x, load(b + i / kVectors * apart * strip.k + i % kVectors * kLanes));
     }
     SKIFF_UNROLL
     for (size_t i = 0; i < kSums; ++i) {
-      store(strip.c + column_of(i),
+      if (start != nullptr && kComputesNarrow) sums[i] += load(start + column_of(i));
+      store(stored(strip.c) + column_of(i),
             strip.clamps ? clamp(sums[i], splat(strip.low), splat(strip.high)) : sums[i]);
     }
   }

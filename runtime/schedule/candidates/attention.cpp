@@ -4,7 +4,7 @@
 
 #include "kernels/dispatch.h"
 #include "platform/interruption.h"
-#include "runtime/schedule/candidate.h"
+#include "runtime/schedule/candidates/float_types.h"
 
 namespace skiff {
 namespace {
@@ -15,8 +15,10 @@ class FusedAttention final : public Kernel {
       : op_(request.op_as<Attention>()), kernels_(vector_kernels<AttentionKernels>(request.isa)) {}
 
   static Fit fit(const KernelRequest& request) {
-    const bool fits =
-        request.call.in().type == DType::f32 && !request.call.has_output(Attention::kScoresOutput);
+    const TensorView* const bias = request.call.optional_in(AttentionLayout::bias);
+    const bool fits = is_kernel_type(request, request.call.in().type) &&
+                      (bias == nullptr || bias->type == DType::f32) &&
+                      !request.call.has_output(Attention::kScoresOutput);
     return fits ? Fit::good : Fit::no;
   }
 
@@ -110,9 +112,9 @@ class FusedAttention final : public Kernel {
     const auto input = [&](size_t index) {
       return call.has_input(index) ? call.in(index).address(placed.first[index]) : nullptr;
     };
-    return {reinterpret_cast<const float*>(input(Layout::q)), input(Layout::k), input(Layout::v),
+    return {input(Layout::q), input(Layout::k), input(Layout::v),
             reinterpret_cast<const float*>(input(Layout::bias)),
-            call.out().as<float>() + placed.first[Layout::y]};
+            call.out().address(placed.first[Layout::y])};
   }
 
   float* scratch_of(const Call& call, size_t thread) const {

@@ -29,6 +29,10 @@ bool ConvBandKernel::applies(const KernelRequest& request) {
          residual_fits(request.call);
 }
 
+bool ConvBandKernel::applies_in_float32(const KernelRequest& request) {
+  return request.call.out().type == DType::f32 && applies(request);
+}
+
 bool ConvBandKernel::has_constant_weights(const KernelRequest& request) {
   return request.is_constant(1) && request.is_constant_or_absent(kBiasInput);
 }
@@ -39,11 +43,10 @@ void ConvBandKernel::pack_if_constant(const KernelRequest& request, Key method) 
     const ThreadPool& pool = *request.call.pool;
     const Buffer scratch(packing_scratch_bytes(pool));
     Buffer packed(packed_bytes());
-    pack(LoadedConstant(request.input(1)).as<float>(), packed.as<float>(), scratch.as<float>(),
-         pool);
+    pack(LoadedConstant(request.input(1)).as<float>(), packed.data(), scratch.as<float>(), pool);
     return packed;
   };
-  weights_ = request.pack(method, {request.node.input(1)}, make).as<float>();
+  weights_ = request.pack(method, {request.node.input(1)}, make).data;
 }
 
 size_t ConvBandKernel::scratch_bytes(const Call& call) const {
@@ -54,9 +57,9 @@ size_t ConvBandKernel::scratch_bytes(const Call& call) const {
 }
 
 void ConvBandKernel::run(const Call& call) {
-  if (computes_bias_) bias_ = call.in(kBiasInput).as<float>();
+  if (computes_bias_) bias_ = call.in(kBiasInput).data;
   if (!computes_weights_) return convolve(call);
-  auto* const packed = reinterpret_cast<float*>(call.scratch);
+  void* const packed = call.scratch;
   Call rest = call;
   rest.scratch += align_up(packed_bytes());
   pack(call.in(1).as<float>(), packed, reinterpret_cast<float*>(rest.scratch), *call.pool);
@@ -87,19 +90,19 @@ RowRange ConvBandKernel::rows_read(size_t input, RowRange band) const {
           clip((band.last - 1 + h.pad_begin) / h.stride + 1)};
 }
 
-Band ConvBandKernel::band_of(const RowCall& call) const {
+AnyBand ConvBandKernel::band_of(const RowCall& call) const {
   return {call.inputs[0],
           call.first,
           call.last,
-          call.output.at<float>(call.first),
+          call.output.at<void>(call.first),
           weights_,
           bias_,
-          has_residual_ ? call.inputs[kResidualInput].at<float>(call.first) : nullptr,
+          has_residual_ ? call.inputs[kResidualInput].at<void>(call.first) : nullptr,
           activation_,
           call.scratch};
 }
 
-Band ConvBandKernel::whole_image(const Call& call, int64_t image) const {
+AnyBand ConvBandKernel::whole_image(const Call& call, int64_t image) const {
   const Rows inputs[] = {
       image_rows(call, 0, image), {}, {}, image_rows(call, kResidualInput, image)};
   return band_of({inputs, rows_of_image(call.out(), image), 0,

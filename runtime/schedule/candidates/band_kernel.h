@@ -27,27 +27,29 @@ class ConvBandKernel : public RowKernel {
   explicit ConvBandKernel(const KernelRequest& request);
 
   static bool applies(const KernelRequest& request);
+  // For a kernel that has no form for 16 bits.
+  static bool applies_in_float32(const KernelRequest& request);
   static bool has_constant_weights(const KernelRequest& request);
 
   // A kernel that takes computed weights defines these, for the extents of the last reshape().
   virtual size_t packed_bytes() const { return 0; }
   virtual size_t packing_scratch_bytes(const ThreadPool& /*pool*/) const { return 0; }
-  virtual void pack(const float* /*weights*/, float* /*packed*/, float* /*scratch*/,
+  virtual void pack(const float* /*weights*/, void* /*packed*/, float* /*scratch*/,
                     const ThreadPool& /*pool*/) const {}
   // For the constructor of such a kernel.
   void pack_if_constant(const KernelRequest& request, Key method);
   // The run, once the weights are packed.
   virtual void convolve(const Call& call) { RowKernel::run(call); }
 
-  Band band_of(const RowCall& call) const;
+  AnyBand band_of(const RowCall& call) const;
   // The band of all rows of one image.
-  Band whole_image(const Call& call, int64_t image) const;
+  AnyBand whole_image(const Call& call, int64_t image) const;
 
   const ConvGeometry& geometry_;
   bool transposed_;
   Activation activation_;
-  const float* weights_ = nullptr;
-  const float* bias_ = nullptr;
+  const void* weights_ = nullptr;
+  const void* bias_ = nullptr;
 
  private:
   const Operator& op_;

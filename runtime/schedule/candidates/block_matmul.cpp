@@ -118,8 +118,8 @@ class PackedEmbedding final : public Kernel {
       encoded_ = packed_encoded_weights(request, 1, true);
     } else {
       const int64_t n = table.shape[0], k = table.shape[1];
-      floats_ = packed_matmul_weights(request, Precision::float32,
-                                      {.n = n, .k = k, .b_row = 1, .b_column = k});
+      floats_ = static_cast<const float*>(
+          packed_matmul_weights(request, gemm_, {.n = n, .k = k, .b_row = 1, .b_column = k}));
     }
   }
 

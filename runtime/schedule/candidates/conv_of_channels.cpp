@@ -9,7 +9,7 @@ namespace {
 class GemmOfChannels final : public RowKernel {
  public:
   explicit GemmOfChannels(const KernelRequest& request)
-      : gemm_(gemm_kernels(request, Precision::float32)),
+      : gemm_(gemm_for(request)),
         first_channel_(request.op_as<ConvOfChannels>().first_channel()),
         has_residual_(request.call.has_input(kResidualInput)) {
     const Call& call = request.call;
@@ -19,7 +19,7 @@ class GemmOfChannels final : public RowKernel {
                 .bias = packed_bias(request),
                 .c_row = static_cast<ptrdiff_t>(outputs),
                 .activation = Activation::of(request.op_as<ConvOfChannels>().activation())};
-    product_.b = packed_conv_weights(request, Precision::float32, 1);
+    product_.b = packed_conv_weights(request, gemm_, 1);
   }
 
   static Fit fit(const KernelRequest& request) {
@@ -43,23 +43,23 @@ class GemmOfChannels final : public RowKernel {
 
   void run_rows(const RowCall& call) const override {
     gemm_.multiply(
-        product((call.last - call.first) * width_, call.inputs[0].at<float>(call.first),
-                has_residual_ ? call.inputs[kResidualInput].at<float>(call.first) : nullptr,
-                call.output.at<float>(call.first)));
+        product((call.last - call.first) * width_, call.inputs[0].at<void>(call.first),
+                has_residual_ ? call.inputs[kResidualInput].at<void>(call.first) : nullptr,
+                call.output.at<void>(call.first)));
   }
 
   void run(const Call& call) override {
     multiply_in_parallel(gemm_,
-                         product(call.out().shape.product(0, 3), call.in().as<float>(),
-                                 floats_or_null(call, kResidualInput), call.out().as<float>()),
+                         product(call.out().shape.product(0, 3), call.in().data,
+                                 data_or_null(call, kResidualInput), call.out().data),
                          *call.pool);
   }
 
  private:
-  Gemm product(int64_t pixels, const float* x, const float* residual, float* y) const {
+  Gemm product(int64_t pixels, const void* x, const void* residual, void* y) const {
     Gemm result = product_;
     result.m = static_cast<size_t>(pixels);
-    result.a = x + first_channel_;
+    result.a = gemm_.element.at(x, first_channel_);
     result.residual = residual;
     result.c = y;
     return result;

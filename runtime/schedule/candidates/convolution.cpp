@@ -1,7 +1,6 @@
 // Convolution as a matrix product, and depthwise convolution.
 #include <algorithm>
 
-#include "kernels/dispatch.h"
 #include "platform/interruption.h"
 #include "runtime/schedule/candidates/band_kernel.h"
 
@@ -12,13 +11,12 @@ namespace {
 // a block of pixels first.
 class GemmConv final : public ConvBandKernel {
  public:
-  GemmConv(const KernelRequest& request, Precision precision)
+  explicit GemmConv(const KernelRequest& request)
       : ConvBandKernel(request),
-        gemm_(gemm_kernels(request, precision)),
-        conv_(vector_kernels<ConvKernels>(request.isa)),
-        from_planes_(request.node.op == "ConvFromPlanes") {
-    if (request.is_constant(1))
-      weights_ = packed_conv_weights(request, precision, geometry_.groups);
+        from_planes_(request.node.op == "ConvFromPlanes"),
+        gemm_(gemm_for(request, !from_planes_)),
+        conv_(fastest_kernels<ConvKernels>(request.isa, gemm_.type)) {
+    if (request.is_constant(1)) weights_ = packed_conv_weights(request, gemm_, geometry_.groups);
   }
 
   static Fit fit(const KernelRequest& request) { return applies(request) ? Fit::fair : Fit::no; }
@@ -44,7 +42,7 @@ class GemmConv final : public ConvBandKernel {
 
   size_t row_scratch_bytes(int64_t rows) const override {
     const auto pixels = static_cast<size_t>(rows * geometry_.width.output);
-    return gathers_ ? align_up(std::min(pixels, block_), 16) * k_ * sizeof(float) : 0;
+    return gathers_ ? align_up(std::min(pixels, block_), 16) * k_ * gemm_.element.bytes() : 0;
   }
 
   void run_rows(const RowCall& call) const override {
@@ -56,9 +54,9 @@ class GemmConv final : public ConvBandKernel {
   static constexpr size_t kColumnsForGathering = 16;  // take as long as it does
 
   size_t packed_bytes() const override {
-    return float_bytes(group_floats_, static_cast<size_t>(geometry_.groups));
+    return float_bytes(group_floats_, static_cast<size_t>(geometry_.groups), gemm_.type);
   }
-  void pack(const float* weights, float* packed, float*, const ThreadPool& pool) const override {
+  void pack(const float* weights, void* packed, float*, const ThreadPool& pool) const override {
     pack_into(
         gemm_,
         {weights, static_cast<size_t>(geometry_.groups), n_, k_, 1, static_cast<ptrdiff_t>(k_)},
@@ -77,7 +75,7 @@ class GemmConv final : public ConvBandKernel {
     const size_t scratch =
         align_up(row_scratch_bytes(geometry_.depth.output * geometry_.height.output));
     for_tiles(*call.pool, grid, work_, [&](const Tile& tile, size_t slot) {
-      Band band = whole_image(call, static_cast<int64_t>(tile.image));
+      AnyBand band = whole_image(call, static_cast<int64_t>(tile.image));
       band.scratch = call.scratch + slot * scratch;
       multiply(band, static_cast<int64_t>(tile.first_row), static_cast<int64_t>(tile.last_row),
                tile.first_panel, tile.last_panel);
@@ -85,15 +83,16 @@ class GemmConv final : public ConvBandKernel {
   }
 
   // Pixels [first, last) of the image, which lie within the band.
-  void multiply(const Band& band, int64_t first, int64_t last, size_t first_panel,
+  void multiply(const AnyBand& band, int64_t first, int64_t last, size_t first_panel,
                 size_t last_panel) const {
     const ConvGeometry& g = geometry_;
+    const ElementSize element = gemm_.element;
     const auto block = static_cast<int64_t>(block_);
     int64_t blocks = gathers_ ? (last - first + block - 1) / block : 1;
     for (int64_t count = 0; first < last; first += count, --blocks) {
       count = std::min(((last - first + blocks - 1) / blocks + 11) / 12 * 12, last - first);
       const int64_t pixel = first - band.first * g.width.output;
-      const PatchRange patches{first, count, static_cast<float*>(band.scratch)};
+      const PatchRange patches{first, count, band.scratch};
       for (int64_t group = 0; group < g.groups; ++group) {
         const auto channel = static_cast<int64_t>(n_) * group;
         const int64_t offset = pixel * g.output_channels + channel;
@@ -102,10 +101,10 @@ class GemmConv final : public ConvBandKernel {
                      .k = k_,
                      .a = patches.patches,
                      .a_row = static_cast<ptrdiff_t>(k_),
-                     .b = weights_ + group * group_floats_,
-                     .bias = bias_ != nullptr ? bias_ + channel : nullptr,
-                     .residual = band.residual != nullptr ? band.residual + offset : nullptr,
-                     .c = band.output + offset,
+                     .b = element.at(weights_, group * group_floats_),
+                     .bias = element.at(bias_, channel),
+                     .residual = element.at(band.residual, offset),
+                     .c = element.at(band.output, offset),
                      .c_row = static_cast<ptrdiff_t>(g.output_channels),
                      .activation = activation_,
                      .first_panel = first_panel,
@@ -117,7 +116,8 @@ class GemmConv final : public ConvBandKernel {
         } else if (gathers_) {
           conv_.gather_patches(g, band.input, group, patches);
         } else {
-          product.a = band.input.at<float>(band.first) + pixel * g.input_channels + group * k_;
+          product.a =
+              element.at(band.input.at<void>(band.first), pixel * g.input_channels + group * k_);
           product.a_row = static_cast<ptrdiff_t>(g.input_channels);
         }
         gemm_.multiply(product);
@@ -125,9 +125,10 @@ class GemmConv final : public ConvBandKernel {
     }
   }
 
+  bool from_planes_;
   GemmDriver gemm_;
   const ConvKernels& conv_;
-  bool from_planes_, gathers_ = false;
+  bool gathers_ = false;
   size_t n_ = 0, k_ = 0, group_floats_ = 0, block_ = 0;
 };
 
@@ -135,9 +136,9 @@ class DepthwiseConv final : public ConvBandKernel {
  public:
   explicit DepthwiseConv(const KernelRequest& request)
       : ConvBandKernel(request),
-        kernels_(vector_kernels<ConvKernels>(request.isa)),
-        copies_(vector_kernels<MatrixCopyKernels>(request.isa)) {
-    pack_if_constant(request, Key{}.with("depthwise"));
+        packer_(request.isa, request.call.out().type),
+        kernels_(fastest_kernels<ConvKernels>(request.isa, packer_.type)) {
+    pack_if_constant(request, Key{}.with("depthwise", packer_.type));
   }
 
   static Fit fit(const KernelRequest& request) {
@@ -174,39 +175,19 @@ class DepthwiseConv final : public ConvBandKernel {
 
   size_t packed_bytes() const override {
     return float_bytes(static_cast<size_t>(geometry_.taps() + 1),
-                       static_cast<size_t>(geometry_.input_channels));
+                       static_cast<size_t>(geometry_.input_channels), packer_.type);
   }
-  void pack(const float* weights, float* packed, float*, const ThreadPool&) const override {
-    pack_depthwise(copies_, geometry_, weights, packed);
+  void pack(const float* weights, void* packed, float*, const ThreadPool&) const override {
+    pack_depthwise(packer_, geometry_, weights, packed);
   }
 
+  GemmDriver packer_;
   const ConvKernels& kernels_;
-  const MatrixCopyKernels& copies_;
 };
 
-// Among equals the first wins. Winograd and depthwise fit better, and stay in float32.
 constexpr Candidate kCandidates[] = {
-    {.op = "Conv",
-     .name = "conv_gemm_bf16",
-     .fit =
-         [](const KernelRequest& request) {
-           return takes_bfloat16(request) ? GemmConv::fit(request) : Fit::no;
-         },
-     .create = make_at_precision<GemmConv, Precision::bfloat16>,
-     .packs = ConvBandKernel::kPacked,
-     .in_place = input_set(kResidualInput)},
-    {.op = "Conv",
-     .name = "conv_gemm",
-     .fit = GemmConv::fit,
-     .create = make_at_precision<GemmConv, Precision::float32>,
-     .packs = ConvBandKernel::kPacked,
-     .in_place = input_set(kResidualInput)},
-    {.op = "ConvFromPlanes",
-     .name = "conv_from_planes",
-     .fit = GemmConv::fit,
-     .create = make_at_precision<GemmConv, Precision::float32>,
-     .packs = ConvBandKernel::kPacked,
-     .in_place = input_set(kResidualInput)},
+    band_candidate<GemmConv>("Conv", "conv_gemm"),
+    band_candidate<GemmConv>("ConvFromPlanes", "conv_from_planes"),
     {.op = "Conv",
      .name = "depthwise",
      .fit = DepthwiseConv::fit,

@@ -14,8 +14,7 @@ double conv_gemm_cycles(const KernelRequest& request) {
   const auto lanes = static_cast<double>(GemmDriver(request.isa).lanes);
   const auto vectors = [&](double floats) { return std::ceil(floats / lanes); };
   const double k = real(g.taps()) * real(g.group_inputs());
-  const double sums = k * std::max(vectors(real(g.group_outputs())) / 2, kLeastCyclesPerTerm) /
-                      (takes_bfloat16(request) ? 2 : 1);
+  const double sums = k * std::max(vectors(real(g.group_outputs())) / 2, kLeastCyclesPerTerm);
   const bool joins_taps = g.groups == 1 && g.width.dilation == 1;
   const double run = real(g.group_inputs()) * real(joins_taps ? g.width.kernel : 1);
   double gathering = g.is_pointwise() ? 0 : k / run * (kPerRun + vectors(run));

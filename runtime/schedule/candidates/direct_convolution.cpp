@@ -30,7 +30,7 @@ class DirectConvKernel final : public ConvBandKernel {
   }
 
   static Fit fit(const KernelRequest& request) {
-    if (!applies(request)) return Fit::no;
+    if (!applies_in_float32(request)) return Fit::no;
     const ConvGeometry& g = request.op_as<Convolution>().geometry();
     const Form form = form_of(request.node);
     const DirectConv conv(g, form, request.isa);
@@ -73,7 +73,7 @@ class DirectConvKernel final : public ConvBandKernel {
   }
   size_t row_scratch_bytes(int64_t rows) const override { return conv_->scratch_bytes(rows); }
   void run_rows(const RowCall& call) const override {
-    const Band band = band_of(call);
+    const Band band = band_of(call).as<float>();
     conv_->run(band, {0, conv_->tasks(band)});
   }
 
@@ -86,17 +86,17 @@ class DirectConvKernel final : public ConvBandKernel {
     return float_bytes(static_cast<size_t>(geometry_.taps() * geometry_.group_inputs()),
                        static_cast<size_t>(geometry_.output_channels));
   }
-  void pack(const float* weights, float* packed, float*, const ThreadPool&) const override {
-    conv_->pack(weights, packed);
+  void pack(const float* weights, void* packed, float*, const ThreadPool&) const override {
+    conv_->pack(weights, static_cast<float*>(packed));
   }
 
   void convolve(const Call& call) override {
-    const int64_t each = conv_->tasks(whole_image(call, 0));
+    const int64_t each = conv_->tasks(whole_image(call, 0).as<float>());
     const size_t scratch = align_up(row_scratch_bytes(geometry_.height.output));
     const auto run_range = [&](size_t begin, size_t end, size_t slot) {
       const Interval range{static_cast<int64_t>(begin), static_cast<int64_t>(end)};
       for (int64_t image = range.first / each; image * each < range.last; ++image) {
-        Band band = whole_image(call, image);
+        Band band = whole_image(call, image).as<float>();
         band.scratch = call.scratch + slot * scratch;
         conv_->run(band, Interval{0, each}.mapped_into(range, image * each, 1));
       }

@@ -3,7 +3,7 @@
 
 #include "kernels/elementwise_program.h"
 #include "runtime/ops/formula.h"
-#include "runtime/schedule/candidate.h"
+#include "runtime/schedule/candidates/float_types.h"
 #include "runtime/schedule/row_kernel.h"
 
 namespace skiff {
@@ -17,7 +17,9 @@ struct Expression {
   explicit Expression(const KernelRequest& request) {
     for (const TensorView* input : request.call.inputs) types.push_back(input->type);
     terms = Formula::terms_of(request.node, types);
-    code = lower_terms(request.isa, types, terms);
+    const DType narrow = storage_type(request.options.precision);
+    code = lower_terms(request.isa, types, terms,
+                       is_kernel_type(request, narrow) ? narrow : DType::f32);
   }
 
   std::vector<DType> types;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "platform/cpu.h"
 #include "runtime/ops/elementwise.h"
 
 namespace skiff {
@@ -16,66 +15,77 @@ void multiply_in_parallel(const GemmDriver& gemm, const Gemm& product, const Thr
     Gemm share = product;
     const auto first = static_cast<ptrdiff_t>(tile.first_row);
     share.m = tile.last_row - tile.first_row;
-    share.a += first * product.a_row;
-    share.c += first * product.c_row;
+    share.a = gemm.element.at(product.a, first * product.a_row);
+    share.c = gemm.element.at(product.c, first * product.c_row);
     const auto narrow = static_cast<ptrdiff_t>(product.residual_columns);
-    if (share.residual != nullptr) share.residual += first * (narrow != 0 ? narrow : product.c_row);
+    share.residual =
+        gemm.element.at(product.residual, first * (narrow != 0 ? narrow : product.c_row));
     share.first_panel = tile.first_panel;
     share.last_panel = tile.last_panel;
     gemm.multiply(share);
   });
 }
 
-bool takes_bfloat16(const KernelRequest& request) {
-  return request.options.precision == Precision::bfloat16 && has_bfloat16_products();
+GemmDriver gemm_for(const KernelRequest& request, bool dense_a) {
+  const DType type = request.call.out().type;
+  Operands operands = native_operands(request.isa, type);
+  if (type == DType::f16 && request.options.emulates_float16) operands = Operands::f16;
+  if (type == DType::bf16 && !dense_a) operands = Operands::f32;
+  return GemmDriver(request.isa, type, operands);
 }
 
-GemmDriver gemm_kernels(const KernelRequest& request, Precision precision) {
-  if (precision == Precision::bfloat16) return GemmDriver(Isa::avx512bf16, Operands::bf16);
-  return GemmDriver(request.isa);
+Key packing_key(const GemmDriver& gemm, std::string_view method) {
+  return Key{}.with(method, gemm.type, gemm.operands());
 }
 
-const float* packed_conv_weights(const KernelRequest& request, Precision precision,
-                                 int64_t groups) {
+const void* packed_conv_weights(const KernelRequest& request, const GemmDriver& gemm,
+                                int64_t groups) {
   const auto pack = [&] {
     const LoadedConstant weights(request.input(1));
     const auto n = static_cast<size_t>(weights.shape[0] / groups);
     const auto k = static_cast<size_t>(weights.elements() / weights.shape[0]);
     return pack_matrices(
-        gemm_kernels(request, precision),
+        gemm,
         {weights.as<float>(), static_cast<size_t>(groups), n, k, 1, static_cast<ptrdiff_t>(k)},
         *request.call.pool);
   };
-  return request.pack(Key{}.with("conv", precision, groups), {request.node.input(1)}, pack)
-      .as<float>();
+  return request.pack(packing_key(gemm, "conv").with(groups), {request.node.input(1)}, pack).data;
 }
 
-const float* packed_matmul_weights(const KernelRequest& request, Precision precision,
-                                   const MatMulGeometry& g) {
+const void* packed_matmul_weights(const KernelRequest& request, const GemmDriver& gemm,
+                                  const MatMulGeometry& g) {
   const auto pack = [&] {
     const LoadedConstant b(request.input(1));
-    return pack_matrices(gemm_kernels(request, precision),
+    return pack_matrices(gemm,
                          {b.as<float>(), static_cast<size_t>(b.elements() / (g.n * g.k)),
                           static_cast<size_t>(g.n), static_cast<size_t>(g.k),
                           static_cast<ptrdiff_t>(g.b_row), static_cast<ptrdiff_t>(g.b_column)},
                          *request.call.pool);
   };
-  const Key method = Key{}.with("gemm", precision, g.b_row, g.b_column, g.n);
-  return request.pack(method, {request.node.input(1)}, pack).as<float>();
+  const Key method = packing_key(gemm, "gemm").with(g.b_row, g.b_column, g.n);
+  return request.pack(method, {request.node.input(1)}, pack).data;
 }
 
-const float* packed_bias(const KernelRequest& request) {
+const void* packed_bias(const KernelRequest& request) {
   if (!request.call.has_input(kBiasInput)) return nullptr;
   const auto copy = [&] {
     const Blob bias = request.input(kBiasInput).value.load();
     return Blob::copy_of(bias.data, bias.size);
   };
-  return request.pack(Key{}.with("bias"), {request.node.input(kBiasInput)}, copy).as<float>();
+  return request.pack(Key{}.with("bias"), {request.node.input(kBiasInput)}, copy).data;
 }
 
 bool is_fast_float(const KernelRequest& request, const UnaryFunction& activation) {
-  return request.all_are(DType::f32) && has_fast_kernel(activation.kind) &&
-         !(request.is_constant(1) && request.call.in(1).elements() == 0);
+  const Call& call = request.call;
+  const DType type = call.out().type;
+  const auto is_of = [&](size_t input, DType wanted) {
+    return !call.has_input(input) || call.in(input).type == wanted;
+  };
+  return is_kernel_type(request, type) &&
+         is_of(0, request.node.op == "ConvFromPlanes" ? DType::f32 : type) &&
+         is_of(1, DType::f32) && is_of(kBiasInput, type) && is_of(kResidualInput, type) &&
+         has_fast_kernel(activation.kind) &&
+         !(request.is_constant(1) && call.in(1).elements() == 0);
 }
 
 }  // namespace skiff

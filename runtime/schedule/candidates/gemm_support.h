@@ -4,36 +4,37 @@
 #include "kernels/float_packing.h"
 #include "kernels/reference/linear.h"
 #include "kernels/tiling.h"
-#include "runtime/passes/options.h"
-#include "runtime/schedule/candidate.h"
+#include "runtime/schedule/candidates/float_types.h"
 
 namespace skiff {
 
 void multiply_in_parallel(const GemmDriver& gemm, const Gemm& product, const ThreadPool& pool);
 
-// The product in float32, or in bfloat16, which the caller must have asked for and the CPU have.
-bool takes_bfloat16(const KernelRequest& request);
-GemmDriver gemm_kernels(const KernelRequest& request, Precision precision);
-
-template <class T, Precision kPrecision>
-std::unique_ptr<Kernel> make_at_precision(const KernelRequest& request) {
-  return std::unique_ptr<Kernel>(new T(request, kPrecision));
-}
+// For the node's type. `dense_a` says that the rows of A will be contiguous.
+GemmDriver gemm_for(const KernelRequest& request, bool dense_a = true);
+// Covers all that the layout of packed weights depends on, but the instruction set.
+Key packing_key(const GemmDriver& gemm, std::string_view method);
 
 // A convolution's constant weights [outputs, ...], packed for one product for each group.
-const float* packed_conv_weights(const KernelRequest& request, Precision precision, int64_t groups);
+const void* packed_conv_weights(const KernelRequest& request, const GemmDriver& gemm,
+                                int64_t groups);
 // The constant matrices in input 1.
-const float* packed_matmul_weights(const KernelRequest& request, Precision precision,
-                                   const MatMulGeometry& g);
+const void* packed_matmul_weights(const KernelRequest& request, const GemmDriver& gemm,
+                                  const MatMulGeometry& g);
 // A constant bias, or null.
-const float* packed_bias(const KernelRequest& request);
+const void* packed_bias(const KernelRequest& request);
 
-// All operands are float32, the activation has a fast kernel, and constant weights are not empty.
+// The weights are float32, and not an empty constant. The other operands have one type that the
+// kernels take, and the activation has a fast kernel.
 bool is_fast_float(const KernelRequest& request, const UnaryFunction& activation);
 
-// The elements of an optional float32 operand, or null.
+// The elements of an optional operand, or null.
+inline const void* data_or_null(const Call& call, size_t input) {
+  return call.has_input(input) ? call.in(input).data : nullptr;
+}
+
 inline const float* floats_or_null(const Call& call, size_t input) {
-  return call.has_input(input) ? call.in(input).as<float>() : nullptr;
+  return static_cast<const float*>(data_or_null(call, input));
 }
 
 }  // namespace skiff

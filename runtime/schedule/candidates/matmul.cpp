@@ -12,12 +12,12 @@ namespace {
 // A constant b is packed once; any other is packed in each run, into scratch.
 class GemmMatMul final : public Kernel {
  public:
-  GemmMatMul(const KernelRequest& request, Precision precision)
-      : kernels_(gemm_kernels(request, precision)),
+  explicit GemmMatMul(const KernelRequest& request)
+      : kernels_(gemm_for(request, !request.node.attributes.flag("transpose_a"))),
         vectors_(vector_kernels<MatrixVectorKernels>(request.isa)),
         geometry_(request.op_as<MatMul>().geometry()),
         activation_(Activation::of(request.op_as<MatMul>().activation())) {
-    if (request.is_constant(1)) packed_ = packed_matmul_weights(request, precision, geometry_);
+    if (request.is_constant(1)) packed_ = packed_matmul_weights(request, kernels_, geometry_);
   }
 
   static Fit fit(const KernelRequest& request) {
@@ -27,12 +27,12 @@ class GemmMatMul final : public Kernel {
   size_t scratch_bytes(const Call& call) const override {
     if (packed_ != nullptr) return 0;
     const size_t copies = geometry_.batch.elements() > 1 ? call.pool->threads() : 1;
-    return float_bytes(packed_floats(), copies);
+    return float_bytes(packed_floats(), copies, kernels_.type);
   }
 
   void run(const Call& call) override {
     const auto batches = static_cast<size_t>(geometry_.batch.elements());
-    auto* scratch = reinterpret_cast<float*>(call.scratch);
+    void* const scratch = call.scratch;
     if (reads_b_once(call)) return multiply_rows(call);
     if (batches == 1) return multiply_in_parallel(kernels_, product(call, 0, scratch), *call.pool);
     const double work =
@@ -44,7 +44,8 @@ class GemmMatMul final : public Kernel {
       return;
     }
     call.pool->for_each(batches, work, [&](size_t batch, size_t thread) {
-      float* own = packed_ != nullptr ? nullptr : scratch + thread * packed_floats();
+      void* own =
+          packed_ != nullptr ? nullptr : kernels_.element.at(scratch, thread * packed_floats());
       kernels_.multiply(product(call, static_cast<int64_t>(batch), own));
     });
   }
@@ -54,8 +55,8 @@ class GemmMatMul final : public Kernel {
 
   // For a single row, as in a decoder's attention, packing b would take longer than the product.
   bool reads_b_once(const Call& call) const {
-    return packed_ == nullptr && geometry_.m == 1 && call.inputs.size() == 2 &&
-           activation_.kind == UnaryKind::identity && geometry_.k != 0 &&
+    return packed_ == nullptr && kernels_.type == DType::f32 && geometry_.m == 1 &&
+           call.inputs.size() == 2 && activation_.kind == UnaryKind::identity && geometry_.k != 0 &&
            static_cast<double>(geometry_.n * geometry_.k) <= kWorkPerSlice;
   }
 
@@ -86,7 +87,7 @@ class GemmMatMul final : public Kernel {
     return {a_offset, b_offset};
   }
 
-  Gemm product(const Call& call, int64_t batch, float* scratch) const {
+  Gemm product(const Call& call, int64_t batch, void* scratch) const {
     const MatMulGeometry& g = geometry_;
     const int64_t c_offset = batch * g.m * g.n;
     const auto [a_offset, b_offset] = offsets_of(batch);
@@ -94,17 +95,18 @@ class GemmMatMul final : public Kernel {
       kernels_.pack(g.n, g.k, call.in(1).as<float>() + b_offset, g.b_row, g.b_column, scratch, 0,
                     SIZE_MAX);
     }
-    const float* residual = floats_or_null(call, kResidualInput);
+    const ElementSize element = kernels_.element;
     return {.m = static_cast<size_t>(g.m),
             .n = static_cast<size_t>(g.n),
             .k = static_cast<size_t>(g.k),
-            .a = call.in().as<float>() + a_offset,
+            .a = element.at(call.in().data, a_offset),
             .a_row = static_cast<ptrdiff_t>(g.a_row),
             .a_column = static_cast<ptrdiff_t>(g.a_column),
-            .b = packed_ != nullptr ? packed_ + b_offset / (g.n * g.k) * packed_floats() : scratch,
-            .bias = floats_or_null(call, kBiasInput),
-            .residual = residual != nullptr ? residual + c_offset : nullptr,
-            .c = call.out().as<float>() + c_offset,
+            .b = packed_ != nullptr ? element.at(packed_, b_offset / (g.n * g.k) * packed_floats())
+                                    : scratch,
+            .bias = data_or_null(call, kBiasInput),
+            .residual = element.at(data_or_null(call, kResidualInput), c_offset),
+            .c = element.at(call.out().data, c_offset),
             .c_row = static_cast<ptrdiff_t>(g.n),
             .activation = activation_};
   }
@@ -113,24 +115,14 @@ class GemmMatMul final : public Kernel {
   const MatrixVectorKernels& vectors_;
   const MatMulGeometry& geometry_;
   Activation activation_;
-  const float* packed_ = nullptr;
+  const void* packed_ = nullptr;
 };
 
 constexpr Candidate kCandidates[] = {
     {.op = "MatMul",
      .name = "gemm",
      .fit = GemmMatMul::fit,
-     .create = make_at_precision<GemmMatMul, Precision::float32>,
-     .packs = input_set(1),
-     .in_place = input_set(kResidualInput)},
-    {.op = "MatMul",
-     .name = "gemm_bf16",
-     .fit =
-         [](const KernelRequest& request) {
-           return takes_bfloat16(request) && GemmMatMul::fit(request) != Fit::no ? Fit::best
-                                                                                 : Fit::no;
-         },
-     .create = make_at_precision<GemmMatMul, Precision::bfloat16>,
+     .create = make_kernel<GemmMatMul>,
      .packs = input_set(1),
      .in_place = input_set(kResidualInput)},
 };

@@ -19,8 +19,7 @@ double work_of(const Call& call) { return 16 * static_cast<double>(call.out().el
 class FastSoftmax final : public Kernel {
  public:
   explicit FastSoftmax(const KernelRequest& request)
-      : op_(request.op_as<Softmax>()),
-        kernels_(vector_kernels<NormalizationKernels>(request.isa)) {}
+      : op_(request.op_as<Softmax>()), kernels_(vector_kernels<SoftmaxKernels>(request.isa)) {}
 
   static Fit fit(const KernelRequest& request) {
     return request.all_are(DType::f32) ? Fit::good : Fit::no;
@@ -53,7 +52,7 @@ class FastSoftmax final : public Kernel {
 
  private:
   const Softmax& op_;
-  const NormalizationKernels& kernels_;
+  const SoftmaxKernels& kernels_;
 };
 
 // A Normalize step whose axes are the neighbours [first, last).
@@ -88,10 +87,10 @@ class NormalizeRows final : public Kernel {
  public:
   explicit NormalizeRows(const KernelRequest& request)
       : op_(request.op_as<Normalize>()),
-        kernels_(vector_kernels<NormalizationKernels>(request.isa)) {}
+        kernels_(stored_kernels<NormalizationKernels>(request.isa, request.call.in().type)) {}
 
   static Fit fit(const KernelRequest& request) {
-    const bool fits = request.all_are(DType::f32) &&
+    const bool fits = has_one_kernel_type(request) &&
                       rows_of(NormalizedAxes(request.op_as<Normalize>(), request.call));
     return fits ? Fit::good : Fit::no;
   }
@@ -104,9 +103,9 @@ class NormalizeRows final : public Kernel {
   }
 
   void run(const Call& call) override {
-    const NormalizeData data{call.in().as<float>(), floats_or_null(call, Normalize::kScale),
-                             floats_or_null(call, Normalize::kBias),
-                             floats_or_null(call, Normalize::kResidual), call.out().as<float>()};
+    const NormalizeData data{call.in().data, data_or_null(call, Normalize::kScale),
+                             data_or_null(call, Normalize::kBias),
+                             data_or_null(call, Normalize::kResidual), call.out().data};
     call.pool->for_ranges(static_cast<size_t>(call.out().elements()) / rows_.length, work_of(call),
                           [&](size_t begin, size_t end, size_t) {
                             kernels_.normalize_rows(rows_, data, begin, end);
@@ -144,10 +143,10 @@ class NormalizeColumns final : public Kernel {
   explicit NormalizeColumns(const KernelRequest& request)
       : op_(request.op_as<Normalize>()),
         how_(op_.normalization()),
-        kernels_(vector_kernels<NormalizationKernels>(request.isa)) {}
+        kernels_(stored_kernels<NormalizationKernels>(request.isa, request.call.in().type)) {}
 
   static Fit fit(const KernelRequest& request) {
-    const bool fits = request.all_are(DType::f32) &&
+    const bool fits = has_one_kernel_type(request) &&
                       !request.call.has_input(Normalize::kResidual) &&
                       has_columns(NormalizedAxes(request.op_as<Normalize>(), request.call));
     return fits ? Fit::good : Fit::no;
@@ -170,14 +169,15 @@ class NormalizeColumns final : public Kernel {
   void run(const Call& call) override {
     float* const terms = reinterpret_cast<float*>(call.scratch);
     float* const moments = terms + 3 * columns_;
+    const ElementSize element(call.in().type);
     const size_t image = rows_ * columns_;
     const double work = 8 * static_cast<double>(image);
     for (size_t first = 0; first < static_cast<size_t>(call.out().elements()); first += image) {
-      const float* const x = call.in().as<float>() + first;
+      const void* const x = element.at(call.in().data, first);
       call.pool->for_ranges(bands_, work, [&](size_t begin, size_t end, size_t) {
         for (size_t band = begin; band < end; ++band) {
           float* const means = moments + 2 * band * columns_;
-          kernels_.column_moments(x + band * band_ * columns_, rows_in(band), columns_,
+          kernels_.column_moments(element.at(x, band * band_ * columns_), rows_in(band), columns_,
                                   how_.centers, means, means + columns_);
         }
       });
@@ -185,9 +185,9 @@ class NormalizeColumns final : public Kernel {
         combine_group(call, moments, column, terms);
       }
       call.pool->for_ranges(rows_, work, [&](size_t begin, size_t end, size_t) {
-        kernels_.normalize_columns(x + begin * columns_,
-                                   call.out().as<float>() + first + begin * columns_, end - begin,
-                                   columns_, terms, terms + columns_, terms + 2 * columns_);
+        kernels_.normalize_columns(
+            element.at(x, begin * columns_), element.at(call.out().data, first + begin * columns_),
+            end - begin, columns_, terms, terms + columns_, terms + 2 * columns_);
       });
     }
   }
@@ -220,12 +220,15 @@ class NormalizeColumns final : public Kernel {
       return squares + count * (own - mean) * (own - mean);
     });
     const auto factor = static_cast<float>(1 / std::sqrt(variance + how_.epsilon));
-    const float* const scale = floats_or_null(call, Normalize::kScale);
-    const float* const bias = floats_or_null(call, Normalize::kBias);
+    const auto parameter = [&](size_t input, size_t at, float absent) {
+      return call.has_input(input)
+                 ? static_cast<float>(call.in(input).real(static_cast<int64_t>(at)))
+                 : absent;
+    };
     for (size_t at = first; at < end; ++at) {
       terms[at] = static_cast<float>(mean);
-      terms[columns_ + at] = scale != nullptr ? scale[at] * factor : factor;
-      terms[2 * columns_ + at] = bias != nullptr ? bias[at] : 0;
+      terms[columns_ + at] = parameter(Normalize::kScale, at, 1) * factor;
+      terms[2 * columns_ + at] = parameter(Normalize::kBias, at, 0);
     }
   }
 

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "kernels/dispatch.h"
 #include "kernels/pooling.h"
 #include "platform/interruption.h"
-#include "runtime/schedule/candidate.h"
+#include "runtime/schedule/candidates/float_types.h"
 #include "runtime/schedule/row_kernel.h"
 
 namespace skiff {
@@ -14,12 +13,14 @@ namespace {
 class FastPool final : public RowKernel {
  public:
   explicit FastPool(const KernelRequest& request)
-      : kernels_(vector_kernels<PoolKernels>(request.isa)),
-        given_(request.op_as<Pooling>().geometry()) {}
+      : kernels_(kernels_for(request)), given_(request.op_as<Pooling>().geometry()) {}
 
   static Fit fit(const KernelRequest& request) {
     const PoolGeometry& g = request.op_as<Pooling>().geometry();
-    const bool fits = request.call.in().type == DType::f32 && request.call.has_output(0) &&
+    const bool needs_float32 = g.kind == PoolKind::lp || request.call.has_output(1);
+    const DType type = request.call.in().type;
+    const bool fits = (needs_float32 ? type == DType::f32 : is_kernel_type(request, type)) &&
+                      request.call.has_output(0) &&
                       (g.kind != PoolKind::lp || g.p == 1 || g.p == 2) &&
                       (request.dynamic || suits(g));
     return fits ? Fit::good : Fit::no;
@@ -46,7 +47,7 @@ class FastPool final : public RowKernel {
                               .first = call.first,
                               .last = call.last,
                               .last_column = geometry_.width.output,
-                              .output = call.output.at<float>(call.first),
+                              .output = call.output.at<void>(call.first),
                               .scratch = call.scratch});
   }
 
@@ -69,7 +70,7 @@ class FastPool final : public RowKernel {
                        .last = by_columns ? 1 : last,
                        .first_column = by_columns ? first : 0,
                        .last_column = by_columns ? last : g.width.output,
-                       .output = call.out().as<float>() + start,
+                       .output = call.out().address(start),
                        .indices = call.has_output(1) ? call.out(1).as<int64_t>() + start : nullptr,
                        .image = image,
                        .scratch = call.scratch + slot * scratch});
@@ -80,6 +81,13 @@ class FastPool final : public RowKernel {
   }
 
  private:
+  // A sum needs float32.
+  static const PoolKernels& kernels_for(const KernelRequest& request) {
+    const bool sums = request.op_as<Pooling>().geometry().kind != PoolKind::max;
+    return (sums ? stored_kernels<PoolKernels>
+                 : fastest_kernels<PoolKernels>)(request.isa, request.call.in().type);
+  }
+
   static bool divides(const WindowAxis& axis) {
     return axis.input != 0 && axis.output != 0 && axis.input % axis.output == 0;
   }

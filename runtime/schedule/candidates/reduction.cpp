@@ -8,7 +8,7 @@
 #include "kernels/float_elementwise.h"
 #include "kernels/float_reduction.h"
 #include "platform/memory.h"
-#include "runtime/schedule/candidate.h"
+#include "runtime/schedule/candidates/float_types.h"
 
 namespace skiff {
 namespace {
@@ -103,13 +103,16 @@ class FloatReduce final : public PassingReduce {
  public:
   explicit FloatReduce(const KernelRequest& request)
       : PassingReduce(request),
-        kernels_(vector_kernels<ReductionKernels>(request.isa)),
+        kernels_(stored_kernels<ReductionKernels>(request.isa, request.call.in().type)),
         elementwise_(vector_kernels<ElementwiseKernels>(request.isa)),
         fold_(fold_for(op_.kind()).value_or(Fold::sum)) {}
 
   static Fit fit(const KernelRequest& request) {
+    const ReduceKind kind = request.op_as<Reduce>().kind();
+    const DType type = request.call.in().type;
+    const bool may_be_narrow = kind == ReduceKind::mean || kind == ReduceKind::max;
     const bool fits =
-        request.call.in().type == DType::f32 && fold_for(request.op_as<Reduce>().kind());
+        may_be_narrow ? is_kernel_type(request, type) : type == DType::f32 && fold_for(kind);
     return fits ? Fit::good : Fit::no;
   }
 
@@ -122,9 +125,8 @@ class FloatReduce final : public PassingReduce {
   }
 
  private:
-  void reduce(const Call& call, int pass, const void* from, void* to) const override {
-    const auto* x = static_cast<const float*>(from);
-    auto* y = static_cast<float*>(to);
+  void reduce(const Call& call, int pass, const void* x, void* y) const override {
+    const ElementSize element(call.in().type);
     const auto outer = static_cast<size_t>(passes_.splits[pass].outer);
     const auto length = static_cast<size_t>(passes_.splits[pass].length);
     const auto inner = static_cast<size_t>(passes_.splits[pass].inner);
@@ -137,13 +139,15 @@ class FloatReduce final : public PassingReduce {
     const size_t groups = (inner + kGroup - 1) / kGroup;
     call.pool->for_ranges(outer * groups, work, [&](size_t begin, size_t end, size_t) {
       if (inner == 1) {
-        return kernels_.fold_rows(fold, x + begin * length, end - begin, length, scale, y + begin);
+        return kernels_.fold_rows(fold, element.at(x, begin * length), end - begin, length, scale,
+                                  element.at(y, begin));
       }
       for (size_t index = begin; index < end; ++index) {
         const size_t first = index / groups * inner;
         const size_t column = index % groups * kGroup;
-        kernels_.fold_columns(fold, x + first * length + column, length,
-                              std::min(kGroup, inner - column), inner, scale, y + first + column);
+        kernels_.fold_columns(fold, element.at(x, first * length + column), length,
+                              std::min(kGroup, inner - column), inner, scale,
+                              element.at(y, first + column));
       }
     });
   }

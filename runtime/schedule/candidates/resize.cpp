@@ -4,10 +4,9 @@
 #include <cstdlib>
 #include <utility>
 
-#include "kernels/dispatch.h"
 #include "kernels/resize.h"
 #include "kernels/strided_copy.h"
-#include "runtime/schedule/candidate.h"
+#include "runtime/schedule/candidates/float_types.h"
 #include "runtime/schedule/row_kernel.h"
 
 namespace skiff {
@@ -87,13 +86,14 @@ class FastResize final : public RowKernel {
   static constexpr size_t kMostTaps = 64;
 
   explicit FastResize(const KernelRequest& request)
-      : kernels_(vector_kernels<ResizeKernels>(request.isa)),
+      : kernels_(fastest_kernels<ResizeKernels>(request.isa, request.call.in().type)),
+        element_size_(element_size(request.call.in().type)),
         axes_(request.op_as<Resize>().axes()),
         dynamic_(request.dynamic) {}
 
   static Fit fit(const KernelRequest& request) {
     const Resize& op = request.op_as<Resize>();
-    const bool fits = request.call.in().type == DType::f32 &&
+    const bool fits = is_kernel_type(request, request.call.in().type) &&
                       op.method().coordinates != ResizeCoordinates::tf_crop_and_resize &&
                       suits(op.axes());
     return fits ? Fit::good : Fit::no;
@@ -130,7 +130,7 @@ class FastResize final : public RowKernel {
       return RowKernel::scratch_bytes(call);
     const int rank = call.in().rank();
     const int64_t row = call.in().shape.product(std::max(rank - 2, 1), rank);
-    const auto each = static_cast<int64_t>(align_up(static_cast<size_t>(row) * sizeof(float)));
+    const auto each = static_cast<int64_t>(align_up(static_cast<size_t>(row) * element_size_));
     return checked_size(checked_multiply(each, call.pool->threads()));
   }
 
@@ -145,7 +145,7 @@ class FastResize final : public RowKernel {
   }
 
   size_t row_scratch_bytes(int64_t) const override {
-    return row_taps() > 1 ? input_row_ * sizeof(float) : 0;
+    return row_taps() > 1 ? input_row_ * element_size_ : 0;
   }
 
   void run_rows(const RowCall& call) const override {
@@ -153,9 +153,9 @@ class FastResize final : public RowKernel {
     const auto outputs = static_cast<size_t>(across_.filled.output);
     auto plane = static_cast<size_t>(call.first / rows_.output);
     auto y = static_cast<size_t>(call.first % rows_.output);
-    const float* sources[kMostTaps] = {};
+    const void* sources[kMostTaps] = {};
     float weights[kMostTaps] = {};
-    const auto row_bytes = static_cast<int64_t>(outputs * channels_ * sizeof(float));
+    const auto row_bytes = static_cast<int64_t>(outputs * channels_ * element_size_);
     const bool is_nearest = row_taps() == 1;
     std::byte* above = nullptr;  // the row before, within this plane
     for (int64_t row = call.first; row < call.last; ++row, ++y) {
@@ -164,8 +164,8 @@ class FastResize final : public RowKernel {
         ++plane;
         above = nullptr;
       }
-      float* const result = call.output.at<float>(row);
-      const std::byte* const before = std::exchange(above, reinterpret_cast<std::byte*>(result));
+      void* const result = call.output.at<void>(row);
+      const std::byte* const before = std::exchange(above, static_cast<std::byte*>(result));
       if (is_nearest && before != nullptr && down_.indices[y] == down_.indices[y - 1]) {
         // This file is compiled for size, which makes a slow instruction of a memcpy.
         copy_rows(1, row_bytes, before, 0, above, 0);
@@ -175,13 +175,13 @@ class FastResize final : public RowKernel {
       for (size_t d = plane * deep_.taps; d < (plane + 1) * deep_.taps; ++d) {
         for (size_t h = y * down_.taps; h < (y + 1) * down_.taps; ++h, ++taps) {
           sources[taps] =
-              call.inputs[0].at<float>(deep_.indices[d] * rows_.input + down_.indices[h]);
+              call.inputs[0].at<void>(deep_.indices[d] * rows_.input + down_.indices[h]);
           weights[taps] = deep_.weights[d] * down_.weights[h];
         }
       }
-      auto* const blended = reinterpret_cast<float*>(call.scratch);
+      void* const blended = call.scratch;
       if (taps > 1) kernels_.blend_rows(sources, weights, taps, input_row_, blended);
-      const float* const line = taps > 1 ? blended : sources[0];
+      const void* const line = taps > 1 ? blended : sources[0];
       if (is_planar()) {
         kernels_.blend_elements(line, inputs, grouped_.blend(), outputs, result);
       } else {
@@ -217,6 +217,7 @@ class FastResize final : public RowKernel {
   bool is_planar() const { return channels_ == 1 && across_.taps <= kMostTaps; }
 
   const ResizeKernels& kernels_;
+  size_t element_size_;
   std::span<const ResizeAxis> axes_;
   bool dynamic_;
   int height_ = 0;

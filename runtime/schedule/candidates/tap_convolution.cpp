@@ -18,7 +18,7 @@ class TapConvKernel final : public ConvBandKernel {
   }
 
   static Fit fit(const KernelRequest& request) {
-    if (!applies(request)) return Fit::no;
+    if (!applies_in_float32(request)) return Fit::no;
     const ConvGeometry& g = request.op_as<Convolution>().geometry();
     const bool transposed = request.node.op == "ConvTranspose";
     const TapConv conv(g, transposed, request.isa);
@@ -59,7 +59,7 @@ class TapConvKernel final : public ConvBandKernel {
   }
   void run_rows(const RowCall& call) const override {
     const int64_t width = geometry_.width.output;
-    conv_->run(band_of(call), {call.first * width, call.last * width}, 0, SIZE_MAX);
+    conv_->run(band_of(call).as<float>(), {call.first * width, call.last * width}, 0, SIZE_MAX);
   }
 
  private:
@@ -69,8 +69,8 @@ class TapConvKernel final : public ConvBandKernel {
   static constexpr double kCyclesToSkip = 10;
 
   size_t packed_bytes() const override { return conv_->packed_bytes(); }
-  void pack(const float* weights, float* packed, float*, const ThreadPool& pool) const override {
-    conv_->pack(weights, packed, pool);
+  void pack(const float* weights, void* packed, float*, const ThreadPool& pool) const override {
+    conv_->pack(weights, static_cast<float*>(packed), pool);
   }
 
   void convolve(const Call& call) override {
@@ -85,7 +85,7 @@ class TapConvKernel final : public ConvBandKernel {
     const size_t scratch = align_up(row_scratch_bytes(lines));
     for_tiles(*call.pool, grid, work_, [&](const Tile& tile, size_t slot) {
       if (tile.first_panel == tile.last_panel) return;
-      Band band = whole_image(call, static_cast<int64_t>(tile.image));
+      Band band = whole_image(call, static_cast<int64_t>(tile.image)).as<float>();
       band.scratch = call.scratch + slot * scratch;
       conv_->run(band, {static_cast<int64_t>(tile.first_row), static_cast<int64_t>(tile.last_row)},
                  tile.first_panel, tile.last_panel);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/dispatch.h"
 #include "platform/interruption.h"
 #include "runtime/schedule/candidates/band_kernel.h"
 
@@ -22,21 +21,23 @@ class TransposedConv final : public ConvBandKernel {
  public:
   explicit TransposedConv(const KernelRequest& request)
       : ConvBandKernel(request),
-        gemm_(request.isa),
-        conv_(vector_kernels<ConvKernels>(request.isa)),
-        elementwise_(vector_kernels<ElementwiseKernels>(request.isa)) {
+        gemm_(gemm_for(request)),
+        conv_(fastest_kernels<ConvKernels>(request.isa, gemm_.type)),
+        elementwise_(fastest_kernels<ElementwiseKernels>(request.isa, gemm_.type)) {
     find_phases();
     n_ = static_cast<size_t>(geometry_.width.stride * geometry_.output_channels);
     k_ = static_cast<size_t>(phase_.taps() * geometry_.input_channels);
     block_ = std::clamp<int64_t>(static_cast<int64_t>(n_) / 2, 48, 120);
-    const Key method = Key{}.with("transposed", geometry_.height.stride, geometry_.width.stride);
+    const Key method =
+        packing_key(gemm_, "transposed").with(geometry_.height.stride, geometry_.width.stride);
     const auto pack = [&] {
       return pack_phases(gemm_, geometry_, LoadedConstant(request.input(1)).as<float>(),
                          *request.call.pool);
     };
-    weights_ = request.pack(method, {request.node.input(1)}, pack).as<float>();
-    for (size_t column = 0; bias_ != nullptr && column < n_; ++column) {
-      wide_bias_.push_back(bias_[column % geometry_.output_channels]);
+    weights_ = request.pack(method, {request.node.input(1)}, pack).data;
+    for (int64_t pixel = 0; bias_ != nullptr && pixel < geometry_.width.stride; ++pixel) {
+      const auto* const bytes = static_cast<const std::byte*>(bias_);
+      wide_bias_.insert(wide_bias_.end(), bytes, bytes + request.call.in(kBiasInput).bytes());
     }
   }
 
@@ -74,11 +75,13 @@ class TransposedConv final : public ConvBandKernel {
     is_direct_ = tiles(geometry_.height) && tiles(geometry_.width) && geometry_.width.input >= 24;
   }
 
-  size_t row_scratch_bytes(int64_t) const override { return float_bytes(k_ + n_, block_); }
+  size_t row_scratch_bytes(int64_t) const override {
+    return float_bytes(k_ + n_, block_, gemm_.type);
+  }
 
   void run_rows(const RowCall& call) const override {
     const WindowAxis& h = geometry_.height;
-    const Band band = band_of(call);
+    const AnyBand band = band_of(call);
     const int64_t width = phase_.width.output;
     for (int64_t y = band.first; y < std::min(band.first + h.stride, band.last); ++y) {
       const int64_t first = (y + h.pad_begin) / h.stride * width;
@@ -105,23 +108,25 @@ class TransposedConv final : public ConvBandKernel {
     phase_.width = phase_axis(geometry_.width);
   }
 
-  void multiply(const Band& band, int64_t phase, int64_t first, int64_t count) const {
+  void multiply(const AnyBand& band, int64_t phase, int64_t first, int64_t count) const {
     const ConvGeometry& g = geometry_;
-    auto* const patches = static_cast<float*>(band.scratch);
-    float* const products = patches + block_ * k_;
+    const ElementSize element = gemm_.element;
+    void* const patches = band.scratch;
+    void* const products = element.at(patches, block_ * k_);
     Gemm product{.m = static_cast<size_t>(count),
                  .n = n_,
                  .k = k_,
                  .a = patches,
                  .a_row = static_cast<ptrdiff_t>(k_),
-                 .b = weights_ + phase * gemm_.packed_floats(n_, k_),
+                 .b = element.at(weights_, phase * gemm_.packed_floats(n_, k_)),
                  .bias = bias_ != nullptr ? wide_bias_.data() : nullptr,
                  .c = products,
                  .c_row = static_cast<ptrdiff_t>(n_)};
     if (is_direct_) {
       const int64_t row = first / count;
-      product.a = band.input.at<float>(row);
-      product.c = band.output + (row * g.height.stride + phase - band.first) * count * n_;
+      product.a = band.input.at<void>(row);
+      product.c =
+          element.at(band.output, (row * g.height.stride + phase - band.first) * count * n_);
       return gemm_.multiply(product);
     }
     conv_.gather_patches(phase_, band.input, 0, {first, count, patches});
@@ -135,9 +140,10 @@ class TransposedConv final : public ConvBandKernel {
       const int64_t begin = std::max<int64_t>(start, 0);
       const int64_t end = std::min(start + run * g.width.stride, g.width.output);
       if (begin >= end) continue;
-      std::memcpy(band.output + ((y - band.first) * g.width.output + begin) * g.output_channels,
-                  products + done * n_ + (begin - start) * g.output_channels,
-                  (end - begin) * g.output_channels * sizeof(float));
+      std::memcpy(
+          element.at(band.output, ((y - band.first) * g.width.output + begin) * g.output_channels),
+          element.at(products, done * n_ + (begin - start) * g.output_channels),
+          (end - begin) * g.output_channels * element.bytes());
     }
   }
 
@@ -148,7 +154,7 @@ class TransposedConv final : public ConvBandKernel {
   size_t n_, k_;
   int64_t block_;
   bool is_direct_ = false;  // an input row times a phase's weights is an output row
-  std::vector<float> wide_bias_;
+  std::vector<std::byte> wide_bias_;
 };
 
 constexpr Candidate kCandidates[] = {

@@ -21,7 +21,7 @@ class WeightOnlyMatMul final : public Kernel {
     const Attributes& attributes = request.node.attributes;
     return is_encoded_matrix(request.graph, request.input(1),
                              attributes.flag("transpose_b") ? 1 : 0) &&
-                   !attributes.flag("transpose_a") &&
+                   !attributes.flag("transpose_a") && request.all_are(DType::f32) &&
                    is_fast_float(request, request.op_as<MatMul>().activation())
                ? Fit::best
                : Fit::no;
@@ -53,7 +53,7 @@ class WeightOnlyMatMul final : public Kernel {
           kernels_.multiply(share, b_,
                             reinterpret_cast<float*>(call.scratch) + part * panel_floats());
           for (size_t row = 0; row < m && activation_.kind != UnaryKind::identity; ++row) {
-            float* y = whole.c + row * n + begin * columns;
+            float* y = call.out().as<float>() + row * n + begin * columns;
             elementwise_.unary(activation_, y, y, std::min(end * columns, n) - begin * columns);
           }
         });

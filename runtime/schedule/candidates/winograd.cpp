@@ -15,7 +15,8 @@ constexpr double kWeightBytesPerCycle = 6;
 // matrix product. A larger tile multiplies less, but its larger weights take longer to arrive.
 double estimated_cycles(const KernelRequest& request, int tile) {
   const ConvGeometry& g = request.op_as<Convolution>().geometry();
-  const size_t lanes = GemmDriver(request.isa).lanes;
+  const GemmDriver gemm = gemm_for(request);
+  const size_t lanes = gemm.lanes;
   const auto vectors = [&](int64_t count) {
     return std::ceil(static_cast<double>(count) / static_cast<double>(lanes));
   };
@@ -30,19 +31,19 @@ double estimated_cycles(const KernelRequest& request, int tile) {
   double values =
       points * static_cast<double>(g.depth.output) * tiles_in(g.height) * tiles_in(g.width);
   // conv_taps skips the padding, of which depth and dilation can bring much.
-  if (tile == 0) {
+  if (tile == 0 && gemm.type == DType::f32) {
     values *= share_outside_padding(g.depth);
     for (const WindowAxis& axis : {g.height, g.width})
       values *= axis.dilation == 1 ? 1 : share_outside_padding(axis);
   }
   const auto planes = static_cast<double>(g.depth.kernel);
-  // Only the plain product comes in bfloat16, where a lane takes two input channels.
-  const double channels_in_lane = tile == 0 && takes_bfloat16(request) ? 2 : 1;
-  const double pairs = planes * static_cast<double>(g.input_channels) / channels_in_lane *
-                       vectors(g.output_channels);
-  const double products = values * pairs / 2;
+  const double pairs = planes * static_cast<double>(g.input_channels) * vectors(g.output_channels);
+  const double products = values * pairs / (gemm.operands() == Operands::bf16 ? 4 : 2);
+  // Weights that are widened on the way take as long as those in float32.
+  const size_t weight_size =
+      gemm.operands() == Operands::f32 ? sizeof(float) : gemm.element.bytes();
   const double memory =
-      points * pairs * static_cast<double>(lanes * sizeof(float)) / kWeightBytesPerCycle;
+      points * pairs * static_cast<double>(lanes * weight_size) / kWeightBytesPerCycle;
   const double inputs = planes * vectors(g.input_channels);
   const double moves =
       tile == 0 ? 1.5 * inputs : (2 + 0.4 * tile) * (inputs + vectors(g.output_channels) + 1);
@@ -51,18 +52,26 @@ double estimated_cycles(const KernelRequest& request, int tile) {
   return std::max(products, memory) + 0.3 * std::min(products, memory) + values * moves + packing;
 }
 
+// Rounding errors grow about threefold from one size of tile to the next. These keep a layer's near
+// 1%.
+int largest_tile(DType type) { return type == DType::f32 ? 6 : (type == DType::f16 ? 4 : 2); }
+
 class WinogradConv final : public ConvBandKernel {
  public:
   WinogradConv(const KernelRequest& request, int tile)
       : ConvBandKernel(request),
-        kernels_(vector_kernels<WinogradKernels>(request.isa)),
+        gemm_(gemm_for(request)),
+        kernels_(fastest_kernels<WinogradKernels>(request.isa, gemm_.type)),
+        packing_(vector_kernels<WinogradPacking>(request.isa)),
         tile_(tile) {
-    pack_if_constant(request, Key{}.with("winograd", tile));
+    pack_if_constant(request, packing_key(gemm_, "winograd").with(tile));
   }
 
   static Fit fit(const KernelRequest& request, int tile) {
-    if (!applies(request) || !suits(request.op_as<Convolution>().geometry())) return Fit::no;
-    for (const int other : {0, 2, 4, 6}) {
+    const int largest = largest_tile(request.call.out().type);
+    if (tile > largest || !applies(request) || !suits(request.op_as<Convolution>().geometry()))
+      return Fit::no;
+    for (int other = 0; other <= largest; other += 2) {
       if (estimated_cycles(request, other) < estimated_cycles(request, tile)) return Fit::poor;
     }
     return Fit::good;
@@ -77,7 +86,7 @@ class WinogradConv final : public ConvBandKernel {
     return kernels_.scratch_bytes(geometry_, tile_, rows);
   }
   void run_rows(const RowCall& call) const override {
-    kernels_.run(geometry_, tile_, band_of(call), 0, chunks());
+    kernels_.run(gemm_, geometry_, tile_, band_of(call), 0, chunks());
   }
 
  private:
@@ -91,15 +100,13 @@ class WinogradConv final : public ConvBandKernel {
            g.depth.kernel <= kMostPlanes;
   }
 
-  size_t packed_bytes() const override {
-    return float_bytes(kernels_.packed_floats(geometry_, tile_), 1);
-  }
+  size_t packed_bytes() const override { return winograd_packed_bytes(gemm_, geometry_, tile_); }
   size_t packing_scratch_bytes(const ThreadPool& pool) const override {
     return winograd_packing_bytes(geometry_, pool);
   }
-  void pack(const float* weights, float* packed, float* scratch,
+  void pack(const float* weights, void* packed, float* scratch,
             const ThreadPool& pool) const override {
-    pack_winograd(kernels_, geometry_, tile_, weights, packed, scratch, pool);
+    pack_winograd(gemm_, packing_, geometry_, tile_, weights, packed, scratch, pool);
   }
 
   void convolve(const Call& call) override {
@@ -116,14 +123,14 @@ class WinogradConv final : public ConvBandKernel {
     };
     const size_t scratch = align_up(row_scratch_bytes(g.depth.output * height));
     for_tiles(*call.pool, grid, work_, [&](const Tile& part, size_t slot) {
-      Band band = whole_image(call, static_cast<int64_t>(part.image));
+      AnyBand band = whole_image(call, static_cast<int64_t>(part.image));
       band.first = row_at(part.first_row);
       band.last = row_at(part.last_row);
       const int64_t offset = band.first * g.width.output * g.output_channels;
-      band.output += offset;
-      if (band.residual != nullptr) band.residual += offset;
+      band.output = gemm_.element.at(band.output, offset);
+      band.residual = gemm_.element.at(band.residual, offset);
       band.scratch = call.scratch + slot * scratch;
-      kernels_.run(geometry_, tile_, band, static_cast<int64_t>(part.first_panel),
+      kernels_.run(gemm_, geometry_, tile_, band, static_cast<int64_t>(part.first_panel),
                    static_cast<int64_t>(part.last_panel));
     });
   }
@@ -132,7 +139,9 @@ class WinogradConv final : public ConvBandKernel {
     return (geometry_.output_channels + WinogradKernels::kChunk - 1) / WinogradKernels::kChunk;
   }
 
+  GemmDriver gemm_;
   const WinogradKernels& kernels_;
+  const WinogradPacking& packing_;
   int tile_;
 };
 
@@ -157,7 +166,8 @@ class WinogradConv1d final : public ConvBandKernel {
     if (!transposed_ || bias_ == nullptr) return;
     wide_bias_ = Buffer(float_bytes(static_cast<size_t>(form_.outputs), 1));
     for (int64_t column = 0; column < form_.outputs; ++column)
-      wide_bias_.as<float>()[column] = bias_[column % geometry_.output_channels];
+      wide_bias_.as<float>()[column] =
+          static_cast<const float*>(bias_)[column % geometry_.output_channels];
     bias_ = wide_bias_.as<float>();
   }
 
@@ -165,9 +175,10 @@ class WinogradConv1d final : public ConvBandKernel {
     const ConvGeometry& g = request.op_as<Convolution>().geometry();
     const bool transposed = request.node.op == "ConvTranspose";
     // Taps must overlap those of the next output, or there is nothing to share.
-    if (!applies(request) || !has_constant_weights(request) || request.call.out().rank() != 3 ||
-        g.width.kernel <= g.width.stride || g.width.dilation > 4096 ||
-        g.width.stride > (transposed ? 1024 : 64) || (g.groups > 1 && g.group_inputs() == 1) ||
+    if (!applies_in_float32(request) || !has_constant_weights(request) ||
+        request.call.out().rank() != 3 || g.width.kernel <= g.width.stride ||
+        g.width.dilation > 4096 || g.width.stride > (transposed ? 1024 : 64) ||
+        (g.groups > 1 && g.group_inputs() == 1) ||
         (transposed && (g.groups != 1 || g.width.dilation != 1))) {
       return Fit::no;
     }
@@ -187,7 +198,7 @@ class WinogradConv1d final : public ConvBandKernel {
   }
   // A line is one row.
   void run_rows(const RowCall& call) const override {
-    Band band = band_of(call);
+    Band band = band_of(call).as<float>();
     band.last = form_.line_tiles;
     run_winograd_1d(gemm_, kernels_, form_, band);
   }
@@ -198,7 +209,7 @@ class WinogradConv1d final : public ConvBandKernel {
     const ProductGrid grid{
         .rows = static_cast<size_t>(tiles()), .row_granule = 1, .columns = 1, .panel_columns = 1};
     for_tiles(*call.pool, grid, work_, [&](const Tile& tile, size_t slot) {
-      Band band = whole_image(call, 0);
+      Band band = whole_image(call, 0).as<float>();
       band.first = static_cast<int64_t>(tile.first_row);
       band.last = static_cast<int64_t>(tile.last_row);
       band.scratch = call.scratch + slot * scratch;
@@ -223,8 +234,7 @@ class WinogradConv1d final : public ConvBandKernel {
     if (points > 2 * taps && points * tap_bytes > 4 << 20 && !is_long) return false;
     const double arrival = tap_bytes / kWeightBytesPerCycle;
     const double plain =
-        taps * (arrival + static_cast<double>(batch * w.axis.output) *
-                              (pairs / (takes_bfloat16(request) ? 4 : 2) + inputs));
+        taps * (arrival + static_cast<double>(batch * w.axis.output) * (pairs / 2 + inputs));
     const double tiled =
         points * arrival + static_cast<double>(batch * w.line_tiles) *
                                (points * (pairs / 2 + 3 * inputs + 2) + 40 * outputs);

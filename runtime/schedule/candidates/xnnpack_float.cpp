@@ -1,10 +1,9 @@
-// XNNPACK's float32 and float16 convolutions and products.
+// XNNPACK's float32 convolutions and products.
 #include <limits>
 
 #include "kernels/dispatch.h"
 #include "kernels/strided_copy.h"
 #include "kernels/xnnpack/convolution.h"
-#include "platform/cpu.h"
 #include "runtime/ops/matmul.h"
 #include "runtime/schedule/candidates/band_kernel.h"
 #include "runtime/schedule/candidates/xnnpack_support.h"
@@ -57,7 +56,7 @@ struct AsConvolution {
 
 class XnnpackLinear final : public Kernel {
  public:
-  XnnpackLinear(const KernelRequest& request, Precision precision)
+  explicit XnnpackLinear(const KernelRequest& request)
       : elementwise_(vector_kernels<ElementwiseKernels>(request.isa)),
         operator_(request.op),
         is_product_(request.node.op == "MatMul") {
@@ -66,8 +65,7 @@ class XnnpackLinear final : public Kernel {
     created_ = node.geometry;
     after_ = Activation::of(node.activation);
     constexpr float kInfinity = std::numeric_limits<float>::infinity();
-    xnnpack::FloatWeights weights{nullptr, nullptr, -kInfinity, kInfinity,
-                                  precision == Precision::float16};
+    xnnpack::FloatWeights weights{nullptr, nullptr, -kInfinity, kInfinity};
     if (after_.kind == UnaryKind::clamp && after_.alpha < after_.beta &&
         !request.call.has_input(kResidualInput)) {
       weights.low = after_.alpha;
@@ -83,7 +81,7 @@ class XnnpackLinear final : public Kernel {
       weights.bias = bias.as<float>();
     }
     const ConvGeometry& g = node.geometry;
-    const Key method = Key{}.with("xnnpack", precision, request.node.op, node.strides,
+    const Key method = Key{}.with("xnnpack", request.node.op, node.strides,
                                   xnnpack::packing_facts(g), weights.low, weights.high);
     const auto share = [&](FunctionRef<Blob()> pack) {
       return request.pack(method, {request.node.input(1), request.node.input(kBiasInput)}, [&] {
@@ -106,9 +104,10 @@ class XnnpackLinear final : public Kernel {
     const auto suits = [](const WindowAxis& axis) { return -axis.pad_end < axis.stride; };
     const bool lacks_phase =
         node.transposed && !has_every_phase(g) && request.call.in().elements() != 0;
-    if (!is_fast_float(request, node.activation) || !request.is_constant(1) ||
-        !request.is_constant_or_absent(kBiasInput) || !g.is_planar() || !one_matrix ||
-        !suits(g.height) || !suits(g.width) || lacks_phase || !xnnpack::is_modest(g)) {
+    if (!request.all_are(DType::f32) || !is_fast_float(request, node.activation) ||
+        !request.is_constant(1) || !request.is_constant_or_absent(kBiasInput) || !g.is_planar() ||
+        !one_matrix || !suits(g.height) || !suits(g.width) || lacks_phase ||
+        !xnnpack::is_modest(g)) {
       return Fit::no;
     }
     return xnnpack_fit(request, g);
@@ -147,28 +146,11 @@ constexpr Candidate linear(std::string_view op, std::string_view name) {
           .name = name,
           .source = Candidate::Source::xnnpack,
           .fit = XnnpackLinear::fit,
-          .create = make_at_precision<XnnpackLinear, Precision::float32>,
+          .create = make_kernel<XnnpackLinear>,
           .packs = input_set(1, kBiasInput)};
 }
 
-// Depthwise convolution would lose more in converting than it gains.
-Fit fit_in_float16(const KernelRequest& request) {
-  const bool wanted = request.options.precision == Precision::float16 && has_float16_arithmetic();
-  if (!wanted) return Fit::no;
-  const ConvGeometry g = AsConvolution(request).geometry;
-  if (g.group_inputs() <= 1 || XnnpackLinear::fit(request) == Fit::no) return Fit::no;
-  return pads_change(request, g) ? Fit::poor : Fit::best;
-}
-
-constexpr Candidate in_float16(Candidate candidate) {
-  candidate.fit = fit_in_float16;
-  candidate.create = make_at_precision<XnnpackLinear, Precision::float16>;
-  return candidate;
-}
-
 constexpr Candidate kCandidates[] = {
-    in_float16(linear("Conv", "conv_f16")),
-    in_float16(linear("MatMul", "matmul_f16")),
     linear("Conv", "conv"),
     linear("ConvTranspose", "transposed_conv"),
     linear("MatMul", "matmul"),
