@@ -10,7 +10,7 @@ from cores import CORES, Core
 from estimate import estimate
 from functions import print_functions
 from loops import print_loops
-from networks import COMPARED, COUNTED, find_networks, require_files
+from networks import COMPARED, COMPARED_IN_FLOAT16, COUNTED, find_networks, require_files
 from programs import HERE, ROOT, Failure
 from tracing import Trace, trace_program, trace_skiff
 from versus import print_comparison
@@ -61,6 +61,9 @@ def make_parser() -> argparse.ArgumentParser:
         "compare", parents=[program, cores], help="Skiff against its peers", epilog=passed_on
     )
     compare.add_argument("networks", nargs="*", help='files, or patterns such as "mlperf*"')
+    compare.add_argument(
+        "--precision", choices=["float32", "float16"], default="float32", help="for the peers too"
+    )
 
     counts = commands.add_parser("check", parents=[program], help="fails if a count grew by 5%%")
     counts.add_argument("--baseline", type=Path, default=HERE / "baseline.json")
@@ -90,9 +93,10 @@ def run(arguments: argparse.Namespace, flags: list[str]) -> None:
     elif arguments.command == "loops":
         print_loops(arguments.object, arguments.pattern, arguments.cores, arguments.listing)
     elif arguments.command == "compare":
-        models = [path for name in arguments.networks for path in find_networks(name)] or COMPARED
+        models = [path for name in arguments.networks for path in find_networks(name)]
+        models = models or (COMPARED if arguments.precision == "float32" else COMPARED_IN_FLOAT16)
         require_files(models)
-        print_comparison(arguments.skiff, models, arguments.cores, flags)
+        print_comparison(arguments.skiff, models, arguments.cores, arguments.precision, flags)
     else:
         require_files(COUNTED)
         check(arguments.skiff, COUNTED, arguments.baseline, arguments.update)

@@ -23,6 +23,16 @@ COMPARED = [
     SHARED / "mlperf_kws_int8.tflite",
     SHARED / "mlperf_resnet8_int8.tflite",
 ]
+# For float16, which of the peers only ncnn computes in. The last is a transformer.
+COMPARED_IN_FLOAT16 = [
+    SHARED / "ultraface_rfb_320.onnx",
+    EXPORTED / "mobilenet_v2.onnx",
+    EXPORTED / "mobilenet_v3_large.onnx",
+    EXPORTED / "mobilenetv4_s.onnx",
+    EXPORTED / "efficientnet_b0.onnx",
+    EXPORTED / "resnet18.onnx",
+    EXPORTED / "deit_tiny.onnx",
+]
 # Small ones, with plain and with depthwise convolutions, in float32 and in int8.
 COUNTED = [
     SHARED / "mlperf_resnet8_f32.tflite",
@@ -36,9 +46,10 @@ def find_networks(name: str) -> list[Path]:
     """A file, or the compared networks whose names match a pattern such as "mlperf*"."""
     if Path(name).is_file():
         return [Path(name)]
-    found = [path for path in COMPARED if Path(path.stem).match(name) or path.name == name]
+    compared = list(dict.fromkeys(COMPARED + COMPARED_IN_FLOAT16))
+    found = [path for path in compared if Path(path.stem).match(name) or path.name == name]
     if not found:
-        known = ", ".join(path.stem for path in COMPARED)
+        known = ", ".join(path.stem for path in compared)
         raise Failure(f'"{name}" is neither a file nor one of {known}')
     return found
 

@@ -1,6 +1,6 @@
 """Converts a model for a peer, or runs it, through the classes of tools/compare/runtimes.py.
 
-    peer_worker.py convert|run PEER SOURCE LOADED DESCRIPTION
+    peer_worker.py convert|run PEER SOURCE LOADED DESCRIPTION PRECISION
 
 LOADED is the file that the peer loads, and DESCRIPTION what `skiff inspect --json` says of SOURCE.
 Conversions run on the host, and runs in an emulated Python.
@@ -26,9 +26,12 @@ def made_up(described: dict[str, Any]) -> Array:
     return (random.integers(0, 256, shape) if dtype.itemsize == 1 else np.ones(shape)).astype(dtype)
 
 
-def main(action: str, peer: str, source: str, loaded: str, description: str) -> None:
+def main(
+    action: str, peer: str, source: str, loaded: str, description: str, precision: str
+) -> None:
     model = json.loads(Path(description).read_text())
-    job = Job(Path(source), [made_up(each) for each in model["inputs"]], 1, Path(), {})
+    inputs = [made_up(each) for each in model["inputs"]]
+    job = Job(Path(source), inputs, 1, Path(), {"precision": precision})
     job.output_names = [each["name"] for each in model["outputs"]]
     runtime = RUNTIMES[peer](job)
     if action == "convert":

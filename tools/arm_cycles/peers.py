@@ -24,6 +24,7 @@ class Peer:
     package: str
     suffix: str  # of the models that it takes
     converter: str | None = None
+    has_float16: bool = False
 
     @property
     def version(self) -> str:
@@ -33,7 +34,7 @@ class Peer:
 PEERS = [
     Peer("litert", "LiteRT", "ai-edge-litert", ".tflite"),
     Peer("onnxruntime", "ONNX Runtime", "onnxruntime", ".onnx"),
-    Peer("ncnn", "ncnn", "ncnn", ".onnx", converter="pnnx"),
+    Peer("ncnn", "ncnn", "ncnn", ".onnx", converter="pnnx", has_float16=True),
 ]
 
 
@@ -58,22 +59,25 @@ def worker_arguments(peer: Peer, model: Path, folder: Path, skiff: Path) -> list
     if not loaded.exists():
         shutil.rmtree(folder / "pnnx", ignore_errors=True)  # left by a conversion that failed
         env = {"PYTHONPATH": python_path("host")}
-        output_of(sys.executable, WORKER, "convert", *arguments, env=env)
+        output_of(sys.executable, WORKER, "convert", *arguments, "float32", env=env)
     return arguments
 
 
-def peer_trace(peer: Peer, model: Path, core: Core, skiff: Path) -> Path:
+def peer_trace(peer: Peer, model: Path, core: Core, skiff: Path, precision: str) -> Path:
     """The file that holds the trace of the peer's second inference."""
     converter = pinned_version(peer.converter) if peer.converter else ""
     folder = installed("work") / f"{peer.name}-{peer.version}"
     folder /= f"{model.stem}-{digest(model, converter)}"
-    path = folder / f"{core.name}-{digest(f'{core.qemu_cpu} {core.l2_kib} {WINDOW}')}.trace"
+    path = (
+        folder
+        / f"{core.name}-{precision}-{digest(f'{core.qemu_cpu} {core.l2_kib} {WINDOW}')}.trace"
+    )
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         root = installed("peers") / "root"
         arguments = worker_arguments(peer, model.resolve(), folder, skiff)
         settings = [f"PYTHONPATH={python_path('aarch64')}", "OPENBLAS_NUM_THREADS=1"]
         flags = [word for setting in settings for word in ("-E", setting)]
-        command = [root / "usr/bin/python3", WORKER, "run", *arguments]
+        command = [root / "usr/bin/python3", WORKER, "run", *arguments, precision]
         write_whole(path, record(core, command, GETPPID, root, flags))
     return path

@@ -204,6 +204,7 @@ MODELS: dict[str, Exporter] = {
     "resnet50": from_timm("resnet50.a1_in1k", pretrained=True, dynamo=False),
     "mobilenet_v3_large": from_torchvision("mobilenet_v3_large", dynamo=True),
     "efficientnet_b0": from_torchvision("efficientnet_b0", dynamo=False),
+    "deit_tiny": from_timm("deit_tiny_patch16_224", pretrained=False, dynamo=False),
     "minilm": from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "resnet50_qdq": quantized("resnet50", static=True),
     "minilm_int8": quantized("minilm", static=False),
