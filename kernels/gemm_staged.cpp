@@ -1,8 +1,7 @@
 // A product of 16-bit matrices on a micro-kernel that sums in float32. A block of C stays on the
 // stack in float32 until all of K has passed. A and B are widened there piece by piece, unless the
-// micro-kernel takes pairs of bfloat16 as they are.
+// micro-kernel takes pairs of bfloat16 as they are. That one also rounds its last sums into C.
 #include <algorithm>
-#include <cstring>
 
 #include "kernels/blocking.h"
 #include "kernels/gemm.h"
@@ -47,6 +46,9 @@ class GemmDriver::Staged {
     column_ = driver_.panel_start(g_.n, first_panel);
     columns_ = driver_.panel_start(g_.n, last_panel) - column_;
     width_ = static_cast<ptrdiff_t>(driver_.whole_vectors(columns_));
+    // Where K is short, a pass over the sums would take about half as long as the product.
+    kernel_rounds_ = takes_pairs_ && static_cast<ptrdiff_t>(columns_) == width_ &&
+                     g_.activation.kind <= UnaryKind::clamp;
     std::fill_n(bias_, width_, 0.0F);
     if (g_.bias != nullptr) convert_.widen(1, columns_, element_.at(g_.bias, column_), 0, bias_, 0);
     const size_t given = g_.residual_columns != 0 ? g_.residual_columns : g_.n;
@@ -88,6 +90,7 @@ class GemmDriver::Staged {
         element_.at(g_.b, driver_.packed_floats(g_.n, done) + driver_.packed_floats(column, k));
     if (!takes_pairs_) convert_.widen(1, count, b, 0, b_, 0);
     float* const sums = sums_ + (column - column_);
+    const bool is_last = done + k == g_.k, rounds = is_last && kernel_rounds_;
     FloatStrip strip{.rows = rows_,
                      .vectors = width / driver_.lanes,
                      .k = ceil_div(k, kernel_.group),
@@ -98,9 +101,10 @@ class GemmDriver::Staged {
                      .bias = done == 0 ? bias_ + (column - column_) : kNoBias,
                      .start = done != 0 || has_residual_ ? sums : nullptr,
                      .start_row = width_,
-                     .c = sums,
-                     .c_row = width_,
-                     .clamps = done + k == g_.k && g_.activation.kind == UnaryKind::clamp,
+                     .c = rounds ? c_at(column) : sums,
+                     .c_row = rounds ? g_.c_row : width_,
+                     .clamps = is_last && g_.activation.kind == UnaryKind::clamp,
+                     .rounds = rounds,
                      .low = g_.activation.alpha,
                      .high = g_.activation.beta,
                      .prefetch = static_cast<const char*>(element_.at(b, count)),
@@ -109,10 +113,14 @@ class GemmDriver::Staged {
   }
 
   void end_sums() {
+    if (kernel_rounds_) return;
     if (g_.activation.kind > UnaryKind::clamp)
       driver_.elementwise_.unary(g_.activation, sums_, sums_, rows_ * static_cast<size_t>(width_));
-    convert_.narrow(rows_, columns_, sums_, width_,
-                    element_.at(element_.at(g_.c, column_), times(row_, g_.c_row)), g_.c_row);
+    convert_.narrow(rows_, columns_, sums_, width_, c_at(column_), g_.c_row);
+  }
+
+  void* c_at(size_t column) const {
+    return element_.at(element_.at(g_.c, column), times(row_, g_.c_row));
   }
 
   alignas(64) float a_[kStagedRows * kStagedSteps], b_[kStagedSteps * kMostPanelColumns];
@@ -128,7 +136,7 @@ class GemmDriver::Staged {
   size_t row_ = 0, rows_ = 0, column_ = 0, columns_ = 0;
   ptrdiff_t width_ = 0, a_row_ = 0, a_column_ = 1;
   const void* strip_a_ = nullptr;
-  bool has_residual_ = false;
+  bool has_residual_ = false, kernel_rounds_ = false;
 };
 
 void GemmDriver::multiply_staged(const Gemm& product) const { Staged(*this, product).multiply(); }

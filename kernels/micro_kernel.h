@@ -35,6 +35,7 @@ struct FloatStrip {
   void* c = nullptr;                // written in whole vectors
   ptrdiff_t c_row = 0;
   bool clamps = false;
+  bool rounds = false;  // with bf16 only: the elements of c are bfloat16, and it is not the start
   float low = 0, high = 0;
   const char* prefetch = nullptr;  // the next panel
   size_t prefetch_step = 0;        // bytes, for each step along K of each tile
@@ -115,7 +116,7 @@ struct MicroKernel {
 
   void (*multiply_floats)(FloatStrip&) = nullptr;
   // One row against kPanelsForOneRow times `count` whole panels, with the same sums. The bias may
-  // be null, and so may this.
+  // be null, and so may this. It never rounds to bfloat16.
   void (*multiply_one_row)(const FloatStrip&, size_t count) = nullptr;
   void (*multiply_integers)(IntegerStrip&) = nullptr;
   void (*multiply_blocks)(const BlockStrip&) = nullptr;

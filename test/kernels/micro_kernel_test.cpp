@@ -83,7 +83,8 @@ void check_floats(const MicroKernel& kernel, Random& random) {
   const bool is_transposed = random.chance(0.4), has_start = random.chance();
   const Array given = is_transposed ? transposed(a, kernel.group) : a;
   const Array panel = transposed(b, kernel.group);
-  const Array c = Array::copy_of(start);
+  const bool rounds = kernel.operands == Operands::bf16 && random.chance();
+  const Array c = rounds ? Array(DType::bf16, {m, n}) : Array::copy_of(start);
   FloatStrip strip{
       .rows = static_cast<size_t>(m),
       .vectors = static_cast<size_t>(vectors),
@@ -93,12 +94,13 @@ void check_floats(const MicroKernel& kernel, Random& random) {
       .a_column = static_cast<ptrdiff_t>(is_transposed ? m : 1),
       .b = panel.as<float>(),
       .bias = bias.as<float>(),
-      .start = has_start ? (random.chance() ? c : start).as<float>() : nullptr,
+      .start = has_start ? (random.chance() && !rounds ? c : start).as<float>() : nullptr,
       .start_row = static_cast<ptrdiff_t>(n),
       .start_columns = static_cast<size_t>(random.one_of({n, n, random.between(1, n)})),
       .c = c.as<float>(),
       .c_row = static_cast<ptrdiff_t>(n),
       .clamps = random.chance(),
+      .rounds = rounds,
       .low = -50,
       .high = random.chance() ? 70 : INFINITY};
   strip.prefetch = panel.as<char>();
@@ -106,12 +108,14 @@ void check_floats(const MicroKernel& kernel, Random& random) {
   kernel.multiply_floats(strip);
   EXPECT_EQ(strip.a, given.address(m * before.a_row * kernel.group));
   EXPECT_EQ(strip.c, c.address(m * n));
+  const Array rounded(c.type, {1});
   for (int64_t at = 0; at < m * n; ++at) {
     double expected = bias.real(at % n) + dot(a, at / n, b, at % n);
     if (has_start && at % n < static_cast<int64_t>(before.start_columns))
       expected += start.real(at);
     if (before.clamps) expected = std::clamp<double>(expected, before.low, before.high);
-    ASSERT_EQ(c.real(at), expected) << "at " << at / n << ", " << at % n;
+    rounded.set_real(0, expected);
+    ASSERT_EQ(c.real(at), rounded.real(0)) << "at " << at / n << ", " << at % n;
   }
 }
 

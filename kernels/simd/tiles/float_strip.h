@@ -4,6 +4,10 @@
 #include "kernels/micro_kernel.h"
 #include "kernels/simd/stored.h"
 
+#ifdef SKIFF_ISA_AVX512BF16
+#include "kernels/simd/halves.h"
+#endif
+
 namespace skiff::SKIFF_ISA {
 
 // sum += a b. Left to itself, GCC reorders these until the sums spill, or moves them between
@@ -109,8 +113,21 @@ SKIFF_INLINE void store_sums(FloatStrip& strip, Vec (&sums)[kRows][kVectors]) {
     if (strip.high != __builtin_inff())
       apply(strip.high, [](Vec x, Vec high) { return at_most(x, high); });
   }
-  Stored* c = stored(strip.c);
   const ptrdiff_t c_row = strip.c_row;
+#ifdef SKIFF_ISA_AVX512BF16
+  if (strip.rounds) {
+    auto* row = static_cast<uint16_t*>(strip.c);
+    SKIFF_UNROLL
+    for (size_t r = 0; r < kRows; ++r, row += c_row) {
+      SKIFF_UNROLL
+      for (size_t v = 0; v < kVectors; ++v)
+        store_as(row + v * kLanes, narrow_to_bfloats(sums[r][v]));
+    }
+    strip.c = row;
+    return;
+  }
+#endif
+  Stored* c = stored(strip.c);
   SKIFF_UNROLL
   for (size_t r = 0; r < kRows; ++r, c += c_row) {
     SKIFF_UNROLL
