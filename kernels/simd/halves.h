@@ -59,14 +59,25 @@ SKIFF_INLINE Halves narrow_to_halves(Vec x) {
 #endif
 }
 
-SKIFF_INLINE Vec widen_bfloats(Halves x) { return __builtin_bit_cast(Vec, zero_extend(x) << 16); }
+SKIFF_INLINE Vec widen_bfloats(Halves x) {
+#ifdef SKIFF_ISA_AVX2  // the broadcast is a plain load, so this takes one instruction for two
+  const __m256i spread = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908,
+                                           -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
+  const __m256i twice = _mm256_broadcastsi128_si256(__builtin_bit_cast(__m128i, x));
+  return __builtin_bit_cast(Vec, _mm256_shuffle_epi8(twice, spread));
+#else
+  return __builtin_bit_cast(Vec, zero_extend(x) << 16);
+#endif
+}
 
 SKIFF_INLINE Halves narrow_to_bfloats(Vec x) {
 #ifdef SKIFF_ISA_AVX512BF16
   return __builtin_bit_cast(Halves, _mm512_cvtneps_pbh(x));
 #else
   const auto bits = __builtin_bit_cast(UnsignedVec, x);
-  const UnsignedVec rounded = x == x ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000;
+  // Rounding could carry a NaN into infinity or zero, so all its bits are set.
+  const UnsignedVec rounded =
+      (bits + 0x7fff + (bits >> 16 & 1)) | __builtin_bit_cast(UnsignedVec, x != x);
 #ifdef SKIFF_ISA_AVX2
   const auto words = __builtin_bit_cast(__m256i, rounded >> 16);
   return __builtin_bit_cast(
