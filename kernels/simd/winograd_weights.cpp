@@ -25,7 +25,7 @@ void pack_tiles(const GemmDriver& gemm, size_t outputs, size_t terms, const floa
       float* const to = rounds ? pieces : static_cast<float*>(target);
       const size_t pitch = rounds ? kPiece : size, count = smaller(kPiece, size - first);
       for (size_t at = 0; at < count; at += kLanes) {
-        // A panel may be narrower than these vectors, but never in float32.
+        // The emulated float16 row may have fewer lanes than these vectors.
         const auto tap = [&](size_t index) {
           return load_first(scratch + index * size + first + at, count - at);
         };

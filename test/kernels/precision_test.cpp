@@ -1,4 +1,8 @@
 // The kernels for float16 and bfloat16 against the reference, on operands that end at guard pages.
+#include <cstring>
+#include <utility>
+
+#include "kernels/gemm.h"
 #include "kernels/stored_types.h"
 #include "runtime/ops/channels.h"
 #include "test/support/kernel_driver.h"
@@ -100,6 +104,56 @@ TEST(Precision, MatrixProducts) {
   });
 }
 
+// Small whole numbers, whose sums are exact. The sizes pass a block of rows, of columns and of K,
+// and the calls divide the product as threads would.
+TEST(Precision, ProductsOfSeveralBlocksInAnyShares) {
+  for (unsigned seed = 0; seed < 24 && !HasFailure(); ++seed) {
+    Random random(seed);
+    const DType type = seed % 3 == 0 ? DType::f16 : DType::bf16;
+    const GemmDriver gemm(active_isa(), type, native_operands(active_isa(), type));
+    const int64_t m = random.one_of({1, 7, 65}), n = random.one_of({16, 48, 80, 144, 150});
+    const int64_t k = random.one_of({0, 5, 32, m == 65 ? 6 : 401}),
+                  c_row = n + random.between(0, 1);
+    const auto whole = [&](DType of, const Shape& shape) {
+      Array array(of, shape);
+      for (int64_t at = 0; at < array.elements(); ++at)
+        array.set_real(at, static_cast<double>(random.between(-2, 2)));
+      return array;
+    };
+    const Array a = whole(type, {m, k}), b = whole(DType::f32, {k, n}), bias = whole(type, {n});
+    const Array before = whole(type, {m, c_row}), c = Array::copy_of(before);
+    const bool adds = random.chance(), clamps = random.chance();
+    Gemm product{.m = static_cast<size_t>(m),
+                 .n = static_cast<size_t>(n),
+                 .k = static_cast<size_t>(k),
+                 .a = a.data,
+                 .a_row = static_cast<ptrdiff_t>(k),
+                 .bias = bias.data,
+                 .residual = adds ? c.data : nullptr,
+                 .c = c.data,
+                 .c_row = static_cast<ptrdiff_t>(c_row),
+                 .activation = {clamps ? UnaryKind::clamp : UnaryKind::identity, -3, 9},
+                 .last_panel = static_cast<size_t>(random.between(0, 2))};
+    const Array packed(type, {static_cast<int64_t>(gemm.packed_floats(product.n, product.k))});
+    gemm.pack(product.n, product.k, b.as<float>(), static_cast<ptrdiff_t>(n), 1, packed.data);
+    product.b = packed.data;
+    gemm.multiply(product);
+    product.first_panel = std::exchange(product.last_panel, SIZE_MAX);
+    gemm.multiply(product);
+
+    const std::vector<double> left = a.values(), right = b.values();
+    const Array expected = Array::copy_of(before);
+    for (int64_t at = 0; at < m * n; ++at) {
+      const int64_t row = at / n, column = at % n, place = row * c_row + column;
+      double sum = bias.real(column) + (adds ? before.real(place) : 0);
+      for (int64_t i = 0; i < k; ++i)
+        sum += left[static_cast<size_t>(row * k + i)] * right[static_cast<size_t>(i * n + column)];
+      expected.set_real(place, clamps ? std::clamp(sum, -3.0, 9.0) : sum);
+    }
+    EXPECT_TRUE(c.values() == expected.values()) << "seed " << seed;
+  }
+}
+
 TEST(Precision, Convolutions) {
   check("conv_gemm", 45, [](NarrowCase& c) {
     const int64_t kernel = c.random.one_of({1, 1, 3}), groups = c.random.between(1, 2);
@@ -159,6 +213,17 @@ TEST(Precision, Winograd) {
                  {{"pads", 1}});
     });
   }
+}
+
+// An odd number of terms leaves half a pair of bfloat16.
+TEST(Precision, WinogradInThreeDimensions) {
+  check("winograd2", 9, [](NarrowCase& c) {
+    const int64_t inputs = c.random.one_of({3, 5, 8}), outputs = c.random.one_of({7, 16, 70});
+    c.largest = {1, 4, 5};
+    c.allow(c.computes_narrow() ? 10 : 5);
+    c.convolve("Conv", c.data({N, 3, H, W, inputs}), {outputs, 3, 3, 3, inputs}, outputs,
+               {{"pads", 1}});
+  });
 }
 
 TEST(Precision, PoolingAndResizing) {
@@ -233,6 +298,56 @@ TEST(Precision, Elementwise) {
     for (int64_t& extent : other) extent = c.random.chance(0.3) ? 1 : extent;
     c.allow(-1);
     c.binary(c.pick("add sub mul max min prelu"), x, c.data(other));
+  });
+}
+
+// Far from 0 these are x, 1 or 0, though x squared and e^-x overflow on the way.
+TEST(Precision, ActivationsOfLargeValuesAndNan) {
+  for (const DType type : {DType::f16, DType::bf16}) {
+    const Array x(type, {9}), y(type, {9});
+    const double values[] = {16, 300, 65280, -16, -300, -65280, INFINITY, NAN, 20};
+    for (int64_t at = 0; at < x.elements(); ++at) x.set_real(at, values[at]);
+    for (const UnaryKind kind : {UnaryKind::sigmoid, UnaryKind::silu, UnaryKind::gelu}) {
+      fastest_kernels<ElementwiseKernels>(active_isa(), type).unary({kind}, x.data, y.data, 9);
+      for (int64_t at = 0; at < x.elements(); ++at) {
+        const double v = values[at], result = y.real(at);
+        const double limit = v < 0 ? 0 : (kind == UnaryKind::sigmoid ? 1 : v);
+        EXPECT_TRUE(std::isnan(v) ? std::isnan(result)
+                                  : result == limit || std::abs(result - limit) < 1e-5)
+            << type_name(type) << " function " << static_cast<int>(kind) << " of " << v << ": "
+            << result;
+      }
+    }
+  }
+}
+
+// Whichever bits of its payload are set.
+TEST(Precision, ANanStaysOneWhenRounded) {
+  const uint32_t nans[] = {0x7f800001, 0x7fc00000, 0x7fffffff, 0xff800001, 0xffffffff};
+  const Array wide(DType::f32, {std::size(nans)});
+  std::memcpy(wide.data, nans, sizeof nans);
+  for (const DType type : {DType::f16, DType::bf16}) {
+    const Array narrow(type, wide.shape);
+    narrow_kernels<ConversionKernels>(active_isa(), type)
+        .narrow(1, std::size(nans), wide.as<float>(), 0, narrow.data, 0);
+    for (const double value : narrow.values()) EXPECT_TRUE(std::isnan(value)) << type_name(type);
+  }
+}
+
+// A maximum keeps NaN and the infinities, and the sum behind a mean does not overflow.
+TEST(Precision, PoolingOfLargeValuesAndNan) {
+  check("pool", 18, [](NarrowCase& c) {
+    const bool is_max = c.random.chance();
+    const auto values = [&c, is_max](Extents e) {
+      Array x = c.random.array({1, e.h, e.w, 11}, 40000, 60000, c.type);
+      for (int64_t at = 0; is_max && at < x.elements(); at += 2) x.set_real(at, -INFINITY);
+      for (const double odd : {NAN, INFINITY})
+        x.set_real(c.random.between(0, x.elements() - 1), odd);
+      return x;
+    };
+    c.allow(is_max ? -1 : 2);
+    c.op("Pool", {c.varying(values)},
+         window(c, 5).set({"kernel", 5}).set({"kind", is_max ? "max" : "average"}));
   });
 }
 

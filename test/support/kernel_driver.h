@@ -219,8 +219,14 @@ class Driver {
       // A sum of a few terms may be near 0.
       double largest = 1, error = 0;
       for (int64_t index = 0; index < actual.elements(); ++index) {
-        const double difference = std::abs(actual.real(index) - expected.real(index));
-        largest = std::max(largest, std::abs(expected.real(index)));
+        const double got = actual.real(index), wanted = expected.real(index);
+        if (!std::isfinite(wanted)) {
+          EXPECT_TRUE(std::isnan(wanted) ? std::isnan(got) : got == wanted)
+              << got << " for " << wanted << " at " << index;
+          continue;
+        }
+        const double difference = std::abs(got - wanted);
+        largest = std::max(largest, std::abs(wanted));
         if (difference > error || std::isnan(difference)) error = difference;
       }
       EXPECT_LE(error, case_.tolerance * largest);
