@@ -96,7 +96,10 @@ std::vector<SlowSteps> record_plans(const std::shared_ptr<const Model>& model, c
     for (const TensorId id : graph.inputs) exact = exact && is_fixed(graph[id]);
     if (!prepare_with_guesses(session)) continue;
     record_outputs(session, exact, graph);
-    if (exact && session.plan()->symbols().empty()) record_offsets(*session.plan(), graph);
+    // The file does not keep the precision, and its tensors would overlap at such offsets.
+    const bool is_wide = session.options().precision == Precision::float32;
+    if (exact && is_wide && session.plan()->symbols().empty())
+      record_offsets(*session.plan(), graph);
     for (SlowSteps& steps : find_slow_steps(session)) slow.push_back(std::move(steps));
   }
   return slow;

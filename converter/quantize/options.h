@@ -34,6 +34,7 @@ inline Options measuring_options(Options options) {
   options.memory_budget = 0;
   options.policy_flags = Policy::heuristic;
   options.precision = Precision::float32;
+  options.kept_in_float32.clear();
   options.cache_type = DType::f32;
   options.cache_directory.clear();
   return options;

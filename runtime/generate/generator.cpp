@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "runtime/generate/adapted_model.h"
+#include "runtime/passes/kept_nodes.h"
 
 namespace skiff {
 namespace {
@@ -31,14 +32,18 @@ void check(const Sampling& sampling) {
   expect(repetition_penalty > 0, "repetition_penalty", repetition_penalty, "above 0");
 }
 
-std::unique_ptr<Decoder> make_decoder(std::shared_ptr<const Model> model, bool has_encoder,
+std::unique_ptr<Decoder> make_decoder(std::shared_ptr<const Model> model, const Model* encoder,
                                       Options options, int64_t context) {
+  const bool has_encoder = encoder != nullptr;
   const bool takes_source = find_ports(model->entry(options.entry)).has(Role::source);
   require_argument(takes_source || !has_encoder,
                    "an encoder is given, but the decoder has no input \"encoder_hidden_states\"");
   require_argument(has_encoder || !takes_source,
                    "input \"encoder_hidden_states\" needs an encoder, and none is given");
   options.share_threads = options.share_threads || has_encoder;
+  std::erase_if(options.kept_in_float32, [&](const std::string& name) {
+    return has_encoder && has_node(encoder->module(), name) && !has_node(model->module(), name);
+  });
   return std::make_unique<Decoder>(std::move(model), std::move(options), context);
 }
 
@@ -47,7 +52,7 @@ std::unique_ptr<Decoder> make_decoder(std::shared_ptr<const Model> model, bool h
 Generator::Generator(std::shared_ptr<const Model> decoder, std::shared_ptr<const Model> encoder,
                      Options options, int64_t context)
     : encoder_model_(std::move(encoder)),
-      decoder_(make_decoder(std::move(decoder), encoder_model_ != nullptr, options, context)),
+      decoder_(make_decoder(std::move(decoder), encoder_model_.get(), options, context)),
       logits_(static_cast<size_t>(decoder_->vocabulary())),
       sampler_(logits_.size()) {
   tokens_.reserve(static_cast<size_t>(decoder_->context()));
@@ -59,6 +64,8 @@ Generator::Generator(std::shared_ptr<const Model> decoder, std::shared_ptr<const
   options.largest_shapes.clear();
   options.largest_extents.clear();
   options.share_threads = true;
+  std::erase_if(options.kept_in_float32,
+                [&](const std::string& name) { return !has_node(encoder_model_->module(), name); });
   encoder_ = std::make_unique<Session>(adapted_model(encoder_model_, options, Adaptation::encoder),
                                        options);
   encoder_input_ = encoder_->input_count();

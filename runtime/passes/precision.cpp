@@ -9,7 +9,9 @@
 #include <unordered_map>
 
 #include "kernels/stored_types.h"
+#include "runtime/ops/elementwise.h"
 #include "runtime/ops/registry.h"
+#include "runtime/passes/kept_nodes.h"
 #include "runtime/passes/precision_rules.h"
 
 namespace skiff {
@@ -22,7 +24,8 @@ struct Facts {
   bool is_kept = false;        // by the user
   bool is_large = false;       // it may overflow
   bool is_sensitive = false;   // a later node would magnify its rounding
-  bool is_given = false;       // a copy of the graph's inputs, such as a state
+  bool stays_wide = false;     // only a product may round it: an input, a state or an inverse
+  bool is_returned = false;    // an output of the graph holds a copy of it
   bool feeds_product = false;  // by way of nodes that may have 16 bits
   NarrowForm form;             // of its producer, if that may have 16 bits
   float magnitude = -1;        // of a constant, once it has been read
@@ -50,7 +53,8 @@ class Assignment {
       const auto was_fused = [&](TensorId id) {
         return id != kAbsent && is_named[id] && !survives[id];
       };
-      if (!is_kept(node) && std::none_of(node.inputs.begin(), node.inputs.end(), was_fused))
+      if (!is_kept(node, graph_.options()) &&
+          std::none_of(node.inputs.begin(), node.inputs.end(), was_fused))
         continue;
       for (const TensorId id : node.outputs) {
         if (id != kAbsent) is_named[id] = true;
@@ -58,28 +62,28 @@ class Assignment {
     }
     for (const Node& node : nodes()) {
       if (node.output() == kAbsent) continue;
-      bool& kept = facts_[node.output()].is_kept = is_kept(node);
+      bool& kept = facts_[node.output()].is_kept = is_kept(node, graph_.options());
       for_each_origin(node, [&](TensorId id) { kept = kept || is_named[id]; });
     }
   }
 
   void look_forwards() {
-    for (const TensorId id : graph_.graph().inputs) facts_[id].is_given = true;
+    for (const TensorId id : graph_.graph().inputs) facts_[id].stays_wide = true;
     for (const Node& node : nodes()) {
       if (node.output() == kAbsent) continue;
       Facts& facts = facts_[node.output()];
       facts.form = narrow_form(graph_, node);
-      if (facts.form.role != NarrowRole::none || has_trait(node, kFormulaTerm))
-        check_constants(node, facts.form);
+      check_constants(node, facts.form);
       const bool is_large = facts.is_kept || has_large_result(graph_, node, large_inputs(node));
       for (const TensorId id : node.outputs) {
         if (id != kAbsent) facts_[id].is_large = is_large && is_float(graph_[id].type);
       }
-      facts.is_given = facts.form.role == NarrowRole::copy && facts_[node.input(0)].is_given;
+      facts.stays_wide = inverts(graph_, node) || derives_from_wide(node, facts.form.role);
     }
   }
 
   void look_backwards() {
+    for (const TensorId id : graph_.graph().outputs) facts_[id].is_returned = true;
     for (auto node = nodes().rbegin(); node != nodes().rend(); ++node) {
       if (node->output() == kAbsent) continue;
       Facts& facts = facts_[node->output()];
@@ -96,6 +100,7 @@ class Assignment {
         if (node->inputs[index] == kAbsent) continue;
         Facts& input = facts_[node->inputs[index]];
         input.is_sensitive = input.is_sensitive || contains(sensitive, index);
+        input.is_returned = input.is_returned || (facts.is_returned && role == NarrowRole::copy);
         input.feeds_product = input.feeds_product || (feeds && contains(facts.form.inputs, index));
       }
     }
@@ -121,10 +126,14 @@ class Assignment {
  private:
   const std::vector<Node>& nodes() const { return graph_.graph().nodes; }
 
-  bool is_kept(const Node& node) const {
-    const std::vector<std::string>& names = graph_.options().kept_in_float32;
-    return std::any_of(names.begin(), names.end(),
-                       [&](const std::string& name) { return names_node(name, node.name); });
+  // Whether it only copies a tensor that stays wide, or combines such tensors with constants.
+  bool derives_from_wide(const Node& node, NarrowRole role) const {
+    if (role == NarrowRole::copy) return facts_[node.input(0)].stays_wide;
+    return has_trait(node, kFormulaTerm) &&
+           std::all_of(node.inputs.begin(), node.inputs.end(), [&](TensorId id) {
+             return id == kAbsent || graph_[id].is_constant() ||
+                    (facts_[id].stays_wide && graph_[id].type == DType::f32);
+           });
   }
 
   InputSet large_inputs(const Node& node) const {
@@ -141,6 +150,8 @@ class Assignment {
     for (size_t index = 0; type_ == DType::f16 && index < node.inputs.size(); ++index) {
       const TensorId id = node.inputs[index];
       if (id == kAbsent || !graph_[id].is_constant() || graph_[id].type != DType::f32) continue;
+      // Weights that stay small are not expanded just to be looked at.
+      if (graph_[id].encoding && form.role == NarrowRole::none && node.op == "MatMul") continue;
       Facts& facts = facts_[id];
       if (facts.magnitude < 0) facts.magnitude = largest_finite(LoadedConstant(graph_[id]));
       facts.is_large = facts.magnitude > kLargestHalf;
@@ -167,16 +178,22 @@ class Assignment {
   bool becomes_narrow(const Node& node) {
     const Facts& facts = facts_[node.output()];
     const NarrowRole role = facts.form.role;
-    if (role == NarrowRole::product || role == NarrowRole::table) return true;
+    // A state or a coordinate must not lose its bits each time that something is added to it.
+    const bool is_inner = facts.feeds_product && !facts.is_returned;
+    if (role == NarrowRole::product) {
+      const TensorId residual = node.input(kResidualInput);
+      return is_inner || residual == kAbsent || made_narrow_.contains(residual);
+    }
+    if (role == NarrowRole::table) return true;
     // Attention may read a whole cache, and use only a part of it.
-    const bool may_round = facts.feeds_product && !std::string_view(node.op).ends_with("Attention");
+    const bool may_round = is_inner && !std::string_view(node.op).ends_with("Attention");
     bool follows = false;
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       if (!is_data(node, index)) continue;
       const TensorId id = node.inputs[index];
       if (made_narrow_.contains(id)) {
         follows = true;
-      } else if (!may_round || facts_[id].is_given) {
+      } else if (!may_round || facts_[id].stays_wide) {
         return false;
       }
     }

@@ -85,11 +85,22 @@ bool is_narrow_product(Rewriter& graph, const Node& node) {
   return !weights.encoding || is_narrow_float(graph[weights.encoding.values].type);
 }
 
+// A divisor that became a denormal or zero would give infinities.
+bool is_plain_divisor(const Tensor& divisor) {
+  constexpr double kSmallestNormalHalf = 0x1p-14;
+  if (!divisor.is_constant()) return false;
+  const LoadedConstant values(divisor);
+  for (int64_t index = 0, count = values.elements(); index < count; ++index) {
+    if (std::abs(values.real(index)) < kSmallestNormalHalf) return false;
+  }
+  return true;
+}
+
 InputSet inputs_of_follower(Rewriter& graph, const Node& node) {
   const std::string_view op = node.op, kind = node.attributes.word("kind", "");
   if (op == "Unary" || op == "Normalize") return kAllInputs;
   if (op == "Binary") {
-    const bool scales = kind == "div" && graph[node.input(1)].is_constant();
+    const bool scales = kind == "div" && is_plain_divisor(graph[node.input(1)]);
     return scales || (is_one_of(kind, "add sub mul max min prelu") && !squares(node)) ? kAllInputs
                                                                                       : 0;
   }
@@ -140,10 +151,12 @@ bool has_large_result(Rewriter& graph, const Node& node, InputSet large_inputs) 
       applies_one_of(node,
                      "sigmoid hard_sigmoid softsign tanh sign sqrt rsqrt "
                      "reciprocal log erf sin cos atan asinh") ||
-      is_one_of(node.op, "Softmax Normalize Attention StridedAttention RNN GRU LSTM")) {
+      is_one_of(node.op, "Softmax Normalize RNN GRU LSTM")) {
     return false;
   }
-  if (is_product(node)) return contains(large_inputs, kResidualInput);
+  if (is_one_of(node.op, "Attention StridedAttention"))
+    return contains(large_inputs, AttentionLayout::v);
+  if (is_product(node)) return (large_inputs & input_set(kBiasInput, kResidualInput)) != 0;
   if (is_binary(node, "div")) return large_inputs == input_set(0);
   if (node.op == "Cast") {
     const DType from = graph[node.input(0)].type;
@@ -152,6 +165,11 @@ bool has_large_result(Rewriter& graph, const Node& node, InputSet large_inputs) 
   const bool sums =
       node.op == "Reduce" && is_one_of(node.attributes.word("kind", ""), "sum sum_square l1 prod");
   return large_inputs != 0 || sums || squares(node) || node.op == "CumSum";
+}
+
+bool inverts(Rewriter& graph, const Node& node) {
+  return applies_one_of(node, "rsqrt reciprocal") ||
+         (is_binary(node, "div") && graph[node.input(0)].is_constant());
 }
 
 InputSet sensitive_inputs(Rewriter& graph, const Node& node) {
@@ -171,6 +189,7 @@ InputSet inputs_behind_result(const Node& node, InputSet large_inputs) {
   if (applies_one_of(node, "sigmoid hard_sigmoid tanh")) return 0;
   // Behind the logarithm of a filter bank lies a power spectrum, whose quiet bins count too.
   if (is_product(node)) return large_inputs | input_set(kResidualInput);
+  if (is_one_of(node.op, "Pool Resize")) return input_set(0);
   return only_copies(node) || has_trait(node, kFormulaTerm) ? kAllInputs : 0;
 }
 

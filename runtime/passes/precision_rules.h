@@ -29,6 +29,10 @@ bool sets_scale(const Node& node, size_t input);
 // `large_inputs` are those of which that is so.
 bool has_large_result(Rewriter& graph, const Node& node, InputSet large_inputs);
 
+// Whether the result is one over something, which is huge where that is only an epsilon. What it is
+// multiplied with is then as small, so their product is not large.
+bool inverts(Rewriter& graph, const Node& node);
+
 // The inputs whose rounding the node would magnify, as a logarithm or a sampling position does.
 InputSet sensitive_inputs(Rewriter& graph, const Node& node);
 // The inputs that become sensitive where its result is.

@@ -9,6 +9,7 @@
 #include "platform/interruption.h"
 #include "platform/limit.h"
 #include "runtime/ops/undoable.h"
+#include "runtime/passes/kept_nodes.h"
 #include "runtime/passes/specialize.h"
 #include "runtime/session/declarations.h"
 
@@ -59,23 +60,6 @@ void check_bounded_names(const Graph& graph, const Options& options) {
   }
 }
 
-bool has_node(const Graph& graph, std::string_view name) {
-  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const Node& node) {
-    const auto holds_it = [&](const Attribute& each) {
-      return each.graph && has_node(*each.graph, name);
-    };
-    return names_node(name, node.name) ||
-           std::any_of(node.attributes.begin(), node.attributes.end(), holds_it);
-  });
-}
-
-void check_kept_names(const Graph& graph, const Options& options) {
-  for (const std::string& name : options.kept_in_float32) {
-    require_argument(has_node(graph, name), "keep_float32 names ", Quoted{name},
-                     ", but the model has no such node; `skiff inspect` names its steps");
-  }
-}
-
 void copy_bytes(void* to, const void* from, size_t size) {
   if (size != 0) std::memmove(to, from, size);
 }
@@ -100,7 +84,7 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
   control_.seed = options_.seed;
   model_->check_file();
   check_bounded_names(plain_, options_);
-  check_kept_names(plain_, options_);
+  resolve_kept_names(module(), options_);
   add_stored_extents(module(), options_);
   options_.cache_type = cache_type(module(), options_);
   views_.resize(inputs_.size() + state_.ties.size());

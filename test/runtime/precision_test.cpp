@@ -112,6 +112,75 @@ TEST(Precision, AnAttentionMaskKeepsItsRange) {
   EXPECT_TRUE(near(outcome.outputs[0], g.run().outputs[0], 1e-2));
 }
 
+TEST(Precision, SamplingPositionsStayFloat32ThroughAResize) {
+  Network g;
+  const TensorId features = g.conv("features", g.image());
+  const TensorId flow =
+      g.op("Resize", {g.conv("flow", features), g.weights(floats({4}, {1, 2, 2, 1}))},
+           {{"mode", "linear"}});
+  const TensorId grid = g.slice(flow, 3, 0, 2);
+  g.output(g.conv("head", g.op("GridSample", {features, grid}, {{"data_layout", "N*C"}})));
+  EXPECT_EQ(g.narrow_steps("Conv", 2e-2), "features head");
+}
+
+// As TensorFlow writes a division by the norm. Of a row of zeros, the inverse is a million.
+TEST(Precision, AnInverseIsNotRounded) {
+  Network g;
+  const Array image = g.random.array({1, 12, 12, 8});
+  for (int64_t channel = 0; channel < 8; ++channel) image.set_real(channel, 0);
+  const TensorId x = g.conv("a", g.feed(image));
+  const TensorId squares = g.reduce("sum", g.unary("square", x), {3}, true);
+  const TensorId inverse = g.unary("rsqrt", g.binary("max", squares, g.scalar(1e-12)));
+  const TensorId scale = g.binary("mul", inverse, g.weights(g.random.array({8}, 1, 2)));
+  g.output(g.conv("b", g.binary("mul", x, scale)));
+  EXPECT_EQ(g.narrow_steps(), "a b");
+}
+
+// A channel that is always zero has a deviation of only the epsilon.
+TEST(Precision, ATinyDivisorIsNotRounded) {
+  Network g;
+  const TensorId x = g.unary("tanh", g.conv("a", g.image()));
+  const TensorId some = g.op("Pad", {g.slice(x, 3, 0, 7), g.integers({0, 0, 0, 0, 0, 0, 0, 1})});
+  const TensorId deviations = g.weights(floats({8}, {1, 2, 3, 1, 2, 3, 1, 1e-8}));
+  g.output(g.conv("b", g.unary("tanh", g.binary("div", some, deviations))));
+  EXPECT_EQ(g.narrow_steps(), "a b");
+}
+
+TEST(Precision, AResultWithAHugeBiasIsNotRounded) {
+  Network g;
+  const TensorId bias = g.weights(floats({8}, {0, 0, 0, 0, 0, 0, 0, -1e9}));
+  g.output(g.conv("b", g.binary("add", g.conv("a", g.image()), bias), 1e-3));
+  EXPECT_EQ(g.narrow_steps(), "");
+}
+
+// Near 4,000, float16 has steps of 2, which would swallow every update.
+TEST(Precision, AStateKeepsItsBitsWhereItIsAddedTo) {
+  for (int form = 0; form < 8; ++form) {
+    SCOPED_TRACE(form);
+    Network g;
+    TensorId state = g.feed(g.random.array({1, 12, 12, 8}, 3000, 4000));
+    TensorId update = g.conv("a", g.image());
+    if ((form & 1) != 0) state = g.binary("mul", state, g.scalar(0.999));
+    if ((form & 2) != 0) update = g.unary("tanh", update);
+    const TensorId next = g.binary("add", state, update);
+    g.output(next);
+    if ((form & 4) != 0) g.output(g.conv("b", next));
+    EXPECT_TRUE(near(g.run(g.options).outputs[0], g.run().outputs[0], 2e-6));
+  }
+}
+
+TEST(Precision, AttentionToKeptValuesIsNotRounded) {
+  Network g;
+  const TensorId x = g.conv("a", g.image(10));
+  const TensorId keys = g.unary("tanh", x);
+  g.begin_node("values");
+  const TensorId values = g.op("MatMul", {x, g.weights(g.random.array({8, 8}, -3e4, 3e4))});
+  g.begin_node("attention");
+  g.output(g.conv("b", g.op("Attention", {keys, keys, values})));
+  g.options.kept_in_float32 = {"values"};
+  EXPECT_EQ(g.narrow_steps("Conv", 2e-2), "a");
+}
+
 // Its activations reach a million, and then come back.
 void overflow(Network& g) {
   const TensorId large = g.conv("up", g.conv("first", g.image(100)), 1e4);
@@ -137,6 +206,17 @@ TEST(Precision, KeptNamesAddUpAndMustExist) {
   EXPECT_EQ(g.options.kept_in_float32, (std::vector<std::string>{"down", "first"}));
   set_option(g.options, "keep_float32", "middle");
   EXPECT_TRUE(fails_with("\"middle\", but the model has no such node", [&] { g.run(g.options); }));
+}
+
+TEST(Precision, AKeptNameMayBeOfAnotherEntry) {
+  Network g, other;
+  g.output(g.conv("a", g.image()));
+  other.output(other.conv("b", other.image()));
+  Module module = g.module();
+  module.entries.push_back(other.module().entries[0]);
+  module.entries[1].name = "other";
+  g.options.kept_in_float32 = {"b"};
+  EXPECT_NO_THROW(run(module, g.fed(), g.options));
 }
 
 TEST(Precision, AFloat16ModelNeedsNoCasts) {

@@ -216,7 +216,8 @@ void ModelArguments::declare(Flags& flags, std::vector<ShapeRange>* ranges) {
     std::string name = text("--", option.name);
     if (name == "--time_steps") continue;  // bench has --profile
     std::replace(name.begin(), name.end(), '_', '-');
-    const bool repeats = std::string_view(option.form).find('=') != std::string_view::npos;
+    const bool repeats = std::string_view(option.form).find('=') != std::string_view::npos ||
+                         name == "--keep-float32";
     flags.group(name.starts_with("--max-") && !repeats ? "Limits" : "Model");
     const auto set = [this, &option](const std::string& value) { option.set(options, value); };
     flags.value(name, option.form, option.help, set, repeats ? Count::repeated : Count::optional);

@@ -9,6 +9,7 @@
 #include "runtime/api/named_options.h"
 #include "runtime/generate/decoder.h"
 #include "runtime/ops/usage.h"
+#include "runtime/passes/kept_nodes.h"
 #include "tools/commands/printing.h"
 #include "tools/support/flags.h"
 
@@ -71,6 +72,9 @@ bool prepare_decoder(const std::shared_ptr<const Model>& model, const Options& o
 // Returns whether it is a decoder.
 bool prepare_each_entry(const std::string& path, Options options) {
   const std::shared_ptr<const Model> model = open_model(path, options);
+  // A name may be meant for another of the models.
+  std::erase_if(options.kept_in_float32,
+                [&](const std::string& name) { return !has_node(model->module(), name); });
   const bool decodes = prepare_decoder(model, options);
   for (const Graph& entry : model->module().entries) {
     options.entry = entry.name;

@@ -16,11 +16,20 @@ void print_outputs(const Verification& result, const char* condition) {
   }
 }
 
+// A message cuts a long name short, so the advice gives its beginning and a star.
+std::string pattern_for(const std::string& name) {
+  constexpr size_t kLongestWhole = 160;
+  size_t length = kLongestWhole;
+  while (length < name.size() && (name[length] & 0xc0) == 0x80) ++length;  // of one character
+  return length >= name.size() ? name : name.substr(0, length) + "*";
+}
+
 void fail_on_overflow(const std::vector<Overflow>& overflows) {
   if (overflows.empty()) return;
   const Overflow& first = overflows.front();
   std::string flags;
-  for (const Overflow& each : overflows) flags += text(" --keep-float32 ", Quoted{each.node});
+  for (const Overflow& each : overflows)
+    flags += text(" --keep-float32 ", Quoted{pattern_for(each.node)});
   fail(Status::run_failed, first.place, " overflows float16, which ends at ", kLargestHalf, ": ",
        first.magnitude > kLargestHalf ? text("its result reaches ", first.magnitude)
                                       : "an input or a partial sum is larger",

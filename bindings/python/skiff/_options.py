@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ._errors import InvalidArgument
 
 FilePath = str | os.PathLike[str]
-Option = bool | int | FilePath | list[str] | Mapping[str, str | int | Sequence[int]] | None
+Option = bool | int | FilePath | Sequence[str] | Mapping[str, str | int | Sequence[int]] | None
 
 
 def path_bytes(path: FilePath) -> bytes:
@@ -30,7 +30,7 @@ def settings(options: Mapping[str, Option]) -> list[tuple[str, str]]:
     for name, value in options.items():
         if isinstance(value, Mapping):
             pairs += [(name, assignment) for assignment in assignments(value)]
-        elif isinstance(value, list) and name == "keep_float32":
+        elif isinstance(value, list | tuple) and name == "keep_float32":
             pairs += [(name, node) for node in value]
         elif value is not None:
             pairs.append((name, os.fspath(value) if isinstance(value, os.PathLike) else str(value)))
