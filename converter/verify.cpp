@@ -287,14 +287,26 @@ class Verifier {
 
 Verifications verify(const std::shared_ptr<const Model>& model, const Options& options,
                      FunctionRef<void(Session&)> give_inputs, double tolerance) {
+  bool rehearses = false;
   const auto prepared = [&](Options chosen) {
     // Random operators must draw the same numbers in each session.
     chosen.seed = options.seed.value_or(0);
     auto session = std::make_unique<Session>(model, chosen);
     give_inputs(*session);
+    if (rehearses) {
+      session->run();
+      session->reset_state();
+      give_inputs(*session);
+    }
     session->prepare();
     return session;
   };
+  // A run that counts extents may replace its plan, and a Verifier needs the one that stays.
+  if (const auto trial = prepared(options); !trial->plan()->symbols().stages().empty()) {
+    const auto compiles = trial->compiles();
+    trial->run();
+    rehearses = trial->compiles() != compiles;
+  }
   Options plain_options = options;
   plain_options.optimize = false;
   plain_options.kernels = "reference";
@@ -324,7 +336,10 @@ Verifications verify(const std::shared_ptr<const Model>& model, const Options& o
   const auto judge = [&](size_t variant) {
     Verifier& verifier = verifiers[variant];
     std::unique_ptr<Session>& optimized = sessions[variant];
-    optimized->run([&](const Step& step) { verifier.check(step); });
+    const auto compiles = optimized->compiles();
+    optimized->run([&](const Step& step) {
+      if (optimized->compiles() == compiles) verifier.check(step);
+    });
     for (size_t index = 0; index < plain->output_count(); ++index) {
       verifier.check_final(plain->plan()->graph().outputs[index],
                            output_difference(*optimized, *plain, index));

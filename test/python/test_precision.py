@@ -6,7 +6,9 @@ import shlex
 
 import numpy as np
 import pytest
-from onnx_graphs import Graph, assert_near, save
+import small_decoders as small
+from onnx import helper
+from onnx_graphs import Graph, assert_near, declare, save
 from precision_tasks import check_blazeface, check_resnet8, check_ultraface
 
 PRECISIONS = ["float16", "bfloat16"]
@@ -105,7 +107,74 @@ def test_a_cache_keeps_the_precisions_apart(skiff, data):
         assert_near(skiff.run(model, x, *flags), expected[precision], 0)
 
 
-def test_python_takes_several_kept_nodes(skiff, package):
+@pytest.mark.parametrize("names", [["p0", "p1"], ("p0", "p1")])
+def test_python_takes_several_kept_nodes(skiff, package, names):
     g, (model, *_) = products(skiff, np.full((1, 4), 1e6), np.eye(4), np.eye(4))
-    session = package.InferenceSession(model, precision="float16", keep_float32=["p0", "p1"])
+    session = package.InferenceSession(model, precision="float16", keep_float32=names)
     assert_near(session.run(None, g.feeds), g.peer(), 0)
+
+
+def test_convert_records_no_plan_in_16_bits(skiff, data):
+    target = skiff.folder / "mnist.ms"
+    for precision, is_recorded in [("float32", True), ("float16", False)]:
+        skiff("convert", data / "models" / "mnist_8.onnx", "-o", target, "--precision", precision)
+        assert ("recorded_plan" in skiff.json("inspect", target)) == is_recorded
+
+
+def follow_advice(skiff, g):
+    """Runs the graph with the nodes kept that `verify` names."""
+    arguments = [save(skiff, g.model()), *skiff.input_flags(g.feeds), "--precision", "float16"]
+    advice = shlex.split(skiff.refusal("verify", *arguments).partition("try again with")[2])
+    return g.run(skiff, "--precision", "float16", *advice)
+
+
+def test_the_advice_works_for_a_long_name(skiff):
+    g, _ = products(skiff, np.full((1, 4), 100), 1e4 * np.eye(4))
+    g.nodes[0].name = "model/block/dense;" * 20
+    assert_near(follow_advice(skiff, g), g.peer(), 0)
+
+
+def test_the_advice_works_for_a_loop(skiff):
+    g, x = Graph(), np.ones((1, 4), np.float32)
+    nodes = [
+        helper.make_node("MatMul", ["x", g.operand(np.float32(100 * np.eye(4)))], ["y"], "grow"),
+        helper.make_node("Identity", ["on"], ["still_on"]),
+    ]
+    inputs = [declare("i", np.array(0)), declare("on", np.array(True)), declare("x", x)]
+    outputs = [declare("still_on", np.array(True)), declare("y", x)]
+    body = helper.make_graph(nodes, "body", inputs, outputs)
+    g.output("Loop", np.array(3), np.array(True), g.feed(x), body=body)
+    assert_near(follow_advice(skiff, g), g.peer(), 0)
+
+
+def test_select_takes_a_kept_node_of_one_of_its_models(skiff, data):
+    _, (model, *_) = products(skiff, np.ones((1, 4)), np.eye(4))
+    options = ["--option=precision=float16", "--option=keep_float32=p0"]
+    skiff("select", model, data / "models" / "mnist_8.onnx", "-o", skiff.folder / "lists", *options)
+
+
+def test_a_generator_keeps_nodes_of_its_decoder_and_its_encoder(package):
+    decoder, encoder = small.merged_decoder(), small.encoder()
+    decoder.graph.node[-1].name = "decoder"
+    for index, node in enumerate(encoder.graph.node):
+        node.name = f"encoder/{index}"
+
+    def logits(**options):
+        source = encoder.SerializeToString()
+        generator = package.Generator(decoder.SerializeToString(), 16, encoder=source, **options)
+        generator.encode([5, 9, 7])
+        return [generator.feed([1, 2]).copy()]
+
+    wide = logits()
+    assert_near(logits(precision="float16", keep_float32=["encoder/*"]), wide, 1e-2)
+    assert_near(logits(precision="float16", keep_float32=["decoder"]), wide, 1e-2)
+    with pytest.raises(package.InvalidArgument, match="no such node"):
+        logits(keep_float32=["neither"])
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_verify_follows_a_run_that_replaces_its_plan(skiff, data, precision):
+    # Without folding, only a run finds the shapes that this model computes.
+    model, picture = data / "models" / "ultraface_rfb_320.onnx", data / "inputs" / "face.jpg"
+    flags = ["--input", picture, "--max-fold-work", "0", "--precision", precision]
+    assert int(re.search(r"ok: (\d+) of", skiff("verify", model, *flags).stdout)[1]) > 100
