@@ -246,25 +246,30 @@ class RandomGraph {
 };
 
 // Relative to 1 at least, since a small output may be the difference of two larger values.
-::testing::AssertionResult agrees(const Array& actual, const Array& expected) {
-  constexpr double kTolerance = 2e-5;
+::testing::AssertionResult agrees(const Array& actual, const Array& expected,
+                                  double tolerance = 2e-5) {
   double largest = 0;
   for (const double value : expected.values()) largest = std::max(largest, std::abs(value));
-  if (largest >= 1 || actual.shape != expected.shape) return near(actual, expected, kTolerance);
+  if (largest >= 1 || actual.shape != expected.shape) return near(actual, expected, tolerance);
   for (int64_t index = 0; index < expected.elements(); ++index) {
-    if (std::abs(actual.real(index) - expected.real(index)) <= kTolerance) continue;
+    if (std::abs(actual.real(index) - expected.real(index)) <= tolerance) continue;
     return ::testing::AssertionFailure() << "element " << index << " is " << actual.real(index)
                                          << ", expected " << expected.real(index);
   }
   return ::testing::AssertionSuccess();
 }
 
-TEST(RandomGraphs, OptimizedEqualsPlain) {
+// The first one, and their number.
+std::pair<unsigned, unsigned> seeds(unsigned count) {
   unsigned first = 0;
-  unsigned count = 400;
   if (const char* range = std::getenv("SKIFF_RANDOM_GRAPHS")) {
-    ASSERT_EQ(std::sscanf(range, "%u:%u", &first, &count), 2);
+    EXPECT_EQ(std::sscanf(range, "%u:%u", &first, &count), 2);
   }
+  return {first, count};
+}
+
+TEST(RandomGraphs, OptimizedEqualsPlain) {
+  const auto [first, count] = seeds(400);
   for (unsigned seed = first; seed < first + count; ++seed) {
     SCOPED_TRACE(seed);
     const RandomGraph random(seed);
@@ -285,6 +290,40 @@ TEST(RandomGraphs, OptimizedEqualsPlain) {
       }
     }
   }
+}
+
+int64_t slow_steps(const Outcome& outcome) {
+  return std::count_if(outcome.kernels.begin(), outcome.kernels.end(),
+                       [](const std::string& name) { return name.starts_with("reference"); });
+}
+
+TEST(RandomGraphs, SixteenBitsStayNearFloat32AndOnFastKernels) {
+  constexpr double kMostRoundings = 32;
+  const auto [first, count] = seeds(150);
+  unsigned rounded = 0;
+  for (unsigned seed = first; seed < first + count; ++seed) {
+    SCOPED_TRACE(seed);
+    const RandomGraph random(seed);
+    Options options;
+    options.threads = seed % 4 == 0 ? 2 : 1;
+    options.emulates_float16 = seed % 3 == 0;
+    const bool folds = seed % 5 != 0;
+    if (!folds) options.limits.fold_work = (int64_t{1} << seed / 5 % 8 * 2) - 1;
+    const Outcome expected = random.g.run(options);
+    for (const Precision precision : {Precision::float16, Precision::bfloat16}) {
+      options.precision = precision;
+      const Outcome actual = random.g.run(options);
+      SCOPED_TRACE(text(storage_type(precision), ::testing::PrintToString(actual.kernels)));
+      const double rounding = precision == Precision::float16 ? 0x1p-11 : 0x1p-8;
+      for (size_t index = 0; index < expected.outputs.size(); ++index) {
+        EXPECT_TRUE(
+            agrees(actual.outputs[index], expected.outputs[index], kMostRoundings * rounding));
+      }
+      EXPECT_LE(slow_steps(actual), slow_steps(expected));
+      rounded += actual.ops != expected.ops ? 1 : 0;
+    }
+  }
+  EXPECT_GE(rounded, count / 2);
 }
 
 }  // namespace

@@ -234,7 +234,7 @@ bool npy(const Blob& bytes, const Options& options) {
   });
 }
 
-// Runs on the reference kernels, and then through a file.
+// Runs on the reference kernels, now and then in 16 bits, and then through a file.
 bool graph(const Blob& bytes, const Options& options) {
   Module module;
   module.entries.push_back(graph_from(bytes, options));
@@ -242,6 +242,12 @@ bool graph(const Blob& bytes, const Options& options) {
   plain.limits = options.limits;
   plain.deadline_ms = options.deadline_ms;
   unless_refused([&] { return run_entries(module, plain, bytes); });
+  if (const uint64_t choice = hash_of(bytes) >> 56 & 7; choice < 4) {
+    Options narrow = options;
+    narrow.precision = choice % 2 == 0 ? Precision::float16 : Precision::bfloat16;
+    narrow.emulates_float16 = choice == 0;
+    unless_refused([&] { return run_entries(module, narrow, bytes); });
+  }
   return unless_refused([&] { return through_file(module, options, bytes); });
 }
 
