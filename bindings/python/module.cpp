@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "bindings/python/onnx_header.h"
+#include "bindings/python/tflite_file.h"
 #include "converter/convert.h"
 #include "converter/open_model.h"
 #include "platform/file.h"
@@ -78,14 +79,15 @@ void raise_error(const std::exception_ptr& thrown, void*) {
   }
 }
 
-struct PythonModel : skiff_model {
+struct PythonModel {
+  std::shared_ptr<const Model> model;
   OnnxHeader header;
 };
 
 PythonModel load_file(const nb::bytes& path, const OptionValues& settings) {
   const char* name = path.c_str();
   const GilReleased unlocked;
-  PythonModel loaded{{open_model(name, model_options(settings))}, {}};
+  PythonModel loaded{open_model(name, model_options(settings)), {}};
   // A pipe cannot be read twice.
   std::error_code ignored;
   if (std::filesystem::is_regular_file(name, ignored))
@@ -102,7 +104,7 @@ PythonModel load_bytes(const InputArray& bytes, const nb::bytes& folder,
   const Blob copy = Blob::copy_of(bytes.data(), bytes.nbytes());
   const auto model =
       std::make_shared<Model>(import_model(copy, folder_name, options.limits), options);
-  return {{model}, read_onnx_header(copy)};
+  return {model, read_onnx_header(copy)};
 }
 
 nb::tuple header_of(const PythonModel& model) {
@@ -196,6 +198,28 @@ class PythonSession {
   size_t input_index(const std::string& name) const { return find_input(handle_.session, name); }
   size_t output_index(const std::string& name) const { return find_output(handle_.session, name); }
 
+  // Plans for the arrays' shapes. Returns each output's, or None where only a run can tell it.
+  std::vector<std::optional<std::vector<int64_t>>> prepare(const Inputs& inputs) {
+    const GilReleased unlocked;
+    const Session& session = handle_.session;
+    std::vector<std::optional<std::vector<int64_t>>> shapes(session.output_count());
+    bind_inputs(inputs);
+    unbind_outputs();
+    const skiff_status status = skiff_session_prepare(&handle_);
+    // The arrays do not hold their values yet, so what follows from those means nothing.
+    for (size_t index = 0; index < session.input_count(); ++index) {
+      if (session.decides_shapes(index)) return shapes;
+    }
+    check(status);
+    const Plan& plan = *session.plan();
+    for (size_t index = 0; index < shapes.size() && !plan.symbols().failure; ++index) {
+      const Shape shape = session.output_layout(index).shape;
+      if (plan.has_final_size(plan.graph().outputs[index]))
+        shapes[index].emplace(shape.begin(), shape.end());
+    }
+    return shapes;
+  }
+
   // The arrays have the inputs' types, and state may lack one. Results are written straight into
   // new arrays, or into those of `destinations`, by output, that are sure to suit them. The buffers
   // stay bound after they are gone, so every run first binds all anew.
@@ -206,10 +230,7 @@ class PythonSession {
     {
       const GilReleased unlocked;
       bind_inputs(inputs);
-      // This drops the last results too, so that outputs show their capacities again.
-      for (size_t index = 0; index < results.size(); ++index) {
-        check(skiff_session_bind_output(&handle_, index, nullptr, 0));
-      }
+      unbind_outputs();
       const bool prepares = !handle_.session.options().prepared_only || !has_run_;
       if (prepares) check(skiff_session_prepare(&handle_));
       for (const size_t index : wanted) {
@@ -318,6 +339,13 @@ class PythonSession {
     }
   }
 
+  // This drops the last results too, so that outputs show their capacities again.
+  void unbind_outputs() {
+    for (size_t index = 0; index < handle_.outputs.size(); ++index) {
+      check(skiff_session_bind_output(&handle_, index, nullptr, 0));
+    }
+  }
+
   bool suits(const OutputArray& array, size_t index) const {
     const TensorView output = handle_.session.output_layout(index);
     return array.dtype() == array_type(output.type) &&
@@ -388,6 +416,70 @@ class PythonGenerator {
   Generator generator_;
 };
 
+std::vector<int32_t> list_of(const flatbuffers::Vector<int32_t>* values) {
+  if (values == nullptr) return {};
+  return {values->begin(), values->end()};
+}
+
+// As bytes, since the verifier does not promise that 64-bit numbers are aligned.
+template <class T>
+nb::bytes bytes_of(const flatbuffers::Vector<T>* values) {
+  return values != nullptr ? nb::bytes(values->Data(), values->size() * sizeof(T)) : nb::bytes("");
+}
+
+nb::tuple tflite_subgraph(const TfliteFile& file, int64_t index) {
+  const tflite::fb::SubGraph& graph = file.subgraph(index);
+  const auto* tensors = graph.tensors();
+  const bool has_variables =
+      tensors != nullptr && std::any_of(tensors->begin(), tensors->end(),
+                                        [](const auto* tensor) { return tensor->is_variable(); });
+  return nb::make_tuple(list_of(graph.inputs()), list_of(graph.outputs()), tflite::size_of(tensors),
+                        has_variables);
+}
+
+nb::tuple tflite_tensor(const TfliteFile& file, int64_t subgraph, int64_t index) {
+  const tflite::fb::Tensor& tensor = file.tensor(subgraph, index);
+  const tflite::fb::Quantization* given = tensor.quantization();
+  const bool has = given != nullptr;
+  const auto* blocks = has ? given->details_as_BlockwiseQuantization() : nullptr;
+  return nb::make_tuple(lenient_str(tflite::view_of(tensor.name())),
+                        tflite::fb::EnumNameTensorType(tensor.type()), list_of(tensor.shape()),
+                        list_of(tensor.shape_signature()), bytes_of(has ? given->scale() : nullptr),
+                        bytes_of(has ? given->zero_point() : nullptr), has ? given->axis() : 0,
+                        blocks != nullptr ? blocks->block_size() : 0);
+}
+
+nb::bytes tflite_constant(const TfliteFile& file, int64_t subgraph, int64_t index) {
+  const Blob data = file.constant(subgraph, index);
+  return nb::bytes(data.data, data.size);
+}
+
+nb::list tflite_signatures(const TfliteFile& file) {
+  const auto pairs = [](const auto* aliases) {
+    nb::list list;
+    for (flatbuffers::uoffset_t i = 0; i < tflite::size_of(aliases); ++i) {
+      const tflite::fb::Alias& alias = *aliases->Get(i);
+      list.append(nb::make_tuple(lenient_str(tflite::view_of(alias.name())), alias.tensor()));
+    }
+    return list;
+  };
+  nb::list signatures;
+  const auto* stored = file.root().signatures();
+  for (flatbuffers::uoffset_t i = 0; i < tflite::size_of(stored); ++i) {
+    const tflite::fb::Signature& signature = *stored->Get(i);
+    signatures.append(nb::make_tuple(lenient_str(tflite::view_of(signature.key())),
+                                     signature.subgraph(), pairs(signature.inputs()),
+                                     pairs(signature.outputs())));
+  }
+  return signatures;
+}
+
+PythonModel load_tflite(const TfliteFile& file, const OptionValues& settings,
+                        const std::vector<TfliteFile::InputShapes>& resized) {
+  const GilReleased unlocked;
+  return {file.import(model_options(settings), resized), {}};
+}
+
 nb::tuple generator_files(const nb::bytes& path) {
   const GeneratorFiles files = find_generator_files(path.c_str());
   return nb::make_tuple(nb::bytes(files.decoder.c_str()), nb::bytes(files.encoder.c_str()));
@@ -428,6 +520,7 @@ NB_MODULE(_skiff, module) {
       .def("entry", &PythonSession::entry)
       .def("find_input", &PythonSession::input_index)
       .def("find_output", &PythonSession::output_index)
+      .def("prepare", &PythonSession::prepare)
       .def("run", &PythonSession::run)
       .def("steps", &PythonSession::steps)
       .def("memory", &PythonSession::memory)
@@ -455,6 +548,23 @@ NB_MODULE(_skiff, module) {
       .def("cancel", &PythonGenerator::cancel)
       .def("save_state", &PythonGenerator::save_state)
       .def("restore_state", &PythonGenerator::restore_state);
+  nb::class_<TfliteFile>(module, "TfliteFile")
+      .def("__init__",
+           [](TfliteFile* self, const nb::bytes& path) {
+             new (self) TfliteFile(map_file(path.c_str(), Guarded::yes));
+           })
+      .def_static("of_bytes",
+                  [](const InputArray& bytes) {
+                    return new TfliteFile(Blob::copy_of(bytes.data(), bytes.nbytes()));
+                  })
+      .def("subgraph_count",
+           [](const TfliteFile& file) { return tflite::size_of(file.root().subgraphs()); })
+      .def("subgraph", &tflite_subgraph)
+      .def("tensor", &tflite_tensor)
+      .def("constant", &tflite_constant)
+      .def("signatures", &tflite_signatures)
+      .def("has_resource_variables", &TfliteFile::has_resource_variables)
+      .def("load", &load_tflite);
   module.def("generator_files", &generator_files);
   module.def("load_file", &load_file);
   module.def("load_bytes", &load_bytes);

@@ -4,7 +4,7 @@ session = skiff.InferenceSession("model.onnx")
 outputs = session.run(None, {"input": array})
 """
 
-from . import _skiff, capi
+from . import _skiff, capi, lite
 from ._convert import convert
 from ._errors import (
     Cancelled,
@@ -95,6 +95,7 @@ __all__ = [
     "get_version_string",
     "has_collective_ops",
     "isa",
+    "lite",
     "preload_dlls",
     "quantize",
     "set_default_logger_callback",
