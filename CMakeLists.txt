@@ -1,5 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
-project(skiff VERSION 0.1.0 LANGUAGES C CXX)
+
+# The header states the version, so that it needs no build step.
+set(skiff_header "${CMAKE_CURRENT_SOURCE_DIR}/runtime/include/skiff.h")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${skiff_header}")
+file(STRINGS "${skiff_header}" skiff_version REGEX "^#define SKIFF_VERSION_(MAJOR|MINOR|PATCH) ")
+list(TRANSFORM skiff_version REPLACE ".* " "")
+list(JOIN skiff_version . skiff_version)
+project(skiff VERSION ${skiff_version} LANGUAGES C CXX)
 
 option(SKIFF_BUILD_TOOLS "Build the converter, the skiff command and the examples"
        ${PROJECT_IS_TOP_LEVEL})

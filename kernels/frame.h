@@ -1,4 +1,4 @@
-// From a camera's frame to a model's input: crop, rotate, resize and normalise in one pass.
+// From a camera's frame to a model's input: crop, rotate, resize, pad and normalise in one pass.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +18,10 @@ struct FrameAxis {
   bool reversed = false;
   size_t stride = 0;         // bytes from pixel to pixel
   size_t chroma_stride = 0;  // bytes from a pair of pixels to the next
+  // The crop becomes `resized_length` pixels of the output, and the others are padding.
   size_t output_length = 0;
+  size_t resized_first = 0;
+  size_t resized_length = 0;
 };
 
 struct FrameJob {
@@ -33,6 +36,7 @@ struct FrameJob {
   float colour[3][4] = {};
   float scale[3] = {};
   float offset[3] = {};
+  float padding[3] = {};  // a value, not a level
 
   DType type = DType::f32;  // or u8 or i8
   bool channels_first = false;

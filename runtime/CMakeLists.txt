@@ -23,8 +23,6 @@ list(TRANSFORM objects REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
 add_library(skiff_internal STATIC ${objects})
 target_link_libraries(skiff_internal PUBLIC skiff_xnnpack)
 target_include_directories(skiff_internal PUBLIC include)
-set_property(SOURCE api/c_api.cpp APPEND PROPERTY COMPILE_DEFINITIONS
-             SKIFF_VERSION="${PROJECT_VERSION}")
 
 include("${PROJECT_SOURCE_DIR}/toolchains/libraries.cmake")
 skiff_add_libraries(${objects})

@@ -174,22 +174,10 @@ NATIVE(void, takeOutput, jlong session, jint index, jobject buffer, jboolean bin
                 pointer(session), (size_t)index, address(env, buffer), capacity(env, buffer)));
 }
 
-NATIVE(void, frameToInput, jlong session, jint index, jintArray geometry, jfloatArray levels,
-       jobject pixels, jobject chroma, jobject chroma_twin, jobject target) {
-  const skiff_tensor_info* info = info_of(env, native, session, false, index);
-  if (info == NULL) return;
-  jint field[13];
+static skiff_frame frame_of(JNIEnv* env, jintArray geometry) {
+  jint field[15];
+  (*env)->GetIntArrayRegion(env, geometry, 0, sizeof field / sizeof *field, field);
   skiff_frame frame = {sizeof frame};
-  (*env)->GetIntArrayRegion(env, geometry, 0, 13, field);
-  (*env)->GetFloatArrayRegion(env, levels, 0, 3, frame.mean);
-  (*env)->GetFloatArrayRegion(env, levels, 3, 3, frame.deviation);
-  frame.pixels = address(env, pixels);
-  frame.pixels_bytes = capacity(env, pixels);
-  frame.chroma = address(env, chroma);
-  frame.chroma_bytes = capacity(env, chroma);
-  if (frame.chroma_bytes != 0 && address(env, chroma_twin) == (const char*)frame.chroma + 1) {
-    frame.chroma_bytes = capacity(env, chroma_twin) + 1;
-  }
   /* In the order of Frame.geometry(). */
   const jint* next = field;
   frame.format = (skiff_pixel_format)*next++;
@@ -204,9 +192,43 @@ NATIVE(void, frameToInput, jlong session, jint index, jintArray geometry, jfloat
   frame.crop_height = *next++;
   frame.rotation = *next++;
   frame.mirror = *next++;
-  frame.bgr = *next;
+  frame.bgr = *next++;
+  frame.yuv_matrix = (skiff_yuv_matrix)*next++;
+  frame.fit = (skiff_fit)*next;
+  return frame;
+}
+
+NATIVE(void, frameToInput, jlong session, jint index, jintArray geometry, jfloatArray levels,
+       jobject pixels, jobject chroma, jobject chroma_twin, jobject target) {
+  const skiff_tensor_info* info = info_of(env, native, session, false, index);
+  if (info == NULL) return;
+  skiff_frame frame = frame_of(env, geometry);
+  (*env)->GetFloatArrayRegion(env, levels, 0, 3, frame.mean);
+  (*env)->GetFloatArrayRegion(env, levels, 3, 3, frame.deviation);
+  (*env)->GetFloatArrayRegion(env, levels, 6, 3, frame.fill);
+  frame.pixels = address(env, pixels);
+  frame.pixels_bytes = capacity(env, pixels);
+  frame.chroma = address(env, chroma);
+  frame.chroma_bytes = capacity(env, chroma);
+  if (frame.chroma_bytes != 0 && address(env, chroma_twin) == (const char*)frame.chroma + 1) {
+    frame.chroma_bytes = capacity(env, chroma_twin) + 1;
+  }
   succeeded(env, native,
             skiff_frame_to_input(&frame, info, address(env, target), capacity(env, target)));
+}
+
+NATIVE(void, toFrame, jlong session, jint index, jintArray geometry, jfloatArray coordinates,
+       jboolean boxes) {
+  const skiff_tensor_info* info = info_of(env, native, session, false, index);
+  if (info == NULL) return;
+  const skiff_frame frame = frame_of(env, geometry);
+  const size_t count = (size_t)(*env)->GetArrayLength(env, coordinates) / (boxes ? 4 : 2);
+  jfloat* values = (*env)->GetFloatArrayElements(env, coordinates, NULL);
+  if (values == NULL) return;
+  const skiff_status status =
+      (boxes ? skiff_boxes_to_frame : skiff_points_to_frame)(&frame, info, values, count);
+  (*env)->ReleaseFloatArrayElements(env, coordinates, values, 0);
+  succeeded(env, native, status);
 }
 
 NATIVE(void, prepare, jlong session, jobject in_use) {

@@ -15,9 +15,22 @@ struct Taps {
   float weight;  // of the second
 };
 
+bool is_padding(const FrameAxis& axis, size_t index) {
+  return index < axis.resized_first || index >= axis.resized_first + axis.resized_length;
+}
+
+// A strip is all picture or all padding.
+size_t strip_length(const FrameAxis& axis, size_t first) {
+  size_t end =
+      is_padding(axis, first) ? axis.output_length : axis.resized_first + axis.resized_length;
+  if (first < axis.resized_first) end = axis.resized_first;
+  return smaller(kStrip, end - first);
+}
+
 Taps taps_at(const FrameAxis& axis, size_t index) {
-  if (axis.reversed) index = axis.output_length - 1 - index;
-  const double step = static_cast<double>(axis.length) / static_cast<double>(axis.output_length);
+  index -= axis.resized_first;
+  if (axis.reversed) index = axis.resized_length - 1 - index;
+  const double step = static_cast<double>(axis.length) / static_cast<double>(axis.resized_length);
   const double position = larger((static_cast<double>(index) + 0.5) * step - 0.5, 0.0);
   const auto below = static_cast<size_t>(position);
   const size_t first = axis.first + below;
@@ -115,22 +128,31 @@ void convert(const FrameJob& job) {
   float weights[kStrip] = {};
   Corners corners = {};
   float values[3][kStrip];
-  for (size_t left = 0; left < width; left += kStrip) {
-    const size_t count = smaller(kStrip, width - left);
-    for (size_t x = 0; x < count; ++x) {
+  float padding[3][kStrip];
+  for (size_t channel = 0; channel < job.channels; ++channel) {
+    for (float& value : padding[channel]) value = job.padding[channel];
+  }
+  for (size_t left = 0, count = 0; left < width; left += count) {
+    count = strip_length(job.across, left);
+    const bool has_picture = !is_padding(job.across, left);
+    for (size_t x = 0; has_picture && x < count; ++x) {
       columns[x] = taps_at(job.across, left + x);
       weights[x] = columns[x].weight;
     }
     for (size_t y = 0; y < height; ++y) {
-      const Taps row = taps_at(job.down, y);
-      kGather[static_cast<size_t>(job.layout)](job, row, columns, count, corners);
-      blend(job, corners, weights, row.weight, count, values);
+      const float(*strip)[kStrip] = padding;
+      if (has_picture && !is_padding(job.down, y)) {
+        const Taps row = taps_at(job.down, y);
+        kGather[static_cast<size_t>(job.layout)](job, row, columns, count, corners);
+        blend(job, corners, weights, row.weight, count, values);
+        strip = values;
+      }
       const size_t pixel = y * width + left;
       for (size_t channel = 0; channel < job.channels; ++channel) {
         if (job.channels_first) {
-          store_channel(job, values[channel], count, channel * height * width + pixel, 1);
+          store_channel(job, strip[channel], count, channel * height * width + pixel, 1);
         } else {
-          store_channel(job, values[channel], count, pixel * job.channels + channel, job.channels);
+          store_channel(job, strip[channel], count, pixel * job.channels + channel, job.channels);
         }
       }
     }

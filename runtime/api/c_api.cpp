@@ -101,7 +101,7 @@ const Plan& plan_of(const Session& session) {
 using namespace skiff;
 using namespace skiff::c_api;
 
-const char* skiff_version() { return SKIFF_VERSION; }
+const char* skiff_version() { return SKIFF_VERSION_STRING; }
 
 const char* skiff_last_error() { return last_error; }
 

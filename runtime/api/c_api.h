@@ -2,7 +2,9 @@
 #pragma once
 
 #include <atomic>
+#include <forward_list>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "platform/function_ref.h"
@@ -15,26 +17,33 @@ struct skiff_options {
   skiff::OptionValues values;
 };
 
+namespace skiff::c_api {
+
+// An info, and what it points to.
+struct Description {
+  skiff_tensor_info info{};
+  Shape shape;
+  const char* dim_names[kMaxRank] = {};
+};
+
+}  // namespace skiff::c_api
+
 struct skiff_model {
   std::shared_ptr<const skiff::Model> model;
+  // Each is made when it is first asked for, by any thread.
+  mutable std::forward_list<skiff::c_api::Description> descriptions;
+  mutable std::mutex descriptions_mutex;
 };
 
 struct skiff_session {
   skiff_session(std::shared_ptr<const skiff::Model> model, const skiff::Options& options);
 
-  // An info, and what it points to.
-  struct Description {
-    skiff_tensor_info info{};
-    skiff::Shape shape;
-    const char* dim_names[skiff::kMaxRank] = {};
-  };
-
   skiff::Session session;
   std::atomic<bool> busy{false};
   std::shared_ptr<std::atomic<bool>> state_busy;  // one for all the sessions that share state
   bool time_steps;
-  std::vector<Description> inputs;
-  std::vector<Description> outputs;
+  std::vector<skiff::c_api::Description> inputs;
+  std::vector<skiff::c_api::Description> outputs;
   std::vector<double> step_seconds;
   skiff_step_info step{};
   skiff_memory_info memory{};

@@ -1,4 +1,4 @@
-// Loading models.
+// Loading models, and their entries and metadata.
 #include "platform/file.h"
 #include "runtime/api/c_api.h"
 #include "runtime/format/reader.h"
@@ -54,6 +54,18 @@ size_t skiff_model_entry_count(const skiff_model* model) {
 const char* skiff_model_entry_name(const skiff_model* model, size_t index) {
   if (index >= skiff_model_entry_count(model)) return nullptr;
   return model->model->module().entries[index].name.c_str();
+}
+
+size_t skiff_model_metadata_count(const skiff_model* model) {
+  return model != nullptr ? model->model->module().metadata.size() : 0;
+}
+
+const char* skiff_model_metadata_key(const skiff_model* model, size_t index) {
+  if (model == nullptr) return nullptr;
+  for (const auto& pair : model->model->module().metadata) {
+    if (index-- == 0) return pair.first.c_str();
+  }
+  return nullptr;
 }
 
 const char* skiff_model_metadata(const skiff_model* model, const char* key) {

@@ -1,4 +1,4 @@
-// A session's inputs and outputs.
+// The inputs and outputs of models and of sessions.
 #include <algorithm>
 #include <cstring>
 
@@ -12,7 +12,7 @@ namespace {
 
 // `shape` is null where only the model's declaration is known.
 const skiff_tensor_info* describe_tensor(const Tensor& declared, DType type, const Shape* shape,
-                                         skiff_session::Description& out) {
+                                         Description& out) {
   out.shape = shape != nullptr ? *shape : declared.shape;
   const auto rank = static_cast<size_t>(out.shape.rank());
   const bool named = declared.extent_names.size() == rank;
@@ -31,6 +31,34 @@ const skiff_tensor_info* describe_tensor(const Tensor& declared, DType type, con
               quantization.zero_points.data(),
               quantization.axis};
   return &out.info;
+}
+
+// Graph::inputs or Graph::outputs.
+using Side = std::vector<TensorId> Graph::*;
+
+size_t count_declared(const skiff_model* model, size_t entry, Side side) {
+  if (entry >= skiff_model_entry_count(model)) return 0;
+  return (model->model->module().entries[entry].*side).size();
+}
+
+[[gnu::noinline]] skiff_status describe_declared(const skiff_model* model, size_t entry, Side side,
+                                                 size_t index, const skiff_tensor_info** info) {
+  return guard([&] {
+    const skiff_tensor_info*& found = result(info, "info");
+    const size_t count = count_declared(required(model, "model"), entry, side);
+    require_argument(index < count, "entry ", entry, " of the model has no ",
+                     side == &Graph::inputs ? "input " : "output ", index);
+    const Graph& graph = model->model->module().entries[entry];
+    const Tensor& declared = graph[(graph.*side)[index]];
+    const std::lock_guard lock(model->descriptions_mutex);
+    // An info points to its tensor's own name, so the address tells whose it is.
+    for (const Description& kept : model->descriptions) {
+      if (kept.info.name == declared.name.c_str()) found = &kept.info;
+    }
+    if (found != nullptr) return;
+    found = describe_tensor(declared, declared.type, is_fixed(declared) ? &declared.shape : nullptr,
+                            model->descriptions.emplace_front());
+  });
 }
 
 // The caller's elements in the input's current shape. The session checks their type.
@@ -60,6 +88,24 @@ TensorView output_view(const Session& session, size_t index) {
 }
 
 }  // namespace
+
+size_t skiff_model_input_count(const skiff_model* model, size_t entry) {
+  return count_declared(model, entry, &Graph::inputs);
+}
+
+size_t skiff_model_output_count(const skiff_model* model, size_t entry) {
+  return count_declared(model, entry, &Graph::outputs);
+}
+
+skiff_status skiff_model_input_info(const skiff_model* model, size_t entry, size_t index,
+                                    const skiff_tensor_info** info) {
+  return describe_declared(model, entry, &Graph::inputs, index, info);
+}
+
+skiff_status skiff_model_output_info(const skiff_model* model, size_t entry, size_t index,
+                                     const skiff_tensor_info** info) {
+  return describe_declared(model, entry, &Graph::outputs, index, info);
+}
 
 size_t skiff_session_input_count(const skiff_session* session) {
   return session != nullptr ? session->inputs.size() : 0;

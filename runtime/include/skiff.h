@@ -11,13 +11,32 @@
  * Threads.  Any number of threads may share a model. A session serves one thread at a time: a call
  *   that meets another returns SKIFF_BUSY.
  * Growth.  Later versions add functions, options and enum values, and append fields to the info
- *   structs, which only the library allocates.
+ *   structs, which only the library allocates. They also append fields to a struct that starts with
+ *   struct_size, and still take it at its earlier sizes: the fields that it lacks count as 0.
  */
 #ifndef SKIFF_H_
 #define SKIFF_H_
 
 #include <stddef.h>
 #include <stdint.h>
+
+/* The version of this header, and the one place that states it: CMake and pip read these lines. */
+#define SKIFF_VERSION_MAJOR 0
+#define SKIFF_VERSION_MINOR 1
+#define SKIFF_VERSION_PATCH 0
+
+/* "major.minor.patch" */
+#define SKIFF_VERSION_STRING        \
+  SKIFF_QUOTE_(SKIFF_VERSION_MAJOR) \
+  "." SKIFF_QUOTE_(SKIFF_VERSION_MINOR) "." SKIFF_QUOTE_(SKIFF_VERSION_PATCH)
+#define SKIFF_QUOTE_(macro) SKIFF_QUOTE_TOKEN_(macro)
+#define SKIFF_QUOTE_TOKEN_(token) #token
+
+/* Also for #if. */
+#define SKIFF_VERSION_AT_LEAST(major, minor, patch)                 \
+  (SKIFF_VERSION_MAJOR != (major)   ? SKIFF_VERSION_MAJOR > (major) \
+   : SKIFF_VERSION_MINOR != (minor) ? SKIFF_VERSION_MINOR > (minor) \
+                                    : SKIFF_VERSION_PATCH >= (patch))
 
 #define SKIFF_API __attribute__((visibility("default")))
 
@@ -62,7 +81,7 @@ typedef enum skiff_type SKIFF_ENUM_BASE {
   SKIFF_BFLOAT16 = 23
 } skiff_type;
 
-/* "major.minor.patch" */
+/* The SKIFF_VERSION_STRING of the library, which may be later than that of this header. */
 SKIFF_API const char* skiff_version(void);
 
 /* Why this thread's latest failed call failed, or "". Valid until its next failure. */
@@ -121,6 +140,9 @@ SKIFF_API void skiff_model_destroy(skiff_model* model);
 SKIFF_API size_t skiff_model_entry_count(const skiff_model* model);
 SKIFF_API const char* skiff_model_entry_name(const skiff_model* model, size_t index);
 SKIFF_API const char* skiff_model_metadata(const skiff_model* model, const char* key);
+/* The keys are in the order of their bytes. */
+SKIFF_API size_t skiff_model_metadata_count(const skiff_model* model);
+SKIFF_API const char* skiff_model_metadata_key(const skiff_model* model, size_t index);
 
 /* ---- Sessions ---- */
 
@@ -172,6 +194,16 @@ typedef struct skiff_tensor_info {
   const int32_t* zero_points;
   int32_t quantized_axis;
 } skiff_tensor_info;
+
+/* The inputs and outputs of an entry as the file declares them, in a session's order. `entry` is an
+ * index, and 0 is the default one; a count is 0 where there is no such entry. What only a plan can
+ * tell is not known here. The info lives as long as the model, and never changes. */
+SKIFF_API size_t skiff_model_input_count(const skiff_model* model, size_t entry);
+SKIFF_API size_t skiff_model_output_count(const skiff_model* model, size_t entry);
+SKIFF_API skiff_status skiff_model_input_info(const skiff_model* model, size_t entry, size_t index,
+                                              const skiff_tensor_info** info);
+SKIFF_API skiff_status skiff_model_output_info(const skiff_model* model, size_t entry, size_t index,
+                                               const skiff_tensor_info** info);
 
 SKIFF_API size_t skiff_session_input_count(const skiff_session* session);
 SKIFF_API size_t skiff_session_output_count(const skiff_session* session);
@@ -226,6 +258,20 @@ typedef enum skiff_pixel_format SKIFF_ENUM_BASE {
   SKIFF_PIXELS_NV21 = 7  /* the same with V first */
 } skiff_pixel_format;
 
+/* How Y, U and V stand for red, green and blue. */
+typedef enum skiff_yuv_matrix SKIFF_ENUM_BASE {
+  SKIFF_YUV_BT601 = 0, /* JPEG, and video of standard definition */
+  SKIFF_YUV_BT709 = 1  /* HD video */
+} skiff_yuv_matrix;
+
+/* How a picture takes the input's size. A letterbox keeps the aspect ratio, to the nearest whole
+ * pixel: it makes the picture as large as fits, and pads the rest. */
+typedef enum skiff_fit SKIFF_ENUM_BASE {
+  SKIFF_FIT_STRETCH = 0,
+  SKIFF_FIT_LETTERBOX = 1, /* centred; an odd row or column of padding goes below or to the right */
+  SKIFF_FIT_LETTERBOX_TOP_LEFT = 2
+} skiff_fit;
+
 /* Start from `skiff_frame frame = {sizeof frame};`. The fields after pixels_bytes may stay 0. */
 typedef struct skiff_frame {
   size_t struct_size;
@@ -238,9 +284,9 @@ typedef struct skiff_frame {
   const void* chroma; /* NULL where it follows the last row of Y */
   size_t chroma_bytes;
   size_t chroma_row_stride; /* 0 for that of Y */
-  int32_t video_range;      /* Y spans 16 to 235, not 0 to 255; the colours are BT.601's */
+  int32_t video_range;      /* Y spans 16 to 235, not 0 to 255 */
 
-  /* Applied in this order. The result is stretched to the input's size, bilinearly. */
+  /* Applied in this order. The result is resized as `fit` says, bilinearly. */
   int32_t crop_x, crop_y, crop_width, crop_height;
   int32_t rotation; /* clockwise, in degrees: a multiple of 90 */
   int32_t mirror;   /* left to right */
@@ -251,13 +297,32 @@ typedef struct skiff_frame {
    * the level less 128. */
   float mean[3];
   float deviation[3];
+
+  skiff_yuv_matrix yuv_matrix; /* of NV12 and NV21 */
+  skiff_fit fit;
+  float fill[3];    /* the padding's level from 0 to 255, by the input's channel; YOLO has 114 */
+  int32_t reserved; /* must be 0 */
 } skiff_frame;
 
 /* Writes the frame to `data` as the elements of `input`, in one pass and without allocating; bind
- * that buffer to the session. The input is one picture of 1 or 3 channels, first or last. */
+ * that buffer to the session. The input is one picture of 1 or 3 channels, first or last. One
+ * channel gets 0.299 red + 0.587 green + 0.114 blue, whatever the frame's yuv_matrix. */
 SKIFF_API skiff_status skiff_frame_to_input(const skiff_frame* frame,
                                             const skiff_tensor_info* input, void* data,
                                             size_t bytes);
+
+/* The way back: replaces `count` points, each x and y, in pixels of the input with where they lie
+ * in the whole frame, before its crop, rotation and mirror. In both, the first pixel spans 0 to 1.
+ * A point in the padding lands outside the crop. The frame's pixels and chroma may be gone. */
+SKIFF_API skiff_status skiff_points_to_frame(const skiff_frame* frame,
+                                             const skiff_tensor_info* input, float* points,
+                                             size_t count);
+
+/* The same for `count` boxes, each left, top, right and bottom. They come back in that order
+ * however the frame was turned, and clipped to the crop. */
+SKIFF_API skiff_status skiff_boxes_to_frame(const skiff_frame* frame,
+                                            const skiff_tensor_info* input, float* boxes,
+                                            size_t count);
 
 /* Whether the latest run, which must have succeeded, wrote the output. It does not where the
  * output's branch was off: a bound buffer then stays as it was, and asking for the data fails. */

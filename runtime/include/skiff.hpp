@@ -128,6 +128,28 @@ class Model : public detail::Handle<skiff_model> {
   const char* metadata(const std::string& key) const {
     return skiff_model_metadata(get(), key.c_str());
   }
+  std::vector<std::string> metadata_keys() const {
+    std::vector<std::string> keys;
+    while (const char* key = skiff_model_metadata_key(get(), keys.size())) keys.emplace_back(key);
+    return keys;
+  }
+
+  // As the file declares them. `entry` is a position in entries().
+  size_t input_count(size_t entry = 0) const { return skiff_model_input_count(get(), entry); }
+  size_t output_count(size_t entry = 0) const { return skiff_model_output_count(get(), entry); }
+  // In the order of the C functions, so the entry comes first where it is given.
+  const skiff_tensor_info& input_info(size_t index) const { return input_info(0, index); }
+  const skiff_tensor_info& output_info(size_t index) const { return output_info(0, index); }
+  const skiff_tensor_info& input_info(size_t entry, size_t index) const {
+    const skiff_tensor_info* info = nullptr;
+    check(skiff_model_input_info(get(), entry, index, &info));
+    return *info;
+  }
+  const skiff_tensor_info& output_info(size_t entry, size_t index) const {
+    const skiff_tensor_info* info = nullptr;
+    check(skiff_model_output_info(get(), entry, index, &info));
+    return *info;
+  }
 };
 
 // A Range is anything contiguous: an array, a std::vector, a std::span. A count is of elements.
@@ -220,6 +242,17 @@ class Session : public detail::Handle<skiff_session> {
     check(
         skiff_frame_to_input(&frame, &info, std::data(elements), std::size(elements) * sizeof(T)));
   }
+  // The way back, in place, for a range of floats: two for each point, or four for each box.
+  template <class Range>
+  void points_to_frame(const skiff_frame& frame, size_t index, Range& coordinates) {
+    check(skiff_points_to_frame(&frame, &input_info(index), std::data(coordinates),
+                                count_groups(std::size(coordinates), 2)));
+  }
+  template <class Range>
+  void boxes_to_frame(const skiff_frame& frame, size_t index, Range& coordinates) {
+    check(skiff_boxes_to_frame(&frame, &input_info(index), std::data(coordinates),
+                               count_groups(std::size(coordinates), 4)));
+  }
 
   void prepare() { check(skiff_session_prepare(get())); }
   void run() { check(skiff_session_run(get())); }
@@ -257,6 +290,13 @@ class Session : public detail::Handle<skiff_session> {
     Result result{};
     check(function(get(), arguments..., &result));
     return result;
+  }
+
+  static size_t count_groups(size_t coordinates, size_t group) {
+    if (coordinates % group == 0) return coordinates / group;
+    throw Error(
+        SKIFF_INVALID_ARGUMENT,
+        std::to_string(coordinates) + " coordinates are no multiple of " + std::to_string(group));
   }
 
   void check_output_type(size_t index, skiff_type wanted) {

@@ -37,6 +37,14 @@ void signatures_share_state(const std::string& path) {
   const skiff::Model model(path.c_str(), {});
   expect(model.entries() == std::vector<std::string>{"add", "peek"}, "entries");
   expect(model.metadata("input_alias/add/amount") && !model.metadata("none"), "metadata");
+  const std::vector<std::string> keys = model.metadata_keys();
+  expect(keys.size() == 4 && keys[0] == "input_alias/add/amount", "keys");
+  expect(model.input_count() == 1 && model.output_count(1) == 1 && model.input_count(2) == 0,
+         "counts");
+  expect(model.input_info(0).bytes == 12 && model.output_info(1, 0).dims[0] == 3, "shapes");
+  expect(std::string(model.output_info(1, 0).name) == model.metadata("output_alias/peek/product"),
+         "the output of another entry");
+  expect_failure(SKIFF_INVALID_ARGUMENT, "no input 1", [&] { model.input_info(1); });
   skiff::Session add(model);
   skiff::Session peek(model, skiff::Options().set("entry", "peek"));
   peek.share_state(add);
@@ -88,12 +96,32 @@ void works_in_a_lent_arena() {
   expect(place >= std::begin(arena) && place < std::end(arena), "the result lies in the arena");
 }
 
+void letterboxes() {
+  skiff::Session session(skiff::Model("model.ms"));
+  const std::array<uint8_t, 2> white{255, 255};
+  skiff_frame frame{sizeof frame, SKIFF_PIXELS_GREY, 2, 1, white.data(), white.size()};
+  frame.fit = SKIFF_FIT_LETTERBOX;
+  std::vector<float> image(session.input_info(0).bytes / sizeof(float));
+  session.frame_to_input(frame, 0, image);
+  expect(image[8 * 32 - 1] == 0 && image[8 * 32] > 0.999F, "eight rows of padding");
+  std::array<float, 4> points{0, 0, 32, 24};
+  std::array<float, 4> box = points;
+  session.points_to_frame(frame, 0, points);
+  session.boxes_to_frame(frame, 0, box);
+  expect(points == std::array<float, 4>{0, -0.5F, 2, 1}, "points");
+  expect(box == std::array<float, 4>{0, 0, 2, 1}, "a clipped box");
+  Three odd{};
+  expect_failure(SKIFF_INVALID_ARGUMENT, "multiple of 2",
+                 [&] { session.points_to_frame(frame, 0, odd); });
+}
+
 }  // namespace
 
 int main(int, char** argv) {
   try {
     signatures_share_state(argv[1]);
     works_in_a_lent_arena();
+    letterboxes();
     expect_failure(SKIFF_IO_ERROR, "No such file", [] { skiff::Model("none.ms"); });
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {

@@ -112,6 +112,33 @@ public class BindingTest {
     }
   }
 
+  static void letterboxes() {
+    // BT.709's red, in a frame of 2 x 1.
+    ByteBuffer pixels = ByteBuffer.allocateDirect(4).put(new byte[] {63, 63, 102, (byte) 240});
+    try (Model model = Model.load("model.ms");
+        Session session = model.newSession()) {
+      Frame frame = new Frame(Frame.Format.NV12, 2, 1, pixels.rewind());
+      frame.videoRange = true;
+      frame.yuvMatrix = Frame.YuvMatrix.BT709;
+      frame.fit = Frame.Fit.LETTERBOX;
+      frame.fill[0] = 114;
+      ByteBuffer input = session.inputInfo(0).allocate();
+      session.frameToInput(frame, 0, input);
+      check(Math.abs(input.getFloat(0) - 114 / 255f) < 1e-6, "padding");
+      check(input.getFloat(8 * 32 * Float.BYTES) > 0.99, "red below eight rows of it");
+      float[] points = {0, 0, 32, 24};
+      float[] box = points.clone();
+      session.pointsToFrame(frame, 0, points);
+      session.boxesToFrame(frame, 0, box);
+      check(Arrays.equals(points, new float[] {0, -0.5f, 2, 1}), "points");
+      check(Arrays.equals(box, new float[] {0, 0, 2, 1}), "a clipped box");
+      expect(
+          IllegalArgumentException.class,
+          "four",
+          () -> session.boxesToFrame(frame, 0, new float[6]));
+    }
+  }
+
   /** The model adds its first input to its second, which is state. */
   static void keepsState(String path) {
     try (Model model = Model.load(path, Map.of("state", List.of("t0_0=x1")));
@@ -304,6 +331,7 @@ public class BindingTest {
     keepsWhatItBorrows();
     loadsFromADescriptor();
     takesFrames();
+    letterboxes();
     takesAndroidPlanes();
     keepsState(arguments[0]);
     takesTheNamesOfSignatures(arguments[1]);

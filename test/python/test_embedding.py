@@ -6,6 +6,7 @@ import re
 import shutil
 
 import pytest
+import tomllib
 from conftest import call
 from test_docs import snippets
 
@@ -108,7 +109,49 @@ def test_the_libraries_define_what_the_header_declares_and_no_more(root, build):
     declared = set(re.findall(r"^SKIFF_API [^(]*?(\w+)\(", header, re.MULTILINE))
     for name, flag in (("libskiff.so", "--dynamic"), ("libskiff.a", "--extern-only")):
         listed = call("nm", "--defined-only", flag, build / "lib" / name).stdout.splitlines()
-        assert {line.split()[2] for line in listed if len(line.split()) == 3} == declared
+        symbols = [line.split()[1:] for line in listed if len(line.split()) == 3]
+        # Each version is itself an absolute symbol.
+        names = [symbol.partition("@@") for kind, symbol in symbols if kind != "A"]
+        assert {function for function, _, _ in names} == declared
+        assert all(version.startswith("SKIFF_") for _, _, version in names) == (".so" in name)
+
+
+def test_a_program_that_was_linked_without_symbol_versions_still_loads(root, build, app, demo):
+    source = (app / "main.c").read_text()
+    stubs = "".join(f"void {name}() {{}}\n" for name in set(re.findall(r"(skiff_\w+)\(", source)))
+    (app / "stubs.c").write_text(stubs)
+    call("cc", "-shared", "-Wl,-soname,libskiff.so.0", "stubs.c", "-o", "stubs.so", cwd=app)
+    call("cc", f"-I{root}/runtime/include", "main.c", "stubs.so", cwd=app)
+    assert "SKIFF_" not in call("readelf", "--version-info", app / "a.out").stdout
+    assert_classifies(app / "a.out", demo, env=os.environ | {"LD_LIBRARY_PATH": str(build / "lib")})
+    assert "SKIFF_0.1" in call("readelf", "--version-info", build / "bin/skiff_classify").stdout
+
+
+VERSIONS = """
+#include <skiff.h>
+#include <stdio.h>
+#define AT_LEAST(a, b, c) \\
+  SKIFF_VERSION_AT_LEAST(SKIFF_VERSION_MAJOR + a, SKIFF_VERSION_MINOR + b, SKIFF_VERSION_PATCH + c)
+#if !AT_LEAST(0, 0, 0) || !AT_LEAST(0, -1, 9) || !AT_LEAST(-1, 9, 9) || !AT_LEAST(0, 0, -1)
+#error too old
+#elif AT_LEAST(0, 0, 1) || AT_LEAST(0, 1, -9) || AT_LEAST(1, -9, -9)
+#error too new
+#endif
+int main(void) { printf("%s %s", SKIFF_VERSION_STRING, skiff_version()); }
+"""
+
+
+def test_the_version_is_the_same_everywhere(root, build, package, tmp_path):
+    (tmp_path / "main.c").write_text(VERSIONS)
+    flags = ["-std=c99", "-pedantic-errors", "-Wall", "-Werror", f"-I{root}/runtime/include"]
+    library = [build / "lib/libskiff.so", f"-Wl,-rpath,{build}/lib"]
+    call("cc", *flags, "main.c", *library, cwd=tmp_path)
+    assert call(tmp_path / "a.out").stdout.split() == [package.__version__] * 2
+    assert f"Version: {package.__version__}\n" in (build / "package/skiff.pc").read_text()
+    project = tomllib.loads((root / "pyproject.toml").read_text())
+    rule = project["tool"]["scikit-build"]["metadata"]["version"]
+    found = re.search(rule["regex"], (root / rule["input"]).read_text())
+    assert rule["result"].format(**found.groupdict()) == package.__version__
 
 
 @pytest.mark.usefixtures("jar")

@@ -55,6 +55,14 @@ class Misuse : public ::testing::Test {
             skiff_session_plan_info(session, p),
             skiff_session_step_count(session, p),
             skiff_session_step_info(session, 0, p),
+            skiff_model_input_info(p, 0, 0, room),
+            skiff_model_input_info(model.get(), 0, 0, p),
+            skiff_model_output_info(p, 0, 0, room),
+            skiff_model_output_info(model.get(), 0, 0, p),
+            skiff_points_to_frame(p, &picture, room, 1),
+            skiff_points_to_frame(&frame, p, room, 1),
+            skiff_points_to_frame(&frame, &picture, p, 1),
+            skiff_boxes_to_frame(&frame, &picture, p, 1),
             skiff_frame_to_input(p, &picture, room, 16),
             skiff_frame_to_input(&frame, p, room, 16)};
   }
@@ -138,6 +146,10 @@ TEST_F(Misuse, NullPointers) {
   EXPECT_EQ(skiff_session_input_count(nullptr), 0U);
   EXPECT_EQ(skiff_session_output_count(nullptr), 0U);
   EXPECT_EQ(skiff_model_entry_count(nullptr), 0U);
+  EXPECT_EQ(skiff_model_input_count(nullptr, 0), 0U);
+  EXPECT_EQ(skiff_model_output_count(nullptr, 0), 0U);
+  EXPECT_EQ(skiff_model_metadata_count(nullptr), 0U);
+  EXPECT_EQ(skiff_model_metadata_key(nullptr, 0), nullptr);
   EXPECT_EQ(skiff_model_entry_name(nullptr, 0), nullptr);
   EXPECT_EQ(skiff_model_metadata(nullptr, "key"), nullptr);
   EXPECT_EQ(skiff_model_metadata(model.get(), nullptr), nullptr);
@@ -165,7 +177,7 @@ TEST_F(Misuse, IndicesAndEnumsOutOfRange) {
   EXPECT_STREQ(skiff_status_name(static_cast<skiff_status>(-1)), "unknown");
   EXPECT_TRUE(refused(skiff_set_isa("sse9"), "unknown instruction set"));
   EXPECT_STRNE(skiff_isa(), "");
-  EXPECT_STRNE(skiff_version(), "");
+  EXPECT_STREQ(skiff_version(), SKIFF_VERSION_STRING);
   EXPECT_TRUE(refused(skiff_session_set_input_shape(session, 0, kDims, SIZE_MAX), "rank"));
   const int64_t huge[] = {2, INT64_MAX};
   EXPECT_TRUE(refused(skiff_session_set_input_shape(session, 1, huge, 2), "too large",

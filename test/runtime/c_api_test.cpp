@@ -87,6 +87,32 @@ TEST_F(CApi, DescribesTheModelAsFarAsItIsKnown) {
   EXPECT_GE(memory->arena_bytes, 96U);
 }
 
+TEST_F(CApi, ListsAModelWithoutASession) {
+  EXPECT_OK(skiff_session_destroy(std::exchange(session, nullptr)));
+  EXPECT_EQ(skiff_model_metadata_count(model), 1U);
+  EXPECT_STREQ(skiff_model_metadata_key(model, 0), "author");
+  EXPECT_EQ(skiff_model_metadata_key(model, 1), nullptr);
+  EXPECT_EQ(skiff_model_input_count(model, 0), 1U);
+  EXPECT_EQ(skiff_model_output_count(model, 0), 1U);
+  EXPECT_EQ(skiff_model_input_count(model, 1), 0U);
+
+  const skiff_tensor_info *x = nullptr, *y = nullptr, *again = nullptr;
+  EXPECT_OK(skiff_model_input_info(model, 0, 0, &x));
+  EXPECT_OK(skiff_model_output_info(model, 0, 0, &y));
+  EXPECT_OK(skiff_model_input_info(model, 0, 0, &again));
+  EXPECT_EQ(again, x);
+  EXPECT_STREQ(x->name, "x");
+  EXPECT_EQ(x->type, SKIFF_FLOAT32);
+  EXPECT_EQ(Shape(std::span(x->dims, x->rank)), Shape({-1, 3}));
+  EXPECT_STREQ(x->dim_names[0], "batch");
+  EXPECT_EQ(x->bytes, 0U);
+  EXPECT_STREQ(y->name, "y");
+  EXPECT_EQ(y->rank, -1);
+  EXPECT_TRUE(refused(skiff_model_input_info(model, 1, 0, &again), "entry 1 of the model has no"));
+  EXPECT_TRUE(refused(skiff_model_output_info(model, 0, 1, &again), "no output 1"));
+  EXPECT_EQ(again, nullptr);
+}
+
 TEST_F(CApi, CopiesOrBindsBuffers) {
   skiff_model_destroy(std::exchange(model, nullptr));
   set_batch(1);

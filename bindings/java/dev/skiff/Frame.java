@@ -15,6 +15,19 @@ public final class Frame {
     NV21
   }
 
+  /** The values of skiff_yuv_matrix, in its order. */
+  public enum YuvMatrix {
+    BT601,
+    BT709
+  }
+
+  /** The values of skiff_fit, in its order. A letterbox keeps the aspect ratio, and pads. */
+  public enum Fit {
+    STRETCH,
+    LETTERBOX,
+    LETTERBOX_TOP_LEFT
+  }
+
   public Format format;
   public int width;
   public int height;
@@ -43,6 +56,12 @@ public final class Frame {
   public final float[] mean = new float[3];
 
   public final float[] deviation = new float[3];
+
+  public YuvMatrix yuvMatrix = YuvMatrix.BT601;
+  public Fit fit = Fit.STRETCH;
+
+  /** The padding's level from 0 to 255, by the input's channel. */
+  public final float[] fill = new float[3];
 
   /** The plane that starts one byte after {@code chroma}, and so holds its last byte. */
   ByteBuffer chromaTwin;
@@ -115,11 +134,15 @@ public final class Frame {
       cropHeight,
       rotation,
       mirror ? 1 : 0,
-      bgr ? 1 : 0
+      bgr ? 1 : 0,
+      yuvMatrix.ordinal(),
+      fit.ordinal()
     };
   }
 
   float[] levels() {
-    return new float[] {mean[0], mean[1], mean[2], deviation[0], deviation[1], deviation[2]};
+    return new float[] {
+      mean[0], mean[1], mean[2], deviation[0], deviation[1], deviation[2], fill[0], fill[1], fill[2]
+    };
   }
 }

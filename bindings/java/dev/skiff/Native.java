@@ -119,6 +119,9 @@ final class Native {
       ByteBuffer chromaTwin,
       ByteBuffer target);
 
+  static native void toFrame(
+      long session, int index, int[] geometry, float[] coordinates, boolean boxes);
+
   /** As an argument, {@code inUse} and its buffers are safe from the garbage collector. */
   static native void prepare(long session, Session inUse);
 

@@ -99,6 +99,21 @@ public final class Session implements AutoCloseable {
         checked(INPUT, index, writable(target)));
   }
 
+  /**
+   * Replaces points, each x and y, in pixels of an input with where they lie in the whole frame. Its
+   * pixels are not read.
+   */
+  public synchronized void pointsToFrame(Frame frame, int index, float[] points) {
+    if (points.length % 2 != 0) throw new IllegalArgumentException("a point has two coordinates");
+    Native.toFrame(open(), index, frame.geometry(), points, false);
+  }
+
+  /** The same for boxes, each left, top, right and bottom, which are also clipped to the crop. */
+  public synchronized void boxesToFrame(Frame frame, int index, float[] boxes) {
+    if (boxes.length % 4 != 0) throw new IllegalArgumentException("a box has four coordinates");
+    Native.toFrame(open(), index, frame.geometry(), boxes, true);
+  }
+
   /** Optional: a run prepares when it has to. */
   public synchronized void prepare() {
     synchronized (arenaLock()) {
