@@ -1,4 +1,4 @@
-// NumPy's .npz files: ZIP archives of .npy files, read through minizip.
+// NumPy's .npz files: ZIP archives of .npy files.
 #pragma once
 
 #include <string>
