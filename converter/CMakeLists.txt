@@ -6,10 +6,12 @@ skiff_add_sources(skiff_converter -O1 . inputs onnx tflite quantize)
 skiff_optimize_sources(-O3 quantize/blocks.cpp quantize/linear_algebra.cpp quantize/moments.cpp)
 target_link_libraries(skiff_converter PUBLIC skiff_internal skiff_schema PRIVATE skiff_file_libraries)
 
-set(tflite_schema "${CMAKE_CURRENT_SOURCE_DIR}/tflite/tflite.fbs")
 set(tflite_folder "${PROJECT_BINARY_DIR}/generated/converter/tflite")
-add_custom_command(OUTPUT "${tflite_folder}/tflite_generated.h"
-                   COMMAND "${SKIFF_FLATC}" --cpp --scoped-enums --no-warnings
-                           -o "${tflite_folder}" "${tflite_schema}"
-                   DEPENDS "${tflite_schema}" VERBATIM)
-target_sources(skiff_converter PRIVATE "${tflite_folder}/tflite_generated.h")
+foreach(name tflite metadata)
+  set(schema "${CMAKE_CURRENT_SOURCE_DIR}/tflite/${name}.fbs")
+  add_custom_command(OUTPUT "${tflite_folder}/${name}_generated.h"
+                     COMMAND "${SKIFF_FLATC}" --cpp --scoped-enums --no-warnings
+                             -o "${tflite_folder}" "${schema}"
+                     DEPENDS "${schema}" VERBATIM)
+  target_sources(skiff_converter PRIVATE "${tflite_folder}/${name}_generated.h")
+endforeach()

@@ -136,9 +136,18 @@ std::vector<SlowSteps> finish_module(Module& module, const Options& options,
 }
 
 Conversion convert(const std::string& source, const std::string& target, const Options& options,
-                   const NamedShapes& shapes) {
-  Module module = import_model(source, options.limits);
+                   const NamedShapes& shapes, const std::vector<std::string>& outputs,
+                   const std::function<void(std::string_view)>& on_stage) {
+  const auto begin = [&](const auto&... words) {
+    if (on_stage) on_stage(text(words...));
+  };
+  begin("[1/3] reading the model");
+  Module module = import_model(source, options.limits, {outputs, options.entry});
+  size_t nodes = 0;
+  for (const Graph& entry : module.entries) nodes += entry.nodes.size();
+  begin("[2/3] preparing ", nodes, " nodes");
   std::vector<SlowSteps> slow = finish_module(module, options, shapes);
+  begin("[3/3] writing the file");
   const std::vector<Blob> parts = file_parts(module);
   write_file(target, parts);
   return {total_size(parts), std::move(slow)};

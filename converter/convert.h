@@ -1,6 +1,7 @@
 // From an imported module to a .ms file that is known to run.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -25,8 +26,10 @@ struct Conversion {
   std::vector<SlowSteps> slow_steps;
 };
 
-// The file is written whole or not at all.
+// The file is written whole or not at all. With `outputs`, it holds only what those tensors of the
+// chosen entry depend on. `on_stage` is told in a few words what begins.
 Conversion convert(const std::string& source, const std::string& target, const Options& options,
-                   const NamedShapes& shapes = {});
+                   const NamedShapes& shapes = {}, const std::vector<std::string>& outputs = {},
+                   const std::function<void(std::string_view)>& on_stage = {});
 
 }  // namespace skiff

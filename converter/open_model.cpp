@@ -1,5 +1,7 @@
 #include "converter/open_model.h"
 
+#include <algorithm>
+
 #include "converter/model_format.h"
 #include "converter/onnx/importer.h"
 #include "converter/tflite/importer.h"
@@ -11,21 +13,33 @@
 
 namespace skiff {
 
-Module import_model(const Blob& bytes, const std::string& path, const Limits& limits) {
+Module import_model(const Blob& bytes, const std::string& path, const Limits& limits,
+                    const OutputCut& cut) {
+  for (const std::string& name : cut.outputs) {
+    require_argument(!name.empty(), "an output needs a name");
+    require_argument(std::count(cut.outputs.begin(), cut.outputs.end(), name) == 1, "the output ",
+                     Quoted{name}, " is named twice");
+  }
   require(bytes.size != 0, "the model file is empty");
   refuse_foreign_model(bytes);
   const ModelFormat format = recognise_format(bytes);
   register_operators();
-  if (format == ModelFormat::ms) return read_module(bytes, limits);
-  Module module =
-      format == ModelFormat::onnx ? import_onnx(bytes, path, limits) : import_tflite(bytes, limits);
-  module.shift_factor = 1;  // an arena of twice the need is given back
-  read_state_metadata(module);
+  Module module;
+  if (format == ModelFormat::ms) {
+    module = read_module(bytes, limits);
+    if (cut) cut_module(module, cut, limits);
+  } else {
+    module = format == ModelFormat::onnx ? import_onnx(bytes, path, limits, cut)
+                                         : import_tflite(bytes, limits, cut);
+    module.shift_factor = 1;  // an arena of twice the need is given back
+    read_state_metadata(module);
+  }
+  if (cut) forget_cut_names(module);
   return module;
 }
 
-Module import_model(const std::string& path, const Limits& limits) {
-  return import_model(map_file(path, Guarded::no, limits.file_bytes), path, limits);
+Module import_model(const std::string& path, const Limits& limits, const OutputCut& cut) {
+  return import_model(map_file(path, Guarded::no, limits.file_bytes), path, limits, cut);
 }
 
 std::shared_ptr<const Model> open_model(const std::string& path, const Options& options) {

@@ -4,14 +4,16 @@
 #include <memory>
 #include <string>
 
+#include "converter/cut.h"
 #include "runtime/passes/options.h"
 #include "runtime/session/model.h"
 
 namespace skiff {
 
 // `path` is the file that held the bytes, or empty. An ONNX model's external data lies beside it.
-Module import_model(const Blob& bytes, const std::string& path, const Limits& limits);
-Module import_model(const std::string& path, const Limits& limits);
+Module import_model(const Blob& bytes, const std::string& path, const Limits& limits,
+                    const OutputCut& cut = {});
+Module import_model(const std::string& path, const Limits& limits, const OutputCut& cut = {});
 
 std::shared_ptr<const Model> open_model(const std::string& path, const Options& options);
 

@@ -486,13 +486,13 @@ nb::tuple generator_files(const nb::bytes& path) {
 }
 
 void convert_file(const nb::bytes& source, const nb::bytes& target, const OptionValues& settings,
-                  const Strings& shapes) {
+                  const Strings& shapes, const Strings& outputs) {
   const char* from = source.c_str();
   const char* to = target.c_str();
   const GilReleased unlocked;
   NamedShapes parsed;
   for (const std::string& shape : shapes) parsed.push_back(parse_named_shape(shape));
-  convert(from, to, model_options(settings), parsed);
+  convert(from, to, model_options(settings), parsed, outputs);
 }
 
 int run_command(const std::vector<nb::bytes>& arguments) {

@@ -58,8 +58,7 @@ void apply_call(Scope& scope, NodeProto& node) {
   }
 }
 
-void import_nodes(Scope& scope, const std::vector<Message>& messages,
-                  std::vector<std::string_view> outputs);
+void import_nodes(Scope& scope, const std::vector<Message>& messages);
 
 void inline_function(Scope& scope, const NodeProto& node, const FunctionProto& function,
                      const std::string& name) {
@@ -77,7 +76,7 @@ void inline_function(Scope& scope, const NodeProto& node, const FunctionProto& f
       call.left_out.insert(function.inputs[index]);
     }
   }
-  import_nodes(inner, function.nodes, function.outputs);
+  import_nodes(inner, live_nodes(function.nodes, function.outputs, scope.ledger()));
   for (size_t index = 0; index < node.outputs.size(); ++index) {
     if (node.outputs[index].empty()) continue;
     scope.define(node.outputs[index], inner.value(function.outputs[index]));
@@ -133,11 +132,10 @@ std::optional<Message> packed_constant(const NodeProto& node) {
   return is_packed ? value->tensor : std::nullopt;
 }
 
-void import_nodes(Scope& scope, const std::vector<Message>& messages,
-                  std::vector<std::string_view> outputs) {
+void import_nodes(Scope& scope, const std::vector<Message>& messages) {
   // Constants go first, since handlers read their values and the nodes may be out of order.
   std::vector<Message> others;
-  for (const Message message : live_nodes(messages, std::move(outputs), scope.ledger())) {
+  for (const Message message : messages) {
     NodeProto node = parse_node(message);
     // A Constant of 2 or 4 bits is treated as an initializer, so that it is widened to 8 bits.
     if (const std::optional<Message> tensor = packed_constant(node)) {
@@ -224,31 +222,71 @@ void import_output(Scope& scope, const ValueInfoProto& info) {
   builder.assign(outputs.back(), source);
 }
 
-}  // namespace
+// An output of the whole graph keeps its declaration.
+ValueInfoProto find_tensor(const GraphProto& proto, std::string_view name) {
+  for (const Message output : proto.outputs) {
+    if (ValueInfoProto info = parse_value_info(output); info.name == name) return info;
+  }
+  std::vector<std::string_view> known;
+  std::string_view of_node;
+  for (const Message message : proto.nodes) {
+    const NodeProto node = parse_node(message);
+    known.insert(known.end(), node.outputs.begin(), node.outputs.end());
+    if (node.name == name && !node.outputs.empty()) of_node = node.outputs[0];
+  }
+  for (const Message input : proto.inputs) known.push_back(parse_value_info(input).name);
+  for (const Message message : proto.initializers) known.push_back(parse_tensor(message).name);
+  for (const Message message : proto.sparse_initializers)
+    known.push_back(parse_sparse_tensor(message).values.name);
+  if (std::find(known.begin(), known.end(), name) != known.end()) return {.name = name};
+  if (!of_node.empty()) fail_on_node_name(name, of_node);
+  fail_on_unknown_tensor(name, known);
+}
 
-Captures import_graph(Message message, Graph& graph, Import& import, Scope* outer) {
-  const GraphProto proto = parse_graph(message);
+// The names of a `cut` take the place of the graph's outputs.
+Captures import_up_to(std::span<const std::string> cut, Message message, Graph& graph,
+                      Import& import, Scope* outer) {
+  GraphProto proto = parse_graph(message);
   graph.name = proto.name;
   Ledger& ledger = import.ledger;
+  std::vector<ValueInfoProto> outputs;
+  for (const std::string& name : cut) outputs.push_back(find_tensor(proto, name));
+  if (cut.empty()) {
+    ledger.spend(proto.outputs.size(), sizeof(ValueInfoProto));
+    for (const Message output : proto.outputs) outputs.push_back(parse_value_info(output));
+  }
+  std::vector<std::string_view> names;
+  for (const ValueInfoProto& info : outputs) names.push_back(info.name);
+  const std::vector<Message> nodes = live_nodes(proto.nodes, names, ledger);
+  if (!cut.empty()) {
+    std::set<std::string_view> needed = names_read(nodes, ledger);
+    needed.insert(names.begin(), names.end());
+    std::erase_if(proto.inputs,
+                  [&](Message input) { return !needed.contains(parse_value_info(input).name); });
+  }
+
   CheckingBuilder builder(graph, ledger);
   Scope scope(import, builder, outer);
   import_inputs(scope, proto, outer == nullptr);
-  std::vector<std::string_view> outputs;
-  for (const Message output : proto.outputs) outputs.push_back(parse_value_info(output).name);
-  import_nodes(scope, proto.nodes, std::move(outputs));
-  for (const Message output : proto.outputs) {
-    const ValueInfoProto info = parse_value_info(output);
+  import_nodes(scope, nodes);
+  for (const ValueInfoProto& info : outputs) {
     const auto place = [&] { return text("output ", Quoted{info.name}); };
     ledger.attempt(place, [&] { import_output(scope, info); });
   }
   return scope.captures();
 }
 
+}  // namespace
+
+Captures import_graph(Message message, Graph& graph, Import& import, Scope* outer) {
+  return import_up_to({}, message, graph, import, outer);
+}
+
 }  // namespace skiff::onnx
 
 namespace skiff {
 
-Module import_onnx(Blob file, const std::string& path, const Limits& limits) {
+Module import_onnx(Blob file, const std::string& path, const Limits& limits, const OutputCut& cut) {
   using namespace onnx;
   Ledger ledger(file.size, limits);
   const ModelProto proto = parse_model({file.as<char>(), file.size});
@@ -265,7 +303,7 @@ Module import_onnx(Blob file, const std::string& path, const Limits& limits) {
 
   Module module;
   Graph& graph = module.entries.emplace_back();
-  import_graph(*proto.graph, graph, import, nullptr);
+  import_up_to(cut.outputs, *proto.graph, graph, import, nullptr);
   ledger.fail_on_problems();
   require(!graph.outputs.empty(), "the model has no outputs");
   check_graph(graph, limits);

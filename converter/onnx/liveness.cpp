@@ -52,4 +52,10 @@ std::vector<Message> live_nodes(const std::vector<Message>& nodes,
   return live;
 }
 
+std::set<std::string_view> names_read(const std::vector<Message>& nodes, Ledger& ledger) {
+  std::vector<std::string_view> names;
+  for (const Message node : nodes) add_reads(node, names, ledger);
+  return {names.begin(), names.end()};
+}
+
 }  // namespace skiff::onnx

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "converter/ledger.h"
 #include "converter/onnx/proto.h"
 
@@ -9,5 +11,8 @@ namespace skiff::onnx {
 // outputs, so the others need not be supported.
 std::vector<Message> live_nodes(const std::vector<Message>& nodes,
                                 std::vector<std::string_view> outputs, Ledger& ledger);
+
+// Every name that the nodes or the graphs within them read.
+std::set<std::string_view> names_read(const std::vector<Message>& nodes, Ledger& ledger);
 
 }  // namespace skiff::onnx

@@ -30,6 +30,7 @@ class File : public Ledger {
  public:
   File(Blob bytes, const Limits& limits);
 
+  const Blob& bytes() const { return bytes_; }
   const fb::Model& model() const { return *model_; }
   // Empty where the buffer has no data.
   Blob buffer(uint32_t index) const;

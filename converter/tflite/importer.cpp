@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "converter/tflite/metadata.h"
 #include "converter/tflite/names.h"
 #include "converter/tflite/scope.h"
 #include "runtime/ops/registry.h"
@@ -12,7 +13,7 @@ namespace tflite {
 namespace {
 
 // As in TFLite, the default is subgraph 0, with a signature or without.
-void import_entries(File& file, Module& module) {
+void import_entries(File& file, const OutputCut& cut, Module& module) {
   // Entries are looked up one by one, and a conversion prepares each.
   constexpr size_t kMostSignatures = 1024;
   if (size_of(file.model().signatures()) > kMostSignatures) {
@@ -32,25 +33,33 @@ void import_entries(File& file, Module& module) {
   if (signatures.empty() || signatures[0]->subgraph() != 0) {
     signatures.insert(signatures.begin(), nullptr);
   }
+  std::vector<std::string_view> names;
   for (const fb::Signature* signature : signatures) {
-    Graph& entry = module.entries.emplace_back(
-        import_entry(file, signature != nullptr ? signature->subgraph() : 0));
-    if (signature != nullptr) {
-      entry.name = view_of(signature->key());
-    } else if (keys.contains(entry.name)) {
-      entry.name.clear();  // the key must lead to its signature
-    }
-    name_inputs_and_outputs(file, signature, entry, module.metadata);
+    names.push_back(view_of(signature != nullptr
+                                ? signature->key()
+                                : entry_of(file.model().subgraphs(), 0, "subgraph").name()));
+    // The key must lead to its signature.
+    if (signature == nullptr && keys.contains(names.back())) names.back() = "";
+  }
+  const size_t first = cut ? entry_position(names, cut) : 0;
+  for (size_t index = first; index < (cut ? first + 1 : names.size()); ++index) {
+    const fb::Signature* signature = signatures[index];
+    const Selection selection =
+        cut ? select_before(file, signature, cut.outputs) : select_whole(file, signature);
+    Graph& entry = module.entries.emplace_back(import_entry(file, selection));
+    entry.name = names[index];
+    name_inputs_and_outputs(file, signature, selection, entry, module.metadata);
+    if (index == first) read_metadata(file, selection, entry, module.metadata);
   }
 }
 
 }  // namespace
 }  // namespace tflite
 
-Module import_tflite(Blob file, const Limits& limits) {
+Module import_tflite(Blob file, const Limits& limits, const OutputCut& cut) {
   tflite::File source(std::move(file), limits);
   Module module;
-  tflite::import_entries(source, module);
+  tflite::import_entries(source, cut, module);
   source.fail_on_problems();
   for (Graph& graph : module.entries) check_graph(graph, limits);
   module.name = module.entries[0].name;

@@ -10,13 +10,13 @@ using Aliases = flatbuffers::Vector<flatbuffers::Offset<fb::Alias>>;
 // An entry's inputs, or its outputs.
 struct Side {
   // `indices` are the subgraph's tensors for which `ids` stand.
-  Side(File& file, const flatbuffers::Vector<int32_t>* indices, const std::vector<TensorId>& ids,
+  Side(File& file, const std::vector<int32_t>& indices, const std::vector<TensorId>& ids,
        const Aliases* given) {
     std::map<int64_t, TensorId> by_index;
-    for (flatbuffers::uoffset_t i = 0; i < ids.size(); ++i) {
+    for (size_t i = 0; i < ids.size(); ++i) {
       if (ids[i] == kAbsent) continue;  // its import has failed
-      by_index[indices->Get(i)] = ids[i];
-      tensors.emplace_back(indices->Get(i), ids[i]);
+      by_index[indices[i]] = ids[i];
+      tensors.emplace_back(indices[i], ids[i]);
     }
     for (flatbuffers::uoffset_t i = 0; i < size_of(given); ++i) {
       const fb::Alias& alias = *given->Get(i);
@@ -67,14 +67,12 @@ void make_names_distinct(File& file, std::span<const Side> sides, Graph& entry) 
 
 }  // namespace
 
-void name_inputs_and_outputs(File& file, const fb::Signature* signature, Graph& entry,
-                             std::map<std::string, std::string>& metadata) {
+void name_inputs_and_outputs(File& file, const fb::Signature* signature, const Selection& selection,
+                             Graph& entry, std::map<std::string, std::string>& metadata) {
   const bool is_signed = signature != nullptr;
-  const fb::SubGraph& source =
-      entry_of(file.model().subgraphs(), is_signed ? signature->subgraph() : 0, "subgraph");
   const Side sides[] = {
-      {file, source.inputs(), entry.inputs, is_signed ? signature->inputs() : nullptr},
-      {file, source.outputs(), entry.outputs, is_signed ? signature->outputs() : nullptr}};
+      {file, selection.inputs, entry.inputs, is_signed ? signature->inputs() : nullptr},
+      {file, selection.outputs, entry.outputs, is_signed ? signature->outputs() : nullptr}};
   name_outputs_after_nodes(file, entry);
   make_names_distinct(file, sides, entry);
   for (const Side& side : sides) {

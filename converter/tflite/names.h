@@ -2,14 +2,14 @@
 // Names may be equal or empty, and a signature may give one tensor the name of another.
 #pragma once
 
-#include "converter/tflite/file.h"
+#include "converter/tflite/selection.h"
 #include "runtime/graph/graph.h"
 
 namespace skiff::tflite {
 
 // Renames the inputs and outputs whose names would lead to another tensor, and records in
-// `metadata` what the signature calls them. Without a signature, the entry is subgraph 0.
-void name_inputs_and_outputs(File& file, const fb::Signature* signature, Graph& entry,
-                             std::map<std::string, std::string>& metadata);
+// `metadata` what the signature calls them. There may be no signature.
+void name_inputs_and_outputs(File& file, const fb::Signature* signature, const Selection& selection,
+                             Graph& entry, std::map<std::string, std::string>& metadata);
 
 }  // namespace skiff::tflite

@@ -8,18 +8,18 @@ namespace skiff::tflite {
 namespace {
 
 // A graph's inputs or outputs, with their declared shapes.
-std::vector<TensorId> import_boundary(Scope& scope, const flatbuffers::Vector<int32_t>* indices,
+std::vector<TensorId> import_boundary(Scope& scope, const std::vector<int32_t>& indices,
                                       bool are_inputs) {
-  std::vector<TensorId> ids(size_of(indices), kAbsent);
-  for (flatbuffers::uoffset_t i = 0; i < ids.size(); ++i) {
-    const fb::Tensor& stored = scope.stored(indices->Get(i));
+  std::vector<TensorId> ids(indices.size(), kAbsent);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const fb::Tensor& stored = scope.stored(indices[i]);
     scope.file().spend(sizeof(Tensor));
     const auto place = [&] {
       return text(are_inputs ? "input " : "output ", Quoted{view_of(stored.name())});
     };
     scope.file().attempt(place, [&] {
       require_supported(!is_complex(stored), "complex tensors cannot enter or leave a graph");
-      ids[i] = scope.tensor(indices->Get(i));
+      ids[i] = scope.tensor(indices[i]);
       Tensor& tensor = scope.builder()[ids[i]];
       if (tensor.has_shape) return;
       tensor.shape = declared_shape(stored);
@@ -96,10 +96,11 @@ Scope::Scope(File& file, GraphBuilder& builder, int64_t subgraph, const Scope* o
   }
 }
 
-void Scope::import_operators() {
-  const std::vector<bool> is_live = live_operators(*this);
-  for (flatbuffers::uoffset_t i = 0; i < is_live.size(); ++i) {
-    if (is_live[i]) import_operator(*source_.operators()->Get(i), i);
+void Scope::import_operators() { import_operators(live_operators(*this)); }
+
+void Scope::import_operators(const std::vector<bool>& is_chosen) {
+  for (flatbuffers::uoffset_t i = 0; i < is_chosen.size(); ++i) {
+    if (is_chosen[i]) import_operator(*source_.operators()->Get(i), i);
   }
 }
 
@@ -126,16 +127,16 @@ void Scope::import_operator(const fb::Operator& op, size_t position) {
   });
 }
 
-Graph import_entry(File& file, int64_t subgraph) {
+Graph import_entry(File& file, const Selection& selection) {
   Graph graph;
   CheckingBuilder builder(graph, file);
-  Scope scope(file, builder, subgraph, nullptr);
+  Scope scope(file, builder, selection.subgraph, nullptr);
   graph.name = view_of(scope.source().name());
   file.spend(graph.name.size());
-  graph.inputs = import_boundary(scope, scope.source().inputs(), true);
-  scope.import_operators();
+  graph.inputs = import_boundary(scope, selection.inputs, true);
+  scope.import_operators(selection.operators ? *selection.operators : live_operators(scope));
   store_variables(scope);
-  graph.outputs = import_boundary(scope, scope.source().outputs(), false);
+  graph.outputs = import_boundary(scope, selection.outputs, false);
   return graph;
 }
 

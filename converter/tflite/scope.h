@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "converter/tflite/file.h"
+#include "converter/tflite/selection.h"
 #include "runtime/graph/builder.h"
 
 namespace skiff::tflite {
@@ -38,7 +39,9 @@ class Scope {
   // The variable that each resource tensor stands for.
   std::map<int32_t, int64_t>& handles() { return handles_; }
 
+  // Those that an output or a variable depends on, or the chosen ones.
   void import_operators();
+  void import_operators(const std::vector<bool>& is_chosen);
 
  private:
   TensorId make_tensor(const fb::Tensor& stored, bool is_written);
@@ -58,7 +61,7 @@ class Scope {
   std::map<int32_t, int64_t> handles_;
 };
 
-Graph import_entry(File& file, int64_t subgraph);
+Graph import_entry(File& file, const Selection& selection);
 
 // Writes a subgraph's operators into the graph of `outer`, and returns its outputs.
 std::vector<TensorId> inline_subgraph(Scope& outer, int64_t index,

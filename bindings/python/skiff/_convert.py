@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from . import _skiff
+from ._errors import InvalidArgument
 from ._options import FilePath, Option, assignments, path_bytes, settings
 
 
@@ -11,8 +12,15 @@ def convert(
     target: FilePath,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    outputs: str | Sequence[str] | None = None,
     **options: Option,
 ) -> None:
-    """Writes an ONNX or TFLite model as a .ms file. `shapes` fixes input shapes by name."""
+    """Writes an ONNX or TFLite model as a .ms file. `shapes` fixes input shapes by name.
+
+    `outputs` names the tensors that become the outputs; what they do not need is cut away.
+    """
+    names = [outputs] if isinstance(outputs, str) else list(outputs or ())
+    if outputs is not None and not names:
+        raise InvalidArgument("outputs is empty; leave it out to keep the model's own")
     fixed = assignments(shapes or {})
-    _skiff.convert(path_bytes(source), path_bytes(target), settings(options), fixed)
+    _skiff.convert(path_bytes(source), path_bytes(target), settings(options), fixed, names)
