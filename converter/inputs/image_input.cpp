@@ -80,6 +80,12 @@ Picture fit(Picture picture, Frame& frame, const ImageOptions& options) {
     height = options.height;
   } else if (options.shorter_side != 0) {
     scale_by(ratio(options.shorter_side, std::min(width, height)));
+  } else if (options.letterbox) {
+    require_argument(
+        has_width || has_height,
+        "--letterbox needs a size, and the model leaves it open; give it with --shape");
+    scale_by(std::min(has_width ? ratio(frame.width(), width) : HUGE_VAL,
+                      has_height ? ratio(frame.height(), height) : HUGE_VAL));
   } else if (has_width && has_height && !options.crop) {
     width = frame.width();
     height = frame.height();
@@ -88,9 +94,9 @@ Picture fit(Picture picture, Frame& frame, const ImageOptions& options) {
   }
   if (!has_width) frame.width() = width;
   if (!has_height) frame.height() = height;
-  require_argument(width >= frame.width() && height >= frame.height(), "resized to ", width, "x",
-                   height, " the picture is smaller than the input's ", frame.width(), "x",
-                   frame.height());
+  require_argument(options.letterbox || (width >= frame.width() && height >= frame.height()),
+                   "resized to ", width, "x", height, " the picture is smaller than the input's ",
+                   frame.width(), "x", frame.height());
   return scale_picture(std::move(picture), width, height);
 }
 
@@ -102,9 +108,24 @@ double for_channel(const std::vector<double>& values, int channel, int channels,
   return values[values.size() == 1 ? 0 : static_cast<size_t>(channel)];
 }
 
+// One number leaves the fill opaque.
+int fill_level(const Picture& picture, int channel, int channels, const ImageOptions& options) {
+  constexpr int kAlpha = 3;
+  const std::vector<int>& fill = options.fill;
+  require_argument(fill.size() <= 1 || std::ssize(fill) == channels, "--fill has ", fill.size(),
+                   " numbers, but the input has ", channels, " channel(s)");
+  int level = fill.empty() ? 0 : fill[0];
+  if (channel == kAlpha) level = 255;
+  if (fill.size() > 1) level = fill[static_cast<size_t>(channel)];
+  return picture.has_16_bits ? level * 257 : level;
+}
+
+bool normalizes(const ImageOptions& options) {
+  return options.scale || !options.mean.empty() || !options.deviation.empty();
+}
+
 bool takes_levels(const Tensor& input, const ImageOptions& options) {
-  return !is_float(input.type) && !options.scale && options.mean.empty() &&
-         options.deviation.empty();
+  return !is_float(input.type) && !normalizes(options);
 }
 
 double element_for(int level, const Picture& picture, int channel, int channels,
@@ -126,18 +147,70 @@ double element_for(int level, const Picture& picture, int channel, int channels,
                       input);
 }
 
+// Whether two sets of options give the input the same elements, but for rounding.
+bool agree(const ImageOptions& a, const ImageOptions& b, const Tensor& input, int channels) {
+  const double tolerance = is_float(input.type) ? 1e-9 : 1;
+  const Picture of_8_bits;
+  for (int channel = 0; channel < channels; ++channel) {
+    for (int level = 0; level < of_8_bits.levels(); ++level) {
+      if (std::abs(element_for(level, of_8_bits, channel, channels, input, a) -
+                   element_for(level, of_8_bits, channel, channels, input, b)) > tolerance) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+// Puts the model's normalization into the options, and returns a note. A quantized model's usually
+// only undoes its quantization, and then the pixels go in as they are, unrounded.
+std::string adopt(const Normalization& stated, const Tensor& input, int channels,
+                  ImageOptions& options) {
+  const auto fits = [&](const std::vector<double>& values) {
+    return values.size() == 1 || std::ssize(values) == channels;
+  };
+  const bool is_real = is_float(input.type) || input.quantization.scales.size() == 1;
+  if (!stated || normalizes(options) || !is_real) return "";
+  const std::string flags = text("--scale 1 --mean ", listed_numbers(stated.mean), " --std ",
+                                 listed_numbers(stated.deviation));
+  if (!fits(stated.mean) || !fits(stated.deviation))
+    return text("has ", channels, " channel(s), so its metadata is passed over: ", flags);
+  ImageOptions normalizing = options;
+  normalizing.scale = 1;
+  normalizing.mean = stated.mean;
+  normalizing.deviation = stated.deviation;
+  if (agree(options, normalizing, input, channels)) return "";
+  // Apps hand such an input the pixels, so a mistake in its metadata can go unnoticed.
+  if (input.type == DType::u8) return "gets the pixels, though its metadata says " + flags;
+  options = std::move(normalizing);
+  return "is normalized as its metadata says: " + flags;
+}
+
 }  // namespace
 
-OwnedTensor read_image_input(const Blob& bytes, const Tensor& input, const ImageOptions& options) {
+ImageInput read_image_input(const Blob& bytes, const Tensor& input, ImageOptions options,
+                            const Normalization& stated) {
   Frame frame = frame_of(input, options);
   require_argument(!options.grey || frame.channels != 4, "a grey picture cannot fill 4 channels");
-  const Picture picture =
-      fit(decode_picture(bytes, options.grey ? 1 : frame.channels), frame, options);
+  ImageInput result;
+  result.note = adopt(stated, input, frame.channels, options);
+  Picture original = decode_picture(bytes, options.grey ? 1 : frame.channels);
+  const int width = original.width, height = original.height;
+  const Picture picture = fit(std::move(original), frame, options);
 
-  OwnedTensor tensor(input.type, frame.shape);
+  const OwnedTensor& tensor = result.tensor = OwnedTensor(input.type, frame.shape);
   const Shape strides = frame.shape.strides();
+  // They are negative in a letterbox. The odd row or column is at the end either way.
   const int64_t top = (picture.height - frame.height()) / 2;
   const int64_t left = (picture.width - frame.width()) / 2;
+  if (options.letterbox) {
+    result.letterbox = Letterbox{width,
+                                 height,
+                                 static_cast<double>(picture.width) / width,
+                                 static_cast<double>(picture.height) / height,
+                                 -left,
+                                 -top};
+  }
   const OwnedTensor elements(input.type, {picture.levels()});
   const int highest =
       takes_levels(input, options) && input.type == DType::i16 ? INT16_MAX : INT32_MAX;
@@ -146,13 +219,16 @@ OwnedTensor read_image_input(const Blob& bytes, const Tensor& input, const Image
       elements.set_real(level,
                         element_for(level, picture, channel, frame.channels, input, options));
     }
+    const int fill = fill_level(picture, channel, frame.channels, options);
     int source = options.bgr && channel < 3 ? 2 - channel : channel;
     if (picture.channels == 1) source = 0;
     const int64_t start = frame.channel_axis < 0 ? 0 : channel * strides[frame.channel_axis];
     for (int64_t y = 0; y < frame.height(); ++y) {
       for (int64_t x = 0; x < frame.width(); ++x) {
         const int64_t at = start + y * strides[frame.row_axis] + x * strides[frame.row_axis + 1];
-        const int level = picture.level(left + x, top + y, source);
+        const bool is_inside =
+            left + x >= 0 && left + x < picture.width && top + y >= 0 && top + y < picture.height;
+        const int level = is_inside ? picture.level(left + x, top + y, source) : fill;
         require_argument(level <= highest, "the level ", level,
                          " does not fit int16; give --scale 1 for values from 0 to 255, or --scale "
                          "128 for up to 32640");
@@ -160,7 +236,7 @@ OwnedTensor read_image_input(const Blob& bytes, const Tensor& input, const Image
       }
     }
   }
-  return tensor;
+  return result;
 }
 
 }  // namespace skiff

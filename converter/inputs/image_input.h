@@ -2,9 +2,11 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "converter/inputs/owned_tensor.h"
+#include "converter/tensor_metadata.h"
 #include "runtime/graph/graph.h"
 
 namespace skiff {
@@ -16,6 +18,11 @@ struct ImageOptions {
   int64_t width = 0;
   int64_t height = 0;
   bool crop = false;  // keep the aspect ratio, and cover the input
+
+  // In place of those: keep the aspect ratio, and centre the whole picture in the input. The rest
+  // has the level `fill`, or else 0, with one number or one for each of the input's channels.
+  bool letterbox = false;
+  std::vector<int> fill;
 
   // value = (pixel * scale - mean) / deviation, with one number or one for each of the input's
   // channels. The scale is 1/255, or 1 where a mean or a deviation above 1 shows that they count
@@ -30,7 +37,23 @@ struct ImageOptions {
   std::optional<bool> channels_first;  // else the input's shape tells
 };
 
-// `input` gives the type, the quantization and the shape, in which extents may be unknown.
-OwnedTensor read_image_input(const Blob& bytes, const Tensor& input, const ImageOptions& options);
+// Where a picture lies in an input: input = picture * scale + offset, in pixels from the top left
+// corner. The scales differ only because the scaled picture has whole pixels.
+struct Letterbox {
+  int64_t picture_width, picture_height;
+  double scale_x, scale_y;
+  int64_t offset_x, offset_y;
+};
+
+struct ImageInput {
+  OwnedTensor tensor;
+  std::optional<Letterbox> letterbox;
+  std::string note;  // on what became of the stated normalization, where that matters
+};
+
+// `input` gives the type, the quantization and the shape, in which extents may be unknown. The
+// model's `stated` normalization counts only where the options have no scale, mean or deviation.
+ImageInput read_image_input(const Blob& bytes, const Tensor& input, ImageOptions options,
+                            const Normalization& stated);
 
 }  // namespace skiff

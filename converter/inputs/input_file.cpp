@@ -151,8 +151,7 @@ OwnedTensor InputFile::read(const Session& session, size_t index, const Tensor& 
   try {
     if (!arrays_.empty()) return read_array(session, index);
     if (is_npy(bytes_)) return read_npy(bytes_);
-    if (!is_named_raw() && is_picture(bytes_))
-      return read_image_input(bytes_, input, options.image);
+    if (!is_named_raw() && is_picture(bytes_)) return read_picture(session, input, options.image);
     if (!is_named_raw() && is_wav(bytes_)) return read_recording(session, input, options.audio);
     const ForeignFile foreign = identify_foreign_file(bytes_);
     const bool may_be_raw =
@@ -174,6 +173,15 @@ OwnedTensor InputFile::read_array(const Session& session, size_t index) const {
   require_argument(position || arrays_.size() == 1, "it has no array of that name, only ",
                    listed_arrays());
   return read_npz(bytes_, position.value_or(0));
+}
+
+OwnedTensor InputFile::read_picture(const Session& session, const Tensor& input,
+                                    const ImageOptions& options) {
+  const ImageInput read = read_image_input(
+      bytes_, input, options, stated_normalization(session.module().metadata, input.name));
+  letterbox_ = read.letterbox;
+  normalization_note_ = read.note;
+  return read.tensor;
 }
 
 OwnedTensor InputFile::read_recording(const Session& session, const Tensor& input,

@@ -40,9 +40,14 @@ class InputFile {
 
   // After read(): a recording's sample rate, if the model states none to check it against. Else 0.
   int64_t unchecked_sample_rate() const { return unchecked_sample_rate_; }
+  // After read(), of a picture.
+  const std::optional<Letterbox>& letterbox() const { return letterbox_; }
+  const std::string& normalization_note() const { return normalization_note_; }
 
  private:
   OwnedTensor read_array(const Session& session, size_t index) const;
+  OwnedTensor read_picture(const Session& session, const Tensor& input,
+                           const ImageOptions& options);
   OwnedTensor read_recording(const Session& session, const Tensor& input,
                              const AudioOptions& options);
   bool is_named_raw() const { return extension_ == "bin" || extension_ == "raw"; }
@@ -52,6 +57,8 @@ class InputFile {
   Blob bytes_;
   std::vector<std::string> arrays_;
   int64_t unchecked_sample_rate_ = 0;
+  std::optional<Letterbox> letterbox_;
+  std::string normalization_note_;
 };
 
 }  // namespace skiff

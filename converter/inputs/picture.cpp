@@ -18,9 +18,13 @@
 #define STBI_FAILURE_USERMSG
 #define STB_IMAGE_RESIZE_STATIC
 #define STB_IMAGE_RESIZE_IMPLEMENTATION
+#define STB_IMAGE_WRITE_STATIC
+#define STB_IMAGE_WRITE_IMPLEMENTATION
+#define STBI_WRITE_NO_STDIO
 #pragma GCC diagnostic ignored "-Wunused-function"
 #include <stb/stb_image.h>
 #include <stb/stb_image_resize.h>
+#include <stb/stb_image_write.h>
 
 namespace skiff {
 namespace {
@@ -30,14 +34,6 @@ void check_size(int64_t width, int64_t height) {
   if (checked_multiply(width, height) > kMostPixels) {
     fail(Status::limit_exceeded, "a picture of ", width, "x", height, " is too large");
   }
-}
-
-Picture blank_picture(int64_t width, int64_t height, int channels, bool has_16_bits) {
-  check_size(width, height);
-  require_argument(width > 0 && height > 0, "a picture cannot be ", width, "x", height);
-  Picture picture{static_cast<int>(width), static_cast<int>(height), channels, has_16_bits};
-  picture.pixels.resize(checked_size(width * height * static_cast<int64_t>(picture.pixel_bytes())));
-  return picture;
 }
 
 int stb_size(const Blob& bytes) { return static_cast<int>(std::min<size_t>(bytes.size, INT_MAX)); }
@@ -77,6 +73,14 @@ Picture upright(const uint8_t* stored, int width, int height, int channels, bool
 }
 
 }  // namespace
+
+Picture blank_picture(int64_t width, int64_t height, int channels, bool has_16_bits) {
+  check_size(width, height);
+  require_argument(width > 0 && height > 0, "a picture cannot be ", width, "x", height);
+  Picture picture{static_cast<int>(width), static_cast<int>(height), channels, has_16_bits};
+  picture.pixels.resize(checked_size(width * height * static_cast<int64_t>(picture.pixel_bytes())));
+  return picture;
+}
 
 int Picture::level(int64_t x, int64_t y, int channel) const {
   const auto at = static_cast<size_t>((y * width + x) * channels + channel);
@@ -130,6 +134,15 @@ Picture scale_picture(Picture picture, int64_t width, int64_t height) {
     fail(Status::out_of_memory, "there is not enough memory to scale the picture");
   }
   return scaled;
+}
+
+Blob encode_png(const Picture& picture) {
+  int size = 0;
+  unsigned char* file = stbi_write_png_to_mem(picture.pixels.data(), 0, picture.width,
+                                              picture.height, picture.channels, &size);
+  if (file == nullptr) fail(Status::out_of_memory, "there is not enough memory to write a picture");
+  return {reinterpret_cast<const std::byte*>(file), static_cast<size_t>(size),
+          std::shared_ptr<void>(file, [](void* bytes) { std::free(bytes); })};
 }
 
 }  // namespace skiff

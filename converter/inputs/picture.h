@@ -1,4 +1,4 @@
-// Decoding and scaling JPEG, PNG and BMP files, through stb.
+// Decoding JPEG, PNG and BMP files, scaling pictures and encoding them as PNG, through stb.
 #pragma once
 
 #include <cstdint>
@@ -20,11 +20,17 @@ struct Picture {
   int level(int64_t x, int64_t y, int channel) const;
 };
 
+// Fails on one that is empty or too large.
+Picture blank_picture(int64_t width, int64_t height, int channels, bool has_16_bits);
+
 bool is_picture(const Blob& bytes);
 // Upright, by its EXIF orientation.
 Picture decode_picture(const Blob& bytes, int channels);
 
 // Bilinear, and averaging when it shrinks, as Pillow and torchvision do.
 Picture scale_picture(Picture picture, int64_t width, int64_t height);
+
+// Of a picture with 8 bits.
+Blob encode_png(const Picture& picture);
 
 }  // namespace skiff

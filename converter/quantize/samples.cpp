@@ -4,6 +4,8 @@
 #include <cmath>
 #include <filesystem>
 
+#include "converter/inputs/folder.h"
+
 namespace skiff {
 namespace {
 
@@ -137,29 +139,6 @@ fs::path folder_of_input(const fs::path& folder, const Session& session, size_t 
 }
 
 }  // namespace
-
-std::vector<std::string> files_below(const std::string& folder) {
-  std::vector<std::string> files;
-  std::error_code error;
-  if (fs::is_regular_file(folder, error)) return {folder};
-  for (fs::recursive_directory_iterator entry(folder, error); !error && entry != fs::end(entry);
-       entry.increment(error)) {
-    std::error_code ignored;
-    if (entry->path().filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if (!entry->is_directory(ignored)) {
-      files.push_back(entry->path().string());
-      require_argument(entry->is_regular_file(ignored), "cannot read ", files.back(),
-                       ": it is no ordinary file");
-    }
-  }
-  if (error) {
-    fail(Status::io_error, "cannot read the calibration folder ", folder, ": ", error.message());
-  }
-  require_argument(!files.empty(), "the calibration folder ", folder, " is empty");
-  std::sort(files.begin(), files.end());
-  return files;
-}
 
 std::string subfolder_of_input(const std::string& folder, const Session& session, size_t index) {
   const std::string& name = session.declared_input(index).name;

@@ -27,8 +27,6 @@ struct Sample {
 std::vector<Sample> samples_in_folder(const std::string& folder, const Session& session,
                                       const InputOptions& options);
 
-// The files that count, or `folder` itself where it is a file. Fails if there is none.
-std::vector<std::string> files_below(const std::string& folder);
 // Empty if it has none.
 std::string subfolder_of_input(const std::string& folder, const Session& session, size_t index);
 

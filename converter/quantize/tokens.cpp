@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "converter/inputs/folder.h"
 #include "converter/inputs/npy.h"
 #include "converter/inputs/npz.h"
 #include "platform/file.h"

@@ -71,7 +71,7 @@ class BenchCommand : public Subcommand {
   static constexpr int64_t kMostRuns = 10'000'000;
 
   void set_first_inputs(Session& session) {
-    const std::vector<bool> given = inputs_.apply(session);
+    const std::vector<bool> given = inputs_.apply(session, letterboxes_);
     std::vector<const ShapeRange*> by_input(given.size());
     for (const ShapeRange& range : ranges_) by_input[input_of_shape(session, range.name)] = &range;
     draws_ = ShapeDraws(session, by_input, given, model_.options.seed.value_or(0));
@@ -154,6 +154,7 @@ class BenchCommand : public Subcommand {
         .set("weight_bytes", weight_bytes_)
         .set("threads", session.threads())
         .set("isa", isa_name(active_isa()));
+    add_letterboxes(report, letterboxes_);
     if (profile != nullptr) profile->add_to(report);
     write_out(report.dump());
   }
@@ -166,6 +167,7 @@ class BenchCommand : public Subcommand {
           "input     ", Quoted{input.name}, " ", input.type, " ",
           draws_.changes(index) ? draws_.describe(index) : text(*session.input_shape(index)));
     }
+    print_letterboxes(letterboxes_);
     print_line("latency   median ", ms(quantile(times_, 0.5)), ", p90 ", ms(quantile(times_, 0.9)),
                ", min ", ms(quantile(times_, 0)), ", mean ", ms(mean_ms_), " in ", times_.size(),
                " runs");
@@ -189,6 +191,7 @@ class BenchCommand : public Subcommand {
   bool json_ = false;
   std::string trace_;
 
+  Letterboxes letterboxes_;
   ShapeDraws draws_;
   std::map<size_t, OwnedTensor> changing_;  // by input; the session reads them where they lie
 

@@ -290,7 +290,8 @@ class InspectCommand : public Subcommand {
     options.starts_with_symbols = model_.shapes.empty() && inputs_.files.empty();
     Session session(model, options);
     model_.apply_shapes(session);
-    const std::vector<bool> given = inputs_.apply(session);
+    Letterboxes letterboxes;
+    const std::vector<bool> given = inputs_.apply(session, letterboxes);
     std::vector<bool> open;
     for (size_t index = 0; index < session.input_count(); ++index) {
       open.push_back(session.input_shape(index) == nullptr);
@@ -307,7 +308,14 @@ class InspectCommand : public Subcommand {
 
     Findings found{model->module(), model->entry(model_.options.entry), session, session.plan()};
     describe_interface(found, open);
-    json_ ? write_out(findings_json(found).dump()) : print_findings(found);
+    if (json_) {
+      Json report = findings_json(found);
+      add_letterboxes(report, letterboxes);
+      write_out(report.dump());
+    } else {
+      print_letterboxes(letterboxes);
+      print_findings(found);
+    }
   }
 
  private:

@@ -4,10 +4,13 @@
 #include <cmath>
 #include <numeric>
 
+#include "converter/tensor_metadata.h"
 #include "tools/commands/printing.h"
 
 namespace skiff {
 namespace {
+
+constexpr int64_t kMostRows = 16;
 
 // The last extent that is not 1, so that [1,1000,1,1] has 1000 classes.
 int64_t class_count(const Shape& shape) {
@@ -62,8 +65,30 @@ void print_row(const std::vector<double>& scores, const Labels& labels, int64_t 
   print_table(rows, "lrrr");
 }
 
+void print_rows(const TensorView& output, const Quantization& quantization, const Labels& labels,
+                int64_t shift, int64_t count) {
+  const int64_t rows = output.elements() / class_count(output.shape);
+  for (int64_t row = 0; row < std::min(rows, kMostRows); ++row) {
+    if (rows > 1) print_line("row ", row, " of ", rows);
+    print_row(row_of(output, quantization, row), labels, shift, count);
+  }
+}
+
+// For an output whose elements are class numbers, such as a detector's.
+void print_named_values(const TensorView& output, const Quantization& quantization,
+                        const std::vector<std::string>& names, int64_t count) {
+  const std::vector<double> values = row_of(output, quantization, 0);
+  std::string line;
+  for (size_t i = 0; i < std::min(values.size(), static_cast<size_t>(count)); ++i) {
+    const double number = std::nearbyint(values[i]);
+    const bool is_named = number >= 0 && number < static_cast<double>(names.size());
+    line += text(i == 0 ? "" : ", ",
+                 is_named ? text(Quoted{names[static_cast<size_t>(number)]}) : "(no label)");
+  }
+  print_line("  labels: ", line, std::ssize(values) > count ? " ..." : "");
+}
+
 bool print_if_fitting(const Session& session, const Labels& labels, int64_t count) {
-  constexpr int64_t kMostRows = 16;
   constexpr int64_t kImageNetClasses = 1000;
   for (size_t index = 0; index < session.output_count(); ++index) {
     const TensorView output = session.output(index);
@@ -74,18 +99,30 @@ bool print_if_fitting(const Session& session, const Labels& labels, int64_t coun
     const bool fits = shift == 0 || (shift == 1 && starts_with_spare_name(labels)) ||
                       (shift == -1 && labels.count() == kImageNetClasses);
     if (!fits) continue;
-    const int64_t rows = output.elements() / classes;
-    for (int64_t row = 0; row < std::min(rows, kMostRows); ++row) {
-      if (rows > 1) print_line("row ", row, " of ", rows);
-      print_row(row_of(output, session.declared_output(index).quantization, row), labels, shift,
-                count);
-    }
+    print_rows(output, session.declared_output(index).quantization, labels, shift, count);
     return true;
   }
   return false;
 }
 
 }  // namespace
+
+void print_stated_labels(const Session& session, size_t index, int64_t count) {
+  const TensorView output = session.output(index);
+  if (output.data == nullptr || output.elements() == 0) return;
+  const int64_t classes = class_count(output.shape);
+  // Nobody has asked, and the first few pixels of a segmentation would say nothing.
+  if (output.elements() / classes > kMostRows) return;
+  const Tensor& declared = session.declared_output(index);
+  const Metadata& metadata = session.module().metadata;
+  if (const auto names = stated_labels(metadata, kValueLabelsKey, declared.name); !names.empty())
+    return print_named_values(output, declared.quantization, names, count);
+  const std::vector<std::string> names = stated_labels(metadata, kLabelsKey, declared.name);
+  if (std::ssize(names) != classes) return;
+  Labels labels;
+  for (const std::string& name : names) labels.names.emplace(std::ssize(labels.names), name);
+  print_rows(output, declared.quantization, labels, 0, count);
+}
 
 void print_top_classes(const Session& session, const LabelFile& file, int64_t count) {
   for (const Labels& labels : file.readings) {

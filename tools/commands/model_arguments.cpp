@@ -19,21 +19,6 @@ namespace {
 
 using Count = Flags::Count;
 
-// Numbers between commas, each of which may be a fraction such as 1/255.
-std::vector<double> parse_numbers(const std::string& value) {
-  std::vector<double> numbers;
-  for (const char* next = value.c_str();;) {
-    char* end = nullptr;
-    double number = std::strtod(next, &end);
-    if (end != next && *end == '/') number /= std::strtod(end + 1, &end);
-    require_argument(end != next && std::isfinite(number) && (*end == ',' || *end == '\0'),
-                     Quoted{value}, " is not a number, or numbers with commas between them");
-    numbers.push_back(number);
-    if (*end == '\0') return numbers;
-    next = end + 1;
-  }
-}
-
 void set_resize(ImageOptions& image, const std::string& value) {
   const Shape size = parse_named_shape(value).second;
   require_argument((size.rank() == 1 || size.rank() == 2) && size.elements() != 0, Quoted{value},
@@ -46,6 +31,14 @@ void set_resize(ImageOptions& image, const std::string& value) {
   }
 }
 
+void set_fill(ImageOptions& image, const std::string& value) {
+  for (const double level : parse_numbers(value)) {
+    require_argument(level >= 0 && level <= 255 && level == std::floor(level), level,
+                     " is not a whole number from 0 to 255");
+    image.fill.push_back(static_cast<int>(level));
+  }
+}
+
 void declare_image_flags(Flags& flags, ImageOptions& image) {
   using Value = const std::string&;
   flags.group("Pictures");
@@ -55,6 +48,10 @@ void declare_image_flags(Flags& flags, ImageOptions& image) {
   add("--resize", "N|WxH", "Scales the shorter side to N, or all to WxH, then crops the centre",
       [&image](Value value) { set_resize(image, value); });
   flags.toggle("--crop", "Keeps the aspect ratio and crops, instead of stretching", image.crop);
+  flags.toggle("--letterbox", "Keeps the aspect ratio and pads, with the picture in the centre",
+               image.letterbox);
+  add("--fill", "N[,N,N]", "The pixel level with which --letterbox pads (default 0; YOLO has 114)",
+      [&image](Value value) { set_fill(image, value); });
   add("--scale", "X", "value = (pixel * scale - mean) / deviation; by default 1/255",
       [&image](Value value) {
         const std::vector<double> numbers = parse_numbers(value);
@@ -107,6 +104,12 @@ std::optional<size_t> named_input(const Session& session, const std::string& arg
   return found;
 }
 
+// The input's own name may hold '='; a signature's name for it ends at the first.
+size_t start_of_path(const Session& session, size_t index, const std::string& argument) {
+  const std::string& name = session.declared_input(index).name;
+  return argument.find('=', argument.starts_with(name + '=') ? name.size() : 0) + 1;
+}
+
 // By input. Those that a .npz file feeds share it.
 using Files = std::vector<std::shared_ptr<InputFile>>;
 
@@ -157,18 +160,18 @@ void give_in_order(Files& files, const Session& session, const Files& unnamed) {
   }
 }
 
-Files files_by_input(const Session& session, const std::vector<std::string>& arguments) {
+Files files_by_input(const Session& session, const std::vector<std::string>& arguments,
+                     const std::map<std::string, std::shared_ptr<InputFile>>& kept) {
+  const auto open = [&](const std::string& path) {
+    return kept.contains(path) ? kept.at(path) : std::make_shared<InputFile>(path);
+  };
   Files files(session.input_count()), unnamed;
   std::vector<std::string> spare_arrays;
   for (const std::string& argument : arguments) {
     if (const std::optional<size_t> index = named_input(session, argument)) {
-      // The input's own name may hold '='; a signature's name for it ends at the first.
-      const std::string& name = session.declared_input(*index).name;
-      const size_t equals = argument.find('=', argument.starts_with(name + '=') ? name.size() : 0);
-      give(files, session, *index, std::make_shared<InputFile>(argument.substr(equals + 1)));
+      give(files, session, *index, open(argument.substr(start_of_path(session, *index, argument))));
       note_other_name(*files[*index], session, *index);
-    } else if (auto file = std::make_shared<InputFile>(argument);
-               !names_its_inputs(*file, session)) {
+    } else if (auto file = open(argument); !names_its_inputs(*file, session)) {
       unnamed.push_back(std::move(file));
     } else {
       give_arrays(files, session, file);
@@ -193,6 +196,20 @@ Files files_by_input(const Session& session, const std::vector<std::string>& arg
 }
 
 }  // namespace
+
+std::vector<double> parse_numbers(const std::string& value) {
+  std::vector<double> numbers;
+  for (const char* next = value.c_str();;) {
+    char* end = nullptr;
+    double number = std::strtod(next, &end);
+    if (end != next && *end == '/') number /= std::strtod(end + 1, &end);
+    require_argument(end != next && std::isfinite(number) && (*end == ',' || *end == '\0'),
+                     Quoted{value}, " is not a number, or numbers with commas between them");
+    numbers.push_back(number);
+    if (*end == '\0') return numbers;
+    next = end + 1;
+  }
+}
 
 void ModelArguments::declare(Flags& flags, std::vector<ShapeRange>* ranges) {
   flags.group("Model");
@@ -246,19 +263,38 @@ size_t input_of_shape(const Session& session, const std::string& name) {
 }
 
 void InputArguments::declare(Flags& flags) {
-  flags.list(
-      "-i,--input", "[NAME=]FILE",
-      "A .npy, .npz or raw .bin file, a picture or a WAV; without names in the model's order",
-      files);
+  flags.list("-i,--input", "[NAME=]FILE",
+             "A .npy, .npz or raw .bin file, a picture or a WAV, or for run a folder of them; "
+             "without names in the model's order",
+             files);
   declare_image_flags(flags, options.image);
   declare_audio_flags(flags, options.audio);
 }
 
+void InputArguments::check() const {
+  const ImageOptions& image = options.image;
+  require_argument(image.letterbox || image.fill.empty(), "--fill needs --letterbox");
+  require_argument(
+      !image.letterbox || !(image.crop || image.shorter_side != 0 || image.width != 0),
+      "--letterbox keeps the whole picture, so it does not go with --crop or --resize; "
+      "--shape gives the size where the model leaves it open");
+}
+
 std::vector<std::optional<OwnedTensor>> InputArguments::read(const Session& session) const {
-  const Files sources = files_by_input(session, files);
-  std::vector<std::optional<OwnedTensor>> tensors(sources.size());
-  for (size_t index = 0; index < sources.size(); ++index) {
-    if (!sources[index]) continue;
+  return InputReader(session, *this).read(files);
+}
+
+std::vector<bool> InputArguments::apply(Session& session, Letterboxes& letterboxes) const {
+  InputReader reader(session, *this);
+  const std::vector<std::optional<OwnedTensor>> tensors = reader.read(files);
+  letterboxes = reader.letterboxes();
+  return set_inputs(session, tensors);
+}
+
+InputReader::InputReader(const Session& session, const InputArguments& arguments)
+    : session_(session), options_(arguments.options) {
+  arguments.check();
+  for (size_t index = 0; index < session.input_count(); ++index) {
     Tensor input = session.declared_input(index);
     const Shape* shape = session.input_shape(index);
     const bool chosen = shape != nullptr && !(input.has_shape && input.shape == *shape);
@@ -266,16 +302,43 @@ std::vector<std::optional<OwnedTensor>> InputArguments::read(const Session& sess
       input.shape = *shape;
       input.has_shape = true;
     }
-    InputFile& file = *sources[index];
-    tensors[index] = file.read(session, index, input, options);
-    if (file.unchecked_sample_rate() != 0) {
-      print_note(Quoted{file.path()}, " is given at its own ", file.unchecked_sample_rate(),
-                 " Hz; the model does not state its sample rate");
-    }
     // A largest shape is only a bound, which the session checks.
-    const bool binding = chosen && session.largest_input_shape(index) != input.shape;
-    require_argument(!binding || tensors[index]->shape == input.shape, "input ", Quoted{input.name},
-                     " is ", tensors[index]->shape, ", but --shape says ", input.shape);
+    const bool is_binding = chosen && session.largest_input_shape(index) != input.shape;
+    guides_.push_back({std::move(input), is_binding});
+  }
+}
+
+size_t InputReader::path_start(const std::string& argument) const {
+  const std::optional<size_t> index = named_input(session_, argument);
+  return index ? start_of_path(session_, *index, argument) : 0;
+}
+
+void InputReader::keep_open(const std::string& path) {
+  if (!kept_.contains(path)) kept_.emplace(path, std::make_shared<InputFile>(path));
+}
+
+std::vector<std::optional<OwnedTensor>> InputReader::read(const std::vector<std::string>& files) {
+  const Files sources = files_by_input(session_, files, kept_);
+  const auto note_once = [&](const auto&... parts) {
+    if (notes_.insert(text(parts...)).second) print_note(parts...);
+  };
+  letterboxes_.clear();
+  std::vector<std::optional<OwnedTensor>> tensors(sources.size());
+  for (size_t index = 0; index < sources.size(); ++index) {
+    if (!sources[index]) continue;
+    const Tensor& input = guides_[index].input;
+    InputFile& file = *sources[index];
+    tensors[index] = file.read(session_, index, input, options_);
+    if (file.unchecked_sample_rate() != 0) {
+      note_once(Quoted{file.path()}, " is given at its own ", file.unchecked_sample_rate(),
+                " Hz; the model does not state its sample rate");
+    }
+    if (!file.normalization_note().empty())
+      note_once("input ", Quoted{input.name}, " ", file.normalization_note());
+    if (file.letterbox()) letterboxes_.push_back({input.name, *file.letterbox()});
+    require_argument(!guides_[index].is_binding || tensors[index]->shape == input.shape, "input ",
+                     Quoted{input.name}, " is ", tensors[index]->shape, ", but --shape says ",
+                     input.shape);
   }
   return tensors;
 }

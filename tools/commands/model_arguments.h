@@ -1,7 +1,9 @@
 // The arguments that the subcommands share, and the session that they describe.
 #pragma once
 
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,6 +12,7 @@
 #include "platform/isa.h"
 #include "runtime/passes/options.h"
 #include "runtime/session/session.h"
+#include "tools/commands/letterbox_report.h"
 #include "tools/commands/shape_ranges.h"
 #include "tools/support/flags.h"
 
@@ -46,11 +49,47 @@ struct InputArguments {
   // --input and the flags for pictures and recordings.
   void declare(Flags& flags);
 
-  // A tensor for each of the session's inputs that a file was given for. Shapes that the session
-  // already has guide pictures, recordings and raw files.
+  // Fails on flags that do not go together.
+  void check() const;
+
+  // For a single run; see InputReader.
   std::vector<std::optional<OwnedTensor>> read(const Session& session) const;
-  std::vector<bool> apply(Session& session) const { return set_inputs(session, read(session)); }
+  // Returns which inputs were given.
+  std::vector<bool> apply(Session& session, Letterboxes& letterboxes) const;
 };
+
+// Reads the files of one run after another. The shapes that the session has at the start guide
+// pictures, recordings and raw files; those of earlier runs do not.
+class InputReader {
+ public:
+  InputReader(const Session& session, const InputArguments& arguments);
+
+  // Where the FILE of "[NAME=]FILE" begins.
+  size_t path_start(const std::string& argument) const;
+  // Opens a file now, for all runs.
+  void keep_open(const std::string& path);
+
+  // A tensor for each of the session's inputs that a file is given for.
+  std::vector<std::optional<OwnedTensor>> read(const std::vector<std::string>& files);
+  // Of the last read().
+  const Letterboxes& letterboxes() const { return letterboxes_; }
+
+ private:
+  struct Guide {
+    Tensor input;
+    bool is_binding;  // the shape is that of --shape
+  };
+
+  const Session& session_;
+  const InputOptions& options_;
+  std::vector<Guide> guides_;
+  std::map<std::string, std::shared_ptr<InputFile>> kept_;
+  std::set<std::string> notes_;  // that have been printed
+  Letterboxes letterboxes_;
+};
+
+// Numbers between commas, each of which may be a fraction such as 1/255.
+std::vector<double> parse_numbers(const std::string& value);
 
 // A seeded stand-in for an input that was not given: floats in [0, 1), any 8-bit values, and ones
 // for wider integers, which are usually indices or masks. An open batch is 1; any other open extent

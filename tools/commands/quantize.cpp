@@ -1,8 +1,5 @@
-#include <unistd.h>
-
 #include <algorithm>
 #include <cctype>
-#include <cstdio>
 #include <filesystem>
 
 #include "converter/open_model.h"
@@ -14,22 +11,11 @@
 #include "runtime/format/writer.h"
 #include "tools/commands/model_arguments.h"
 #include "tools/commands/printing.h"
+#include "tools/commands/progress.h"
 #include "tools/commands/quantize_report.h"
 
 namespace skiff {
 namespace {
-
-// A log gets only the finished bar.
-void draw_progress(std::string_view stage, size_t done, size_t total) {
-  constexpr size_t kWidth = 30;
-  const bool is_terminal = isatty(STDERR_FILENO) != 0;
-  if (!is_terminal && done != total) return;
-  std::string bar(done * kWidth / total, '#');
-  bar.resize(kWidth, '.');
-  const std::string line = text(is_terminal ? "\r" : "", "[", bar, "] ", done * 100 / total, "% ",
-                                stage, done == total ? "\n" : "");
-  std::fputs(line.c_str(), stderr);
-}
 
 // Other tools go by the name, and it is often that of the source.
 void check_target(const std::string& path) {
@@ -94,6 +80,7 @@ class QuantizeCommand : public Subcommand {
                      "static quantization needs --calibration DIR");
     require_argument(folder_.empty() || inputs_.files.empty(),
                      "give --calibration or --input, not both");
+    inputs_.check();
     require_target_folder();
     model_.apply_isa();
     // The same samples give the same bytes, and both models are judged on the same random numbers.
@@ -138,11 +125,14 @@ class QuantizeCommand : public Subcommand {
   }
 
   void open_source() {
+    StatusLine status;
+    status.show("reading the model");
     source_ = import_model(model_.path, model_.options.limits);
     // The budget is the quantized model's.
     float_options_ = model_.options;
     float_options_.memory_budget = 0;
     const uint64_t budget = source_.memory_budget;
+    status.show("preparing the float model");
     finish_module(source_, float_options_, model_.shapes);
     source_.memory_budget = budget;
     float_options_.cache_type = DType::f32;

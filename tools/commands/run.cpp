@@ -4,8 +4,11 @@
 #include "converter/inputs/npy.h"
 #include "platform/clock.h"
 #include "platform/directory.h"
+#include "platform/file.h"
+#include "tools/commands/input_folders.h"
 #include "tools/commands/labels.h"
 #include "tools/commands/model_arguments.h"
+#include "tools/commands/picture_output.h"
 #include "tools/commands/printing.h"
 
 namespace skiff {
@@ -37,21 +40,52 @@ std::string first_elements(const TensorView& view) {
   return view.elements() > kShown ? shown + " ..." : shown;
 }
 
+ValueRange parse_range(const std::string& value) {
+  const std::vector<double> ends = parse_numbers(value);
+  require_argument(ends.size() == 2 && ends[0] != ends[1], Quoted{value},
+                   " is not two different numbers, such as 0,1");
+  return {ends[0], ends[1]};
+}
+
+// Without its extension.
+std::string output_path(const std::string& folder, const Session& session, size_t index) {
+  return text(folder, "/", index, "-", file_name_part(session.declared_output(index).name));
+}
+
 class RunCommand : public Subcommand {
  public:
   void declare(Flags& flags) override {
-    flags.text("-o,--output-dir", "DIR", "Writes each output as DIR/<index>-<name>.npy", folder_);
-    flags.text("--labels", "FILE", "Prints the best classes by these names", labels_);
+    flags.text("-o,--output-dir", "DIR",
+               "Writes each output as DIR/<index>-<name>.npy; for a folder, in DIR/<file>/",
+               folder_);
+    flags.toggle("--output-pictures", "Also writes each output of a picture's shape there, as .png",
+                 writes_pictures_);
+    flags.value(
+        "--output-range", "BLACK,WHITE", "Of such a picture's values; by default found from them",
+        [this](const std::string& value) { range_ = parse_range(value); }, Flags::Count::optional);
+    flags.text("--labels", "FILE", "Prints the best classes by these names", labels_path_);
     flags.number("--top", "How many classes (default 5)", top_, 1, INT32_MAX);
     inputs_.declare(flags);
     model_.declare(flags);
   }
 
   void run() override {
-    const LabelFile labels = labels_.empty() ? LabelFile() : read_labels(labels_);
+    require_argument(!writes_pictures_ || !folder_.empty(), "--output-pictures needs --output-dir");
+    require_argument(writes_pictures_ || !range_, "--output-range needs --output-pictures");
+    if (!labels_path_.empty()) labels_ = read_labels(labels_path_);
     Session session(model_.open(), model_.options);
     model_.apply_shapes(session);
-    const std::vector<bool> given = inputs_.apply(session);
+    InputReader reader(session, inputs_);
+    const std::vector<FolderRun> runs = runs_of_folders(reader, inputs_.files, folder_);
+    if (!runs.empty()) return run_each(session, reader, runs);
+    const double milliseconds = run_on(session, reader.read(inputs_.files));
+    give_results(session, reader.letterboxes(), folder_, milliseconds);
+  }
+
+ private:
+  // Returns the milliseconds.
+  static double run_on(Session& session, const std::vector<std::optional<OwnedTensor>>& tensors) {
+    const std::vector<bool> given = set_inputs(session, tensors);
     for (size_t index = 0; index < given.size(); ++index) {
       const Tensor& input = session.declared_input(index);
       require_argument(given[index] || session.is_state(index), "input ", Quoted{input.name}, " (",
@@ -61,56 +95,123 @@ class RunCommand : public Subcommand {
     session.prepare();
     const double start = monotonic_seconds();
     session.run();
-    const double milliseconds = (monotonic_seconds() - start) * 1e3;
+    return (monotonic_seconds() - start) * 1e3;
+  }
 
+  // A stray file does not cost the results of the others. A failure to write does end the command.
+  void run_each(Session& session, InputReader& reader, const std::vector<FolderRun>& runs) const {
+    size_t failures = 0;
+    for (const FolderRun& run : runs) {
+      print_line("file ", Quoted{run.name});
+      std::fflush(stdout);  // so that notes and errors come behind it
+      const std::string folder = folder_.empty() ? "" : text(folder_, "/", run.name);
+      double milliseconds = 0;
+      try {
+        if (&run != &runs.front()) session.reset_state();
+        milliseconds = run_on(session, reader.read(run.arguments));
+      } catch (const Error& error) {
+        std::fputs(text("error: ", Quoted{run.name}, ": ", error.what(), "\n").c_str(), stderr);
+        ++failures;
+        for (size_t index = 0; !folder.empty() && index < session.output_count(); ++index)
+          remove_output(output_path(folder, session, index));
+        continue;
+      }
+      give_results(session, reader.letterboxes(), folder, milliseconds);
+    }
+    require_argument(failures == 0, failures, " of ", runs.size(), " files failed");
+  }
+
+  void give_results(const Session& session, const Letterboxes& letterboxes,
+                    const std::string& folder, double milliseconds) const {
     std::string report;
     session.plan()->report(report);
     write_out(report);
-    if (!folder_.empty()) save_outputs(session);
-    if (labels_.empty()) {
+    print_letterboxes(letterboxes);
+    if (!folder.empty()) {
+      save_outputs(session, folder);
+      save_letterboxes(letterboxes, folder);
+    }
+    if (writes_pictures_) save_pictures(session, folder);
+    if (labels_path_.empty()) {
       print_outputs(session);
     } else {
-      print_top_classes(session, labels, top_);
+      print_top_classes(session, labels_, top_);
     }
     print_line("ran in ", with_decimals(milliseconds, 3), " ms with an arena of ",
                readable_bytes(session.plan()->memory().arena_bytes));
   }
 
- private:
-  static void print_outputs(const Session& session) {
+  void print_outputs(const Session& session) const {
     for (size_t index = 0; index < session.output_count(); ++index) {
       const TensorView output = session.output(index);
       print_line("output ", index, " ", Quoted{session.declared_output(index).name}, ": ",
                  session.was_produced(index)
                      ? text(output.type, " ", output.shape, first_elements(output))
                      : "not produced");
+      if (session.was_produced(index)) print_stated_labels(session, index, top_);
     }
   }
 
-  void save_outputs(const Session& session) const {
-    make_directories(folder_);
+  // An earlier run's would pass for this one's.
+  void remove_output(const std::string& path) const {
+    std::remove((path + ".npy").c_str());
+    if (writes_pictures_) std::remove((path + ".png").c_str());
+  }
+
+  void save_outputs(const Session& session, const std::string& folder) const {
+    make_directories(folder);
     for (size_t index = 0; index < session.output_count(); ++index) {
-      const std::string path = text(folder_, "/", index, "-",
-                                    file_name_part(session.declared_output(index).name), ".npy");
+      const std::string path = output_path(folder, session, index);
       if (session.was_produced(index)) {
-        write_npy(path, session.output(index));
+        write_npy(path + ".npy", session.output(index));
       } else {
-        std::remove(path.c_str());  // an earlier run's would pass for this one's
+        remove_output(path);
       }
     }
+  }
+
+  static void save_letterboxes(const Letterboxes& letterboxes, const std::string& folder) {
+    if (letterboxes.empty()) return;
+    Json report = Json::object();
+    add_letterboxes(report, letterboxes);
+    const std::string json = report.dump();
+    write_file(folder + "/letterbox.json",
+               Blob{reinterpret_cast<const std::byte*>(json.data()), json.size()});
+  }
+
+  void save_pictures(const Session& session, const std::string& folder) const {
+    bool has_any = false;
+    for (size_t index = 0; index < session.output_count(); ++index) {
+      const std::string path = output_path(folder, session, index) + ".png";
+      const TensorView output = session.output(index);
+      if (!session.was_produced(index) || !is_picture_shape(output.shape)) {
+        std::remove(path.c_str());
+        continue;
+      }
+      const ValueRange range =
+          write_picture(path, output, session.declared_output(index).quantization, range_,
+                        inputs_.options.image.bgr);
+      print_line("wrote ", Quoted{path}, " with black at ", range.black, " and white at ",
+                 range.white);
+      has_any = true;
+    }
+    if (!has_any) print_warning("no output has the shape of one picture with 1, 3 or 4 channels");
   }
 
   ModelArguments model_;
   InputArguments inputs_;
   std::string folder_;
-  std::string labels_;
+  bool writes_pictures_ = false;
+  std::optional<ValueRange> range_;
+  std::string labels_path_;
+  LabelFile labels_;
   int64_t top_ = 5;
 };
 
 }  // namespace
 
 SubcommandDef run_subcommand() {
-  return {"run", "Runs a model once", &make_subcommand<RunCommand>};
+  return {"run", "Runs a model once, or on each file of a folder", &make_subcommand<RunCommand>};
 }
 
 }  // namespace skiff

@@ -37,7 +37,7 @@ def quantize(
     `calibration` is a folder of pictures or .npy files, or yields input feeds; with it the mode is
     static by default, and without it dynamic. For a decoder it may yield token ids, rows of them,
     or a tokenizer's results. `max_size` is in bytes, or such as "100MiB". Other keywords are the
-    command's flags, as in mean=(0.485, 0.456, 0.406), block_size=64 or bgr=True.
+    command's flags, as in mean=(0.485, 0.456, 0.406), block_size=64 or letterbox=True.
     """
     if isinstance(calibration, Mapping):
         raise InvalidArgument("calibration yields input feeds; put a single one in a list")
@@ -62,7 +62,7 @@ def quantize(
 
 def _flags(name: str, value: Option | float | Sequence[float]) -> list[str]:
     flag = "--" + name.replace("_", "-")
-    if isinstance(value, bool) and name in ("bgr", "crop", "grey", "gray"):
+    if isinstance(value, bool) and name in ("bgr", "crop", "grey", "gray", "letterbox"):
         return [flag] if value else []
     if isinstance(value, float):
         value = str(value)

@@ -1,0 +1,58 @@
+#include "tools/commands/input_folders.h"
+
+#include <filesystem>
+
+#include "converter/inputs/folder.h"
+
+namespace skiff {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Relative to the folder. The results of an earlier command may lie within it.
+std::vector<fs::path> inputs_in(const std::string& folder, const std::string& results) {
+  std::error_code ignored;
+  require_argument(results.empty() || !fs::equivalent(folder, results, ignored),
+                   "the outputs would mix with the inputs in ", Quoted{folder},
+                   "; give another --output-dir");
+  const fs::path own = results.empty() ? fs::path() : fs::relative(results, folder, ignored);
+  std::vector<fs::path> names;
+  for (const std::string& file : files_below(folder)) {
+    fs::path name = fs::path(file).lexically_relative(folder);
+    if (own.empty() || !name.generic_string().starts_with((own / "").generic_string()))
+      names.push_back(std::move(name));
+  }
+  require_argument(!names.empty(), "the folder ", Quoted{folder}, " holds only outputs");
+  return names;
+}
+
+}  // namespace
+
+std::vector<FolderRun> runs_of_folders(InputReader& reader,
+                                       const std::vector<std::string>& arguments,
+                                       const std::string& results) {
+  std::vector<FolderRun> runs;
+  std::vector<std::string> plain;
+  for (size_t position = 0; position < arguments.size(); ++position) {
+    const size_t start = reader.path_start(arguments[position]);
+    const std::string path = arguments[position].substr(start);
+    if (std::error_code ignored; !fs::is_directory(path, ignored)) {
+      plain.push_back(path);
+      continue;
+    }
+    const std::vector<fs::path> names = inputs_in(path, results);
+    if (runs.empty()) {
+      for (const fs::path& name : names) runs.push_back({name.generic_string(), arguments});
+    }
+    require_argument(names.size() == runs.size(), "the folder ", Quoted{path}, " has ",
+                     names.size(), " files, but the first has ", runs.size());
+    for (size_t run = 0; run < runs.size(); ++run)
+      runs[run].arguments[position] =
+          arguments[position].substr(0, start) + (path / names[run]).string();
+  }
+  if (runs.empty()) return runs;
+  for (const std::string& path : plain) reader.keep_open(path);
+  return runs;
+}
+
+}  // namespace skiff
