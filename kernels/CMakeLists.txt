@@ -60,7 +60,7 @@ macro(skiff_add_16_bits isa)
   skiff_add_storage(${isa} bf16 ${isa} SOURCES ${summing_sources} FLAGS ${ARGN})
 endmacro()
 
-# Portable conversions are long, and few CPUs need them.
+# For kernels that few CPUs need.
 set(small -Os -DSKIFF_UNROLL=)
 set(default_sources ${vector_sources} ${float_tile} ${integer_tile})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")

@@ -50,9 +50,18 @@ SKIFF_INLINE Halves narrow(Vec x) {
 }
 #endif
 
-SKIFF_INLINE Vec load(const Stored* from) { return widen(load_as<Halves>(from)); }
-SKIFF_INLINE void store(Stored* to, Vec x) { store_as(to, narrow(x)); }
-SKIFF_INLINE Vec load_one(const Stored* from) { return widen(Halves{} + load_as<uint16_t>(from)); }
+// Portable conversions are long, and few CPUs need them.
+#ifdef SKIFF_ISA_PORTABLE
+#define SKIFF_CONVERTS [[gnu::noinline]] inline
+#else
+#define SKIFF_CONVERTS SKIFF_INLINE
+#endif
+
+SKIFF_CONVERTS Vec load(const Stored* from) { return widen(load_as<Halves>(from)); }
+SKIFF_CONVERTS void store(Stored* to, Vec x) { store_as(to, narrow(x)); }
+SKIFF_CONVERTS Vec load_one(const Stored* from) {
+  return widen(Halves{} + load_as<uint16_t>(from));
+}
 
 #ifdef SKIFF_ISA_AVX512
 
@@ -81,7 +90,7 @@ SKIFF_INLINE void store_few(Stored* to, uint64_t lanes, size_t count) {
 
 using LaneQuads = uint64_t __attribute__((vector_size(sizeof(Halves))));
 
-SKIFF_INLINE Vec load_first(const Stored* from, size_t count) {
+SKIFF_CONVERTS Vec load_first(const Stored* from, size_t count) {
   if (count >= kLanes) return load(from);
   LaneQuads quads{load_few(from + (count & 4), count)};
   if (kLanes > 4 && count >= 4) {
@@ -91,7 +100,7 @@ SKIFF_INLINE Vec load_first(const Stored* from, size_t count) {
   return widen(__builtin_bit_cast(Halves, quads));
 }
 
-SKIFF_INLINE void store_first(Stored* to, Vec x, size_t count) {
+SKIFF_CONVERTS void store_first(Stored* to, Vec x, size_t count) {
   if (count >= kLanes) return store(to, x);
   const auto quads = __builtin_bit_cast(LaneQuads, narrow(x));
   const bool has_quad = kLanes > 4 && count >= 4;
