@@ -34,7 +34,7 @@ struct TypedLoops {
   void (*fill_rows)(size_t element_size, const void* x, size_t rows, size_t length, void* y);
 };
 
-// The float32 functions that ElementwiseKernels lacks, or null.
+// The float32 functions that UnaryKernels and BinaryKernels lack, or null.
 struct MathLoops {
   ElementLoop (*unary)(UnaryKind kind);
   ElementLoop (*binary)(BinaryKind kind);

@@ -83,7 +83,10 @@ class Lowering {
   Value emit(Instruction instruction, DType type, std::initializer_list<Value> operands) {
     const bool is_loop = instruction.form == Form::loop;
     if (is_loop && instruction.loop == nullptr) return unsupported(type);
-    if (!is_loop) instruction.kernels = &fastest_kernels<ElementwiseKernels>(isa_, type);
+    if (!is_loop) {
+      instruction.unary = &fastest_kernels<UnaryKernels>(isa_, type);
+      instruction.binary = &fastest_kernels<BinaryKernels>(isa_, type);
+    }
     ElementwiseCode::Operand* next = instruction.operands.data();
     for (const Value& x : operands) {
       *next++ = {x.source,

@@ -26,10 +26,11 @@ struct ElementwiseCode {
   };
 
   struct Instruction {
-    // The first two call ElementwiseKernels, whose binary kernel broadcasts by itself.
+    // The first two call these tables. The binary kernel broadcasts by itself.
     enum class Form : uint8_t { float_unary, float_binary, loop };
     Form form = Form::loop;
-    const ElementwiseKernels* kernels = nullptr;
+    const UnaryKernels* unary = nullptr;
+    const BinaryKernels* binary = nullptr;
     Activation function;
     BinaryKind kind = BinaryKind::add;
     ElementLoop loop = nullptr;

@@ -194,15 +194,15 @@ void ElementwiseProgram::run_piece(const Inputs& inputs, std::byte* room, size_t
     void* const result = place_of(index++);
     const Input a = resolve(instruction.operands[0]);
     if (instruction.form == Form::float_unary) {
-      instruction.kernels->unary(instruction.function, a.data, result, rows * length);
+      instruction.unary->unary(instruction.function, a.data, result, rows * length);
       continue;
     }
     const Input b = resolve(instruction.operands[1]);
     if (instruction.form == Form::float_binary) {
       const auto is_flat = [&](const Input& x) { return x.stride == (x.repeats ? 0 : length); };
       const bool flat = is_flat(a) && is_flat(b);
-      instruction.kernels->binary(instruction.kind, floats(a), floats(b), result, flat ? 1 : rows,
-                                  flat ? rows * length : length);
+      instruction.binary->binary(instruction.kind, floats(a), floats(b), result, flat ? 1 : rows,
+                                 flat ? rows * length : length);
       continue;
     }
     const auto dense = [](const Input& x) { return LoopOperand{x.data, x.repeats ? 0U : 1U}; };

@@ -24,9 +24,13 @@ struct RowOperand {
   bool repeats = false;
 };
 
-struct ElementwiseKernels {
+// Two tables, so that a selective build can keep one alone.
+struct UnaryKernels {
   // Every kind up to cos. y may be x.
   void (*unary)(const Activation& function, const void* x, void* y, size_t count);
+};
+
+struct BinaryKernels {
   // Every kind up to squared_difference. y is dense, and may be a dense operand.
   void (*binary)(BinaryKind kind, RowOperand a, RowOperand b, void* y, size_t rows, size_t length);
 };

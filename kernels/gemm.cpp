@@ -190,7 +190,7 @@ GemmDriver::GemmDriver(Isa isa, DType stored_type, Operands operands)
       kernel_(*find_float_kernel(operands, isa)),
       is_staged_(type != DType::f32 && operands != Operands::f16),
       conversions_(type != DType::f32 ? &narrow_kernels<ConversionKernels>(isa, type) : nullptr),
-      elementwise_(fastest_kernels<ElementwiseKernels>(isa, is_staged_ ? DType::f32 : type)) {
+      elementwise_(fastest_kernels<UnaryKernels>(isa, is_staged_ ? DType::f32 : type)) {
   lanes = kernel_.lanes;
   panel_columns = kernel_.vectors * lanes;
 }

@@ -96,9 +96,9 @@ class GemmDriver {
                    ptrdiff_t b_column, void* to) const;
 
   const MicroKernel& kernel_;
-  bool is_staged_;                         // 16 bits, with sums in float32
-  const ConversionKernels* conversions_;   // null for float32
-  const ElementwiseKernels& elementwise_;  // for the type of the sums
+  bool is_staged_;                        // 16 bits, with sums in float32
+  const ConversionKernels* conversions_;  // null for float32
+  const UnaryKernels& elementwise_;       // for the type of the sums
 };
 
 // What `isa` multiplies fastest for matrices of this type.

@@ -7,12 +7,13 @@
 
 namespace skiff {
 
+struct BinaryKernels;
 struct ConvKernels;
-struct ElementwiseKernels;
 struct NormalizationKernels;
 struct PoolKernels;
 struct ReductionKernels;
 struct ResizeKernels;
+struct UnaryKernels;
 struct WinogradKernels;
 
 bool has_narrow_kernels() { return SKIFF_WITH_16_BITS != 0; }
@@ -84,10 +85,11 @@ template const ConversionKernels& narrow_kernels(Isa, DType);
 template const NormalizationKernels& narrow_kernels(Isa, DType);
 template const PoolKernels& narrow_kernels(Isa, DType);
 template const ReductionKernels& narrow_kernels(Isa, DType);
+template const BinaryKernels& fastest_narrow_kernels(Isa, DType);
 template const ConvKernels& fastest_narrow_kernels(Isa, DType);
-template const ElementwiseKernels& fastest_narrow_kernels(Isa, DType);
 template const PoolKernels& fastest_narrow_kernels(Isa, DType);
 template const ResizeKernels& fastest_narrow_kernels(Isa, DType);
+template const UnaryKernels& fastest_narrow_kernels(Isa, DType);
 template const WinogradKernels& fastest_narrow_kernels(Isa, DType);
 
 }  // namespace skiff

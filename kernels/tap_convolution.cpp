@@ -40,7 +40,7 @@ TapConv::TapConv(const ConvGeometry& g, bool transposed, Isa isa)
       is_diagonal_(transposed && g.group_inputs() == 1 && g.group_outputs() == 1),
       gemm_(isa),
       kernels_(&vector_kernels<TapConvKernels>(isa)),
-      elementwise_(&vector_kernels<ElementwiseKernels>(isa)),
+      elementwise_(&vector_kernels<UnaryKernels>(isa)),
       n_(count_of(g.group_outputs() * (transposed ? g.width.kernel : 1))),
       k_(count_of(g.group_inputs())) {
   constexpr auto kGranule = static_cast<int64_t>(kRowGranule);

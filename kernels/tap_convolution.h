@@ -65,7 +65,7 @@ class TapConv {
   bool transposed_, is_diagonal_;
   GemmDriver gemm_;
   const TapConvKernels* kernels_;
-  const ElementwiseKernels* elementwise_;
+  const UnaryKernels* elementwise_;
   size_t n_, k_;       // of one group's product
   int64_t most_rows_;  // of a product
 };

@@ -46,7 +46,8 @@ void binary(BinaryKind kind, RowOperand a, RowOperand b, void* y, size_t rows, s
   }
 }
 
-constexpr ElementwiseKernels kKernels{apply_unary, binary};
+constexpr UnaryKernels kUnary{apply_unary};
+constexpr BinaryKernels kBinary{binary};
 
 }  // namespace
 
@@ -65,4 +66,5 @@ void apply_unary(const Activation& function, const void* from, void* to, size_t 
 
 }  // namespace skiff::SKIFF_ISA
 
-SKIFF_STORED_TABLE(ElementwiseKernels, kKernels)
+SKIFF_STORED_TABLE(UnaryKernels, kUnary)
+SKIFF_STORED_TABLE(BinaryKernels, kBinary)

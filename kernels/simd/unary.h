@@ -1,4 +1,4 @@
-// The loops of ElementwiseKernels::unary.
+// The loops of UnaryKernels::unary.
 #pragma once
 
 #include "kernels/float_elementwise.h"

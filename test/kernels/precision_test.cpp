@@ -308,7 +308,7 @@ TEST(Precision, ActivationsOfLargeValuesAndNan) {
     const double values[] = {16, 300, 65280, -16, -300, -65280, INFINITY, NAN, 20};
     for (int64_t at = 0; at < x.elements(); ++at) x.set_real(at, values[at]);
     for (const UnaryKind kind : {UnaryKind::sigmoid, UnaryKind::silu, UnaryKind::gelu}) {
-      fastest_kernels<ElementwiseKernels>(active_isa(), type).unary({kind}, x.data, y.data, 9);
+      fastest_kernels<UnaryKernels>(active_isa(), type).unary({kind}, x.data, y.data, 9);
       for (int64_t at = 0; at < x.elements(); ++at) {
         const double v = values[at], result = y.real(at);
         const double limit = v < 0 ? 0 : (kind == UnaryKind::sigmoid ? 1 : v);

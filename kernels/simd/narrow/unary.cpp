@@ -14,7 +14,7 @@ namespace {
                                          size_t count) {
   constexpr size_t kPiece = 512;
   const ConversionKernels& convert = narrow_kernels<ConversionKernels>(kFeatures, kStorage);
-  const ElementwiseKernels& wide = kernel_table<ElementwiseKernels, vector_isa(kFeatures)>();
+  const UnaryKernels& wide = kernel_table<UnaryKernels, vector_isa(kFeatures)>();
   alignas(64) float piece[kPiece];
   for (size_t at = 0; at < count; at += kPiece) {
     const size_t length = smaller(kPiece, count - at);

@@ -31,7 +31,7 @@ class FastIntegerLinear final : public RowKernel {
         g_(op_.geometry()),
         kind_(kind),
         packing_(request.isa, kind, g_, tables.zeros, request.node.op == "IntegerMatMul"),
-        elementwise_(vector_kernels<ElementwiseKernels>(request.isa)),
+        elementwise_(vector_kernels<UnaryKernels>(request.isa)),
         x_coding_(tables.x_coding),
         y_element_(element_size(request.call.out().type)),
         residual_element_(request.call.has_input(Input::kResidual) ? y_element_ : 0),
@@ -164,7 +164,7 @@ class FastIntegerLinear final : public RowKernel {
   const ConvGeometry& g_;
   IntegerMethodKind kind_;
   IntegerPacking packing_;
-  const ElementwiseKernels& elementwise_;
+  const UnaryKernels& elementwise_;
   ByteCoding x_coding_;
   size_t y_element_, residual_element_, least_scratch_;
   WindowAxis same_rows_;

@@ -104,7 +104,7 @@ class FloatReduce final : public PassingReduce {
   explicit FloatReduce(const KernelRequest& request)
       : PassingReduce(request),
         kernels_(stored_kernels<ReductionKernels>(request.isa, request.call.in().type)),
-        elementwise_(vector_kernels<ElementwiseKernels>(request.isa)),
+        elementwise_(vector_kernels<UnaryKernels>(request.isa)),
         fold_(fold_for(op_.kind()).value_or(Fold::sum)) {}
 
   static Fit fit(const KernelRequest& request) {
@@ -153,7 +153,7 @@ class FloatReduce final : public PassingReduce {
   }
 
   const ReductionKernels& kernels_;
-  const ElementwiseKernels& elementwise_;
+  const UnaryKernels& elementwise_;
   Fold fold_;
 };
 

@@ -23,7 +23,8 @@ class TransposedConv final : public ConvBandKernel {
       : ConvBandKernel(request),
         gemm_(gemm_for(request)),
         conv_(fastest_kernels<ConvKernels>(request.isa, gemm_.type)),
-        elementwise_(fastest_kernels<ElementwiseKernels>(request.isa, gemm_.type)) {
+        elementwise_(fastest_kernels<UnaryKernels>(request.isa, gemm_.type)),
+        binary_(fastest_kernels<BinaryKernels>(request.isa, gemm_.type)) {
     find_phases();
     n_ = static_cast<size_t>(geometry_.width.stride * geometry_.output_channels);
     k_ = static_cast<size_t>(phase_.taps() * geometry_.input_channels);
@@ -94,7 +95,7 @@ class TransposedConv final : public ConvBandKernel {
     const size_t count =
         (band.last - band.first) * geometry_.width.output * geometry_.output_channels;
     if (band.residual != nullptr) {
-      elementwise_.binary(BinaryKind::add, {band.output}, {band.residual}, band.output, 1, count);
+      binary_.binary(BinaryKind::add, {band.output}, {band.residual}, band.output, 1, count);
     }
     if (activation_.kind != UnaryKind::identity) {
       elementwise_.unary(activation_, band.output, band.output, count);
@@ -149,7 +150,8 @@ class TransposedConv final : public ConvBandKernel {
 
   GemmDriver gemm_;
   const ConvKernels& conv_;
-  const ElementwiseKernels& elementwise_;
+  const UnaryKernels& elementwise_;
+  const BinaryKernels& binary_;
   ConvGeometry phase_;
   size_t n_, k_;
   int64_t block_;

@@ -12,7 +12,7 @@ class WeightOnlyMatMul final : public Kernel {
  public:
   explicit WeightOnlyMatMul(const KernelRequest& request)
       : kernels_(vector_kernels<WeightOnlyKernels>(request.isa)),
-        elementwise_(vector_kernels<ElementwiseKernels>(request.isa)),
+        elementwise_(vector_kernels<UnaryKernels>(request.isa)),
         g_(request.op_as<MatMul>().geometry()),
         activation_(Activation::of(request.op_as<MatMul>().activation())),
         b_(packed_encoded_weights(request, 1, request.node.attributes.flag("transpose_b"))) {}
@@ -63,7 +63,7 @@ class WeightOnlyMatMul final : public Kernel {
   size_t panel_floats() const { return static_cast<size_t>(g_.k) * kernels_.columns; }
 
   const WeightOnlyKernels& kernels_;
-  const ElementwiseKernels& elementwise_;
+  const UnaryKernels& elementwise_;
   const MatMulGeometry& g_;
   Activation activation_;
   EncodedMatrix b_;

@@ -57,7 +57,8 @@ struct AsConvolution {
 class XnnpackLinear final : public Kernel {
  public:
   explicit XnnpackLinear(const KernelRequest& request)
-      : elementwise_(vector_kernels<ElementwiseKernels>(request.isa)),
+      : elementwise_(vector_kernels<UnaryKernels>(request.isa)),
+        binary_(vector_kernels<BinaryKernels>(request.isa)),
         operator_(request.op),
         is_product_(request.node.op == "MatMul") {
     const AsConvolution node(request);
@@ -127,13 +128,14 @@ class XnnpackLinear final : public Kernel {
     op_->run(call.in().as<float>(), y, call.scratch, *call.pool);
     const auto count = static_cast<size_t>(call.out().elements());
     if (const float* residual = floats_or_null(call, kResidualInput)) {
-      elementwise_.binary(BinaryKind::add, {y}, {residual}, y, 1, count);
+      binary_.binary(BinaryKind::add, {y}, {residual}, y, 1, count);
     }
     if (after_.kind != UnaryKind::identity) elementwise_.unary(after_, y, y, count);
   }
 
  private:
-  const ElementwiseKernels& elementwise_;
+  const UnaryKernels& elementwise_;
+  const BinaryKernels& binary_;
   const Operator& operator_;
   bool is_product_, transposed_;
   ConvGeometry created_;
