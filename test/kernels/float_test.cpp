@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "kernels/float_elementwise.h"
+#include "platform/cpu.h"
 #include "test/support/harness.h"
 
 namespace skiff::testing {
@@ -76,8 +77,8 @@ TEST(Unary, SigmoidEndsAtZero) {
   EXPECT_EQ(g.run().outputs[0].values(), std::vector<double>(4));
 }
 
-#ifndef __ARM_NEON  // whose instructions put -0 below +0
 TEST(Binary, MaxAndMinOfTwoZerosAreTheSecond) {
+  if (includes(active_isa(), Isa::neon)) GTEST_SKIP() << "NEON's instructions put -0 below +0";
   for (const DType type : {DType::f32, DType::f64}) {
     for (const std::string_view kind : {"max", "min"}) {
       const Array a(type, {37}), b(type, {37});
@@ -92,7 +93,6 @@ TEST(Binary, MaxAndMinOfTwoZerosAreTheSecond) {
     }
   }
 }
-#endif
 
 TEST(Binary, BroadcastsLikeTheReference) {
   Random random(2);
