@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "kernels/stored_types.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/optimize.h"
 
@@ -39,9 +40,7 @@ class Widening {
   }
 
  private:
-  bool is_narrow(TensorId id) {
-    return id != kAbsent && (graph_[id].type == DType::f16 || graph_[id].type == DType::bf16);
-  }
+  bool is_narrow(TensorId id) { return id != kAbsent && is_narrow_float(graph_[id].type); }
 
   bool gains(const Node& node) {
     bool any = false, any_wide = false, all_wide = true;
