@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "converter/liveness.h"
 #include "converter/tensor_metadata.h"
 #include "runtime/graph/structure.h"
 
@@ -20,6 +21,20 @@ void for_each_nested(const Node& node, const auto& visit) {
       for (const Node& inner : attribute.graph->nodes) waiting.push_back(&inner);
     }
   }
+}
+
+using Names = std::set<std::string_view>;
+
+// Those of the tensors in the node's bodies.
+Names names_within(const Node& node) {
+  Names names;
+  for_each_nested(node, [&](const Node& each) {
+    for (const Attribute& attribute : each.attributes) {
+      if (!attribute.graph) continue;
+      for (const Tensor& tensor : attribute.graph->tensors) names.insert(tensor.name);
+    }
+  });
+  return names;
 }
 
 Accesses accesses_of(const Node& node) {
@@ -68,6 +83,9 @@ TensorId find_tensor(const Module& module, Graph& graph, const std::string& name
     output.name = name;
     return node->output();
   }
+  for (const Node& node : graph.nodes) {
+    if (names_within(node).contains(name)) fail_on_inner_tensor(name);
+  }
   fail_on_unknown_tensor(name, known);
 }
 
@@ -76,7 +94,7 @@ void remove_unneeded(Graph& graph) {
   for (const Node& node : graph.nodes) accesses.push_back(accesses_of(node));
   std::vector<CutValue> wanted;
   for (const TensorId id : graph.outputs) wanted.push_back({false, id});
-  const std::vector<bool> is_needed = needed_nodes(accesses, std::move(wanted));
+  const std::vector<bool> is_needed = nodes_before_cut(accesses, std::move(wanted));
 
   std::set<TensorId> used(graph.outputs.begin(), graph.outputs.end());
   std::vector<Node> nodes;
@@ -95,8 +113,6 @@ void remove_unneeded(Graph& graph) {
   graph.recorded_arena_bytes = 0;
 }
 
-using Names = std::set<std::string_view>;
-
 Names names_of(const Graph& graph, const std::vector<TensorId>& ids) {
   Names names;
   for (const TensorId id : ids) names.insert(graph[id].name);
@@ -110,13 +126,8 @@ Names stage_names(const Graph& graph) {
     for (const TensorId id : node.outputs) {
       if (id != kAbsent) names.insert(graph[id].name);
     }
-    for_each_nested(node, [&](const Node& each) {
-      names.insert(each.name);
-      for (const Attribute& attribute : each.attributes) {
-        if (!attribute.graph) continue;
-        for (const Tensor& tensor : attribute.graph->tensors) names.insert(tensor.name);
-      }
-    });
+    for_each_nested(node, [&](const Node& each) { names.insert(each.name); });
+    names.merge(names_within(node));
   }
   return names;
 }
@@ -176,24 +187,16 @@ void forget_cut_names(Module& module) {
   });
 }
 
-std::vector<bool> needed_nodes(std::span<const Accesses> nodes, std::vector<CutValue> wanted) {
-  std::multimap<CutValue, size_t> writers;
+std::vector<bool> nodes_before_cut(std::span<const Accesses> nodes, std::vector<CutValue> wanted) {
+  Writers<CutValue> writers;
   for (size_t index = 0; index < nodes.size(); ++index) {
     for (const CutValue value : nodes[index].writes) writers.emplace(value, index);
   }
-  std::vector<bool> is_needed(nodes.size());
-  while (!wanted.empty()) {
-    const auto [first, last] = writers.equal_range(wanted.back());
-    wanted.pop_back();
-    for (auto writer = first; writer != last; ++writer) {
-      if (is_needed[writer->second]) continue;
-      is_needed[writer->second] = true;
-      const std::vector<CutValue>& reads = nodes[writer->second].reads;
-      wanted.insert(wanted.end(), reads.begin(), reads.end());
-    }
-    writers.erase(first, last);
-  }
-  return is_needed;
+  return needed_nodes(nodes.size(), std::move(writers), std::move(wanted),
+                      [&](size_t index, std::vector<CutValue>& values) {
+                        const std::vector<CutValue>& reads = nodes[index].reads;
+                        values.insert(values.end(), reads.begin(), reads.end());
+                      });
 }
 
 size_t entry_position(std::span<const std::string_view> entries, const OutputCut& cut) {
@@ -226,6 +229,11 @@ void fail_on_unknown_tensor(std::string_view name, std::span<const std::string_v
       list += text(list.empty() ? "; the nearest names are " : ", ", Quoted{names[index]});
   }
   fail(Status::invalid_argument, "the model has no tensor ", Quoted{name}, list);
+}
+
+void fail_on_inner_tensor(std::string_view name) {
+  fail(Status::invalid_argument, "tensor ", Quoted{name},
+       " lies within a branch or a loop; cut before or behind that");
 }
 
 void fail_on_node_name(std::string_view name, std::string_view output) {

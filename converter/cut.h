@@ -38,7 +38,7 @@ struct Accesses {
   std::vector<CutValue> reads, writes;
 };
 // Which of the nodes `wanted` depends on.
-std::vector<bool> needed_nodes(std::span<const Accesses> nodes, std::vector<CutValue> wanted);
+std::vector<bool> nodes_before_cut(std::span<const Accesses> nodes, std::vector<CutValue> wanted);
 
 // The position of the entry that a cut is for.
 size_t entry_position(std::span<const std::string_view> entries, const OutputCut& cut);
@@ -46,6 +46,8 @@ size_t entry_position(std::span<const std::string_view> entries, const OutputCut
 // Suggests those of the known names that are most like it.
 [[noreturn]] void fail_on_unknown_tensor(std::string_view name,
                                          std::span<const std::string_view> known);
+// A tensor of a branch or a loop has no value outside it.
+[[noreturn]] void fail_on_inner_tensor(std::string_view name);
 // `skiff inspect` shows the names of nodes, so they are a likely mistake.
 [[noreturn]] void fail_on_node_name(std::string_view name, std::string_view output);
 

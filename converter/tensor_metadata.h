@@ -25,8 +25,9 @@ struct Normalization {
   explicit operator bool() const { return !mean.empty(); }
 };
 
-// Stores nothing, or gives nothing, where the numbers cannot normalize.
+// Stores nothing where the numbers cannot normalize.
 void store_normalization(Metadata& metadata, const std::string& input, const Normalization& values);
+// Empty where the model states none. Fails where what it states cannot normalize.
 Normalization stated_normalization(const Metadata& metadata, const std::string& input);
 
 // `kind` is one of the two keys of labels. `file` is text with a name on each line.
@@ -34,8 +35,5 @@ void store_labels(Metadata& metadata, std::string_view kind, const std::string& 
                   std::string_view file);
 std::vector<std::string> stated_labels(const Metadata& metadata, std::string_view kind,
                                        const std::string& output);
-
-// "0.5,1,2", with the digits that give the same float32 back.
-std::string listed_numbers(const std::vector<double>& numbers);
 
 }  // namespace skiff

@@ -571,6 +571,12 @@ NB_MODULE(_skiff, module) {
   module.def("convert", &convert_file);
   module.def("run_command", &run_command);
   module.def("version", &skiff_version);
+  module.def("option_takes_list", [](const std::string& name) {
+    return std::any_of(
+        named_options().begin(), named_options().end(), [&](const NamedOption& option) {
+          return option.name == name && option.repeats == NamedOption::Repeats::as_list;
+        });
+  });
   module.def("isa", &skiff_isa);
   module.def("set_isa", [](const char* name) { check(skiff_set_isa(name)); });
 }

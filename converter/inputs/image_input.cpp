@@ -6,6 +6,8 @@
 
 #include "converter/inputs/input_values.h"
 #include "converter/inputs/picture.h"
+#include "converter/text_lists.h"
+#include "runtime/api/letterbox.h"
 
 namespace skiff {
 namespace {
@@ -62,6 +64,18 @@ Frame frame_of(const Tensor& input, const ImageOptions& options) {
   return frame;
 }
 
+// An open extent has more room than any picture can fill.
+LetterboxSide side_of(int64_t length, int64_t extent) {
+  return {checked_size(length),
+          extent == kUnknownExtent ? size_t{INT32_MAX} : checked_size(extent)};
+}
+
+// The picture's row or column that is the input's first. It is negative in a letterbox.
+int64_t first_shown(int64_t length, int64_t extent, const ImageOptions& options) {
+  if (!options.letterbox) return (length - extent) / 2;
+  return -static_cast<int64_t>(letterbox_offset(side_of(length, extent), !options.top_left));
+}
+
 // Scales the picture, and settles the frame's unknown extents.
 Picture fit(Picture picture, Frame& frame, const ImageOptions& options) {
   int64_t width = picture.width;
@@ -84,8 +98,10 @@ Picture fit(Picture picture, Frame& frame, const ImageOptions& options) {
     require_argument(
         has_width || has_height,
         "--letterbox needs a size, and the model leaves it open; give it with --shape");
-    scale_by(std::min(has_width ? ratio(frame.width(), width) : HUGE_VAL,
-                      has_height ? ratio(frame.height(), height) : HUGE_VAL));
+    const LetterboxSide across = side_of(width, frame.width());
+    const LetterboxSide down = side_of(height, frame.height());
+    width = static_cast<int64_t>(letterbox_length(across, down));
+    height = static_cast<int64_t>(letterbox_length(down, across));
   } else if (has_width && has_height && !options.crop) {
     width = frame.width();
     height = frame.height();
@@ -200,9 +216,8 @@ ImageInput read_image_input(const Blob& bytes, const Tensor& input, ImageOptions
 
   const OwnedTensor& tensor = result.tensor = OwnedTensor(input.type, frame.shape);
   const Shape strides = frame.shape.strides();
-  // They are negative in a letterbox. The odd row or column is at the end either way.
-  const int64_t top = (picture.height - frame.height()) / 2;
-  const int64_t left = (picture.width - frame.width()) / 2;
+  const int64_t top = first_shown(picture.height, frame.height(), options);
+  const int64_t left = first_shown(picture.width, frame.width(), options);
   if (options.letterbox) {
     result.letterbox = Letterbox{width,
                                  height,

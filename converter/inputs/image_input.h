@@ -22,6 +22,7 @@ struct ImageOptions {
   // In place of those: keep the aspect ratio, and centre the whole picture in the input. The rest
   // has the level `fill`, or else 0, with one number or one for each of the input's channels.
   bool letterbox = false;
+  bool top_left = false;  // in place of the centre
   std::vector<int> fill;
 
   // value = (pixel * scale - mean) / deviation, with one number or one for each of the input's

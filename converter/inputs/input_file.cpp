@@ -177,10 +177,16 @@ OwnedTensor InputFile::read_array(const Session& session, size_t index) const {
 
 OwnedTensor InputFile::read_picture(const Session& session, const Tensor& input,
                                     const ImageOptions& options) {
-  const ImageInput read = read_image_input(
-      bytes_, input, options, stated_normalization(session.module().metadata, input.name));
+  Normalization stated;
+  std::string damage;
+  try {
+    stated = stated_normalization(session.module().metadata, input.name);
+  } catch (const Error& error) {
+    damage = text("has a normalization in its metadata that is passed over: ", error.what());
+  }
+  const ImageInput read = read_image_input(bytes_, input, options, stated);
   letterbox_ = read.letterbox;
-  normalization_note_ = read.note;
+  normalization_note_ = damage.empty() ? read.note : damage;
   return read.tensor;
 }
 

@@ -223,7 +223,7 @@ void import_output(Scope& scope, const ValueInfoProto& info) {
 }
 
 // An output of the whole graph keeps its declaration.
-ValueInfoProto find_tensor(const GraphProto& proto, std::string_view name) {
+ValueInfoProto find_tensor(const GraphProto& proto, std::string_view name, Ledger& ledger) {
   for (const Message output : proto.outputs) {
     if (ValueInfoProto info = parse_value_info(output); info.name == name) return info;
   }
@@ -240,6 +240,8 @@ ValueInfoProto find_tensor(const GraphProto& proto, std::string_view name) {
     known.push_back(parse_sparse_tensor(message).values.name);
   if (std::find(known.begin(), known.end(), name) != known.end()) return {.name = name};
   if (!of_node.empty()) fail_on_node_name(name, of_node);
+  // What is read but not defined out here is defined within.
+  if (names_read(proto.nodes, ledger).contains(name)) fail_on_inner_tensor(name);
   fail_on_unknown_tensor(name, known);
 }
 
@@ -250,7 +252,7 @@ Captures import_up_to(std::span<const std::string> cut, Message message, Graph& 
   graph.name = proto.name;
   Ledger& ledger = import.ledger;
   std::vector<ValueInfoProto> outputs;
-  for (const std::string& name : cut) outputs.push_back(find_tensor(proto, name));
+  for (const std::string& name : cut) outputs.push_back(find_tensor(proto, name, ledger));
   if (cut.empty()) {
     ledger.spend(proto.outputs.size(), sizeof(ValueInfoProto));
     for (const Message output : proto.outputs) outputs.push_back(parse_value_info(output));

@@ -1,7 +1,6 @@
 #include "converter/onnx/liveness.h"
 
-#include <map>
-
+#include "converter/liveness.h"
 #include "converter/onnx/scope.h"
 
 namespace skiff::onnx {
@@ -28,23 +27,21 @@ void add_reads(Message node, std::vector<std::string_view>& names, Ledger& ledge
 
 std::vector<Message> live_nodes(const std::vector<Message>& nodes,
                                 std::vector<std::string_view> outputs, Ledger& ledger) {
-  std::map<std::string_view, size_t> producers;
+  Writers<std::string_view> writers;
   for (size_t index = 0; index < nodes.size(); ++index) {
     ledger.count_source_node();
     for (const std::string_view name : parse_node(nodes[index]).outputs) {
       ledger.spend(sizeof(Value));
-      require(name.empty() || producers.emplace(name, index).second, "tensor ", Quoted{name},
-              " is defined twice");
+      if (name.empty()) continue;
+      require(!writers.contains(name), "tensor ", Quoted{name}, " is defined twice");
+      writers.emplace(name, index);
     }
   }
-  std::vector<bool> is_live(nodes.size());
-  for (std::vector<std::string_view> read = std::move(outputs); !read.empty();) {
-    const auto producer = producers.find(read.back());
-    read.pop_back();
-    if (producer == producers.end() || is_live[producer->second]) continue;
-    is_live[producer->second] = true;
-    add_reads(nodes[producer->second], read, ledger);
-  }
+  const std::vector<bool> is_live =
+      needed_nodes(nodes.size(), std::move(writers), std::move(outputs),
+                   [&](size_t index, std::vector<std::string_view>& names) {
+                     add_reads(nodes[index], names, ledger);
+                   });
   std::vector<Message> live;
   for (size_t index = 0; index < nodes.size(); ++index) {
     if (is_live[index]) live.push_back(nodes[index]);

@@ -1,5 +1,6 @@
 #include "converter/tflite/scope.h"
 
+#include "converter/liveness.h"
 #include "converter/tflite/handlers.h"
 #include "converter/tflite/variables.h"
 #include "platform/limit.h"
@@ -33,32 +34,43 @@ std::vector<TensorId> import_boundary(Scope& scope, const std::vector<int32_t>& 
 // Those that an output or a variable depends on. The others need not be supported.
 std::vector<bool> live_operators(const Scope& scope) {
   const fb::SubGraph& source = scope.source();
-  std::vector<bool> is_read(size_of(source.tensors())), is_live(size_of(source.operators()));
   const auto for_each_tensor = [&](const flatbuffers::Vector<int32_t>* indices, const auto& visit) {
     scope.file().spend(1 + size_of(indices), sizeof(int64_t));
     for (flatbuffers::uoffset_t i = 0; i < size_of(indices); ++i) {
       const int32_t index = indices->Get(i);
-      if (index != -1) visit(scope.stored(index), static_cast<size_t>(index));
+      if (index != -1) visit(scope.stored(index), index);
     }
   };
-  const auto mark_read = [&](const fb::Tensor&, size_t index) { is_read[index] = true; };
-  for_each_tensor(source.outputs(), mark_read);
-  for (auto position = static_cast<flatbuffers::uoffset_t>(is_live.size()); position-- > 0;) {
+  constexpr int32_t kEffect = -1;  // stands for all that an operator does beside its outputs
+  constexpr uint64_t kCostOfWriter = 48;
+  Writers<int32_t> writers;
+  for (flatbuffers::uoffset_t position = 0; position < size_of(source.operators()); ++position) {
     const fb::Operator& op = *source.operators()->Get(position);
     const OperatorName kind =
         name_of(entry_of(scope.file().model().codes(), op.code_index(), "operator code"));
     // A subgraph may assign to a variable.
-    bool live =
+    bool has_effect =
         size_of(op.outputs()) == 0 || word_index("IF WHILE STABLEHLO_COMPOSITE", kind.name) >= 0;
-    for_each_tensor(op.outputs(), [&](const fb::Tensor& tensor, size_t index) {
-      live = live || is_read[index] || tensor.is_variable();
+    for_each_tensor(op.outputs(), [&](const fb::Tensor& tensor, int32_t index) {
+      scope.file().spend(kCostOfWriter);
+      writers.emplace(index, position);
+      has_effect = has_effect || tensor.is_variable();
     });
-    for_each_tensor(op.inputs(),
-                    [&](const fb::Tensor& tensor, size_t) { live = live || tensor.is_variable(); });
-    if (live) for_each_tensor(op.inputs(), mark_read);
-    is_live[position] = live;
+    for_each_tensor(op.inputs(), [&](const fb::Tensor& tensor, int32_t) {
+      has_effect = has_effect || tensor.is_variable();
+    });
+    if (has_effect) writers.emplace(kEffect, position);
   }
-  return is_live;
+  const auto append = [&](const flatbuffers::Vector<int32_t>* indices, std::vector<int32_t>& all) {
+    for_each_tensor(indices, [&](const fb::Tensor&, int32_t index) { all.push_back(index); });
+  };
+  std::vector<int32_t> wanted{kEffect};
+  append(source.outputs(), wanted);
+  return needed_nodes(size_of(source.operators()), std::move(writers), std::move(wanted),
+                      [&](size_t position, std::vector<int32_t>& reads) {
+                        const auto index = static_cast<flatbuffers::uoffset_t>(position);
+                        append(source.operators()->Get(index)->inputs(), reads);
+                      });
 }
 
 }  // namespace

@@ -16,6 +16,24 @@ std::vector<int32_t> listed(File& file, const flatbuffers::Vector<int32_t>* indi
   return {indices->begin(), indices->end()};
 }
 
+// Fails if any subgraph has the tensor, and says whose that is.
+void refuse_other_subgraphs(File& file, std::string_view name) {
+  const fb::Model& model = file.model();
+  for (flatbuffers::uoffset_t index = 0; index < size_of(model.subgraphs()); ++index) {
+    const auto* tensors = model.subgraphs()->Get(index)->tensors();
+    file.spend(1 + size_of(tensors), sizeof(std::string_view));
+    const auto has_name = [&](const fb::Tensor* tensor) { return view_of(tensor->name()) == name; };
+    if (tensors == nullptr || std::none_of(tensors->begin(), tensors->end(), has_name)) continue;
+    for (flatbuffers::uoffset_t i = 0; i < size_of(model.signatures()); ++i) {
+      const fb::Signature& signature = *model.signatures()->Get(i);
+      require_argument(signature.subgraph() != index, "tensor ", Quoted{name},
+                       " belongs to the entry ", Quoted{view_of(signature.key())},
+                       "; choose that entry");
+    }
+    fail_on_inner_tensor(name);
+  }
+}
+
 int32_t find_tensor(File& file, const fb::SubGraph& source, const fb::Signature* signature,
                     const std::vector<int32_t>& outputs, const std::string& name) {
   const auto* aliases = signature != nullptr ? signature->outputs() : nullptr;
@@ -33,7 +51,10 @@ int32_t find_tensor(File& file, const fb::SubGraph& source, const fb::Signature*
     if (name.size() == own.size() || name.substr(own.size()) == text("#", index))
       found.push_back(index);
   }
-  if (found.empty()) fail_on_unknown_tensor(name, known);
+  if (found.empty()) {
+    refuse_other_subgraphs(file, name);
+    fail_on_unknown_tensor(name, known);
+  }
   // As in the whole model, the name leads to the first output that has it.
   const auto output =
       std::find_first_of(outputs.begin(), outputs.end(), found.begin(), found.end());
@@ -146,7 +167,7 @@ Selection select_before(File& file, const fb::Signature* signature,
   std::set<CutValue> read(wanted.begin(), wanted.end());
   const std::vector<Accesses> accesses = accesses_in(file, source);
   const std::vector<bool>& is_needed =
-      selection.operators.emplace(needed_nodes(accesses, std::move(wanted)));
+      selection.operators.emplace(nodes_before_cut(accesses, std::move(wanted)));
   for (size_t i = 0; i < accesses.size(); ++i) {
     if (is_needed[i]) read.insert(accesses[i].reads.begin(), accesses[i].reads.end());
   }

@@ -8,6 +8,7 @@
 #include "kernels/frame.h"
 #include "platform/cpu.h"
 #include "runtime/api/c_api.h"
+#include "runtime/api/letterbox.h"
 
 using namespace skiff;
 using namespace skiff::c_api;
@@ -135,13 +136,11 @@ void describe_target(const skiff_tensor_info& input, FrameJob& job) {
 // Places one axis of the crop in the output, when the other is scaled to fill its own.
 void fit_axis(skiff_fit fit, const FrameAxis& other, FrameAxis& axis) {
   axis.resized_length = axis.output_length;
-  const double length =
-      std::round(static_cast<double>(axis.length) * static_cast<double>(other.output_length) /
-                 static_cast<double>(other.length));
-  if (fit == SKIFF_FIT_STRETCH || length >= static_cast<double>(axis.output_length)) return;
-  axis.resized_length = std::max<size_t>(static_cast<size_t>(length), 1);
-  if (fit == SKIFF_FIT_LETTERBOX)
-    axis.resized_first = (axis.output_length - axis.resized_length) / 2;
+  if (fit == SKIFF_FIT_STRETCH) return;
+  axis.resized_length =
+      letterbox_length({axis.length, axis.output_length}, {other.length, other.output_length});
+  axis.resized_first =
+      letterbox_offset({axis.resized_length, axis.output_length}, fit == SKIFF_FIT_LETTERBOX);
 }
 
 // All that decides where a pixel of the frame goes. Returns the frame at today's size.

@@ -135,6 +135,8 @@ void add_state(Options& options, Text value) {
 constexpr int kMostThreads = 1024;
 constexpr int kDeepestNesting = 256;  // graphs are walked recursively
 
+using Repeats = NamedOption::Repeats;
+
 constexpr NamedOption kOptions[] = {
     {"threads", "N", "Threads for each run (default 1); 0 takes one for each fast core",
      [](Options& o, Text v) { o.threads = static_cast<int>(parse_count(v, 0, kMostThreads)); }},
@@ -148,17 +150,19 @@ constexpr NamedOption kOptions[] = {
      [](Options& o, Text v) { o.precision = parse_precision(v); }},
     {"keep_float32", "NODE",
      "A node that stays float32 at any precision; NAME* names all that begin so",
-     [](Options& o, Text v) { o.kept_in_float32.emplace_back(v); }},
+     [](Options& o, Text v) { o.kept_in_float32.emplace_back(v); }, Repeats::as_list},
     {"cache", "DIR", "Where packed weights and tuning results are kept",
      [](Options& o, Text v) { o.cache_directory = v; }},
     {"entry", "NAME", "The graph to run, in a model with several",
      [](Options& o, Text v) { o.entry = v; }},
-    {"max_shape", "NAME=SHAPE", "The largest shape of an input", &add_largest_shape},
+    {"max_shape", "NAME=SHAPE", "The largest shape of an input", &add_largest_shape,
+     Repeats::for_each_tensor},
     {"max_extent", "NAME=N", "The largest extent that a run may count for a tensor",
-     &add_largest_extent},
+     &add_largest_extent, Repeats::for_each_tensor},
     {"prepared_only", "on|off", "A run fails where it would have to compile or allocate",
      [](Options& o, Text v) { o.prepared_only = parse_switch(v); }},
-    {"state", "OUT=IN", "Feeds an output to an input of the next run", &add_state},
+    {"state", "OUT=IN", "Feeds an output to an input of the next run", &add_state,
+     Repeats::for_each_tensor},
     {"deadline_ms", "N", "Cancels a run that takes longer",
      [](Options& o, Text v) { o.deadline_ms = parse_count(v); }},
     {"seed", "N", "Makes random operators repeat from session to session",
@@ -199,6 +203,15 @@ constexpr NamedOption kOptions[] = {
      [](Options& o, Text v) { o.limits.fold_work = parse_count(v); }},
 };
 
+const NamedOption& find_option(std::string_view name) {
+  std::string known;
+  for (const NamedOption& option : kOptions) {
+    if (option.name == name) return option;
+    known += text(known.empty() ? "" : ", ", option.name);
+  }
+  fail(Status::invalid_argument, "there is no option ", Quoted{name}, "; there are ", known);
+}
+
 Options with_values(Options options, const OptionValues& values) {
   for (const auto& [name, value] : values) set_option(options, name, value);
   return options;
@@ -230,30 +243,24 @@ uint64_t parse_bytes(Text value, uint64_t high) {
 std::span<const NamedOption> named_options() { return kOptions; }
 
 void set_option(Options& options, std::string_view name, std::string_view value) {
-  std::string known;
-  for (const NamedOption& option : kOptions) {
-    if (option.name == name) {
-      try {
-        return option.set(options, value);
-      } catch (Error& error) {
-        error.locate(text("option ", Quoted{name}));
-        throw;
-      }
-    }
-    known += text(known.empty() ? "" : ", ", option.name);
+  const NamedOption& option = find_option(name);
+  try {
+    option.set(options, value);
+  } catch (Error& error) {
+    error.locate(text("option ", Quoted{name}));
+    throw;
   }
-  fail(Status::invalid_argument, "there is no option ", Quoted{name}, "; there are ", known);
 }
 
 void add_value(OptionValues& values, std::string_view name, std::string_view value) {
   Options trial;
   set_option(trial, name, value);
-  const bool is_for_one_tensor = word_index("max_shape max_extent state", name) >= 0;
+  const Repeats repeats = find_option(name).repeats;
   const auto tensor_of = [](Text setting) { return setting.substr(0, setting.rfind('=')); };
   values.emplace_back(name, value);
   const auto replaced = std::find_if(values.begin(), values.end() - 1, [&](const auto& earlier) {
-    return earlier.first == name && (name != "keep_float32" || earlier.second == value) &&
-           (!is_for_one_tensor || tensor_of(earlier.second) == tensor_of(value));
+    return earlier.first == name && (repeats != Repeats::as_list || earlier.second == value) &&
+           (repeats != Repeats::for_each_tensor || tensor_of(earlier.second) == tensor_of(value));
   });
   if (replaced != values.end() - 1) values.erase(replaced);
 }

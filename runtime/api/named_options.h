@@ -12,10 +12,14 @@
 namespace skiff {
 
 struct NamedOption {
+  // Whether a later value joins the earlier ones. Else it replaces them.
+  enum class Repeats { no, for_each_tensor, as_list };
+
   const char* name;
   const char* form;  // of its value, for help texts
   const char* help;
   void (*set)(Options&, std::string_view value);
+  Repeats repeats = Repeats::no;
 };
 
 std::span<const NamedOption> named_options();

@@ -96,6 +96,7 @@ def test_an_input_that_only_a_branch_reads_stays(skiff):
     model = save(skiff, graph.model())
     for source in (model, converted(skiff, model)):
         assert ends(skiff, cut(skiff, source, chosen))[0] == ["x0", "x1"]
+        assert "within a branch or a loop" in refusal(skiff, source, "y")
 
 
 def test_bounds_go_with_what_they_bound(skiff):
@@ -154,7 +155,8 @@ def test_tflite_keeps_only_the_variables_that_it_reads(skiff, package):
     loop = table("WhileOptions", condSubgraphIndex=1, bodySubgraphIndex=1)
     result(writer, "WHILE", odd, options=loop)
     writer.begin_subgraph()
-    writer.op("Vendor", [writer.input(floats(0))], [writer.output()], custom=b"")
+    writer.op("Vendor", [writer.input(floats(0))], [writer.output(name="inner")], custom=b"")
+    assert "within a branch or a loop" in refusal(skiff, writer.save(skiff.folder), "inner")
     for source in (writer.save(skiff.folder), whole):
         session = package.InferenceSession(cut(skiff, source, f"t{previous}"))
         runs = [session.run(None, {"t0": floats(1, 2, 3)})[0].tolist() for _ in range(3)]
@@ -174,6 +176,7 @@ def test_tflite_signatures_and_equal_names(skiff):
         writer.op(op, [source], [target])
     writer.sign("second", 1, {"in": x}, {"size": y})
     model, entry = writer.save(skiff.folder), ("--entry", "second")
+    assert 'belongs to the entry "second"' in refusal(skiff, model, "same")
     assert '"same#1" or "same#2"' in refusal(skiff, model, "same", *entry)
     target = cut(skiff, model, "same#2", "size", "same#1", *entry)
     assert skiff.json("inspect", target)["entries"] == ["second"]

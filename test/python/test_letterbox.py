@@ -26,6 +26,14 @@ def test_the_picture_is_centred(skiff, width, height):
     np.testing.assert_allclose(ours, letterboxed(PIXELS, width, height, (114,) * 3), atol=1.01)
 
 
+def test_the_top_left(skiff):
+    flags = "--letterbox", "--top-left", "--fill", "7", "--scale", "1"
+    for shape in ([1, 60, 99, 3], [1, 99, 90, 3]):
+        expected = np.full(shape, 7)
+        expected[0, :60, :90] = PIXELS
+        np.testing.assert_array_equal(as_read(skiff, "a.png", encoded(), shape, *flags), expected)
+
+
 def test_the_fill_is_normalized_and_in_the_inputs_order(skiff):
     flags = "--letterbox", "--fill", "10,20,30", "--bgr", "--mean", "10", "--std", "2"
     ours = as_read(skiff, "a.png", encoded(), [1, 3, 30, 30], *flags)
@@ -63,12 +71,15 @@ def test_the_way_back(skiff):
     assert skiff.json("inspect", *arguments)["letterbox"] == [box]
     assert skiff.json("bench", *arguments, "--runs", "1")["letterbox"] == [box]
     assert "letterbox" not in skiff.json("inspect", *arguments[:-1])
+    skiff("run", *arguments[:-1], "-o", skiff.folder / "out")
+    assert not (skiff.folder / "out" / "letterbox.json").exists()
 
 
 @pytest.mark.parametrize(
     "shape, flags, message",
     [
         ([1, 3, 8, 8], "--fill 114", "--fill needs --letterbox"),
+        ([1, 3, 8, 8], "--top-left", "--top-left needs --letterbox"),
         ([1, 3, 8, 8], "--letterbox --crop", "does not go with"),
         ([1, 3, 8, 8], "--letterbox --resize 8", "does not go with"),
         ([1, 3, 8, 8], "--letterbox --fill 1,2", "--fill has 2 numbers"),
@@ -79,7 +90,9 @@ def test_refusals(skiff, shape, flags, message):
     assert message in refusal(skiff, "a.png", encoded(), shape, *flags.split())
 
 
-@pytest.mark.parametrize("level", ["256", "-1", "0.5", "grey"])
+@pytest.mark.parametrize(
+    "level", ["256", "-1", "0.5", "grey", "", "1,", ",1", "1 2", "1/", "1/0", "4/2/1"]
+)
 def test_a_fill_is_a_level(skiff, level):
     skiff("run", identity(skiff, [8, 8]), "--letterbox", f"--fill={level}", status=2)
 
@@ -96,3 +109,5 @@ def test_calibration(skiff, package):
     flags = {"letterbox": True, "fill": 114, "scale": 1}
     package.quantize(model, folder / "pictures.ms", calibration=folder / "pictures", **flags)
     assert (folder / "pictures.ms").read_bytes() == (folder / "arrays.ms").read_bytes()
+    flags["top_left"] = True
+    package.quantize(model, folder / "corner.ms", calibration=folder / "pictures", **flags)

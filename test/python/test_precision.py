@@ -112,6 +112,7 @@ def test_python_takes_several_kept_nodes(skiff, package, names):
     g, (model, *_) = products(skiff, np.full((1, 4), 1e6), np.eye(4), np.eye(4))
     session = package.InferenceSession(model, precision="float16", keep_float32=names)
     assert_near(session.run(None, g.feeds), g.peer(), 0)
+    package.quantize(model, skiff.folder / "quantized.ms", keep_float32=names)
 
 
 def test_convert_records_no_plan_in_16_bits(skiff, data):

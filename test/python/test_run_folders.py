@@ -48,6 +48,20 @@ def test_a_bad_file_costs_only_its_own_results(skiff):
     assert sorted(path.parent.name for path in skiff.folder.glob("out/*/*")) == ["a.npy", "c.npy"]
 
 
+def test_links_and_the_files_of_windows(skiff):
+    folder = folder_of(skiff, "in", {"a.npy": floats(1), "Thumbs.db": b"?", "desktop.ini": b"?"})
+    other = folder_of(skiff, "other", {"b.npy": floats(2)})
+    (folder / "linked").symlink_to(other)
+    (other / "back").symlink_to(folder)
+    (folder / "broken.npy").symlink_to("nowhere")
+    (folder / "itself.npy").symlink_to("itself.npy")
+    out = skiff.folder / "out"
+    message = skiff.refusal("run", identity(skiff, [1]), "-i", folder, "-o", out)
+    assert '"broken.npy"' in message and "2 of 4 files failed" in message
+    written = sorted(path.parent.relative_to(out).as_posix() for path in out.rglob("0-y.npy"))
+    assert written == ["a.npy", "linked/b.npy"]
+
+
 def test_several_inputs(skiff):
     first = folder_of(skiff, "first", {"a.npy": floats(1), "b.npy": floats(2)})
     second = folder_of(skiff, "second", {"c.npy": floats(10), "d.npy": floats(20)})
@@ -113,6 +127,25 @@ def test_a_quantized_output_with_a_path_for_a_name(skiff):
         "0-.._up.npy",
         "0-.._up.png",
     }
+
+
+def test_control_characters_stay_out_of_file_names(skiff):
+    writer = Writer()
+    writer.op("RELU", [writer.input(floats(1))], [writer.output(shape=[1], name="\x1b\x9b\x7f°猫")])
+    skiff.run(writer.save(skiff.folder), [floats(1)])
+    assert [path.name for path in skiff.folder.glob("outputs-*/*")] == ["0-___°猫.npy"]
+
+
+def test_labels_rank_the_real_scores_of_an_output_with_a_scale_for_each(skiff):
+    writer = Writer()
+    value = np.array([[10, 20, 30]], np.int8)
+    each = quantized([0.05, 0.01, 0.001], [0, 0, 0], 1)
+    writer.graph.outputs.append(writer.input(value, quantization=each))
+    folder = folder_of(skiff, "in", {"x.npy": value, "labels.txt": b"ant\nbee\ncat"})
+    flags = "-i", folder / "x.npy", "--labels", folder / "labels.txt", "--top", "1"
+    assert "ant 0 0.5000" in " ".join(
+        skiff("run", writer.save(skiff.folder), *flags).stdout.split()
+    )
 
 
 def test_flags_that_need_others(skiff):

@@ -6,6 +6,8 @@ import zipfile
 import flatbuffers
 import numpy as np
 import pytest
+from onnx import helper
+from onnx_graphs import Graph, save
 from test_input_files import encoded
 from tflite_writer import Writer, quantized, table
 
@@ -133,6 +135,25 @@ def test_quantized_inputs(skiff, dtype, scale, zero_point, expected, note):
 def test_the_usual_scale_serves_where_nothing_else_is_stated(skiff, mean, std):
     values, _ = run(skiff, described(skiff, mean, std))
     np.testing.assert_array_equal(values, (PIXEL[0, 0] / 255).astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "mean, std, note",
+    [
+        (" 10, 20 ,9e1 ", "1/2", "--mean 10,20,90 --std 0.5"),
+        ("10", None, 'passed over: the key "skiff.std.x0" is missing'),
+        ("[1,2,3]", "1", 'passed over: "[1,2,3]" is not a number'),
+        ("1", "0", "passed over: it has a deviation of 0"),
+        ("1e300", "1", "too large"),
+    ],
+)
+def test_keys_that_people_write_into_onnx(skiff, mean, std, note):
+    graph = Graph()
+    graph.output("Relu", graph.input(1, 1, 1, 3))
+    model = graph.model()
+    helper.set_model_props(model, {"skiff.mean.x0": mean} | ({"skiff.std.x0": std} if std else {}))
+    (skiff.folder / "pixel.png").write_bytes(encoded(PIXEL))
+    assert note in skiff("run", save(skiff, model), "-i", skiff.folder / "pixel.png").stderr
 
 
 def test_lines_are_counted(skiff):

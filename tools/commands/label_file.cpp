@@ -6,6 +6,7 @@
 #include <set>
 #include <span>
 
+#include "converter/text_lists.h"
 #include "platform/error.h"
 #include "platform/file.h"
 #include "runtime/format/foreign_files.h"
@@ -39,9 +40,8 @@ struct Row : Line {
 using Rows = std::span<const Row>;
 
 std::string_view trimmed(std::string_view value) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  value = value.substr(0, value.find_last_not_of(kSpace) + 1);
-  return value.substr(std::min(value.size(), value.find_first_not_of(kSpace)));
+  value = without_trailing_space(value);
+  return value.substr(std::min(value.size(), value.find_first_not_of(" \t\r\n")));
 }
 
 // Removes a leading class number, and returns it or -1.
@@ -324,19 +324,18 @@ void add_lists(const Lines& lines, std::vector<Labels>& readings) {
   if (!unfilled.empty()) readings.push_back(in_order(unfilled));
 }
 
-Lines split_lines(std::string_view source) {
+Lines filled_lines(std::string_view source) {
   Lines lines;
-  for (size_t number = 1; !source.empty(); ++number) {
-    const std::string_view line = source.substr(0, source.find_first_of("\r\n"));
+  size_t number = 0;
+  for (const std::string_view line : split_lines(source)) {
+    ++number;
     if (!trimmed(line).empty()) lines.push_back({number, line});
-    source.remove_prefix(line.size());
-    source.remove_prefix(source.starts_with("\r\n") ? 2 : std::min<size_t>(source.size(), 1));
   }
   return lines;
 }
 
 LabelFile text_labels(std::string_view source) {
-  const Lines lines = split_lines(source);
+  const Lines lines = filled_lines(source);
   LabelFile file;
   for (const char separator : {'\t', ';', ','}) {
     const std::vector<Row> rows = split_rows(lines, separator);
@@ -369,10 +368,10 @@ Labels json_labels(std::string_view source) {
 LabelFile parse_labels(const Blob& bytes) {
   const ForeignFile foreign = identify_foreign_file(bytes);
   require_argument(!foreign.is_failed_download(), "it is ", foreign.name, "; ", foreign.remedy());
-  std::string_view source(bytes.as<char>(), bytes.size);
-  require_argument(source.find('\0') == std::string_view::npos,
-                   "it is not UTF-8 text; save it as UTF-8 text or CSV");
-  if (source.starts_with("\xef\xbb\xbf")) source.remove_prefix(3);
+  const std::optional<std::string_view> content = utf8_text({bytes.as<char>(), bytes.size});
+  if (!content)
+    fail(Status::invalid_argument, "it is not UTF-8 text; save it as UTF-8 text or CSV");
+  const std::string_view source = *content;
   const std::string_view core = trimmed(source);
   const bool is_json = core.starts_with('{') || (core.starts_with('[') && core.ends_with(']'));
   return is_json ? LabelFile{{json_labels(source)}, ""} : text_labels(source);

@@ -6,6 +6,7 @@
 
 #include "converter/tensor_metadata.h"
 #include "tools/commands/printing.h"
+#include "tools/commands/real_values.h"
 
 namespace skiff {
 namespace {
@@ -29,12 +30,10 @@ bool starts_with_spare_name(const Labels& labels) {
 
 std::vector<double> row_of(const TensorView& output, const Quantization& quantization,
                            int64_t row) {
-  std::vector<double> scores(static_cast<size_t>(class_count(output.shape)));
-  load_elements(output.type, output.address(row * std::ssize(scores)), scores.size(),
-                scores.data());
-  if (quantization.scales.size() != 1) return scores;
-  for (double& score : scores)
-    score = (score - quantization.zero_points[0]) * quantization.scales[0];
+  const RealValues values(output, quantization);
+  const int64_t classes = class_count(output.shape);
+  std::vector<double> scores;
+  for (int64_t i = 0; i < classes; ++i) scores.push_back(values[row * classes + i]);
   return scores;
 }
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <cstdlib>
 #include <random>
 
 #include "converter/open_model.h"
+#include "converter/text_lists.h"
 #include "platform/cpu.h"
 #include "runtime/api/lookup.h"
 #include "runtime/api/named_options.h"
@@ -50,6 +50,7 @@ void declare_image_flags(Flags& flags, ImageOptions& image) {
   flags.toggle("--crop", "Keeps the aspect ratio and crops, instead of stretching", image.crop);
   flags.toggle("--letterbox", "Keeps the aspect ratio and pads, with the picture in the centre",
                image.letterbox);
+  flags.toggle("--top-left", "Has --letterbox pad only below or to the right", image.top_left);
   add("--fill", "N[,N,N]", "The pixel level with which --letterbox pads (default 0; YOLO has 114)",
       [&image](Value value) { set_fill(image, value); });
   add("--scale", "X", "value = (pixel * scale - mean) / deviation; by default 1/255",
@@ -197,20 +198,6 @@ Files files_by_input(const Session& session, const std::vector<std::string>& arg
 
 }  // namespace
 
-std::vector<double> parse_numbers(const std::string& value) {
-  std::vector<double> numbers;
-  for (const char* next = value.c_str();;) {
-    char* end = nullptr;
-    double number = std::strtod(next, &end);
-    if (end != next && *end == '/') number /= std::strtod(end + 1, &end);
-    require_argument(end != next && std::isfinite(number) && (*end == ',' || *end == '\0'),
-                     Quoted{value}, " is not a number, or numbers with commas between them");
-    numbers.push_back(number);
-    if (*end == '\0') return numbers;
-    next = end + 1;
-  }
-}
-
 void ModelArguments::declare(Flags& flags, std::vector<ShapeRange>* ranges) {
   flags.group("Model");
   flags.text("MODEL", "FILE", "A .ms, .onnx or .tflite file", path, Count::required);
@@ -233,8 +220,7 @@ void ModelArguments::declare(Flags& flags, std::vector<ShapeRange>* ranges) {
     std::string name = text("--", option.name);
     if (name == "--time_steps") continue;  // bench has --profile
     std::replace(name.begin(), name.end(), '_', '-');
-    const bool repeats = std::string_view(option.form).find('=') != std::string_view::npos ||
-                         name == "--keep-float32";
+    const bool repeats = option.repeats != NamedOption::Repeats::no;
     flags.group(name.starts_with("--max-") && !repeats ? "Limits" : "Model");
     const auto set = [this, &option](const std::string& value) { option.set(options, value); };
     flags.value(name, option.form, option.help, set, repeats ? Count::repeated : Count::optional);
@@ -274,6 +260,7 @@ void InputArguments::declare(Flags& flags) {
 void InputArguments::check() const {
   const ImageOptions& image = options.image;
   require_argument(image.letterbox || image.fill.empty(), "--fill needs --letterbox");
+  require_argument(image.letterbox || !image.top_left, "--top-left needs --letterbox");
   require_argument(
       !image.letterbox || !(image.crop || image.shorter_side != 0 || image.width != 0),
       "--letterbox keeps the whole picture, so it does not go with --crop or --resize; "

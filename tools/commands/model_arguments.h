@@ -88,9 +88,6 @@ class InputReader {
   Letterboxes letterboxes_;
 };
 
-// Numbers between commas, each of which may be a fraction such as 1/255.
-std::vector<double> parse_numbers(const std::string& value);
-
 // A seeded stand-in for an input that was not given: floats in [0, 1), any 8-bit values, and ones
 // for wider integers, which are usually indices or masks. An open batch is 1; any other open extent
 // is an error.

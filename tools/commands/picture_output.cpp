@@ -6,6 +6,7 @@
 
 #include "converter/inputs/picture.h"
 #include "platform/file.h"
+#include "tools/commands/real_values.h"
 
 namespace skiff {
 namespace {
@@ -31,26 +32,6 @@ std::optional<Layout> layout_of(Shape shape) {
   }
   return {};
 }
-
-class RealValues {
- public:
-  RealValues(const TensorView& view, const Quantization& quantization)
-      : view_(view),
-        quantization_(quantization),
-        stride_(quantization.scales.size() > 1 ? view.shape.strides()[quantization.axis] : 1) {}
-
-  double operator[](int64_t index) const {
-    const double stored = view_.real(index);
-    if (!quantization_) return stored;
-    const auto channel = static_cast<size_t>(index / stride_ % std::ssize(quantization_.scales));
-    return (stored - quantization_.zero_points[channel]) * quantization_.scales[channel];
-  }
-
- private:
-  const TensorView& view_;
-  const Quantization& quantization_;
-  int64_t stride_;
-};
 
 ValueRange usual_range(const TensorView& output, const Quantization& quantization) {
   if (!quantization && output.type == DType::u8) return {0, 255};

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cstdio>
+#include <filesystem>
 
 #include "converter/inputs/npy.h"
+#include "converter/text_lists.h"
 #include "platform/clock.h"
 #include "platform/directory.h"
 #include "platform/file.h"
@@ -20,10 +22,17 @@ std::string file_name_part(std::string name) {
   size_t length = std::min(name.size(), kLongest);
   while (length > 0 && (name[length] & 0xc0) == 0x80) --length;  // cut between characters
   name.resize(length);
-  const auto is_unsafe = [](unsigned char c) {
-    return c == '/' || c == '\\' || c < ' ' || c == 127;
-  };
-  std::replace_if(name.begin(), name.end(), is_unsafe, '_');
+  // Windows forbids more, and would take the "0" of "output:0" for a hidden stream of a file.
+  constexpr bool kIsWindows = std::filesystem::path::preferred_separator == '\\';
+  constexpr std::string_view kForbidden = kIsWindows ? "/\\:*?\"<>|" : "/\\";
+  for (size_t at = 0; at < name.size(); ++at) {
+    const auto byte = static_cast<unsigned char>(name[at]);
+    if (byte == 0xc2 && (name[at + 1] & 0xe0) == 0x80) {  // the controls U+0080 to U+009F
+      name.replace(at, 2, 1, '_');
+    } else if (byte < ' ' || byte == 127 || kForbidden.find(name[at]) != std::string_view::npos) {
+      name[at] = '_';
+    }
+  }
   return name;
 }
 
@@ -112,8 +121,7 @@ class RunCommand : public Subcommand {
       } catch (const Error& error) {
         std::fputs(text("error: ", Quoted{run.name}, ": ", error.what(), "\n").c_str(), stderr);
         ++failures;
-        for (size_t index = 0; !folder.empty() && index < session.output_count(); ++index)
-          remove_output(output_path(folder, session, index));
+        if (!folder.empty()) remove_results(session, folder);
         continue;
       }
       give_results(session, reader.letterboxes(), folder, milliseconds);
@@ -158,6 +166,12 @@ class RunCommand : public Subcommand {
     if (writes_pictures_) std::remove((path + ".png").c_str());
   }
 
+  void remove_results(const Session& session, const std::string& folder) const {
+    for (size_t index = 0; index < session.output_count(); ++index)
+      remove_output(output_path(folder, session, index));
+    save_letterboxes({}, folder);
+  }
+
   void save_outputs(const Session& session, const std::string& folder) const {
     make_directories(folder);
     for (size_t index = 0; index < session.output_count(); ++index) {
@@ -171,12 +185,15 @@ class RunCommand : public Subcommand {
   }
 
   static void save_letterboxes(const Letterboxes& letterboxes, const std::string& folder) {
-    if (letterboxes.empty()) return;
+    const std::string path = folder + "/letterbox.json";
+    if (letterboxes.empty()) {
+      std::remove(path.c_str());  // an earlier run's would misplace this one's boxes
+      return;
+    }
     Json report = Json::object();
     add_letterboxes(report, letterboxes);
     const std::string json = report.dump();
-    write_file(folder + "/letterbox.json",
-               Blob{reinterpret_cast<const std::byte*>(json.data()), json.size()});
+    write_file(path, Blob{reinterpret_cast<const std::byte*>(json.data()), json.size()});
   }
 
   void save_pictures(const Session& session, const std::string& folder) const {

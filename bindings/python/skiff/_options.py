@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from . import _skiff
 from ._errors import InvalidArgument
 
 FilePath = str | os.PathLike[str]
@@ -30,8 +31,8 @@ def settings(options: Mapping[str, Option]) -> list[tuple[str, str]]:
     for name, value in options.items():
         if isinstance(value, Mapping):
             pairs += [(name, assignment) for assignment in assignments(value)]
-        elif isinstance(value, list | tuple) and name == "keep_float32":
-            pairs += [(name, node) for node in value]
+        elif isinstance(value, list | tuple) and _skiff.option_takes_list(name):
+            pairs += [(name, each) for each in value]
         elif value is not None:
             pairs.append((name, os.fspath(value) if isinstance(value, os.PathLike) else str(value)))
     return pairs

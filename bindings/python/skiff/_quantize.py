@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from . import _skiff
 from ._errors import Error, InvalidArgument
 from ._options import FilePath, Option, settings
 from ._session import InferenceSession
@@ -60,14 +61,18 @@ def quantize(
     return report
 
 
+_TOGGLES = ("bgr", "crop", "grey", "gray", "letterbox", "top_left")
+
+
 def _flags(name: str, value: Option | float | Sequence[float]) -> list[str]:
     flag = "--" + name.replace("_", "-")
-    if isinstance(value, bool) and name in ("bgr", "crop", "grey", "gray", "letterbox"):
+    if isinstance(value, bool) and name in _TOGGLES:
         return [flag] if value else []
     if isinstance(value, float):
         value = str(value)
     elif isinstance(value, Sequence) and not isinstance(value, str):
-        value = ",".join(map(str, value))
+        items = [str(each) for each in value]
+        value = items if _skiff.option_takes_list(name) else ",".join(items)
     return [f"{flag}={text}" for _, text in settings({name: value})]
 
 
