@@ -10,7 +10,7 @@ set(tflite_folder "${PROJECT_BINARY_DIR}/generated/converter/tflite")
 foreach(name tflite metadata)
   set(schema "${CMAKE_CURRENT_SOURCE_DIR}/tflite/${name}.fbs")
   add_custom_command(OUTPUT "${tflite_folder}/${name}_generated.h"
-                     COMMAND "${SKIFF_FLATC}" --cpp --scoped-enums --no-warnings
+                     COMMAND "${SKIFF_FLATC}" --cpp --scoped-enums --reflect-names --no-warnings
                              -o "${tflite_folder}" "${schema}"
                      DEPENDS "${schema}" VERBATIM)
   target_sources(skiff_converter PRIVATE "${tflite_folder}/${name}_generated.h")

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "converter/custom_nodes.h"
 #include "converter/open_model.h"
 #include "converter/probe.h"
 #include "platform/file.h"
@@ -76,6 +77,19 @@ void record_offsets(const Plan& plan, Graph& graph) {
   }
 }
 
+void record_plan(const std::shared_ptr<const Model>& model, const Options& options, Graph& graph,
+                 std::vector<SlowSteps>& slow) {
+  Session session(model, options);
+  bool exact = session.plan() != nullptr && options.largest_shapes.empty();
+  for (const TensorId id : graph.inputs) exact = exact && is_fixed(graph[id]);
+  if (!prepare_with_guesses(session)) return;
+  record_outputs(session, exact, graph);
+  // The file does not keep the precision, and its tensors would overlap at such offsets.
+  const bool is_wide = session.options().precision == Precision::float32;
+  if (exact && is_wide && session.plan()->symbols().empty()) record_offsets(*session.plan(), graph);
+  for (SlowSteps& steps : find_slow_steps(session)) slow.push_back(std::move(steps));
+}
+
 // Prepares each entry, and notes in the module what that shows.
 std::vector<SlowSteps> record_plans(const std::shared_ptr<const Model>& model, const Options& trial,
                                     size_t chosen, Module& module) {
@@ -91,16 +105,12 @@ std::vector<SlowSteps> record_plans(const std::shared_ptr<const Model>& model, c
       for_entry.largest_shapes.clear();
       for_entry.largest_extents.clear();
     }
-    Session session(model, for_entry);
-    bool exact = session.plan() != nullptr && for_entry.largest_shapes.empty();
-    for (const TensorId id : graph.inputs) exact = exact && is_fixed(graph[id]);
-    if (!prepare_with_guesses(session)) continue;
-    record_outputs(session, exact, graph);
-    // The file does not keep the precision, and its tensors would overlap at such offsets.
-    const bool is_wide = session.options().precision == Precision::float32;
-    if (exact && is_wide && session.plan()->symbols().empty())
-      record_offsets(*session.plan(), graph);
-    for (SlowSteps& steps : find_slow_steps(session)) slow.push_back(std::move(steps));
+    try {
+      record_plan(model, for_entry, graph, slow);
+    } catch (const Error& error) {
+      // As with shapes that no guess fits, the file then records no plan.
+      if (!needs_real_operator(error)) throw;
+    }
   }
   return slow;
 }
@@ -120,6 +130,7 @@ std::vector<SlowSteps> finish_module(Module& module, const Options& options,
   trial.policy_flags = (module.policy.flags | Policy::heuristic) & ~uint32_t{Policy::profile};
   trial.cache_directory.clear();
   trial.threads = 1;
+  add_stand_ins(module, trial.operators);
 
   // The first model checks the graphs, before anything here relies on them.
   const auto model = std::make_shared<const Model>(module, trial);
@@ -142,7 +153,7 @@ Conversion convert(const std::string& source, const std::string& target, const O
     if (on_stage) on_stage(text(words...));
   };
   begin("[1/3] reading the model");
-  Module module = import_model(source, options.limits, {outputs, options.entry});
+  Module module = import_model(source, options.limits, {outputs, options.entry}, options.operators);
   size_t nodes = 0;
   for (const Graph& entry : module.entries) nodes += entry.nodes.size();
   begin("[2/3] preparing ", nodes, " nodes");
@@ -150,7 +161,7 @@ Conversion convert(const std::string& source, const std::string& target, const O
   begin("[3/3] writing the file");
   const std::vector<Blob> parts = file_parts(module);
   write_file(target, parts);
-  return {total_size(parts), std::move(slow)};
+  return {total_size(parts), std::move(slow), custom_operators(module)};
 }
 
 }  // namespace skiff

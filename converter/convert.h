@@ -24,6 +24,7 @@ std::vector<SlowSteps> finish_module(Module& module, const Options& options,
 struct Conversion {
   uint64_t file_bytes;
   std::vector<SlowSteps> slow_steps;
+  std::vector<std::string> custom_operators;  // that an app must register
 };
 
 // The file is written whole or not at all. With `outputs`, it holds only what those tensors of the

@@ -1,5 +1,8 @@
 #include "converter/ledger.h"
 
+#include <algorithm>
+#include <cctype>
+
 #include "platform/limit.h"
 #include "runtime/ops/registry.h"
 
@@ -8,6 +11,14 @@ namespace {
 
 constexpr uint64_t kLeastBudget = uint64_t{256} << 20;
 constexpr uint64_t kBudgetPerByte = 128;
+
+// The name comes from a model, and the line may be pasted into a shell.
+std::string shell_word(std::string_view name) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || std::string_view("._:-").find(letter) != std::string::npos;
+  };
+  return std::all_of(name.begin(), name.end(), is_plain) ? std::string(name) : "DOMAIN::NAME";
+}
 
 }  // namespace
 
@@ -57,9 +68,16 @@ bool Ledger::attempt(FunctionRef<std::string()> place, FunctionRef<void()> actio
 
 void Ledger::fail_on_problems() const {
   if (problems_.empty()) return;
-  if (problems_.size() == 1) fail(Status::unsupported, problems_[0]);
-  std::string message = text(problems_.size(), " parts of the model are not supported:");
-  for (const std::string& problem : problems_) message += "\n  " + problem;
+  std::string message = problems_[0];
+  if (problems_.size() > 1) {
+    message = text(problems_.size(), " parts of the model are not supported:");
+    for (const std::string& problem : problems_) message += "\n  " + problem;
+  }
+  if (!unknown_.empty()) {
+    message += "\nYour program can register what Skiff lacks. Keep those nodes with `skiff convert";
+    for (const std::string& name : unknown_) message += text(" --custom ", shell_word(name));
+    message += "`, and see docs/custom-operators.md.";
+  }
   throw Error(Status::unsupported, std::move(message));
 }
 

@@ -4,6 +4,7 @@
 // counted, in bytes read or held, against a budget that grows with the size of the file.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ class Ledger {
   // Runs `action`, and returns whether it succeeded. What is unsupported goes on a list; any other
   // error ends the import.
   bool attempt(FunctionRef<std::string()> place, FunctionRef<void()> action);
+  // For an operator that Skiff lacks, so that the list can end by saying how to keep it.
+  void note_unknown(std::string name) { unknown_.insert(std::move(name)); }
   void fail_on_problems() const;
 
  private:
@@ -39,6 +42,7 @@ class Ledger {
   int64_t source_nodes_ = 0;
   int64_t made_nodes_ = 0;
   std::vector<std::string> problems_;
+  std::set<std::string> unknown_;
 };
 
 // Pays for each node, and tries its attributes at once, so that what an operator refuses joins the

@@ -14,7 +14,7 @@
 namespace skiff {
 
 Module import_model(const Blob& bytes, const std::string& path, const Limits& limits,
-                    const OutputCut& cut) {
+                    const OutputCut& cut, const Registrations& kept) {
   for (const std::string& name : cut.outputs) {
     require_argument(!name.empty(), "an output needs a name");
     require_argument(std::count(cut.outputs.begin(), cut.outputs.end(), name) == 1, "the output ",
@@ -29,8 +29,8 @@ Module import_model(const Blob& bytes, const std::string& path, const Limits& li
     module = read_module(bytes, limits);
     if (cut) cut_module(module, cut, limits);
   } else {
-    module = format == ModelFormat::onnx ? import_onnx(bytes, path, limits, cut)
-                                         : import_tflite(bytes, limits, cut);
+    module = format == ModelFormat::onnx ? import_onnx(bytes, path, limits, cut, kept)
+                                         : import_tflite(bytes, limits, cut, kept);
     module.shift_factor = 1;  // an arena of twice the need is given back
     read_state_metadata(module);
   }
@@ -38,13 +38,15 @@ Module import_model(const Blob& bytes, const std::string& path, const Limits& li
   return module;
 }
 
-Module import_model(const std::string& path, const Limits& limits, const OutputCut& cut) {
-  return import_model(map_file(path, Guarded::no, limits.file_bytes), path, limits, cut);
+Module import_model(const std::string& path, const Limits& limits, const OutputCut& cut,
+                    const Registrations& kept) {
+  return import_model(map_file(path, Guarded::no, limits.file_bytes), path, limits, cut, kept);
 }
 
 std::shared_ptr<const Model> open_model(const std::string& path, const Options& options) {
   const Blob file = map_file(path, Guarded::yes, options.limits.file_bytes);
-  return std::make_shared<Model>(import_model(file, path, options.limits), options, file);
+  return std::make_shared<Model>(import_model(file, path, options.limits, {}, options.operators),
+                                 options, file);
 }
 
 }  // namespace skiff

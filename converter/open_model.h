@@ -11,9 +11,11 @@
 namespace skiff {
 
 // `path` is the file that held the bytes, or empty. An ONNX model's external data lies beside it.
+// The nodes of the `kept` operators become Custom ones.
 Module import_model(const Blob& bytes, const std::string& path, const Limits& limits,
-                    const OutputCut& cut = {});
-Module import_model(const std::string& path, const Limits& limits, const OutputCut& cut = {});
+                    const OutputCut& cut = {}, const Registrations& kept = {});
+Module import_model(const std::string& path, const Limits& limits, const OutputCut& cut = {},
+                    const Registrations& kept = {});
 
 std::shared_ptr<const Model> open_model(const std::string& path, const Options& options);
 

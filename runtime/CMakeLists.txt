@@ -1,8 +1,8 @@
 skiff_borrow_headers(xxhash.h)
 
 add_library(skiff_runtime OBJECT)
-skiff_add_sources(skiff_runtime -Os graph format ops passes memory schedule schedule/candidates control session
-                  generate api)
+skiff_add_sources(skiff_runtime -Os graph format ops passes memory schedule schedule/candidates control custom
+                  session generate api)
 # With a cache, hashing the weights is most of a load.
 skiff_optimize_sources(-O2 graph/key.cpp graph/key_avx2.cpp)
 # These run for every new shape.

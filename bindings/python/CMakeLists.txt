@@ -10,7 +10,7 @@ skiff_add_notice(nanobind "${notice}")
 skiff_add_header_notice(robin-map "${nanobind_ROOT}/../ext/robin_map/include/tsl/robin_map.h")
 
 nanobind_add_module(_skiff NB_STATIC NB_SUPPRESS_WARNINGS module.cpp onnx_header.cpp
-                    tflite_file.cpp)
+                    operators.cpp tflite_file.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(_skiff PRIVATE skiff_commands)
 # Other packages in the process bring their own XNNPACK and cpuinfo.

@@ -7,11 +7,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <chrono>
 #include <filesystem>
-#include <thread>
 
+#include "bindings/python/gil.h"
 #include "bindings/python/onnx_header.h"
+#include "bindings/python/operators.h"
 #include "bindings/python/tflite_file.h"
 #include "converter/convert.h"
 #include "converter/open_model.h"
@@ -34,25 +34,6 @@ using InputArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Inputs = std::vector<std::optional<InputArray>>;
 using OutputArray = nb::ndarray<nb::c_contig, nb::device::cpu>;
 using Destinations = std::vector<std::optional<OutputArray>>;
-
-// At its end, Python before 3.14 unwinds a daemon thread that asks for the GIL, which through a
-// destructor aborts the process. Such a thread sleeps here instead, as later versions have it.
-class GilReleased {
- public:
-  GilReleased() : thread_(PyEval_SaveThread()) {}
-  GilReleased(const GilReleased&) = delete;
-  GilReleased& operator=(const GilReleased&) = delete;
-  ~GilReleased() {
-    try {
-      PyEval_RestoreThread(thread_);
-    } catch (...) {
-      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
-    }
-  }
-
- private:
-  PyThreadState* thread_;
-};
 
 using WithoutGil = nb::call_guard<GilReleased>;
 
@@ -84,10 +65,11 @@ struct PythonModel {
   OnnxHeader header;
 };
 
-PythonModel load_file(const nb::bytes& path, const OptionValues& settings) {
+PythonModel load_file(const nb::bytes& path, const OptionValues& settings,
+                      const PythonOperators& operators) {
   const char* name = path.c_str();
   const GilReleased unlocked;
-  PythonModel loaded{open_model(name, model_options(settings)), {}};
+  PythonModel loaded{open_model(name, with_operators(model_options(settings), operators)), {}};
   // A pipe cannot be read twice.
   std::error_code ignored;
   if (std::filesystem::is_regular_file(name, ignored))
@@ -97,13 +79,13 @@ PythonModel load_file(const nb::bytes& path, const OptionValues& settings) {
 
 // `folder` has an ONNX model's external data and ends in a slash, or is empty.
 PythonModel load_bytes(const InputArray& bytes, const nb::bytes& folder,
-                       const OptionValues& settings) {
+                       const OptionValues& settings, const PythonOperators& operators) {
   const char* folder_name = folder.c_str();
   const GilReleased unlocked;
-  const Options options = model_options(settings);
+  const Options options = with_operators(model_options(settings), operators);
   const Blob copy = Blob::copy_of(bytes.data(), bytes.nbytes());
-  const auto model =
-      std::make_shared<Model>(import_model(copy, folder_name, options.limits), options);
+  const auto model = std::make_shared<Model>(
+      import_model(copy, folder_name, options.limits, {}, options.operators), options);
   return {model, read_onnx_header(copy)};
 }
 
@@ -168,8 +150,9 @@ nb::object to_array(const TensorView& view, const Buffer& storage) {
 
 class PythonSession {
  public:
-  PythonSession(const PythonModel& model, const OptionValues& settings)
-      : handle_(model.model, session_options(*model.model, settings)) {}
+  PythonSession(const PythonModel& model, const OptionValues& settings,
+                const PythonOperators& operators)
+      : handle_(model.model, with_operators(session_options(*model.model, settings), operators)) {}
 
   // Meant to be called before the first run, while any plan is one for fixed shapes.
   nb::tuple interface() const {
@@ -475,9 +458,10 @@ nb::list tflite_signatures(const TfliteFile& file) {
 }
 
 PythonModel load_tflite(const TfliteFile& file, const OptionValues& settings,
-                        const std::vector<TfliteFile::InputShapes>& resized) {
+                        const std::vector<TfliteFile::InputShapes>& resized,
+                        const PythonOperators& operators) {
   const GilReleased unlocked;
-  return {file.import(model_options(settings), resized), {}};
+  return {file.import(with_operators(model_options(settings), operators), resized), {}};
 }
 
 nb::tuple generator_files(const nb::bytes& path) {
@@ -486,13 +470,13 @@ nb::tuple generator_files(const nb::bytes& path) {
 }
 
 void convert_file(const nb::bytes& source, const nb::bytes& target, const OptionValues& settings,
-                  const Strings& shapes, const Strings& outputs) {
+                  const Strings& shapes, const Strings& outputs, const PythonOperators& operators) {
   const char* from = source.c_str();
   const char* to = target.c_str();
   const GilReleased unlocked;
   NamedShapes parsed;
   for (const std::string& shape : shapes) parsed.push_back(parse_named_shape(shape));
-  convert(from, to, model_options(settings), parsed, outputs);
+  convert(from, to, with_operators(model_options(settings), operators), parsed, outputs);
 }
 
 int run_command(const std::vector<nb::bytes>& arguments) {
@@ -510,12 +494,14 @@ NB_MODULE(_skiff, module) {
   // A daemon thread may well hold a session when the interpreter ends.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(&raise_error);
+  define_operators(module);
   nb::class_<PythonModel>(module, "Model")
       .def("entries", &entries_of)
       .def("header", &header_of)
       .def("metadata", &metadata_of);
   nb::class_<PythonSession>(module, "Session")
-      .def(nb::init<const PythonModel&, const OptionValues&>(), WithoutGil())
+      .def(nb::init<const PythonModel&, const OptionValues&, const PythonOperators&>(),
+           WithoutGil())
       .def("interface", &PythonSession::interface)
       .def("entry", &PythonSession::entry)
       .def("find_input", &PythonSession::input_index)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "converter/custom_nodes.h"
 #include "converter/open_model.h"
 #include "converter/tflite/handlers.h"
 #include "platform/file.h"
@@ -11,6 +12,7 @@ namespace {
 
 void replace_input_shapes(const std::vector<std::vector<int64_t>>& shapes, Graph& entry) {
   require_argument(shapes.size() == entry.inputs.size(), "each input needs a shape");
+  forget_custom_shapes(entry);
   // What the file says of the outputs holds for its own input shapes.
   for (const TensorId id : entry.outputs) {
     if (entry[id].is_constant()) continue;
@@ -64,7 +66,7 @@ std::shared_ptr<const Model> TfliteFile::import(const Options& options,
                       " can be resized only where its shape signature has -1");
   }
   check_mapping(bytes_);
-  Module module = import_model(bytes_, "", options.limits);
+  Module module = import_model(bytes_, "", options.limits, {}, options.operators);
   for (const InputShapes& shapes : resized) {
     const auto entry = std::find_if(
         module.entries.begin(), module.entries.end(),

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "converter/onnx/custom.h"
 #include "converter/onnx/handlers.h"
 #include "converter/onnx/liveness.h"
 #include "converter/onnx/scope.h"
 #include "converter/onnx/sequences.h"
+#include "runtime/custom/registration.h"
 #include "runtime/ops/registry.h"
 
 namespace skiff::onnx {
@@ -85,6 +87,9 @@ void inline_function(Scope& scope, const NodeProto& node, const FunctionProto& f
 
 void translate(Scope& scope, NodeProto& node, const std::string& name) {
   apply_call(scope, node);
+  const std::string operator_id = operator_name(node.domain, node.op_type);
+  if (find_registration(scope.import().kept, operator_id))
+    return import_custom(scope, node, operator_id, opset_of(scope, node.domain));
   const Handler* handler = find_handler(node.domain, node.op_type);
   const auto& functions = scope.import().functions;
   const auto function = functions.find({node.domain, node.op_type, node.overload});
@@ -96,6 +101,7 @@ void translate(Scope& scope, NodeProto& node, const std::string& name) {
                           !node.domain.starts_with("com.ms.internal"),
                       "ONNX Runtime has laid this out for one machine; use the original model, or "
                       "save it with the optimization level ORT_ENABLE_EXTENDED or lower");
+    if (is_operator_name(operator_id)) scope.ledger().note_unknown(operator_id);
     require_supported(node.domain.empty(), "this operator of domain ", Quoted{node.domain},
                       " is not supported");
     fail(Status::unsupported, "this operator is not supported");
@@ -152,23 +158,6 @@ void import_nodes(Scope& scope, const std::vector<Message>& messages) {
     }
   }
   for (const Message message : others) import_node(scope, parse_node(message));
-}
-
-// A nested graph's operands need no type, so `type_needed` is for the main graph's inputs.
-void apply_declaration(const ValueInfoProto& info, bool type_needed, Tensor& tensor) {
-  require_supported(info.other_kind.empty(), "it is ", info.other_kind,
-                    ", but only tensors can enter or leave a graph");
-  if (type_needed || info.data_type != 0) tensor.type = element_type(info.data_type);
-  if (!info.shape) return;
-  tensor.has_shape = true;
-  tensor.shape = {};
-  std::vector<std::string> names;
-  for (const ValueInfoProto::Extent& extent : *info.shape) {
-    tensor.shape.push_back(std::max(extent.value, kUnknownExtent));
-    names.emplace_back(extent.value < 0 ? extent.name : "");
-  }
-  const bool named = std::any_of(names.begin(), names.end(), [](auto& n) { return !n.empty(); });
-  if (named) tensor.extent_names = std::move(names);
 }
 
 void import_inputs(Scope& scope, const GraphProto& proto, bool is_main) {
@@ -269,6 +258,12 @@ Captures import_up_to(std::span<const std::string> cut, Message message, Graph& 
 
   CheckingBuilder builder(graph, ledger);
   Scope scope(import, builder, outer);
+  if (!import.kept.empty()) {
+    for (const auto* infos : {&proto.value_infos, &proto.outputs}) {
+      ledger.spend(infos->size(), sizeof(ValueInfoProto));
+      for (const Message info : *infos) scope.value_infos[parse_value_info(info).name] = info;
+    }
+  }
   import_inputs(scope, proto, outer == nullptr);
   import_nodes(scope, nodes);
   for (const ValueInfoProto& info : outputs) {
@@ -280,6 +275,22 @@ Captures import_up_to(std::span<const std::string> cut, Message message, Graph& 
 
 }  // namespace
 
+void apply_declaration(const ValueInfoProto& info, bool type_needed, Tensor& tensor) {
+  require_supported(info.other_kind.empty(), "it is ", info.other_kind,
+                    ", but only tensors can enter or leave a graph");
+  if (type_needed || info.data_type != 0) tensor.type = element_type(info.data_type);
+  if (!info.shape) return;
+  tensor.has_shape = true;
+  tensor.shape = {};
+  std::vector<std::string> names;
+  for (const ValueInfoProto::Extent& extent : *info.shape) {
+    tensor.shape.push_back(std::max(extent.value, kUnknownExtent));
+    names.emplace_back(extent.value < 0 ? extent.name : "");
+  }
+  const bool named = std::any_of(names.begin(), names.end(), [](auto& n) { return !n.empty(); });
+  if (named) tensor.extent_names = std::move(names);
+}
+
 Captures import_graph(Message message, Graph& graph, Import& import, Scope* outer) {
   return import_up_to({}, message, graph, import, outer);
 }
@@ -288,12 +299,13 @@ Captures import_graph(Message message, Graph& graph, Import& import, Scope* oute
 
 namespace skiff {
 
-Module import_onnx(Blob file, const std::string& path, const Limits& limits, const OutputCut& cut) {
+Module import_onnx(Blob file, const std::string& path, const Limits& limits, const OutputCut& cut,
+                   const Registrations& kept) {
   using namespace onnx;
   Ledger ledger(file.size, limits);
   const ModelProto proto = parse_model({file.as<char>(), file.size});
   if (!proto.graph) fail(Status::invalid_model, "the file is no ONNX model: it has no graph");
-  Import import{ledger, {std::move(file), path, ledger}, proto.opsets, {}};
+  Import import{ledger, {std::move(file), path, ledger}, proto.opsets, {}, kept};
   for (const Message message : proto.functions) {
     const FunctionProto function = parse_function(message);
     import.functions[{function.domain, function.name, function.overload}] = function;

@@ -99,7 +99,7 @@ AttributeProto parse_attribute(Message message) {
   constexpr int64_t kFloat = 1, kInt = 2, kString = 3;
   AttributeProto attribute;
   attribute.bytes = message.size();
-  int64_t type = 0;
+  int64_t& type = attribute.type;
   for_each_field(message, [&](const Field& field) {
     switch (field.number) {
       case 1: attribute.name = field.bytes(); break;
@@ -111,9 +111,13 @@ AttributeProto parse_attribute(Message message) {
       case 9: attribute.words.push_back(field.bytes()); break;
       case 5: attribute.tensor = field.bytes(); break;
       case 6: attribute.graph = field.bytes(); break;
+      case 10: attribute.tensors.push_back(field.bytes()); break;
+      case 14:
+      case 15: attribute.types.push_back(field.bytes()); break;
       case 20: type = field.integer(); break;
       case 21: attribute.reference = field.bytes(); break;
       case 22: attribute.sparse_tensor = field.bytes(); break;
+      case 23: attribute.sparse_tensors.push_back(field.bytes()); break;
       default: break;
     }
   });
@@ -188,6 +192,7 @@ GraphProto parse_graph(Message message) {
       case 5: graph.initializers.push_back(field.bytes()); break;
       case 11: graph.inputs.push_back(field.bytes()); break;
       case 12: graph.outputs.push_back(field.bytes()); break;
+      case 13: graph.value_infos.push_back(field.bytes()); break;
       case 15: graph.sparse_initializers.push_back(field.bytes()); break;
       default: break;
     }

@@ -38,6 +38,9 @@ struct AttributeProto {
   std::vector<double> reals;
   std::vector<std::string_view> words;
   std::optional<Message> tensor, sparse_tensor, graph;
+  // Only custom operators have these.
+  std::vector<Message> tensors, sparse_tensors, types;
+  int64_t type = 0;  // an AttributeProto.AttributeType, or 0 where the file gives none
   size_t bytes = 0;
 };
 
@@ -60,7 +63,7 @@ struct ValueInfoProto {
 
 struct GraphProto {
   std::string_view name;
-  std::vector<Message> nodes, initializers, sparse_initializers, inputs, outputs;
+  std::vector<Message> nodes, initializers, sparse_initializers, inputs, outputs, value_infos;
 };
 
 // By domain. The default domain is "".

@@ -7,6 +7,7 @@
 
 #include "converter/onnx/tensor_reader.h"
 #include "runtime/graph/builder.h"
+#include "runtime/passes/options.h"
 
 namespace skiff::onnx {
 
@@ -41,6 +42,7 @@ struct Import {
   // By domain, name and overload.
   std::map<std::tuple<std::string_view, std::string_view, std::string_view>, FunctionProto>
       functions;
+  Registrations kept;  // the operators whose nodes become Custom ones
 };
 
 // The call of a local function within which nodes are imported.
@@ -75,6 +77,8 @@ class Scope {
   const Captures& captures() const { return captures_; }
 
   std::vector<BlockLookup> block_lookups;
+  // What the graph says of its tensors' types and shapes. Empty unless some operators are kept.
+  std::map<std::string_view, Message> value_infos;
 
   // Within a function, a name follows that of the calling node.
   std::string qualified(std::string_view name);
@@ -117,6 +121,10 @@ class Scope {
   Captures captures_;
   std::map<Key, TensorId> short_constants_;
 };
+
+// Gives the tensor the type and shape that are declared. A nested graph's operands need no type, so
+// `type_needed` is for the main graph's inputs. Defined in importer.cpp.
+void apply_declaration(const ValueInfoProto& info, bool type_needed, Tensor& tensor);
 
 // Fills `graph` and returns what it reads from `outer`. Defined in importer.cpp.
 Captures import_graph(Message message, Graph& graph, Import& import, Scope* outer);

@@ -1,11 +1,6 @@
 // The tails of object detectors.
 
-// Keeps flexbuffers.h from needing the compiled library.
-#define FLATBUFFERS_LOCALE_INDEPENDENT 0
-#include <flatbuffers/flexbuffers.h>
-
-#include <cstring>
-
+#include "converter/tflite/flex_options.h"
 #include "converter/tflite/node.h"
 
 namespace skiff::tflite {
@@ -17,14 +12,9 @@ void detection_post_process(TfliteNode& node) {
   const auto* given = node.source().custom_options();
   require(size_of(given) != 0 && given->size() <= kMostBytes, "its options are damaged");
   node.scope().file().spend(given->size());
-  // Aligned, and with a zero behind it, since the verifier does not see that a key ends.
-  const Buffer copy = Buffer::zeroed(given->size() + 1);
-  std::memcpy(copy.data(), given->data(), given->size());
-  const Blob bytes{copy.data(), given->size()};
-  std::vector<uint8_t> seen;
-  require(flexbuffers::VerifyBuffer(bytes.as<uint8_t>(), bytes.size, &seen),
-          "its options are damaged");
-  const flexbuffers::Map options = flexbuffers::GetRoot(bytes.as<uint8_t>(), bytes.size).AsMap();
+  const FlexOptions flex(given->data(), given->size());
+  require(flex.is_valid(), "its options are damaged");
+  const flexbuffers::Map options = flex.map();
 
   Attributes attributes;
   for (const char* name : {"max_detections", "max_classes_per_detection", "detections_per_class",

@@ -5,6 +5,7 @@
 
 #include "converter/ledger.h"
 #include "converter/tflite/tflite_generated.h"
+#include "runtime/passes/options.h"
 
 namespace skiff::tflite {
 
@@ -34,6 +35,8 @@ class File : public Ledger {
   const fb::Model& model() const { return *model_; }
   // Empty where the buffer has no data.
   Blob buffer(uint32_t index) const;
+
+  Registrations kept;  // the operators whose nodes become Custom ones
 
  private:
   Blob bytes_;

@@ -56,8 +56,10 @@ void import_entries(File& file, const OutputCut& cut, Module& module) {
 }  // namespace
 }  // namespace tflite
 
-Module import_tflite(Blob file, const Limits& limits, const OutputCut& cut) {
+Module import_tflite(Blob file, const Limits& limits, const OutputCut& cut,
+                     const Registrations& kept) {
   tflite::File source(std::move(file), limits);
+  source.kept = kept;
   Module module;
   tflite::import_entries(source, cut, module);
   source.fail_on_problems();

@@ -1,9 +1,11 @@
 #include "converter/tflite/scope.h"
 
 #include "converter/liveness.h"
+#include "converter/tflite/custom.h"
 #include "converter/tflite/handlers.h"
 #include "converter/tflite/variables.h"
 #include "platform/limit.h"
+#include "runtime/custom/registration.h"
 
 namespace skiff::tflite {
 namespace {
@@ -130,7 +132,9 @@ void Scope::import_operator(const fb::Operator& op, size_t position) {
   file_.spend(size_of(op.inputs()) + size_of(op.outputs()), sizeof(int64_t));
   const auto place = [&] { return describe(name, kind.name); };
   file_.attempt(place, [&] {
-    const Handler* handler = find_handler(kind);
+    const Handler kept{"Custom", import_custom, kind.name};
+    const Handler* handler = find_registration(file_.kept, kind.name) ? &kept : find_handler(kind);
+    if (handler == nullptr && is_operator_name(kind.name)) file_.note_unknown(kind.name);
     require_supported(handler != nullptr, kind.custom ? "this custom operator is not supported"
                                                       : "this operator is not supported");
     builder_.begin_node(name);

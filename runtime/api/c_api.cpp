@@ -83,8 +83,18 @@ void check_pointer(const void* pointer, size_t alignment, const char* name) {
                    alignment, " bytes");
 }
 
-OptionValues values_of(const skiff_options* options) {
-  return options != nullptr ? required(options, "options")->values : OptionValues();
+Options options_of(const skiff_options* given) {
+  if (given == nullptr) return {};
+  Options options = model_options(required(given, "options")->values);
+  options.operators = given->operators;
+  return options;
+}
+
+Options options_of(const skiff_options* given, const Model& model) {
+  if (given == nullptr) return session_options(model, {});
+  Options options = session_options(model, required(given, "options")->values);
+  for (const auto& op : given->operators) options.operators.push_back(op);
+  return options;
 }
 
 void check_index(size_t index, size_t count, const char* what) {

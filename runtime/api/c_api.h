@@ -15,6 +15,7 @@
 
 struct skiff_options {
   skiff::OptionValues values;
+  skiff::Registrations operators;
 };
 
 namespace skiff::c_api {
@@ -89,8 +90,9 @@ T& result(T* pointer, const char* name) {
   return *required(pointer, name) = T{};
 }
 
-// None for null.
-OptionValues values_of(const skiff_options* options);
+// What the caller's options, which may be null, come to for a load and for a session.
+Options options_of(const skiff_options* given);
+Options options_of(const skiff_options* given, const Model& model);
 
 void check_index(size_t index, size_t count, const char* what);
 

@@ -45,7 +45,7 @@ skiff_status skiff_generator_create(const skiff_model* decoder, const skiff_mode
     const std::shared_ptr<const Model>& model = required(decoder, "decoder")->model;
     created = new skiff_generator{
         {model, encoder != nullptr ? required(encoder, "encoder")->model : nullptr,
-         session_options(*model, values_of(options)), as_count(context)}};
+         options_of(options, *model), as_count(context)}};
   });
 }
 

@@ -13,7 +13,7 @@ skiff_status load(FunctionRef<Blob(const Limits&)> bytes, const skiff_options* g
                   skiff_model** model) {
   return guard([&] {
     skiff_model*& loaded = result(model, "model");
-    const Options options = model_options(values_of(given));
+    const Options options = options_of(given);
     const Blob file = bytes(options.limits);
     register_operators();
     loaded =

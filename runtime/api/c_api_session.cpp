@@ -40,7 +40,7 @@ skiff_status skiff_session_create(const skiff_model* model, const skiff_options*
   return guard([&] {
     skiff_session*& created = result(session, "session");
     const std::shared_ptr<const Model>& shared = required(model, "model")->model;
-    created = new skiff_session(shared, session_options(*shared, values_of(options)));
+    created = new skiff_session(shared, options_of(options, *shared));
   });
 }
 

@@ -82,6 +82,8 @@ struct Tensor {
 // For Node::begins_stage, until a Rewriter has given it a number.
 inline constexpr int kNewStage = -1;
 
+struct CustomBinding;
+
 struct Node {
   std::string name;
   OpName op;
@@ -90,6 +92,7 @@ struct Node {
   Attributes attributes;
   std::optional<Policy> policy;
   int begins_stage = 0;  // where it computes symbols, or has its outputs' shapes checked
+  std::shared_ptr<const CustomBinding> custom;  // of a Custom node; null in a plain graph
 
   TensorId input(size_t index) const { return index < inputs.size() ? inputs[index] : kAbsent; }
   TensorId output(size_t index = 0) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,6 +24,10 @@ constexpr bool names_node(std::string_view given, std::string_view name) {
   return name == given ||
          (given.ends_with('*') && name.starts_with(given.substr(0, given.size() - 1)));
 }
+
+// The app's own operators (runtime/custom/registration.h). Of two with one name, the later counts.
+class Registration;
+using Registrations = std::vector<std::shared_ptr<const Registration>>;
 
 struct Options {
   // Read when a model is loaded.
@@ -46,6 +51,7 @@ struct Options {
   DType cache_type = DType::unknown;               // of key-value caches; unknown: the file's
   std::optional<bool> quantize_activations;        // against block-quantized weights
   std::vector<std::string> kept_in_float32;        // nodes, whatever the precision
+  Registrations operators;                         // the importers keep their nodes too
 
   // For finding faults.
   bool optimize = true;

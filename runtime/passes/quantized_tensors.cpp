@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "runtime/ops/custom_binding.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/registry.h"
 
@@ -144,6 +145,7 @@ void spell_out_quantization(Graph& plain) {
   GraphBuilder graph(plain);
   for (Node& node : std::exchange(plain.nodes, {})) {
     graph.begin_node(node.name, node.policy);
+    if (node.op == "Custom") node.custom = std::make_shared<CustomBinding>(plain, node);
     if (sees_integers(plain, node)) {
       graph.add(std::move(node));
       continue;

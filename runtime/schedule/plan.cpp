@@ -21,6 +21,7 @@ namespace {
 
 // An operator that only copies needs no faster kernel than its own.
 std::string own_kernel_name(const Node& node, const OpDef& def, const Options& options) {
+  if (node.custom != nullptr) return text("custom/", node.attributes.word("operator"));
   const bool copies = (def.traits & kStaysNarrow) != 0 && options.kernels != "reference" &&
                       node.attributes.word("reduction", "none") == "none";
   std::string name(copies ? "copy/" : kReferencePrefix);

@@ -8,6 +8,7 @@
 #include "platform/float_mode.h"
 #include "platform/interruption.h"
 #include "platform/limit.h"
+#include "runtime/custom/registration.h"
 #include "runtime/ops/undoable.h"
 #include "runtime/passes/kept_nodes.h"
 #include "runtime/passes/specialize.h"
@@ -83,6 +84,7 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
   control_.loop_iterations = options_.limits.loop_iterations;
   control_.seed = options_.seed;
   model_->check_file();
+  require_registered(plain_, options_.operators);
   check_bounded_names(plain_, options_);
   resolve_kept_names(module(), options_);
   add_stored_extents(module(), options_);

@@ -1,21 +1,15 @@
 // What a session promises about memory, on every real model.
 #include <malloc.h>
 
-#include <atomic>
 #include <filesystem>
 #include <fstream>
 
 #include "converter/open_model.h"
 #include "platform/clock.h"
+#include "test/converter/allocations.h"
 #include "test/support/harness.h"
 
-namespace {
-std::atomic<size_t> allocations{0};
-}
-
-// Counts for the whole program, on every thread. The sanitizers have an allocator of their own.
-#if defined(__GLIBC__) && !defined(SKIFF_SANITIZED)
-#define SKIFF_COUNTS_ALLOCATIONS
+#ifdef SKIFF_COUNTS_ALLOCATIONS
 #pragma GCC visibility push(default)
 // NOLINTBEGIN(bugprone-reserved-identifier): the C library's names for its own allocator
 extern "C" {

@@ -44,6 +44,7 @@ std::string kernels_of(const OpDef& def) {
     if (candidate->op == def.name) fast.insert(text(ours ? "" : "xnnpack/", candidate->name));
   }
   if (!fast.empty()) return listed(fast);
+  if (def.name == "Custom") return "*registered*";
   if (def.view) return "*view*";
   if (def.create == nullptr) return "*lowered*";
   return (def.traits & kStaysNarrow) != 0 ? "*copy*" : "*reference*";

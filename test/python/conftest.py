@@ -137,13 +137,15 @@ def jar(build):
 
 @pytest.fixture(scope="session")
 def demo(build, tmp_path_factory):
-    """A folder with the demo as model.onnx, model.ms, picture.png, input.bin and labels.txt."""
+    """The demo as model.onnx, model.ms, custom.ms, picture.png, input.bin and labels.txt."""
     folder = tmp_path_factory.mktemp("demo")
     source = ROOT / "examples" / "demo"
     shutil.copy(source / "shapes.onnx", folder / "model.onnx")
     shutil.copy(source / "star.png", folder / "picture.png")
     shutil.copy(source / "labels.txt", folder)
     call(build / "bin" / "skiff", "convert", "model.onnx", "-o", "model.ms", cwd=folder)
+    kept = ["-o", "custom.ms", "--custom", "Softmax"]
+    call(build / "bin" / "skiff", "convert", "model.onnx", *kept, cwd=folder)
     pixels = Image.open(source / "star.png").resize((32, 32), Image.Resampling.BILINEAR)
     (np.asarray(pixels, np.float32).transpose(2, 0, 1) / 255).tofile(folder / "input.bin")
     return folder

@@ -86,7 +86,9 @@ def test_every_option_and_function_is_documented(root):
     table = (root / "runtime" / "api" / "named_options.cpp").read_text()
     header = (root / "runtime" / "include" / "skiff.h").read_text()
     generator = (root / "runtime" / "include" / "skiff_generator.h").read_text()
+    custom = (root / "runtime" / "include" / "skiff_operator.h").read_text()
     for names, page in (
+        (re.findall(r"^SKIFF_API [^(]*?(\w+)\(", custom, re.MULTILINE), "custom-operators.md"),
         (re.findall(r'^    \{"(\w+)", "', table, re.MULTILINE), "options.md"),
         (re.findall(r"^SKIFF_API [^(]*?(\w+)\(", header, re.MULTILINE), "c-api.md"),
         (re.findall(r"^SKIFF_API [^(]*?(\w+)\(", generator, re.MULTILINE), "generating.md"),

@@ -37,7 +37,8 @@ def test_one_attempt_lists_every_unsupported_node(skiff):
         name="innocent",
     )
     graph.output("Sigmoid", x, x, name="sixth")
-    lines = refusal(skiff, graph.model()).splitlines()[1:]
+    _, *lines, way_out = refusal(skiff, graph.model()).splitlines()
+    assert "--custom SequenceMap" in way_out
     reasons = {
         '"first" (Mystery)': '"vendor"',
         '"second" (Relu)': 'attribute "leak"',

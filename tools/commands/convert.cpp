@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <cstdio>
 
+#include "tools/commands/custom_flag.h"
 #include "tools/commands/model_arguments.h"
 #include "tools/commands/printing.h"
 #include "tools/commands/progress.h"
@@ -13,6 +15,7 @@ class ConvertCommand : public Subcommand {
     flags.text("-o,--output", "OUT.ms", "The file to write", target_, Flags::Count::required);
     flags.list("--outputs", "TENSOR",
                "Makes these the outputs, and cuts away what they do not need", outputs_);
+    declare_custom_flag(flags, model_.options.operators);
     model_.declare(flags);
   }
 
@@ -20,6 +23,14 @@ class ConvertCommand : public Subcommand {
     model_.apply_isa();
     const Conversion made = convert_in_view();
     for (const SlowSteps& steps : made.slow_steps) print_warning(steps.warning());
+    const std::vector<std::string>& kept = made.custom_operators;
+    for (const std::string& name : kept)
+      print_note("the program that loads this file must register ", Quoted{name});
+    for (const auto& named : model_.options.operators) {
+      if (std::count(kept.begin(), kept.end(), named->name) != 0) continue;
+      print_warning(text("--custom ", Quoted{named->name}, " matches no node; it takes an ",
+                         "operator as an ONNX or TFLite file spells it"));
+    }
     // The model itself may be going to the standard output.
     std::fprintf(stderr, "wrote %s (%s)\n", printable(target_).c_str(),
                  readable_bytes(made.file_bytes).c_str());

@@ -3,6 +3,7 @@
 #include "converter/probe.h"
 #include "converter/slow_steps.h"
 #include "platform/file.h"
+#include "tools/commands/custom_flag.h"
 #include "tools/commands/model_arguments.h"
 #include "tools/commands/plan_plot.h"
 #include "tools/commands/precision_summary.h"
@@ -17,7 +18,7 @@ namespace {
 struct Findings {
   const Module& module;
   const Graph& entry;
-  const Session& session;
+  const Session* session;  // null where only the app can plan the model
   const Plan* plan;
   bool guessed = false;
   std::vector<Tensor> inputs;
@@ -25,7 +26,7 @@ struct Findings {
 };
 
 void describe_interface(Findings& found, const std::vector<bool>& open) {
-  const Session& session = found.session;
+  const Session& session = *found.session;
   for (size_t index = 0; index < session.input_count(); ++index) {
     Tensor& input = found.inputs.emplace_back(session.declared_input(index));
     found.guessed = found.guessed || open[index];
@@ -83,7 +84,7 @@ std::string counting_step(const Plan& plan, int stage) {
 
 DType stored_type(const Findings& found, const Cache& cache) {
   return cache.store != kAbsent ? found.plan->view(cache.store).type
-                                : found.session.declared_input(cache.input).type;
+                                : found.session->declared_input(cache.input).type;
 }
 
 Json shapes_json(const Findings& found) {
@@ -99,7 +100,7 @@ Json shapes_json(const Findings& found) {
   Json caches = Json::array();
   for (const Cache& cache : plan.caches()) {
     caches.push(Json::object()
-                    .set("name", found.session.declared_input(cache.input).name)
+                    .set("name", found.session->declared_input(cache.input).name)
                     .set("in_place", cache.store != kAbsent)
                     .set("type", type_name(stored_type(found, cache)))
                     .set("obstacle", cache.obstacle));
@@ -132,8 +133,8 @@ void print_shapes(const Findings& found) {
                             : cache.grows          ? " grows in place"
                                                    : " is written in place";
     const bool is_refused =
-        cache.store != kAbsent && type == DType::f32 && type != found.session.options().cache_type;
-    print_line("cache     ", Quoted{found.session.declared_input(cache.input).name}, how,
+        cache.store != kAbsent && type == DType::f32 && type != found.session->options().cache_type;
+    print_line("cache     ", Quoted{found.session->declared_input(cache.input).name}, how,
                cache.obstacle, "; ", type, is_refused ? ", since not only attention reads it" : "");
   }
 }
@@ -168,7 +169,7 @@ Json findings_json(const Findings& found) {
   for (size_t index = 0; index < found.inputs.size(); ++index) {
     Json input = tensor_json(found.inputs[index]);
     if (found.guessed && found.plan != nullptr) {
-      input.set("guessed_shape", Json::array_of(*found.session.input_shape(index)));
+      input.set("guessed_shape", Json::array_of(*found.session->input_shape(index)));
     }
     inputs.push(input);
   }
@@ -185,14 +186,15 @@ Json findings_json(const Findings& found) {
       .set("metadata", metadata)
       .set("inputs", inputs)
       .set("outputs", outputs)
+      .set("custom_operators", Json::array_of(custom_operators(found.module)))
       .set("arena_bytes", plan != nullptr ? Json(plan->memory().arena_bytes) : Json())
       .set("weight_bytes", plan != nullptr ? Json(plan->weight_bytes()) : Json())
       .set("steps", plan != nullptr ? steps_json(*plan) : Json::array());
   if (plan != nullptr) {
     report.set("lower_bound_bytes", find_peak(plan->memory().blocks).bytes)
         .set("shapes", shapes_json(found))
-        .set("slow_steps", slow_steps_json(found.session));
-    if (const Precision precision = found.session.options().precision;
+        .set("slow_steps", slow_steps_json(*found.session));
+    if (const Precision precision = found.session->options().precision;
         precision != Precision::float32)
       report.set("precision", PrecisionSummary(*plan, precision).json());
   }
@@ -250,15 +252,21 @@ void print_findings(const Findings& found) {
   }
   for (const Tensor& input : found.inputs) print_line("input     ", tensor_text(input));
   for (const Tensor& output : found.outputs) print_line("output    ", tensor_text(output));
+  for (const std::string& name : custom_operators(found.module))
+    print_line("custom    ", Quoted{name}, " must be registered; its scratch is not counted here");
+  if (found.session == nullptr) {
+    print_line("The plan depends on what the custom operators give.");
+    return;
+  }
   if (found.plan == nullptr) {
     print_line("The plan depends on the inputs: give them with --shape or --input.");
     return;
   }
   for (size_t index = 0; found.guessed && index < found.inputs.size(); ++index) {
     print_line("guessing  ", Quoted{found.inputs[index].name}, " ",
-               *found.session.input_shape(index), index == 0 ? " (choose with --shape)" : "");
+               *found.session->input_shape(index), index == 0 ? " (choose with --shape)" : "");
   }
-  if (const Precision precision = found.session.options().precision;
+  if (const Precision precision = found.session->options().precision;
       precision != Precision::float32)
     print_line("precision ", PrecisionSummary(*found.plan, precision).line());
   const MemoryPlan& memory = found.plan->memory();
@@ -271,7 +279,7 @@ void print_findings(const Findings& found) {
   print_shapes(found);
   print_steps(*found.plan);
   std::fflush(stdout);  // so that the warnings come last
-  for (const SlowSteps& steps : find_slow_steps(found.session)) print_warning(steps.warning());
+  for (const SlowSteps& steps : find_slow_steps(*found.session)) print_warning(steps.warning());
 }
 
 class InspectCommand : public Subcommand {
@@ -279,14 +287,34 @@ class InspectCommand : public Subcommand {
   void declare(Flags& flags) override {
     flags.toggle("--json", "Prints JSON", json_);
     flags.text("--plot", "FILE.svg", "Draws each buffer by lifetime and offset", plot_);
+    declare_custom_flag(flags, model_.options.operators);
     inputs_.declare(flags);
     model_.declare(flags);
   }
 
   void run() override {
     const std::shared_ptr<const Model> model = model_.open();
-    // Without given shapes, the plan that matters is the one for any.
+    try {
+      show_with_plan(model);
+    } catch (const Error& error) {
+      if (!needs_real_operator(error) || !plot_.empty()) throw;
+      show_declarations(*model);
+    }
+  }
+
+ private:
+  void show_declarations(const Model& model) const {
+    const Graph& entry = model.entry(model_.options.entry);
+    Findings found{model.module(), entry, nullptr, nullptr};
+    for (const TensorId id : entry.inputs) found.inputs.push_back(entry[id]);
+    for (const TensorId id : entry.outputs) found.outputs.push_back(entry[id]);
+    json_ ? write_out(findings_json(found).dump()) : print_findings(found);
+  }
+
+  void show_with_plan(const std::shared_ptr<const Model>& model) {
     Options options = model_.options;
+    add_stand_ins(model->module(), options.operators);
+    // Without given shapes, the plan that matters is the one for any.
     options.starts_with_symbols = model_.shapes.empty() && inputs_.files.empty();
     Session session(model, options);
     model_.apply_shapes(session);
@@ -306,7 +334,7 @@ class InspectCommand : public Subcommand {
       write_file(plot_, Blob{reinterpret_cast<const std::byte*>(picture.data()), picture.size()});
     }
 
-    Findings found{model->module(), model->entry(model_.options.entry), session, session.plan()};
+    Findings found{model->module(), model->entry(model_.options.entry), &session, session.plan()};
     describe_interface(found, open);
     if (json_) {
       Json report = findings_json(found);
@@ -318,7 +346,6 @@ class InspectCommand : public Subcommand {
     }
   }
 
- private:
   ModelArguments model_;
   InputArguments inputs_;
   bool json_ = false;

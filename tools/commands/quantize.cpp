@@ -9,6 +9,7 @@
 #include "platform/file.h"
 #include "runtime/api/named_options.h"
 #include "runtime/format/writer.h"
+#include "tools/commands/custom_flag.h"
 #include "tools/commands/model_arguments.h"
 #include "tools/commands/printing.h"
 #include "tools/commands/progress.h"
@@ -70,6 +71,7 @@ class QuantizeCommand : public Subcommand {
                  "For a decoder: how many it writes (8192) or reads (32768)", token_count_, 32,
                  INT32_MAX);
     flags.toggle("--json", "Prints JSON, with every layer", json_);
+    declare_custom_flag(flags, model_.options.operators);
     inputs_.declare(flags);
     model_.declare(flags);
   }
@@ -87,7 +89,7 @@ class QuantizeCommand : public Subcommand {
     model_.options.seed = model_.options.seed.value_or(0);
     report_.mode = how_.mode;
     open_source();
-    find_decoder();
+    if (report_.is_measured) find_decoder();
     Session original(float_model_, float_options_);
 
     const Blob bytes = decoder_ && is_calibrated_on_tokens() ? quantize_decoder(*decoder_, original)
@@ -104,8 +106,8 @@ class QuantizeCommand : public Subcommand {
       report_.decoding->divergence = compare_decoders(float_model_, float_options_, quantized,
                                                       model_.options, held_out_, draw_progress);
     }
-    report_.comparison = compare(original, quantized);
-    report_.samples = made_up_ ? 0 : judged_.size();
+    if (report_.is_measured) report_.comparison = compare(original, quantized);
+    report_.samples = made_up_ || !report_.is_measured ? 0 : judged_.size();
     if (how_.mode == QuantizeMode::static_int8) try_dynamic(original);
     write_file(report_.target, bytes);
     json_ ? report_.print_json() : report_.print_text();
@@ -127,7 +129,12 @@ class QuantizeCommand : public Subcommand {
   void open_source() {
     StatusLine status;
     status.show("reading the model");
-    source_ = import_model(model_.path, model_.options.limits);
+    source_ = import_model(model_.path, model_.options.limits, {}, model_.options.operators);
+    add_stand_ins(source_, model_.options.operators);
+    report_.is_measured = custom_operators(source_).empty();
+    require_supported(report_.is_measured || how_.mode != QuantizeMode::static_int8,
+                      "the static mode would have to run the model's custom operators; choose "
+                      "another --mode");
     // The budget is the quantized model's.
     float_options_ = model_.options;
     float_options_.memory_budget = 0;
@@ -223,7 +230,8 @@ class QuantizeCommand : public Subcommand {
     find_samples(original);
     const Quantizer quantizer(source_, model_.options, how_, samples_, draw_progress);
     count_layers(quantizer);
-    report_.losses = quantizer.layer_losses(spread(samples_, kMostForLayers), draw_progress);
+    if (report_.is_measured)
+      report_.losses = quantizer.layer_losses(spread(samples_, kMostForLayers), draw_progress);
     Module result = quantizer.result();
     if (decoder_ && how_.mode == QuantizeMode::int4_weights) mark_as_small_decoder(result);
     return finish(std::move(result));

@@ -111,8 +111,8 @@ void QuantizeReport::print_json() const {
       .set("samples", samples)
       .set("float_bytes", float_bytes)
       .set("quantized_bytes", quantized_bytes)
-      .set("float_ms", comparison.float_ms)
-      .set("quantized_ms", comparison.quantized_ms)
+      .set("float_ms", is_measured ? Json(comparison.float_ms) : Json())
+      .set("quantized_ms", is_measured ? Json(comparison.quantized_ms) : Json())
       .set("outputs", outputs)
       .set("layers", entries);
   if (decoding) {
@@ -137,6 +137,8 @@ void QuantizeReport::print_text() const {
   print_line("wrote     ", printable(target), " (", name_of(mode), "), with ", quantized_layers,
              " of ", layers, " layers quantized", wide != 0 ? text(", ", wide, " in 8 bits") : "");
   print_line("size      ", readable_bytes(float_bytes), " -> ", readable_bytes(quantized_bytes));
+  if (!is_measured)
+    return print_line("Its error is not measured: only your program can run its custom operators.");
   print_line("speed     ", with_decimals(comparison.float_ms, 3), " ms -> ",
              with_decimals(comparison.quantized_ms, 3), " ms");
   if (decoding) print_predictions(*decoding);

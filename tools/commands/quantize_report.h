@@ -20,6 +20,7 @@ struct QuantizeReport {
   size_t layers = 0, quantized_layers = 0;
   uint64_t float_bytes = 0, quantized_bytes = 0;
   Comparison comparison;
+  bool is_measured = true;    // a model with custom operators cannot be run here
   bool shows_outputs = true;  // in the text; a decoder's are mostly caches
   std::vector<LayerLoss> losses;
   std::optional<Decoding> decoding;

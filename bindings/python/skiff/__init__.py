@@ -42,11 +42,13 @@ from ._onnxruntime import (
     set_global_thread_pool_sizes,
     set_seed,
 )
+from ._operators import Node, Operator
 from ._quantize import quantize
 from ._run_options import RunOptions
-from ._session import InferenceSession, Model, Step, TensorInfo
+from ._session import InferenceSession, Model, Step
 from ._session_options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, SessionOptions
 from ._skiff import isa, set_isa
+from ._tensor_info import TensorInfo
 from ._values import OrtDevice, OrtValue, copy_tensors
 
 NodeArg = TensorInfo
@@ -68,7 +70,9 @@ __all__ = [
     "LimitExceeded",
     "Model",
     "ModelMetadata",
+    "Node",
     "NodeArg",
+    "Operator",
     "OrtAllocatorType",
     "OrtArenaCfg",
     "OrtDevice",

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _skiff
 from ._errors import Cancelled, InvalidArgument
 from ._fork import fork_safe_lock
+from ._operators import Operator
 from ._options import Option, path_bytes, settings
 from ._session import Model, Source, TensorInfo, _input_array
 
@@ -33,16 +34,22 @@ class Generator:
         context: int | None = None,
         *,
         encoder: Model | Source | None = None,
+        operators: Iterable[Operator] = (),
         **options: Option,
     ) -> None:
         room = 0 if context is None else _whole("context", context, 1)
-        decoder = path_or_model
+        decoder, own = path_or_model, list(operators)
+        if own and isinstance(decoder, Model):
+            raise InvalidArgument("give the operators to the Model")
         if isinstance(decoder, str | os.PathLike):
             decoder, beside = map(os.fsdecode, _skiff.generator_files(path_bytes(decoder)))
             encoder = encoder or beside or None
-        self.model = decoder if isinstance(decoder, Model) else Model(decoder, **options)
+        self.model = (
+            decoder if isinstance(decoder, Model) else Model(decoder, operators=own, **options)
+        )
         if not (encoder is None or isinstance(encoder, Model)):
-            encoder = Model(encoder, **options)
+            encoder = Model(encoder, operators=own, **options)
+        self._encoder = encoder  # it holds its operators
         self._native = _skiff.Generator(
             self.model._native, encoder._native if encoder else None, room, settings(options)
         )

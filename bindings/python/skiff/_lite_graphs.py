@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _skiff
 from ._errors import Error, Unsupported
 from ._fork import fork_safe_lock
+from ._operators import Registered
 from ._options import settings
 from ._session import _as_native
 
@@ -79,8 +80,9 @@ class _Loan:
 class Program:
     """A file, and the sessions of those of its subgraphs that have been allocated."""
 
-    def __init__(self, file: _skiff.TfliteFile, threads: int) -> None:
+    def __init__(self, file: _skiff.TfliteFile, threads: int, operators: Registered) -> None:
         self.file = file
+        self._operators = operators
         self.lock = fork_safe_lock()
         self.loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
         self.has_resources = file.has_resource_variables()
@@ -115,7 +117,8 @@ class Program:
         ]
         if self._model is not None and resized == self._resized:
             return
-        self._model, self._resized = self.file.load(self._settings, resized), resized
+        self._model = self.file.load(self._settings, resized, self._operators.native)
+        self._resized = resized
         for index, session in self._sessions.items():
             self._saved_states[self._state_owner(index)] = session.save_state()
         self._sessions.clear()
@@ -123,7 +126,7 @@ class Program:
     def session(self, graph: "Subgraph") -> _skiff.Session:
         if graph.index not in self._sessions:
             assert self._model is not None
-            session = _skiff.Session(self._model, [*self._settings, ("entry", graph.entry)])
+            session = _skiff.Session(self._model, [*self._settings, ("entry", graph.entry)], [])
             if self.has_resources and self._sessions:
                 session.share_state(next(iter(self._sessions.values())))
             elif saved := self._saved_states.pop(self._state_owner(graph.index), None):

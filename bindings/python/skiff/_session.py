@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,38 +16,17 @@ from ._errors import Error, InvalidArgument
 from ._fork import fork_safe_lock
 from ._io_binding import IOBinding
 from ._onnxruntime import CPU, ModelMetadata, Providers, check_providers, session_defaults
+from ._operators import Operator, Registered
 from ._options import FilePath, Option, path_bytes, settings
 from ._profile import Profile
 from ._run_options import RunOptions
 from ._session_options import EXTERNAL_DATA_FOLDER, SessionOptions, as_session_options
-from ._values import ElementType, OrtValue, tensor_type
+from ._tensor_info import TensorInfo
+from ._values import ElementType, OrtValue
 
 Source = FilePath | bytes | bytearray | memoryview
 Feed = Mapping[str, ArrayLike | OrtValue]
 _UNWATCHED = nullcontext()
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    """An input or an output. An open extent is its name, or None."""
-
-    name: str
-    element_type: str
-    shape: list[int | str | None] | None
-    scales: list[float]
-    """real = scale * (q - zero_point); empty unless the tensor is quantized."""
-    zero_points: list[int]
-    quantized_axis: int
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """For bfloat16, import ml_dtypes first."""
-        return np.dtype(self.element_type)
-
-    @property
-    def type(self) -> str:
-        """As ONNX Runtime writes it, such as "tensor(float)"."""
-        return tensor_type(self.element_type)
 
 
 class Step(NamedTuple):
@@ -62,18 +41,23 @@ class Step(NamedTuple):
 class Model:
     """A .ms, .onnx or .tflite model, from a file or from bytes. Its sessions share its weights."""
 
-    def __init__(self, source: Source, **options: Option) -> None:
-        self._load(source, "", options)
+    def __init__(
+        self, source: Source, *, operators: Iterable[Operator] = (), **options: Option
+    ) -> None:
+        self._load(source, "", Registered(operators), options)
 
-    def _load(self, source: Source, folder: str, options: Mapping[str, Option]) -> None:
+    def _load(
+        self, source: Source, folder: str, operators: Registered, options: Mapping[str, Option]
+    ) -> None:
         """`folder` has the external data of an ONNX model that comes as bytes."""
+        self._operators = operators
         if isinstance(source, bytes | bytearray | memoryview):
             data = np.frombuffer(source, np.uint8)
             self._native = _skiff.load_bytes(
-                data, path_bytes(os.path.join(folder, "")), settings(options)
+                data, path_bytes(os.path.join(folder, "")), settings(options), operators.native
             )
         else:
-            self._native = _skiff.load_file(path_bytes(source), settings(options))
+            self._native = _skiff.load_file(path_bytes(source), settings(options), operators.native)
 
     @property
     def entries(self) -> list[str]:
@@ -88,6 +72,7 @@ class InferenceSession:
     """Runs a model. Threads that share a session take turns; those with one each run at once.
 
     Options are keywords: threads=2, memory_budget="2MiB", max_shape={"x": (1, 512)}.
+    `operators` are the program's own; see Operator.
     With `share_state`, a session of the same Model, the two use one set of the model's variables
     and take turns. `disabled_optimizers`, `enable_fallback` and `read_config_from_model` only tune
     ONNX Runtime, and have no effect.
@@ -100,6 +85,7 @@ class InferenceSession:
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
+        operators: Iterable[Operator] = (),
         share_state: "InferenceSession | None" = None,
         disabled_optimizers: Iterable[str] | None = None,
         enable_fallback: int = 1,
@@ -111,13 +97,15 @@ class InferenceSession:
         options = session_defaults | given._own_options() | options
         given._check_not_cancelled()
         source = path_or_bytes
+        self._operators = Registered(operators)
         if isinstance(source, Model):
             self.model = source
         else:
             self.model = Model.__new__(Model)
-            self.model._load(source, given._entries.get(EXTERNAL_DATA_FOLDER, ""), options)
+            folder = given._entries.get(EXTERNAL_DATA_FOLDER, "")
+            self.model._load(source, folder, self._operators, options)
         given._check_not_cancelled()
-        self._native = _skiff.Session(self.model._native, settings(options))
+        self._native = _skiff.Session(self.model._native, settings(options), self._operators.native)
         self._sess_options = sess_options or given
         # Packages read these private attributes of ONNX Runtime's session.
         self._providers = [CPU]

@@ -5,7 +5,7 @@ import skiff.lite as tflite
 """
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _skiff
 from ._lite_graphs import Details, Program, Refused, raising
+from ._operators import Operator, Registered
 from ._options import FilePath, path_bytes
 
 __all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "experimental", "load_delegate"]
@@ -44,7 +45,7 @@ class Interpreter:
     """Runs a .tflite model. Tensors go by their indices in the file.
 
     Delegates and `experimental_preserve_all_tensors` are refused. The other experimental keywords
-    only tune LiteRT, and have no effect.
+    only tune LiteRT, and have no effect. `operators` is Skiff's addition; see skiff.Operator.
     """
 
     def __init__(
@@ -60,6 +61,8 @@ class Interpreter:
         experimental_compress_quantization_zero_points: bool = False,
         experimental_disable_delegate_node_fusion: bool = False,
         experimental_force_delegate_node_profiling: bool = False,
+        *,
+        operators: Iterable[Operator] = (),
     ) -> None:
         if experimental_delegates:
             raise _NoDelegates("Skiff runs on the CPU alone; leave out experimental_delegates")
@@ -78,7 +81,7 @@ class Interpreter:
                 file = _skiff.TfliteFile(path_bytes(model_path))
             else:
                 file = _skiff.TfliteFile.of_bytes(np.frombuffer(model_content or b"", np.uint8))
-            self._program = Program(file, int(num_threads or 1))
+            self._program = Program(file, int(num_threads or 1), Registered(operators))
             self._first = self._program.subgraph(0)
             self._signatures = {
                 key: (subgraph, dict(sorted(inputs)), dict(sorted(outputs)))
