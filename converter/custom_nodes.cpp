@@ -35,6 +35,14 @@ skiff_status infer_as_declared(skiff_node* node, void* /*user*/) {
   return SKIFF_OK;
 }
 
+skiff_status write_zeros(skiff_node* node, void* /*user*/, void* /*state*/) {
+  for (size_t index = 0; index < skiff_node_output_count(node); ++index) {
+    std::fill_n(static_cast<std::byte*>(skiff_node_output_data(node, index)),
+                skiff_node_output(node, index)->bytes, std::byte{});
+  }
+  return SKIFF_OK;
+}
+
 }  // namespace
 
 void CustomNodeWriter::begin(std::string_view key, skiff_attribute_kind kind, size_t count,
@@ -97,9 +105,12 @@ std::shared_ptr<const Registration> stand_in(std::string_view name, OpenExtents 
   const std::string whole(name);
   skiff_operator op{sizeof op};
   op.name = whole.c_str();
-  op.infer = open == OpenExtents::guess ? infer_as_declared<OpenExtents::guess>
-                                        : infer_as_declared<OpenExtents::refuse>;
+  op.infer = infer_as_declared<OpenExtents::refuse>;
   op.run = [](skiff_node* node, void*, void*) { return refuse(node, "it has to be run"); };
+  if (open == OpenExtents::guess) {
+    op.infer = infer_as_declared<OpenExtents::guess>;
+    op.run = write_zeros;
+  }
   return std::make_shared<const Registration>(op);
 }
 

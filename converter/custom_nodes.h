@@ -42,7 +42,7 @@ enum class OpenExtents {
 };
 
 // Takes an operator's place in planning. Its outputs are those that the file declares, it needs no
-// scratch, and it cannot run. `name` is "DOMAIN::NAME" or "NAME".
+// scratch, and it cannot run; one that guesses gives zeros. `name` is "DOMAIN::NAME" or "NAME".
 std::shared_ptr<const Registration> stand_in(std::string_view name,
                                              OpenExtents open = OpenExtents::refuse);
 // Gives one to each of the module's operators that has no registration.

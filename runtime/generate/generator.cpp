@@ -64,6 +64,10 @@ Generator::Generator(std::shared_ptr<const Model> decoder, std::shared_ptr<const
   options.largest_shapes.clear();
   options.largest_extents.clear();
   options.share_threads = true;
+  // So far these are the decoder's and the caller's.
+  Registrations operators = encoder_model_->options().operators;
+  for (const auto& op : options.operators) operators.push_back(op);
+  options.operators = std::move(operators);
   std::erase_if(options.kept_in_float32,
                 [&](const std::string& name) { return !has_node(encoder_model_->module(), name); });
   encoder_ = std::make_unique<Session>(adapted_model(encoder_model_, options, Adaptation::encoder),

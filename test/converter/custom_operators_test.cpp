@@ -1,6 +1,7 @@
 // ONNX and TFLite files with custom operators, converted and then run as an app runs them.
 #include "converter/convert.h"
 #include "converter/custom_nodes.h"
+#include "converter/open_model.h"
 #include "test/converter/allocations.h"
 #include "test/support/client.h"
 
@@ -83,6 +84,16 @@ TEST(CustomFiles, OnnxRunsWithoutAllocating) {
 }
 
 TEST(CustomFiles, TfliteRunsWithoutAllocating) { expect_converts_and_runs("scale.tflite", ""); }
+
+TEST(CustomFiles, StandInsGuessOnlyWhereAsked) {
+  const Module module = import_model(source_path("test/data/custom/scale.ms"), {});
+  const Array x = Random(1).array({3, 4});
+  Options strict, guessing;
+  add_stand_ins(module, strict.operators);
+  add_stand_ins(module, guessing.operators, OpenExtents::guess);
+  EXPECT_TRUE(fails_with("does not declare", [&] { run(module, {x}, strict); }));
+  EXPECT_TRUE(near(run(module, {x}, guessing).outputs[0], Array(DType::f32, {3, 4})));
+}
 
 TEST(CustomFiles, TheStoredFormKeepsRunning) {
   expect_runs_without_allocating(source_path("test/data/custom/scale.ms"), "com.example");

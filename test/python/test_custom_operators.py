@@ -6,6 +6,7 @@ import weakref
 import numpy as np
 import onnx
 import pytest
+import small_decoders
 from conftest import call
 from flatbuffers import flexbuffers
 from onnx import TensorProto, helper, numpy_helper
@@ -17,6 +18,10 @@ MINE = {"domain": "com.example"}
 
 def same_shape(node):
     return [(node.inputs[0].dtype, node.inputs[0].shape)]
+
+
+def softmax(node, x):
+    return np.exp(x) / np.exp(x).sum(node.attributes.get("axis", -1), keepdims=True)
 
 
 def operator(package, run, name="Op", **callbacks):
@@ -129,11 +134,11 @@ def test_an_engine_takes_a_layer_between_convolutions(package, tmp_path, options
     first = graph.op("Conv", graph.input(1, 8, 9, 7), graph.values(8, 8, 3, 3))
     graph.output("Conv", graph.op("Softmax", first, axis=1), graph.values(8, 8, 1, 1))
 
-    def softmax(node, x):
+    def run(node, x):
         assert (x.dtype, x.shape) == (np.float32, (1, 8, 7, 5))
-        return np.exp(x) / np.exp(x).sum(node.attributes["axis"], keepdims=True)
+        return softmax(node, x)
 
-    ours = operator(package, softmax, "Softmax", domain="ai.onnx")
+    ours = operator(package, run, "Softmax", domain="ai.onnx")
     source, target = tmp_path / "model.onnx", tmp_path / "model.ms"
     onnx.save(graph.model(), source)
     package.convert(source, target, operators=[ours])
@@ -271,6 +276,20 @@ def test_a_session_overrules_its_models_operator(package):
     model = package.Model(graph.model().SerializeToString(), operators=[operator(package, boom)])
     session = package.InferenceSession(model, operators=[operator(package, lambda _, x: -x)])
     assert_near(session.run(None, graph.feeds), [-graph.feeds["x0"]])
+
+
+def test_a_generator_finds_its_encoders_operators(package):
+    decoder, encoder = small_decoders.merged_decoder(), small_decoders.encoder()
+    changed = onnx.ModelProto.FromString(encoder.SerializeToString())
+    for node in changed.graph.node:
+        node.domain = MINE["domain"] if node.op_type == "Softmax" else node.domain
+    ours = operator(package, softmax, "Softmax")
+    model = package.Model(changed.SerializeToString(), operators=[ours])
+    generator = package.Generator(decoder.SerializeToString(), 16, encoder=model)
+    del model
+    generator.encode(np.arange(5))
+    expected = small_decoders.peer_logits(decoder, [1, 2], encoder, np.arange(5))
+    assert_near([generator.feed([1, 2])], [expected[1]], 1e-4)
 
 
 @pytest.mark.parametrize("is_map", [True, False])
