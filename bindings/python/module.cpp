@@ -12,6 +12,7 @@
 #include "bindings/python/gil.h"
 #include "bindings/python/onnx_header.h"
 #include "bindings/python/operators.h"
+#include "bindings/python/status.h"
 #include "bindings/python/tflite_file.h"
 #include "converter/convert.h"
 #include "converter/open_model.h"
@@ -37,12 +38,6 @@ using Destinations = std::vector<std::optional<OutputArray>>;
 
 using WithoutGil = nb::call_guard<GilReleased>;
 
-void check(skiff_status status) {
-  if (status == SKIFF_OK) return;
-  if (c_api::last_error_is_mismatch()) throw InputMismatch(skiff_last_error());
-  throw Error(static_cast<Status>(status), skiff_last_error());
-}
-
 // A name from a model may be any bytes.
 nb::object lenient_str(std::string_view value) {
   return nb::steal(PyUnicode_DecodeUTF8(value.data(), std::ssize(value), "backslashreplace"));
@@ -52,6 +47,7 @@ void raise_error(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
+    if (error.status() == Status::cancelled && raise_interruption()) return;
     const char* status = skiff_status_name(static_cast<skiff_status>(error.status()));
     const nb::module_ errors = nb::module_::import_("skiff._errors");
     nb::object type = errors.attr("BY_STATUS")[status];
@@ -364,8 +360,10 @@ class PythonGenerator {
   // The array has the input's type.
   void encode(const InputArray& array) {
     const GilReleased unlocked;
-    generator_.encode({const_cast<void*>(array.data()), generator_.encoder_input()->type,
-                       Shape(std::span(array.shape_ptr(), array.ndim()))});
+    in_turn([&] {
+      generator_.encode({const_cast<void*>(array.data()), generator_.encoder_input()->type,
+                         Shape(std::span(array.shape_ptr(), array.ndim()))});
+    });
   }
 
   nb::object feed(const Tokens& tokens) {
@@ -373,29 +371,54 @@ class PythonGenerator {
     const Buffer logits(layout.bytes());
     {
       const GilReleased unlocked;
-      const std::span<const float> fed = generator_.feed(tokens);
-      std::copy(fed.begin(), fed.end(), logits.as<float>());
+      in_turn([&] {
+        const std::span<const float> fed = generator_.feed(tokens);
+        std::copy(fed.begin(), fed.end(), logits.as<float>());
+      });
     }
     return to_array(layout, logits);
   }
 
   void start(const std::optional<Tokens>& prompt, int64_t most, const Tokens& stop, float penalty,
              float temperature, int64_t top_k, float top_p, uint64_t seed) {
-    generator_.start(prompt, {temperature, top_k, top_p, penalty, seed}, stop, most);
+    in_turn([&] {
+      generator_.start(prompt, {temperature, top_k, top_p, penalty, seed}, stop, most);
+    });
   }
-  Token next() { return generator_.next().value_or(-1); }
-  void truncate(int64_t length) { generator_.truncate(length); }
+  Token next() {
+    Token token = -1;
+    in_turn([&] { token = generator_.next().value_or(-1); });
+    return token;
+  }
+  void truncate(int64_t length) {
+    in_turn([&] { generator_.truncate(length); });
+  }
   void cancel() { generator_.cancel(); }
 
-  nb::bytes save_state() const {
-    const Buffer saved(generator_.save(nullptr));
-    return nb::bytes(saved.data(), generator_.save(saved.data()));
+  nb::bytes save_state() {
+    Buffer saved;
+    size_t size = 0;
+    in_turn([&] {
+      saved = Buffer(generator_.save(nullptr));
+      size = generator_.save(saved.data());
+    });
+    return nb::bytes(saved.data(), size);
   }
   void restore_state(const nb::bytes& saved) {
-    generator_.restore({static_cast<const std::byte*>(saved.data()), saved.size()});
+    const std::span bytes(static_cast<const std::byte*>(saved.data()), saved.size());
+    in_turn([&] { generator_.restore(bytes); });
   }
 
  private:
+  // The package's lock is reentrant, so it does not keep out an operator's callback.
+  void in_turn(FunctionRef<void()> action) {
+    check(c_api::guard([&] {
+      const c_api::Turn turn(&busy_);
+      action();
+    }));
+  }
+
+  std::atomic<bool> busy_{false};
   Generator generator_;
 };
 

@@ -5,9 +5,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
 #include <cstring>
+#include <utility>
 
 #include "bindings/python/gil.h"
+#include "bindings/python/status.h"
 #include "runtime/custom/registration.h"
 
 namespace nb = nanobind;
@@ -15,8 +18,16 @@ namespace nb = nanobind;
 namespace skiff {
 namespace {
 
-void check(skiff_status status) {
-  if (status != SKIFF_OK) throw Error(static_cast<Status>(status), skiff_last_error());
+thread_local PyObject* interruption = nullptr;  // owned; see raise_interruption()
+
+// Python's code gives up the GIL and takes it again, so the thread may be ended in it: see gil.h.
+template <class... Arguments>
+nb::object call_python(nb::handle function, const Arguments&... arguments) {
+  const nb::tuple packed = nb::make_tuple(arguments...);
+  PyObject* result = nullptr;
+  take_gil_or_sleep([&] { result = PyObject_CallObject(function.ptr(), packed.ptr()); });
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
 }
 
 nb::bytes copy_of(const void* data, size_t size) { return nb::bytes(size != 0 ? data : "", size); }
@@ -72,7 +83,7 @@ struct LentNode {
   nb::object read(size_t index) const {
     const skiff_tensor_info* const info = skiff_node_input(get(), index);
     const void* const data = skiff_node_input_data(node, index);
-    if (info == nullptr || (data == nullptr && info->bytes != 0)) return nb::none();
+    if (data == nullptr) return nb::none();
     return copy_of(data, info->bytes);
   }
   void write(size_t index, const nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>& bytes) const {
@@ -87,20 +98,32 @@ struct LentNode {
                                 dims.data(), dims.size()));
   }
 
-  // `task` returns whether it has succeeded.
-  bool parallel_for(size_t count, nb::handle task) const {
+  // Raises the first exception of a task. Only if the callback lets that pass has it failed.
+  void parallel_for(size_t count, nb::handle task) const {
+    struct Job {
+      nb::handle task;
+      std::atomic<bool> has_failed{false};
+      std::exception_ptr failure;
+    } job{task};
     const auto call = [](void* context, size_t index, size_t thread) {
+      Job& given = *static_cast<Job*>(context);
+      if (given.has_failed) return SKIFF_OK;
       const GilHeld held;
       try {
-        const nb::handle given(static_cast<PyObject*>(context));
-        return nb::cast<bool>(given(index, thread)) ? SKIFF_OK : SKIFF_RUN_FAILED;
+        call_python(given.task, index, thread);
       } catch (const std::exception&) {
-        return SKIFF_RUN_FAILED;
+        if (!given.has_failed.exchange(true)) given.failure = std::current_exception();
       }
+      return SKIFF_OK;
     };
     skiff_node* const lent = get();
-    const GilReleased unlocked;
-    return skiff_node_parallel_for(lent, count, call, task.ptr()) == SKIFF_OK;
+    skiff_status status = SKIFF_OK;
+    {
+      const GilReleased unlocked;
+      status = skiff_node_parallel_for(lent, count, call, &job);
+    }
+    if (job.failure) std::rethrow_exception(job.failure);
+    check(status);
   }
 
   skiff_node* node;
@@ -118,10 +141,17 @@ skiff_status call_adapter(skiff_node* node, void* user, const char* method, void
   skiff_status status = SKIFF_RUN_FAILED;
   try {
     lent = nb::cast(LentNode{node});
-    const nb::object result =
-        adapter_of(user).attr("call")(method, lent, reinterpret_cast<uintptr_t>(state));
+    const nb::object result = call_python(adapter_of(user).attr("call"), method, lent,
+                                          reinterpret_cast<uintptr_t>(state));
     if (number != nullptr) *number = nb::cast<size_t>(result[1]);
     status = static_cast<skiff_status>(nb::cast<int>(result[0]));
+  } catch (const nb::python_error& error) {
+    if (error.matches(PyExc_Exception)) {
+      skiff_node_fail(node, error.what());
+    } else {
+      nb::handle(std::exchange(interruption, error.value().inc_ref().ptr())).dec_ref();
+      status = SKIFF_CANCELLED;
+    }
   } catch (const std::exception& error) {
     skiff_node_fail(node, error.what());
   }
@@ -154,7 +184,7 @@ PythonOperator make_operator(const std::string& domain, const std::string& name,
     const nb::error_scope pending;
     try {
       const nb::object alive = adapter_of(user);
-      if (!alive.is_none()) alive.attr("destroy")(reinterpret_cast<uintptr_t>(state));
+      if (!alive.is_none()) call_python(alive.attr("destroy"), reinterpret_cast<uintptr_t>(state));
     } catch (nb::python_error& error) {
       error.discard_as_unraisable("a custom operator's state");
     }
@@ -175,6 +205,12 @@ PythonOperator make_operator(const std::string& domain, const std::string& name,
 Options with_operators(Options options, const PythonOperators& operators) {
   for (const PythonOperator& op : operators) options.operators.push_back(op.registration);
   return options;
+}
+
+bool raise_interruption() {
+  const nb::object error = nb::steal(std::exchange(interruption, nullptr));
+  if (error.is_valid()) PyErr_SetObject(error.type().ptr(), error.ptr());
+  return error.is_valid();
 }
 
 void define_operators(nb::module_& module) {

@@ -16,6 +16,10 @@ using PythonOperators = std::vector<PythonOperator>;
 
 Options with_operators(Options options, const PythonOperators& operators);
 
+// Where KeyboardInterrupt, SystemExit or the like has ended a callback and so cancelled this
+// thread's call, makes that Python's present exception.
+bool raise_interruption();
+
 void define_operators(nanobind::module_& module);
 
 }  // namespace skiff

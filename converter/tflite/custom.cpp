@@ -1,6 +1,7 @@
 #include "converter/tflite/custom.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "converter/custom_nodes.h"
 #include "converter/tflite/flex_options.h"
@@ -38,11 +39,14 @@ void keep_values(TfliteNode& node, const FlexOptions& options, std::string_view 
   for (const flexbuffers::Reference& value : values) {
     if (value.IsIntOrUint() || value.IsBool()) integers.push_back(value.AsInt64());
     if (value.IsNumeric() || value.IsBool()) reals.push_back(value.AsDouble());
-    if (!value.IsString()) continue;
-    const flexbuffers::String string = value.AsString();
-    if (!options.holds(string.c_str(), string.size())) return;
-    node.scope().file().spend(sizeof(Tensor) + string.size());
-    strings.emplace_back(string.c_str(), string.size());
+    if (!value.IsString() && !value.IsKey()) continue;
+    // TensorFlow writes a list of strings as a typed vector, whose entries read as keys.
+    const char* const first = value.IsKey() ? value.AsKey() : value.AsString().c_str();
+    if (!options.holds(first, 0)) return;
+    const size_t length = value.IsKey() ? std::strlen(first) : value.AsString().size();
+    if (!options.holds(first, length)) return;
+    node.scope().file().spend(sizeof(Tensor) + length);
+    strings.emplace_back(first, length);
   }
   if (integers.size() == values.size()) return writer.integers(key, integers, is_list);
   if (reals.size() == values.size()) return writer.reals(key, reals, is_list);

@@ -2,9 +2,11 @@
 // then on it is an operator like any other, which no pass looks into and nothing folds.
 #include <new>
 
+#include "platform/limit.h"
 #include "runtime/custom/node_context.h"
 #include "runtime/custom/registration.h"
 #include "runtime/custom/stored_attributes.h"
+#include "runtime/graph/structure.h"
 #include "runtime/ops/custom_binding.h"
 #include "runtime/passes/rewriter.h"
 #include "runtime/schedule/plan.h"
@@ -33,6 +35,7 @@ class Custom final : public SessionOperator {
       if (index < stored.own_inputs && node.inputs[index] == kAbsent) continue;
       const Tensor& tensor = binding_->operands[index];
       operands_[index].declared = &tensor;
+      operands_[index].quantization = binding_->quantizations[index].get();
       if (!tensor.is_constant()) continue;
       operands_[index].constant = tensor.value.load().data;
       operands_[index].show(tensor.type, tensor.shape, true);
@@ -208,28 +211,48 @@ class Custom final : public SessionOperator {
   bool has_inferred_ = false;
 };
 
+// Callbacks read a constant in place. The graph keeps those bytes, so that the plan and all other
+// readers have the same ones.
+void store_aligned(Rewriter& graph, Tensor& constant) {
+  const Blob bytes = constant.value.load();
+  const size_t alignment = element_size(constant.type);
+  if (constant.value.is_stored()) {
+    if (bytes.data != nullptr && is_aligned(bytes.data, alignment)) return;
+    if (!graph.afford(static_cast<double>(bytes.size)))
+      fail_at_limit("max_fold_work", "aligning its constants is above the limit on folding");
+  }
+  constant.value = Constant(aligned_for(bytes, alignment)).named(constant.value.key());
+}
+
+// Only what a callback sees, since one tensor may be very many operands.
+Tensor operand_of(Rewriter& graph, TensorId id) {
+  if (id == kAbsent) return {};
+  Tensor& tensor = graph[id];
+  Tensor operand{tensor.name.substr(0, kLongestNodeName), tensor.type, tensor.shape,
+                 tensor.has_shape};
+  // What follows from the inputs' shapes is a constant in some plans only.
+  if (!tensor.is_constant() || tensor.value.is_transient()) return operand;
+  store_aligned(graph, tensor);
+  operand.value = tensor.value;
+  return operand;
+}
+
 bool bind_custom(GraphBuilder& builder, const Node& node) {
   if (node.custom != nullptr && node.custom->op != nullptr) return false;
   auto& graph = static_cast<Rewriter&>(builder);
-  const auto binding = std::make_shared<CustomBinding>(graph.graph(), node);
+  const auto binding = std::make_shared<CustomBinding>();
   const std::string_view name = node.attributes.word("operator");
   binding->op = find_registration(graph.options().operators, name);
   require_supported(binding->op != nullptr, "operator ", Quoted{name}, " is not registered");
 
+  for (const auto* ids : {&node.inputs, &node.outputs}) {
+    for (const TensorId id : *ids) binding->operands.push_back(operand_of(graph, id));
+  }
+  if (node.custom != nullptr) binding->quantizations = node.custom->quantizations;
+  binding->quantizations.resize(binding->operands.size());
+
   Node bound = node;
   bound.inputs.resize(StoredAttributes(node.attributes, node.inputs.size()).own_inputs);
-  for (size_t index = 0; index < binding->operands.size(); ++index) {
-    Tensor& operand = binding->operands[index];
-    if (node.custom != nullptr) operand.quantization = node.custom->operands[index].quantization;
-    // What follows from the inputs' shapes is a constant in some plans only.
-    if (operand.value.is_transient()) operand.value = {};
-    if (!operand.is_constant()) continue;
-    const bool is_derived = !operand.value.is_stored();
-    operand.value = Constant(aligned_for(operand.value.load(), element_size(operand.type)));
-    // Or the plan would compute and hold it a second time.
-    if (is_derived && index < bound.inputs.size())
-      bound.inputs[index] = graph.constant(operand.type, operand.shape, operand.value);
-  }
   // Nodes that look alike share one shape rule, but these may differ in their constants.
   bound.attributes.set({"instance", node.output()});
   bound.custom = binding;

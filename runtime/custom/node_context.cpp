@@ -10,17 +10,17 @@ void CustomOperand::show(DType type, const Shape& extents, bool has_rank) {
   shape = extents;
   is_known = has_rank && type != DType::unknown &&
              std::count(shape.begin(), shape.end(), kUnknownExtent) == 0;
-  const Quantization& quantization = declared->quantization;
   info = {declared->name.c_str(),
           static_cast<skiff_type>(type),
           has_rank ? shape.rank() : -1,
           shape.begin(),
           kNoNames,
-          is_known ? checked_bytes(type, shape) : 0,
-          quantization.scales.size(),
-          quantization.scales.data(),
-          quantization.zero_points.data(),
-          quantization.axis};
+          is_known ? checked_bytes(type, shape) : 0};
+  if (quantization == nullptr) return;
+  info.scale_count = quantization->scales.size();
+  info.scales = quantization->scales.data();
+  info.zero_points = quantization->zero_points.data();
+  info.quantized_axis = quantization->axis;
 }
 
 void check_custom_output(size_t index, const Tensor& declared, DType type, const Shape& shape) {

@@ -15,6 +15,7 @@ struct CustomOperand {
   void show(DType type, const Shape& extents, bool has_rank);
 
   const Tensor* declared = nullptr;  // null for an input that is left out
+  const Quantization* quantization = nullptr;
   skiff_tensor_info info{};
   Shape shape;
   bool is_known = false;  // its type and all its extents

@@ -49,10 +49,10 @@ std::unique_ptr<Decoder> make_decoder(std::shared_ptr<const Model> model, const 
 
 }  // namespace
 
-Generator::Generator(std::shared_ptr<const Model> decoder, std::shared_ptr<const Model> encoder,
-                     Options options, int64_t context)
+Generator::Generator(const std::shared_ptr<const Model>& decoder,
+                     std::shared_ptr<const Model> encoder, Options options, int64_t context)
     : encoder_model_(std::move(encoder)),
-      decoder_(make_decoder(std::move(decoder), encoder_model_.get(), options, context)),
+      decoder_(make_decoder(decoder, encoder_model_.get(), options, context)),
       logits_(static_cast<size_t>(decoder_->vocabulary())),
       sampler_(logits_.size()) {
   tokens_.reserve(static_cast<size_t>(decoder_->context()));
@@ -64,10 +64,12 @@ Generator::Generator(std::shared_ptr<const Model> decoder, std::shared_ptr<const
   options.largest_shapes.clear();
   options.largest_extents.clear();
   options.share_threads = true;
-  // So far these are the decoder's and the caller's.
-  Registrations operators = encoder_model_->options().operators;
-  for (const auto& op : options.operators) operators.push_back(op);
-  options.operators = std::move(operators);
+  // These are the decoder's and then the caller's. The later of two counts.
+  Registrations& operators = options.operators;
+  const Registrations& own = encoder_model_->options().operators;
+  const ptrdiff_t inherited =
+      std::min(std::ssize(decoder->options().operators), std::ssize(operators));
+  operators.insert(operators.begin() + inherited, own.begin(), own.end());
   std::erase_if(options.kept_in_float32,
                 [&](const std::string& name) { return !has_node(encoder_model_->module(), name); });
   encoder_ = std::make_unique<Session>(adapted_model(encoder_model_, options, Adaptation::encoder),

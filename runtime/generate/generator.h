@@ -12,7 +12,7 @@ namespace skiff {
 class Generator {
  public:
   // `encoder` may be null. The context is as for a Decoder.
-  Generator(std::shared_ptr<const Model> decoder, std::shared_ptr<const Model> encoder,
+  Generator(const std::shared_ptr<const Model>& decoder, std::shared_ptr<const Model> encoder,
             Options options, int64_t context);
 
   const Decoder& decoder() const { return *decoder_; }

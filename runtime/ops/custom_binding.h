@@ -9,13 +9,9 @@ namespace skiff {
 class Registration;
 
 struct CustomBinding {
-  CustomBinding(const Graph& graph, const Node& node) {
-    for (const auto* ids : {&node.inputs, &node.outputs}) {
-      for (const TensorId id : *ids) operands.push_back(id != kAbsent ? graph[id] : Tensor());
-    }
-  }
-
-  // Inputs, the constants that hold the attributes, then outputs.
+  // By operand, and null where it has none. Many operands may be one tensor with many scales.
+  std::vector<std::shared_ptr<const Quantization>> quantizations;
+  // Inputs, the constants that hold the attributes, then outputs. Empty until the node is lowered.
   std::vector<Tensor> operands;
   std::shared_ptr<const Registration> op;  // null until the node is lowered
 };

@@ -36,6 +36,23 @@ bool sees_integers(const Graph& graph, const Node& node) {
          moves_between_equals(graph, node);
 }
 
+using SharedQuantizations = std::vector<std::shared_ptr<const Quantization>>;  // by tensor
+
+std::shared_ptr<const CustomBinding> with_quantizations(const Graph& graph, const Node& node,
+                                                        SharedQuantizations& shared) {
+  const auto binding = std::make_shared<CustomBinding>();
+  shared.resize(graph.tensors.size());
+  for (const auto* ids : {&node.inputs, &node.outputs}) {
+    for (const TensorId id : *ids) {
+      const bool is_quantized = id != kAbsent && graph[id].quantization;
+      if (is_quantized && shared[id] == nullptr)
+        shared[id] = std::make_shared<const Quantization>(graph[id].quantization);
+      binding->quantizations.push_back(is_quantized ? shared[id] : nullptr);
+    }
+  }
+  return binding;
+}
+
 // Writes `to = op(from)` with the parameters of `quantized`, which is one of the two.
 void convert(GraphBuilder& graph, std::string_view op, TensorId from, TensorId to,
              const Tensor& quantized) {
@@ -142,10 +159,11 @@ void spell_out_quantization(Graph& plain) {
   const auto is_quantized = [](const Tensor& tensor) { return bool{tensor.quantization}; };
   if (std::none_of(plain.tensors.begin(), plain.tensors.end(), is_quantized)) return;
   std::vector<TensorId> dequantized(plain.tensors.size(), kAbsent);
+  SharedQuantizations shared;
   GraphBuilder graph(plain);
   for (Node& node : std::exchange(plain.nodes, {})) {
     graph.begin_node(node.name, node.policy);
-    if (node.op == "Custom") node.custom = std::make_shared<CustomBinding>(plain, node);
+    if (node.op == "Custom") node.custom = with_quantizations(plain, node, shared);
     if (sees_integers(plain, node)) {
       graph.add(std::move(node));
       continue;

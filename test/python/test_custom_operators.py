@@ -1,6 +1,7 @@
 """Custom operators: the importers, the command, the Python package and the optical flow example."""
 
 import gc
+import sys
 import weakref
 
 import numpy as np
@@ -249,6 +250,89 @@ def test_failures_name_the_node(package, callbacks, words):
         session_of(package, graph, failing, threads=2).run(None, graph.feeds)
 
 
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, SystemExit])
+@pytest.mark.parametrize("place", ["infer", "create", "run", "task"])
+def test_an_interruption_passes_as_it_is(package, kind, place):
+    def interrupt(*_):
+        raise kind(3)
+
+    in_task = {"run": lambda node, _: node.parallel_for(5, interrupt)}
+    callbacks = in_task if place == "task" else {"run": lambda _, x: x} | {place: interrupt}
+    graph = one_node()
+    with pytest.raises(kind, match="3"):
+        session_of(package, graph, operator(package, **callbacks), threads=2).run(None, graph.feeds)
+
+
+def test_a_callback_may_catch_what_a_task_raises(package):
+    def run(node, x):
+        with pytest.raises(ValueError, match="too hot"):
+            node.parallel_for(5, boom)
+        return x
+
+    graph = one_node()
+    session = session_of(package, graph, operator(package, run), threads=2)
+    assert_near(session.run(None, graph.feeds), [graph.feeds["x0"]])
+
+
+@pytest.mark.parametrize("wait", ["wait()", "node.parallel_for(2, wait)"])
+def test_python_ends_while_a_daemon_thread_is_in_a_callback(package, build, files, wait):
+    script = f"""
+import sys, threading, time
+sys.path.insert(0, sys.argv[2])
+import numpy as np, skiff
+inside = threading.Event()
+def wait(*_):
+    inside.set()
+    while True:
+        time.sleep(0.001)
+class Lingers:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.1)
+op = skiff.Operator("Scale", lambda node, x: {wait}, domain="com.example",
+                    infer=lambda node: [(np.float32, node.inputs[0].shape)])
+session = skiff.InferenceSession(sys.argv[1], operators=[op], threads=2)
+feed = {{session.get_inputs()[0].name: np.zeros((1, 4), np.float32)}}
+threading.Thread(target=session.run, args=(None, feed), daemon=True).start()
+assert inside.wait(60)
+sys.lingers = Lingers()
+"""
+    call(sys.executable, "-c", script, files / "scale.ms", build / "python")
+
+
+def test_only_constants_are_constant_when_empty(package):
+    def infer(node):
+        assert node.constant(0) is None and node.constant(1).size == 0
+        return [(np.float32, [1])]
+
+    def run(node, x, weights):
+        assert infer(node) and x.shape == weights.shape == (0,)
+        return floats(1)
+
+    graph = Graph()
+    graph.output("Op", graph.input(0), floats(), **MINE)
+    session = session_of(package, graph, operator(package, run, infer=infer))
+    assert_near(session.run(None, graph.feeds), [floats(1)])
+
+
+@pytest.mark.parametrize("rule", [max, lambda a, b: a % 7 + b, lambda a, _: 400 // (a + 1)])
+@pytest.mark.parametrize("options", [{}, {"max_shape": {"x0": [50], "x1": [50]}}])
+def test_any_shape_rule_gives_the_right_result(package, rule, options):
+    graph = Graph()
+    graph.output("Neg", graph.op("Op", graph.input(5), graph.input(5), **MINE))
+    model = graph.model()
+    for each in model.graph.input:
+        each.type.tensor_type.shape.dim[0].dim_param = each.name
+    ours = operator(
+        package,
+        lambda _, a, b: np.arange(rule(len(a), len(b)), dtype=np.float32),
+        infer=lambda node: [(np.float32, [rule(*(each.shape[0] for each in node.inputs))])],
+    )
+    session = package.InferenceSession(model.SerializeToString(), operators=[ours], **options)
+    for a, b in ((5, 5), (6, 3), (1, 40), (50, 50), (0, 2), (33, 9)):
+        results = session.run(None, {"x0": graph.values(a), "x1": graph.values(b)})
+        assert_near(results, [-np.arange(rule(a, b), dtype=np.float32)])
+
+
 def test_callbacks_cannot_dangle_or_leak(package):
     class Owner:
         def run(self, node, x):
@@ -278,14 +362,35 @@ def test_a_session_overrules_its_models_operator(package):
     assert_near(session.run(None, graph.feeds), [-graph.feeds["x0"]])
 
 
-def test_a_generator_finds_its_encoders_operators(package):
-    decoder, encoder = small_decoders.merged_decoder(), small_decoders.encoder()
-    changed = onnx.ModelProto.FromString(encoder.SerializeToString())
+def with_my_softmax(model):
+    changed = onnx.ModelProto.FromString(model.SerializeToString())
     for node in changed.graph.node:
         node.domain = MINE["domain"] if node.op_type == "Softmax" else node.domain
-    ours = operator(package, softmax, "Softmax")
-    model = package.Model(changed.SerializeToString(), operators=[ours])
-    generator = package.Generator(decoder.SerializeToString(), 16, encoder=model)
+    return changed.SerializeToString()
+
+
+def test_a_callback_cannot_reenter_its_generator(package):
+    def run(node, x):
+        for reenter in (generator.reset, generator.save_state, lambda: generator.feed([1])):
+            with pytest.raises(package.Error, match="is using the session"):
+                reenter()
+        calls.append(node.name)
+        return softmax(node, x)
+
+    decoder, calls = small_decoders.merged_decoder().SerializeToString(), []
+    encoder, ours = with_my_softmax(small_decoders.encoder()), operator(package, run, "Softmax")
+    generator = package.Generator(decoder, 16, encoder=encoder, operators=[ours])
+    generator.encode(np.arange(5))
+    assert calls
+
+
+def test_a_generator_finds_its_encoders_operators(package):
+    decoder, encoder = small_decoders.merged_decoder(), small_decoders.encoder()
+    ours, others = (operator(package, run, "Softmax") for run in (softmax, boom))
+    model = package.Model(with_my_softmax(encoder), operators=[ours])
+    generator = package.Generator(
+        decoder.SerializeToString(), 16, encoder=model, operators=[others]
+    )
     del model
     generator.encode(np.arange(5))
     expected = small_decoders.peer_logits(decoder, [1, 2], encoder, np.arange(5))
@@ -320,6 +425,20 @@ def test_tflite_options_and_quantization(package, skiff, is_map):
     assert seen.pop("custom_options").tobytes() == raw
     assert not is_map or seen.pop("blob").tobytes() == b"\1\2"
     assert seen == (entries if is_map else {})
+
+
+def test_a_list_of_strings_as_tensorflow_writes_it(package, tmp_path):
+    options = flexbuffers.Builder()
+    with options.Map(), options.TypedVector("words"):
+        for word in ("a", "", "bc"):
+            options.String(word)
+    writer, value = Writer(), floats(1, 2)
+    operands = [writer.input(value)], [writer.output(shape=[2])]
+    writer.op("Mine", *operands, custom=bytes(options.Finish()))
+    seen = {}
+    ours = package.Operator("Mine", lambda node, x: seen.update(node.attributes) or x)
+    package.InferenceSession(writer.save(tmp_path), operators=[ours]).run(None, {"t0": value})
+    assert seen["words"] == ["a", "", "bc"]
 
 
 def test_the_interpreter_hands_over_a_builtin_operator_and_resizes(package, tmp_path):

@@ -126,6 +126,27 @@ TEST_F(CustomOperators, AreNotFolded) {
   EXPECT_EQ(counts_.runs, 3);
 }
 
+// Or a small file could have one large tensor copied for each of very many operands.
+TEST_F(CustomOperators, ShareWhatIsLargeInATensor) {
+  const auto repeat = [](TestGraph& g, Node& node) {
+    const TensorId derived = g.transpose(g.weights(Random(1).array({32, 32})), {1, 0});
+    const TensorId quantized = g.weights(Array(DType::i8, {2}));
+    g[quantized].name.assign(1 << 16, 'q');
+    g[quantized].quantization = {{0.5F, 2}, {0, 0}, 0};
+    node.inputs.insert(node.inputs.begin() + 1, {derived, derived, quantized, quantized});
+  };
+  op_.create = nullptr;
+  op_.run = [](skiff_node* node, void*, void*) {
+    EXPECT_EQ(skiff_node_input_data(node, 1), skiff_node_input_data(node, 2));
+    const skiff_tensor_info& quantized = *skiff_node_input(node, 3);
+    EXPECT_EQ(quantized.scale_count, 2U);
+    EXPECT_EQ(quantized.scales, skiff_node_input(node, 4)->scales);
+    EXPECT_EQ(std::string_view(quantized.name).size(), 1024U);
+    return SKIFF_OK;
+  };
+  EXPECT_EQ(open_and_run(module_with(repeat)), SKIFF_OK) << skiff_last_error();
+}
+
 TEST_F(CustomOperators, HaveScratchInTheArenaAndTheSessionsThreads) {
   constexpr size_t kEach = 1 << 16;
   op_.scratch_size = [](skiff_node* node, void*, void*, size_t* bytes) {

@@ -20,7 +20,7 @@ Array = NDArray[Any]
 
 # Values of skiff_status.
 _OK, _RUN_FAILED = 0, 7
-_STATUSES = ((Unsupported, 3), (MemoryError, 5), (Cancelled, 8), (KeyboardInterrupt, 8))
+_STATUSES = ((Unsupported, 3), (MemoryError, 5), (Cancelled, 8))
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class _Kept:
 
 
 class Node:
-    """One node, during one callback. Its arrays are copies, and may be kept."""
+    """One node, during one callback. Its arrays are read-only copies, and may be kept."""
 
     def __init__(self, native: _skiff.Node, kept: _Kept, is_created: bool) -> None:
         self._native = native
@@ -107,25 +107,22 @@ class Node:
         return self._native.threads()
 
     def parallel_for(self, count: int, task: Callable[[int, int], object]) -> None:
-        """Calls task(index, thread) on the session's threads, which take turns at the GIL."""
+        """Calls task(index, thread) on the session's threads, which take turns at the GIL.
 
-        def guarded(index: int, thread: int) -> bool:
-            try:
-                task(index, thread)
-            except BaseException as error:
-                _fail(self._native, error)
-                failures.append(error)
-                return False
-            return True
-
-        failures: list[BaseException] = []
-        if not self._native.parallel_for(count, guarded):
-            self.check_cancel()
-            raise failures[0] if failures else InvalidArgument("a task cannot start a loop")
+        It ends at the first exception of a task, and raises that.
+        """
+        self._native.parallel_for(count, task)
 
     def check_cancel(self) -> None:
         """Raises Cancelled once the run is cancelled or past its deadline."""
         self._native.check_cancel()
+
+    def _input(self, index: int) -> Array | None:
+        if index in self._kept.constants:
+            return self._kept.constants[index]
+        info = self.inputs[index]
+        # An empty one may have no address.
+        return None if info is None else _array(info, self._native.read(index) or b"")
 
     def _read(self, index: int) -> Array | None:
         data = self._native.read(index)
@@ -156,7 +153,7 @@ class _WrongResult(Exception):
     """What a callback has returned does not fit its node."""
 
 
-def _fail(native: _skiff.Node, error: BaseException) -> int:
+def _fail(native: _skiff.Node, error: Exception) -> int:
     """Leaves the message with the node, and returns the status."""
     message = str(error)
     if not isinstance(error, _WrongResult):
@@ -189,7 +186,7 @@ class _Adapter:
         node = Node(native, self._kept[number] if number else _Kept(), number != 0)
         try:
             return _OK, getattr(self, method)(node) or 0
-        except BaseException as error:
+        except Exception as error:
             return _fail(native, error), 0
 
     def infer(self, node: Node) -> None:
@@ -207,8 +204,7 @@ class _Adapter:
     def create(self, node: Node) -> int:
         kept = node._kept
         for index in range(len(node.inputs)):
-            # An empty input reads as a constant, but may grow.
-            if (value := node._read(index)) is not None and value.size:
+            if (value := node._read(index)) is not None:
                 kept.constants[index] = value
         node._is_created = True
         if self._op.create is not None:
@@ -231,11 +227,7 @@ class _Adapter:
         node._kept.scratch_bytes = size
 
     def run(self, node: Node) -> None:
-        constants = node._kept.constants
-        inputs = [
-            constants[i] if i in constants else node._read(i) for i in range(len(node.inputs))
-        ]
-        results = self._op.run(node, *inputs)
+        results = self._op.run(node, *map(node._input, range(len(node.inputs))))
         listed = [results] if isinstance(results, np.ndarray | np.generic) else results
         for index, result in enumerate(_one_for_each_output(node, listed, "run", "an array")):
             array, wanted = np.asarray(result), node.outputs[index]
