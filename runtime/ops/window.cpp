@@ -153,11 +153,12 @@ bool is_channels_last(const Node& node) {
 
 TensorId to_channels_last(GraphBuilder& graph, const Node& node, TensorId data) {
   const Shape order = order_to_canonical(data_layout(node), graph[data].shape.rank(), 'N', 'C');
-  return graph.transpose(data, order);
+  return std::is_sorted(order.begin(), order.end()) ? data : graph.transpose(data, order);
 }
 
 TensorId from_channels_last(GraphBuilder& graph, const Node& node, TensorId result) {
   const Shape order = order_to_canonical(out_layout(node), graph[result].shape.rank(), 'N', 'C');
+  if (std::is_sorted(order.begin(), order.end())) return result;
   return graph.transpose(result, inverse_order(order));
 }
 
