@@ -7,6 +7,7 @@
 #include "kernels/dispatch.h"
 #include "kernels/integer_octets.h"
 #include "kernels/packing.h"
+#include "kernels/selection.h"
 #include "platform/error.h"
 #include "platform/interruption.h"
 
@@ -131,7 +132,9 @@ IntegerPacking::IntegerPacking(Isa isa, IntegerMethodKind kind, const ConvGeomet
   method_ = is_product ? &linear.product : &linear.winograd;
   const bool is_narrow = is_product && (small || channels_ * depth_ > kMostWideWeights);
   const MicroKernel* const narrow = is_narrow ? find(Operands::i16_i8) : nullptr;
-  best_ = fallback_ = layout_for(narrow != nullptr ? *narrow : *find(Operands::i16_i16));
+  // A selective build for ARM may have neither.
+  if (const MicroKernel* wide = narrow != nullptr ? narrow : find(Operands::i16_i16))
+    best_ = fallback_ = layout_for(*wide);
   for (const Operands operands : {Operands::u8_i8, Operands::i8_i8}) {
     if (const MicroKernel* bytes = is_product ? find(operands) : nullptr)
       best_ = layout_for(*bytes);
@@ -154,16 +157,6 @@ void IntegerPacking::measure(Layout& layout) const {
   const size_t column_bytes = kTables * 4 + layout.values * (layout.wide ? 2 : 1);
   layout.group_bytes = align_up(checked_size(checked_multiply(
       static_cast<int64_t>(column_bytes), static_cast<int64_t>(padded_channels_))));
-}
-
-bool IntegerPacking::has_two_lowest(const IntegerWeights& weights) const {
-  const int lowest = weights.flip;
-  const uint8_t* const end = weights.bytes + groups_ * channels_ * depth_;
-  for (const uint8_t* at = weights.bytes;; ++at) {
-    at = static_cast<const uint8_t*>(std::memchr(at, lowest, static_cast<size_t>(end - at)));
-    if (at == nullptr || end - at <= 2) return false;
-    if (at[2] == lowest && static_cast<size_t>(at - weights.bytes) % depth_ % 4 < 2) return true;
-  }
 }
 
 // From [taps, inputs] to the order in which the kernel reads. The gaps stay zero.
@@ -309,7 +302,9 @@ Blob IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero, const T
   }
   const bool is_fallback =
       limit == WeightLimit::octets ||
-      (kIsArm && limit == WeightLimit::no_two_lowest && has_two_lowest(weights));
+      (kIsArm && limit == WeightLimit::no_two_lowest &&
+       has_two_lowest({weights.bytes, groups_ * channels_ * depth_}, weights.flip, depth_));
+  if (kIsArm && is_fallback) use(Component::int16_products);
   const Layout& layout = is_fallback ? fallback_ : best_;
   Blob packed = allocate(sizeof(Header) +
                          checked_size(checked_multiply(static_cast<int64_t>(groups_),
@@ -355,6 +350,15 @@ PackedIntegers IntegerPacking::group(const std::byte* packed, size_t index) cons
     result.octets = {index_table, index_table + (channels_ + granule - 1) / granule + 1};
   }
   return result;
+}
+
+bool has_two_lowest(std::span<const uint8_t> weights, int32_t flip, size_t depth) {
+  const uint8_t* const end = weights.data() + weights.size();
+  for (const uint8_t* at = weights.data();; ++at) {
+    at = static_cast<const uint8_t*>(std::memchr(at, flip, static_cast<size_t>(end - at)));
+    if (at == nullptr || end - at <= 2) return false;
+    if (at[2] == flip && static_cast<size_t>(at - weights.data()) % depth % 4 < 2) return true;
+  }
 }
 
 bool suits_winograd(const ConvGeometry& geometry, const IntegerWeights& weights) {

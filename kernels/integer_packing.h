@@ -60,7 +60,6 @@ class IntegerPacking {
 
   Layout layout_for(const MicroKernel& kernel) const;
   void measure(Layout& layout) const;
-  bool has_two_lowest(const IntegerWeights& weights) const;
   void pack_channel(const Job& job, size_t channel, std::span<int16_t> values,
                     std::span<int16_t> arranged) const;
   Blob pack_octets(const IntegerWeights& weights, int32_t x_zero, Allocate allocate) const;
@@ -74,6 +73,9 @@ class IntegerPacking {
   bool one_zero_, is_symmetric_;
   Layout best_, fallback_;  // the second is for weights beyond the first one's limit
 };
+
+// Whether rows of `depth` weights break WeightLimit::no_two_lowest. `flip` is as in IntegerWeights.
+bool has_two_lowest(std::span<const uint8_t> weights, int32_t flip, size_t depth);
 
 // Whether no sum can reach the bound that the Winograd method needs.
 bool suits_winograd(const ConvGeometry& geometry, const IntegerWeights& weights);

@@ -1,9 +1,17 @@
 #include "kernels/micro_kernel.h"
 
 #include "kernels/dispatch.h"
+#include "kernels/selection.h"
 #include "platform/cpu.h"
 
 namespace skiff {
+
+#define SKIFF_MICRO_KERNEL(kind, isa, row) \
+  namespace isa {                          \
+  extern const MicroKernel row;            \
+  }
+#include "kernels/micro_kernels.def"
+
 namespace {
 
 const MicroKernel* find(std::span<const MicroKernel* const> table, Operands operands, Isa isa) {
@@ -16,46 +24,45 @@ const MicroKernel* find(std::span<const MicroKernel* const> table, Operands oper
   return nullptr;
 }
 
+enum Kind : unsigned { floats = 1, bytes = 2, words = 4, blocks = 8 };
+
+// Each instruction set has its own rows for bytes and blocks, and shares the others with the sets
+// of its width. Only NEON can do without words.
+constexpr bool is_kept(Kind kind, Isa isa) {
+  if (kind == words && isa == Isa::neon && !has(Component::int16_products)) return false;
+  return some_kept_isa([=](Isa set) {
+    if (kind == bytes || kind == blocks) return set == isa;
+    return includes(set, isa) && vector_isa(set) == vector_isa(isa);
+  });
+}
+
+template <unsigned kKinds>
+constexpr size_t kCountOf =
+#define SKIFF_MICRO_KERNEL(kind, isa, row) \
+  size_t{(kKinds & (kind)) != 0 && is_kept(kind, Isa::isa)} +
+#include "kernels/micro_kernels.def"
+    0;
+
+static_assert(kCountOf<floats> != 0, "`skiff select --isa` names no instruction set of this CPU");
+
+template <unsigned kKinds>
+std::span<const MicroKernel* const> rows_of() {
+  static constexpr auto kRows = [] {
+    std::array<const MicroKernel*, kCountOf<kKinds>> rows{};
+    [[maybe_unused]] size_t count = 0;
+#define SKIFF_MICRO_KERNEL(kind, isa, row) \
+  if constexpr ((kKinds & (kind)) != 0 && is_kept(kind, Isa::isa)) rows[count++] = &isa::row;
+#include "kernels/micro_kernels.def"
+    return rows;
+  }();
+  return kRows;
+}
+
 }  // namespace
 
-#define SKIFF_FLOAT_KERNEL(isa, row) \
-  namespace isa {                    \
-  extern const MicroKernel row;      \
-  }
-#define SKIFF_INTEGER_KERNEL SKIFF_FLOAT_KERNEL
-#define SKIFF_BLOCK_KERNEL SKIFF_FLOAT_KERNEL
-#include "kernels/micro_kernels.def"
-
-std::span<const MicroKernel* const> float_micro_kernels() {
-#define SKIFF_FLOAT_KERNEL(isa, row) &isa::row,
-#define SKIFF_INTEGER_KERNEL(isa, row)
-#define SKIFF_BLOCK_KERNEL(isa, row)
-  static constexpr const MicroKernel* kRows[] = {
-#include "kernels/micro_kernels.def"
-  };
-  return kRows;
-}
-
-std::span<const MicroKernel* const> integer_micro_kernels() {
-#define SKIFF_FLOAT_KERNEL(isa, row)
-#define SKIFF_INTEGER_KERNEL(isa, row) &isa::row,
-#define SKIFF_BLOCK_KERNEL(isa, row)
-  static constexpr const MicroKernel* kRows[] = {
-#include "kernels/micro_kernels.def"
-  };
-  return kRows;
-}
-
-// Some CPUs have none, and an array cannot be empty.
-std::span<const MicroKernel* const> block_micro_kernels() {
-#define SKIFF_FLOAT_KERNEL(isa, row)
-#define SKIFF_INTEGER_KERNEL(isa, row)
-#define SKIFF_BLOCK_KERNEL(isa, row) &isa::row,
-  static constexpr const MicroKernel* kRows[] = {
-#include "kernels/micro_kernels.def"
-      nullptr};
-  return {kRows, std::size(kRows) - 1};
-}
+std::span<const MicroKernel* const> float_micro_kernels() { return rows_of<floats>(); }
+std::span<const MicroKernel* const> integer_micro_kernels() { return rows_of<bytes | words>(); }
+std::span<const MicroKernel* const> block_micro_kernels() { return rows_of<blocks>(); }
 
 const MicroKernel* find_block_kernel(Isa isa) {
   return find(block_micro_kernels(), Operands::blocks, isa);

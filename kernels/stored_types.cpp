@@ -2,7 +2,7 @@
 #include "kernels/stored_types.h"
 
 #include "kernels/micro_kernel.h"
-#include "kernels/selected.def"
+#include "kernels/selection.h"
 #include "platform/error.h"
 
 namespace skiff {

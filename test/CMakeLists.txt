@@ -68,9 +68,13 @@ endif()
 add_executable(skiff_int4_product benchmarks/peers/int4_product.cpp)
 target_link_libraries(skiff_int4_product PRIVATE skiff_platform ${SKIFF_KERNEL_TARGETS} skiff_xnnpack)
 
+add_executable(skiff_describe_runs selection/describe_runs.c)
+target_link_libraries(skiff_describe_runs PRIVATE skiff::skiff)
+
 # A selective build for the demo's model, which the Python tests run.
 if(SKIFF_BUILD_TOOLS AND NOT CMAKE_CROSSCOMPILING)
-  skiff_select_objects(skiff_demo_selection "${PROJECT_SOURCE_DIR}/examples/demo/shapes.onnx" objects)
+  skiff_select_objects(skiff_demo_selection "${PROJECT_SOURCE_DIR}/examples/demo/shapes.onnx" objects
+                       --minimal)
   skiff_add_shared_library(skiff_demo_library ${objects})
   set_target_properties(skiff_demo_library PROPERTIES
                         LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/selected")

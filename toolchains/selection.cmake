@@ -1,7 +1,48 @@
-# The selective build: a library with only what some models need.
+# The selective build: a library with only what some models need. kernels/selection.h has the idea.
 
-# Sets `out` to the objects of a library that has only what `models` need. The files that list
-# families are compiled again from shorter lists, and the linker drops what they no longer reach.
+# Adds `copy`, which compiles those sources of `original` that read what `skiff select` writes, with
+# the same settings. Sets `out` to its objects and the other objects of `original`.
+function(skiff_compile_again original copy folder out)
+  get_target_property(directory ${original} SOURCE_DIR)
+  get_target_property(sources ${original} SOURCES)
+  set(readers "")
+  set(names "")
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${directory}")
+    get_property(generated SOURCE "${source}" TARGET_DIRECTORY ${original} PROPERTY GENERATED)
+    if(generated OR NOT EXISTS "${source}")
+      continue()
+    endif()
+    file(STRINGS "${source}" reads REGEX "^#include \"(kernels/selection[.]h|.*/families[.]def)\"")
+    if(NOT reads)
+      continue()
+    endif()
+    list(APPEND readers "${source}")
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${directory}" OUTPUT_VARIABLE name)
+    list(APPEND names "${name}")
+    foreach(property COMPILE_OPTIONS COMPILE_DEFINITIONS SKIP_PRECOMPILE_HEADERS)
+      get_property(value SOURCE "${source}" TARGET_DIRECTORY ${original} PROPERTY ${property})
+      set_property(SOURCE "${source}" PROPERTY ${property} ${value})
+    endforeach()
+  endforeach()
+  if(NOT readers)
+    set(${out} "$<TARGET_OBJECTS:${original}>" PARENT_SCOPE)
+    return()
+  endif()
+  add_library(${copy} OBJECT EXCLUDE_FROM_ALL ${readers})
+  foreach(property COMPILE_OPTIONS COMPILE_DEFINITIONS INCLUDE_DIRECTORIES LINK_LIBRARIES
+                   PRECOMPILE_HEADERS)
+    get_property(value TARGET ${original} PROPERTY ${property})
+    set_property(TARGET ${copy} PROPERTY ${property} ${value})
+  endforeach()
+  target_include_directories(${copy} BEFORE PRIVATE "${folder}")
+  list(JOIN names "|" names)
+  set(${out} "$<FILTER:$<TARGET_OBJECTS:${original}>,EXCLUDE,[.]dir/($<CONFIG>/|[.]/)*(${names})>"
+      "$<TARGET_OBJECTS:${copy}>" PARENT_SCOPE)
+endfunction()
+
+# Sets `out` to the objects of a library that has only what `models` need. Further arguments go to
+# `skiff select`, after SKIFF_SELECT_FLAGS.
 function(skiff_select_objects name models out)
   if(SKIFF_HOST_COMMAND)
     set(command "${SKIFF_HOST_COMMAND}")
@@ -12,23 +53,19 @@ function(skiff_select_objects name models out)
   endif()
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}")
   set(lists "${folder}/runtime/ops/families.def" "${folder}/runtime/schedule/candidates/families.def"
-      "${folder}/runtime/generate/selected.def" "${folder}/kernels/selected.def")
+      "${folder}/kernels/selected.def")
   add_custom_command(OUTPUT ${lists} COMMAND ${command} select ${models} --output-dir "${folder}"
-                             ${SKIFF_SELECT_FLAGS}
+                             ${SKIFF_SELECT_FLAGS} ${ARGN}
                      DEPENDS ${command} ${models} WORKING_DIRECTORY "${CMAKE_SOURCE_DIR}" VERBATIM)
   add_custom_target(${name}_lists DEPENDS ${lists})
-  add_library(${name} OBJECT "${PROJECT_SOURCE_DIR}/runtime/session/operators.cpp"
-              "${PROJECT_SOURCE_DIR}/runtime/passes/optimize.cpp"
-              "${PROJECT_SOURCE_DIR}/runtime/schedule/candidate.cpp"
-              "${PROJECT_SOURCE_DIR}/runtime/api/c_api_generator.cpp"
-              "${PROJECT_SOURCE_DIR}/kernels/stored_types.cpp")
-  add_dependencies(${name} ${name}_lists)
-  target_include_directories(${name} BEFORE PRIVATE "${folder}" "${PROJECT_SOURCE_DIR}/runtime/include")
-  target_compile_options(${name} PRIVATE -Os)
-  skiff_compile_for_size(${name})
-  set(objects ${SKIFF_OBJECTS})
-  list(TRANSFORM objects REPLACE ".+:skiff_runtime>"
-       "$<FILTER:\\0,EXCLUDE,/(session/operators|passes/optimize|schedule/candidate|api/c_api_generator)[.]cpp>")
-  list(TRANSFORM objects REPLACE ".+:skiff_kernels>" "$<FILTER:\\0,EXCLUDE,/stored_types[.]cpp>")
-  set(${out} ${objects} "$<TARGET_OBJECTS:${name}>" PARENT_SCOPE)
+  set(objects "")
+  foreach(entry IN LISTS SKIFF_OBJECTS)
+    string(REGEX REPLACE ".+:(.+)>" "\\1" original "${entry}")
+    skiff_compile_again(${original} ${name}_${original} "${folder}" replacement)
+    list(APPEND objects ${replacement})
+    if(TARGET ${name}_${original})
+      add_dependencies(${name}_${original} ${name}_lists)
+    endif()
+  endforeach()
+  set(${out} ${objects} PARENT_SCOPE)
 endfunction()

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kernels/arm/aarch64_instructions.h"
+#include "kernels/selection.h"
 #include "kernels/simd/integer_store.h"
 
 namespace skiff::SKIFF_ISA {
@@ -324,7 +325,7 @@ inline size_t run_depthwise_3x3(const IntegerJob& job) {
   const size_t last = job.last_channel / kChannels * kChannels;
   if (job.x_coding.flip != 0) {
     (width.stride == 1 ? run_rows<1, 0x80> : run_rows<2, 0x80>)(job, last);
-  } else if constexpr (!kHasQuads) {
+  } else if constexpr (!kHasQuads && has(Component::general_depthwise)) {
     (width.stride == 1 ? run_rows<1, 0> : run_rows<2, 0>)(job, last);
   } else {
     return job.first_channel;  // uint8 inputs seldom meet symmetric weights

@@ -1,5 +1,7 @@
 // Depthwise convolution. The input rows under an output row are interleaved, so that each lane
 // holds two or four vertical taps of one channel, and one dot instruction does them all.
+#include "kernels/dispatch.h"
+#include "kernels/selection.h"
 #include "kernels/simd/integer_store.h"
 
 #ifdef __aarch64__
@@ -270,11 +272,16 @@ constexpr int64_t kRowGranule = 2;
 void run(const IntegerJob& job) {
   // The dot product does nothing for pairs.
 #ifdef SKIFF_HAS_QUADS
-  if (job.packed.wide) return kernel_table<IntegerDepthwiseKernels, Isa::neon>().method.run(job);
+  if (job.packed.wide) {
+    use(Component::general_depthwise);
+    return kernel_table<IntegerDepthwiseKernels, Isa::neon>().method.run(job);
+  }
 #endif
   IntegerJob rest = job;
   rest.first_channel = run_depthwise_3x3(job);
-  if (rest.first_channel != rest.last_channel) run_bands<!kHasQuads>(rest);
+  if (rest.first_channel == rest.last_channel) return;
+  use(Component::general_depthwise);
+  run_bands<!kHasQuads>(rest);
 }
 #else
 constexpr int64_t kRowGranule = 1;
@@ -285,8 +292,18 @@ void run(const IntegerJob& job) {
 }
 #endif
 
+constexpr bool kIsKept = some_kept_isa([](Isa set) {
+  // The dot product leaves pairs to plain NEON.
+  return dot_product_isa(set) == Isa::SKIFF_ISA ||
+         (Isa::SKIFF_ISA == Isa::neon && has(Component::general_depthwise));
+});
+
 constexpr IntegerDepthwiseKernels kKernels{
-    kLanes, kHasQuads, kPlanarPairs, kQuadFlip, {kChunk, kRowGranule, scratch_bytes, run}};
+    kLanes,
+    kHasQuads,
+    kPlanarPairs,
+    kQuadFlip,
+    {kChunk, kRowGranule, scratch_bytes, kIsKept ? run : nullptr}};
 
 }  // namespace
 }  // namespace skiff::SKIFF_ISA

@@ -1,5 +1,6 @@
 #include "kernels/integer_elementwise.h"
 
+#include "kernels/selection.h"
 #include "kernels/simd/integer_vector.h"
 
 namespace skiff::SKIFF_ISA {
@@ -263,9 +264,21 @@ void arg_max(const uint8_t* x, int32_t flip, size_t outer, size_t length, size_t
   }
 }
 
+// XNNPACK's convolutions add their residuals with it too.
+constexpr bool kHasBinary = has_steps_of("IntegerBinary") || SKIFF_WITH_XNNPACK != 0;
+constexpr bool kHasResize = has_steps_of("IntegerResize");
+
 constexpr IntegerElementwiseKernels kKernels = {
-    quantize, dequantize, widen_range,   look_up_run, add_wrapping,
-    binary,   pool,       blend_columns, blend_rows,  arg_max};
+    .quantize = quantize,
+    .dequantize = dequantize,
+    .widen_range = widen_range,
+    .look_up = look_up_run,
+    .add_wrapping = add_wrapping,
+    .binary = kHasBinary ? binary : nullptr,
+    .pool = pool,
+    .blend_columns = kHasResize ? blend_columns : nullptr,
+    .blend_rows = kHasResize ? blend_rows : nullptr,
+    .arg_max = has_steps_of("ArgReduce") ? arg_max : nullptr};
 
 }  // namespace
 }  // namespace skiff::SKIFF_ISA

@@ -1,5 +1,7 @@
 #include "kernels/simd/integer_store.h"
 
+#include "kernels/selection.h"
+
 namespace skiff::SKIFF_ISA {
 namespace {
 
@@ -114,7 +116,8 @@ void store_word_block(const IntegerJob& job, const SumBlock& block) {
 
 constexpr IntegerLinearKernels kKernels = {
     .product = {kPanel, 1, product_scratch_bytes, run_product},
-    .winograd = {kPanel, 4, winograd_scratch_bytes, run_winograd},
+    .winograd = {kPanel, 4, winograd_scratch_bytes,
+                 has(Component::int16_products) ? run_winograd : nullptr},
     .store_sums = store_sums,
 };
 

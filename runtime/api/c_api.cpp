@@ -9,6 +9,7 @@
 #include <new>
 #include <stdexcept>
 
+#include "kernels/selection.h"
 #include "platform/cpu.h"
 #include "runtime/session/blame.h"
 
@@ -135,12 +136,12 @@ const char* skiff_type_name(skiff_type type) { return type_name(static_cast<DTyp
 size_t skiff_type_size(skiff_type type) { return element_size(static_cast<DType>(type)); }
 
 skiff_status skiff_set_isa(const char* name) {
-  return guard([&] { cap_isa(parse_isa(required(name, "name"))); });
+  return guard([&] { choose_isa(parse_isa(required(name, "name"))); });
 }
 
 const char* skiff_isa() {
   const char* name = "";
-  guard([&] { name = isa_name(active_isa()); });
+  guard([&] { name = isa_name(settle_isa()); });
   return name;
 }
 

@@ -6,7 +6,7 @@
 
 #include "kernels/dispatch.h"
 #include "kernels/frame.h"
-#include "platform/cpu.h"
+#include "kernels/selection.h"
 #include "runtime/api/c_api.h"
 #include "runtime/api/letterbox.h"
 
@@ -247,6 +247,7 @@ void move_point(const FrameJob& job, bool swaps_axes, bool clips, float* point) 
                                              const skiff_tensor_info* input, float* items,
                                              size_t count, bool are_boxes) {
   return guard([&] {
+    use(Component::frames);
     FrameJob job;
     const skiff_frame frame = describe_geometry(given, input, job);
     if (count != 0) required(items, are_boxes ? "boxes" : "points");
@@ -267,6 +268,7 @@ void move_point(const FrameJob& job, bool swaps_axes, bool clips, float* point) 
 skiff_status skiff_frame_to_input(const skiff_frame* frame, const skiff_tensor_info* input,
                                   void* data, size_t bytes) {
   return guard([&] {
+    use(Component::frames);
     FrameJob job;
     const skiff_frame whole = describe_geometry(frame, input, job);
     describe_planes(whole, job);
@@ -276,7 +278,7 @@ skiff_status skiff_frame_to_input(const skiff_frame* frame, const skiff_tensor_i
     describe_colours(whole, job);
     describe_levels(whole, *input, job);
     describe_padding(whole, job);
-    vector_kernels<FrameKernels>(active_isa()).convert(job);
+    vector_kernels<FrameKernels>(settle_isa()).convert(job);
   });
 }
 

@@ -1,7 +1,7 @@
 // The generator. A selective build has it only if one of its models is a decoder.
+#include "kernels/selection.h"
 #include "runtime/api/c_api.h"
 #include "runtime/generate/generator.h"
-#include "runtime/generate/selected.def"
 #include "skiff_generator.h"
 
 #if SKIFF_WITH_GENERATOR

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "kernels/selection.h"
 #include "platform/interruption.h"
 #include "runtime/api/c_api.h"
 #include "runtime/custom/node_context.h"
@@ -36,6 +37,7 @@ const skiff_attribute_info* number_named(skiff_node* node, const char* name,
   const skiff_attribute_info* const found = skiff_node_find_attribute(node, name);
   if (found == nullptr || (found->kind <= widest && found->count == 1)) return found;
   with_node(node, [&] {
+    use(Component::custom_operators);
     fail(Status::invalid_model, "attribute ", Quoted{name}, " is not one ",
          widest == SKIFF_ATTRIBUTE_INTEGERS ? "integer" : "number");
   });
@@ -46,6 +48,7 @@ const skiff_attribute_info* number_named(skiff_node* node, const char* name,
 
 skiff_status skiff_options_add_operator(skiff_options* options, const skiff_operator* op) {
   return guard([&] {
+    use(Component::custom_operators);
     Registrations& operators = required(options, "options")->operators;
     const size_t size = required(op, "op")->struct_size;
     require_argument(size == sizeof *op, "the operator's struct_size is ", size, ", not ",
@@ -96,6 +99,7 @@ void* skiff_node_output_data(skiff_node* node, size_t index) {
 skiff_status skiff_node_set_output(skiff_node* node, size_t index, skiff_type type,
                                    const int64_t* dims, size_t rank) {
   return with_node(node, [&] {
+    use(Component::custom_operators);
     require_argument(node->is_inferring, "only the shape rule can set an output");
     require(index < node->outputs.size(), "output ", index, " is set, but the node has only ",
             node->outputs.size());
@@ -140,6 +144,7 @@ size_t skiff_node_thread_count(const skiff_node* node) {
 skiff_status skiff_node_parallel_for(skiff_node* node, size_t count,
                                      skiff_status (*task)(void*, size_t, size_t), void* context) {
   return with_node(node, [&] {
+    use(Component::custom_operators);
     require_argument(task != nullptr, "the argument \"task\" is null");
     require_argument(!node->is_in_parallel, "a task cannot start a parallel loop");
     const auto run_task = [&](size_t index, size_t thread) {

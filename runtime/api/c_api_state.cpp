@@ -1,6 +1,8 @@
 // Outputs that a run may skip, and a session's state.
 #include "runtime/api/c_api.h"
 
+#include "kernels/selection.h"
+
 using namespace skiff;
 using namespace skiff::c_api;
 
@@ -43,6 +45,7 @@ skiff_status skiff_session_truncate_caches(skiff_session* session, int64_t lengt
 skiff_status skiff_session_save_state(skiff_session* session, void* data, size_t capacity,
                                       size_t* bytes) {
   return with_session(session, [&](Session& self) {
+    use(Component::saved_state);
     const size_t size = result(bytes, "bytes") = self.saved_state_bytes();
     if (data == nullptr) return;
     require_argument(size <= capacity, "the state has ", size, " bytes, but the buffer has ",
@@ -53,12 +56,14 @@ skiff_status skiff_session_save_state(skiff_session* session, void* data, size_t
 
 skiff_status skiff_session_restore_state(skiff_session* session, const void* data, size_t bytes) {
   return with_session(session, [&](Session& self) {
+    use(Component::saved_state);
     self.restore_state({static_cast<const std::byte*>(required(data, "data")), bytes});
   });
 }
 
 skiff_status skiff_session_share_state(skiff_session* session, skiff_session* other) {
   return with_session(session, [&](Session& self) {
+    use(Component::saved_state);
     if (required(other, "other") == session) return;
     const Turn other_turn(&other->busy);
     if (!other->state_busy) other->state_busy = std::make_shared<std::atomic<bool>>(false);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/selection.h"
+
 namespace skiff {
 
 std::string operator_name(std::string_view domain, std::string_view name) {
@@ -44,6 +46,7 @@ void list_custom_operators(const Graph& graph, std::vector<std::string>& names) 
       if (attribute.graph) list_custom_operators(*attribute.graph, names);
     }
     if (node.op != "Custom") continue;
+    use(Component::custom_operators);
     const std::string_view name = node.attributes.word("operator");
     if (std::count(names.begin(), names.end(), name) == 0) names.emplace_back(name);
     require_supported(names.size() <= kMostOperators, "the model has over ", kMostOperators,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/selection.h"
 #include "platform/limit.h"
 #include "runtime/format/container.h"
 #include "runtime/format/control_tables.h"
@@ -54,6 +55,7 @@ void name_outputs_after_nodes(Container& file, Graph& graph) {
 
 // What files of 2019 leave unsaid about their inputs and outputs.
 void complete_original(Graph& graph) {
+  use(Component::format_2019);
   require(!graph.nodes.empty(), "subgraph ", Quoted{graph.name}, " has no nodes");
   const size_t count = graph.tensors.size();
   for (size_t index = 0; index < graph.inputs.size(); ++index) {
@@ -184,6 +186,7 @@ class Reader {
     require_supported(tag <= fb::OpT::MAX, "node ", Quoted{node.name}, " has operator tag ",
                       static_cast<int>(tag), ", unknown to this version of Skiff");
     const fb::Generic* generic = stored.attr_as_Generic();
+    if (generic == nullptr) use(Component::format_2019);
     const std::string op = generic != nullptr ? file_.string(generic->op()) : fb::EnumNameOpT(tag);
     try {
       node.op = op;

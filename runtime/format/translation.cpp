@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/selection.h"
 #include "runtime/graph/structure.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/rewriter.h"
@@ -52,6 +53,7 @@ void translate_original_ops(Container& file, const fb::SubGraphDef& stored, Grap
   int64_t first = 0;
   while (first < count && !is_original_op(op_at(first).attr_type())) ++first;
   if (first == count) return;
+  use(Component::format_2019);
 
   // Sorting moves the nodes, so each takes its position along.
   const std::vector<bool> has_value = tensors_with_value(graph);

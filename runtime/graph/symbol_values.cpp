@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/selection.h"
 #include "platform/error.h"
 #include "runtime/graph/symbols.h"
 
@@ -28,6 +29,7 @@ void write_elements(const Symbols& symbols, std::span<const Extent> elements,
 }
 
 bool Symbols::evaluate(std::span<const TensorView> inputs) {
+  if (!has(Component::changing_shapes)) return true;
   for (const uint32_t index : work_[0].entries) {
     const Entry& each = entries_[index];
     if (each.kind != Kind::axis && each.kind != Kind::element) continue;

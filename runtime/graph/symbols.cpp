@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "kernels/selection.h"
 #include "platform/error.h"
 #include "platform/limit.h"
 
@@ -38,6 +39,7 @@ int64_t common_divisor(int64_t a, int64_t b) {
 }  // namespace
 
 const Symbols::Entry& Symbols::entry(Extent x) const {
+  use(Component::changing_shapes);
   require(index_of(x) < entries_.size(), "the number ", x, " is out of range");
   return entries_[index_of(x)];
 }
@@ -47,6 +49,7 @@ Symbols::Range Symbols::range_of(Extent x) const {
 }
 
 Extent Symbols::append(Entry made) {
+  use(Component::changing_shapes);
   if (std::ssize(entries_) >= most_expressions_) {
     fail_at_limit("max_nodes", "its extents need more than ", most_expressions_, " expressions");
   }
@@ -59,6 +62,7 @@ Extent Symbols::append(Entry made) {
 }
 
 Extent Symbols::intern(Kind kind, Terms parts) {
+  use(Component::changing_shapes);
   const Key key = Key{}.with(kind, parts.number, parts.terms);
   if (const auto found = known_.find(key); found != known_.end()) return simplest(found->second);
   Entry made{kind, 0, std::move(parts)};
@@ -226,6 +230,7 @@ Extent Symbols::from_factors(Terms factors) {
 
 Extent Symbols::multiply(Extent a, Extent b) {
   if (!is_symbolic(a) && !is_symbolic(b)) return number(wrapping_product(a, b));
+  use(Component::changing_shapes);
   Terms all = factors_of(a);
   const Terms more = factors_of(b);
   if (all.terms.size() + more.terms.size() > kMostTerms) return from_factors({1, {{a, 1}, {b, 1}}});
@@ -252,6 +257,7 @@ void Symbols::add_terms(Terms& sum, Extent x) {
 
 Extent Symbols::add(Extent a, Extent b) {
   if (!is_symbolic(a) && !is_symbolic(b)) return number(wrapping_sum(a, b));
+  use(Component::changing_shapes);
   Terms sum{0, {}};
   add_terms(sum, a);
   add_terms(sum, b);
@@ -280,6 +286,7 @@ Extent Symbols::common_factor(Extent a, Extent b) {
 // Cancelling a symbol takes it to be other than 0, which a caller who cares has to guard.
 Extent Symbols::divide(Extent a, Extent b) {
   if (!is_symbolic(a) && !is_symbolic(b)) return number(quotient_of(a, b));
+  use(Component::changing_shapes);
   const Terms above = factors_of(a), below = factors_of(b);
   Terms left{quotient_of(above.number, below.number), {}};
   std::set_difference(above.terms.begin(), above.terms.end(), below.terms.begin(),
@@ -346,6 +353,7 @@ bool Symbols::assume_equal(Extent a, Extent b) {
   a = simplest(a);
   b = simplest(b);
   if (a == b || example(a) != example(b)) return a == b;
+  use(Component::changing_shapes);
   // From 3 * x = 3 * y follows x = y, which says more.
   if (const Terms left = factors_of(a), right = factors_of(b);
       left.number == right.number && left.number > 1 && left.number <= kMaxExtent &&

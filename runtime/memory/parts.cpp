@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/selection.h"
 #include "runtime/ops/extents.h"
 #include "runtime/passes/patterns.h"
 
@@ -173,6 +174,7 @@ class PartPlacer {
 }  // namespace
 
 std::optional<size_t> contiguous_slice_offset(const Graph& graph, const Node& node) {
+  if constexpr (!has_operator("Slice")) return {};
   if (node.op != "Slice" || has_dynamic_operand(graph, node)) return {};
   const Tensor& whole = graph[node.input(0)];
   if (whole.has_value() || graph[node.output()].bytes() == 0) return {};
@@ -187,6 +189,7 @@ std::optional<size_t> contiguous_slice_offset(const Graph& graph, const Node& no
 }
 
 void place_parts_in_wholes(const Graph& graph, std::vector<int> last_writes, MemoryPlan& plan) {
+  if constexpr (!has_operator("Slice") && !has_operator("Concat")) return;
   const auto has_parts = [](const Node& node) { return node.op == "Slice" || node.op == "Concat"; };
   if (std::none_of(graph.nodes.begin(), graph.nodes.end(), has_parts)) return;
   PartPlacer(graph, std::move(last_writes), plan).run();

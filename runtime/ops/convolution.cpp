@@ -1,6 +1,7 @@
 #include "runtime/ops/convolution.h"
 
 #include "kernels/reference/linear.h"
+#include "kernels/selection.h"
 #include "kernels/strided_copy.h"
 
 namespace skiff {
@@ -63,7 +64,7 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> convolution_ops() { return kOps; }
+std::span<const OpDef> convolution_ops() { return kept_rows<kOps>(); }
 
 Convolution::Convolution(const Node& node)
     : transposed_(node.op == "ConvTranspose"),
@@ -108,6 +109,8 @@ void Convolution::infer(const Call& call) {
 }
 
 void Convolution::run(const Call& call) {
+  use_reference<has_steps_of("Conv") || has_steps_of("ConvTranspose") ||
+                has_steps_of("ConvFromPlanes")>();
   const auto kernel = transposed_ ? reference::transposed_convolution : reference::convolution;
   TensorView x = call.in(0);
   if (from_planes_) {

@@ -4,6 +4,8 @@
 
 #include <limits>
 
+#include "kernels/selection.h"
+
 namespace skiff {
 namespace {
 
@@ -52,6 +54,7 @@ class Binary final : public Operator {
                     broadcast(a.shape, call.in(1).shape));
   }
   void run(const Call& call) override {
+    use_reference<has_steps_of("Binary")>();
     reference::binary(kind_, call.in(0), call.in(1), call.out());
     if (activation_.kind != UnaryKind::identity) {
       reference::unary(activation_, call.out(), call.out());
@@ -143,7 +146,7 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> elementwise_ops() { return kOps; }
+std::span<const OpDef> elementwise_ops() { return kept_rows<kOps>(); }
 
 UnaryFunction read_function(const Attributes& attributes, std::string_view key) {
   const UnaryFunction defaults = with_defaults(attributes.choice<UnaryKind>(key, kUnaryWords));

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "kernels/loop_nest.h"
+#include "kernels/selection.h"
 #include "platform/interruption.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/reduction.h"
@@ -109,7 +110,7 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> integer_ops() { return kOps; }
+std::span<const OpDef> integer_ops() { return kept_rows<kOps>(); }
 
 ByteScale ByteScale::read(const Attributes& attributes, std::string_view prefix) {
   return {attributes.type(text(prefix, "type")), attributes.real(text(prefix, "scale"), 1),

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "kernels/selection.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/integer.h"
 
@@ -124,7 +125,7 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> integer_linear_ops() { return kOps; }
+std::span<const OpDef> integer_linear_ops() { return kept_rows<kOps>(); }
 
 IntegerLinear::IntegerLinear(const Node& node)
     : is_matrix_product_(node.op == "IntegerMatMul"),
@@ -151,6 +152,7 @@ IntegerLinear::IntegerLinear(const Node& node)
     result_.high = static_cast<float>(late_activation_.beta);
     late_activation_ = {};
   }
+  if (late_activation_.kind != UnaryKind::identity) use(Component::late_activations);
 }
 
 void IntegerLinear::infer(const Call& call) {
@@ -230,6 +232,7 @@ void IntegerLinear::run(const Call& call) {
                                                       {rules, channels}});
   }
   if (late_activation_.kind != UnaryKind::identity) {
+    use(Component::late_activations);
     reference::unary(late_activation_, call.out(), call.out());
   }
 }

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "kernels/selection.h"
 #include "platform/limit.h"
 #include "runtime/graph/builder.h"
 #include "runtime/graph/structure.h"
@@ -22,6 +23,7 @@ class MaskWalk {
   MaskWalk(Graph& graph, const Limits& limits) : out_(graph), limits_(limits) {}
 
   void rewrite() {
+    use(Component::masks);
     for (const Node& node : std::exchange(out_.graph().nodes, {})) {
       out_.begin_node(node.name, node.policy);
       at_node(node, [&] { visit(node); });

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 #include "kernels/reference/access.h"
+#include "kernels/selection.h"
 #include "runtime/ops/extents.h"
 #include "runtime/ops/operands.h"
 
@@ -188,7 +189,7 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> movement_ops() { return kOps; }
+std::span<const OpDef> movement_ops() { return kept_rows<kOps>(); }
 
 void StridedRead::set_read(const Call& call, const Shape& shape, const Shape& extents,
                            const Shape& strides, int64_t first) {

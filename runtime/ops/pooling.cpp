@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/reference/pooling.h"
+#include "kernels/selection.h"
 
 namespace skiff {
 namespace {
@@ -66,6 +67,7 @@ void Pooling::infer(const Call& call) {
 }
 
 void Pooling::run(const Call& call) {
+  use_reference<has_steps_of("Pool")>();
   reference::pool(geometry_, call.in(), call.out(), call.has_output(1) ? &call.out(1) : nullptr);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/selection.h"
 #include "runtime/ops/extents.h"
 
 namespace skiff {
@@ -186,7 +187,7 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> quantization_ops() { return kOps; }
+std::span<const OpDef> quantization_ops() { return kept_rows<kOps>(); }
 
 ScaledConversion::ScaledConversion(const Node& node)
     : axis_(node.attributes.integer("axis", 1)),

@@ -1,5 +1,7 @@
 #include "runtime/ops/reduction.h"
 
+#include "kernels/selection.h"
+
 namespace skiff {
 namespace {
 
@@ -19,7 +21,7 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> reduction_ops() { return kOps; }
+std::span<const OpDef> reduction_ops() { return kept_rows<kOps>(); }
 
 Reduce::Reduce(const Node& node)
     : kind_(node.attributes.choice<ReduceKind>("kind", kReduceWords)),
@@ -48,7 +50,10 @@ void Reduce::infer(const Call& call) {
   call.set_output(0, x.type, shape);
 }
 
-void Reduce::run(const Call& call) { reference::reduce(kind_, axes_, call.in(), call.out()); }
+void Reduce::run(const Call& call) {
+  use_reference<has_steps_of("Reduce")>();
+  reference::reduce(kind_, axes_, call.in(), call.out());
+}
 
 Softmax::Softmax(const Node& node)
     : axis_(node.attributes.integer("axis", -1)),
@@ -64,6 +69,7 @@ void Softmax::infer(const Call& call) {
 }
 
 void Softmax::run(const Call& call) {
+  use_reference<has_steps_of("Softmax")>();
   reference::softmax(split_, logarithm_, call.in(), call.out());
 }
 

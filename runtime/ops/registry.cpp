@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "kernels/selection.h"
 #include "platform/limit.h"
 #include "runtime/graph/structure.h"
 #include "runtime/ops/mask_rules.h"
@@ -83,7 +84,10 @@ void (*operator_usage_observer)(std::string_view) = nullptr;
 
 const OpDef& op_def(const OpName& name) {
   const OpDef* def = op_table().find(name);
-  if (def == nullptr) fail_on_unknown_op(name);
+  if (def == nullptr) {
+    blame_selection_for(name);
+    fail_on_unknown_op(name);
+  }
   if (operator_usage_observer != nullptr) operator_usage_observer(def->name);
   return *def;
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/selection.h"
 #include "runtime/ops/extents.h"
 #include "runtime/ops/operands.h"
 #include "runtime/ops/operator.h"
@@ -230,6 +231,6 @@ constexpr OpDef kOps[] = {
 
 }  // namespace
 
-std::span<const OpDef> view_ops() { return kOps; }
+std::span<const OpDef> view_ops() { return kept_rows<kOps>(); }
 
 }  // namespace skiff

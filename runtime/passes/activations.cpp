@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/selection.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/passes/patterns.h"
 
@@ -141,6 +142,7 @@ bool write(Rewriter& graph, const Node& node, TensorId x, const Activation& acti
 bool fuse_gate(Rewriter& graph, const Node& node) {
   const BinaryKind kind = binary_kind(node);
   if (kind != BinaryKind::mul && kind != BinaryKind::div) return false;
+  use(Component::activations);
   for (size_t side = 0; side < (kind == BinaryKind::mul ? 2 : 1); ++side) {
     const Affine value = affine_chain(graph, node.input(side));
     if (value.shift != 0) continue;
@@ -164,6 +166,7 @@ bool fuse_hard_sigmoid(Rewriter& graph, const Node& node, const Node& ramp, doub
 }
 
 bool fuse_scaling(Rewriter& graph, const Node& node, const Affine& step) {
+  use(Component::activations);
   const Affine before = affine_chain(graph, step.source);
   if (step.shift != 0 || before.shift != 0) return false;
   const double factor = step.scale * before.scale;
@@ -177,6 +180,7 @@ bool fuse_scaling(Rewriter& graph, const Node& node, const Affine& step) {
 // TFLite writes relu6(x + 3) as one node. fuse_epilogues() joins what no rule here takes.
 bool split_activation(Rewriter& graph, const Node& node) {
   if (node.op != "Binary" || !node.attributes.has("activation")) return false;
+  use(Component::activations);
   const TensorId sum =
       graph.op("Binary", node.inputs, {{"kind", node.attributes.word("kind", "add")}});
   const UnaryFunction activation = read_activation(node.attributes);
@@ -195,7 +199,10 @@ void fuse_activations(Rewriter& graph) {
     if ((node.op != "Unary" && node.op != "Binary") || !is_float(graph[node.output()].type)) {
       return false;
     }
-    if (node.op == "Unary") return fuse_hard_sigmoid(graph, node, node, 1);
+    if (node.op == "Unary") {
+      use(Component::activations);
+      return fuse_hard_sigmoid(graph, node, node, 1);
+    }
     const std::optional<Affine> step = affine_step(graph, node);
     return step ? fuse_scaling(graph, node, *step) : fuse_gate(graph, node);
   });

@@ -1,6 +1,7 @@
 // What a convolution can do to its input as it reads it.
 #include <algorithm>
 
+#include "kernels/selection.h"
 #include "runtime/ops/integer.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/window.h"
@@ -69,6 +70,7 @@ bool absorb_transpose(Rewriter& graph, const Node& node) {
 }  // namespace
 
 void absorb_zero_padding(Rewriter& graph) {
+  if constexpr (!has_operator("Pad")) return;
   graph.sweep([&](const Node& node) {
     return (node.op == "Conv" || node.op == "IntegerConv") && absorb_padding(graph, node);
   });

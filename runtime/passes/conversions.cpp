@@ -2,6 +2,7 @@
 // whatever only moves or selects elements.
 #include <algorithm>
 
+#include "kernels/selection.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/integers.h"
 #include "runtime/passes/quantized_tensors.h"
@@ -149,11 +150,13 @@ Bytes dequantized_from(Rewriter& graph, TensorId real) {
 }
 
 void move_conversions(Rewriter& graph) {
+  constexpr bool kHasGather = has_operator("Gather");
   graph.sweep([&](const Node& node) {
     return sink_dequantize(graph, node) ||
-           (node.op == "Gather" && gather_encoded_rows(graph, node));
+           (kHasGather && node.op == "Gather" && gather_encoded_rows(graph, node));
   });
-  graph.sweep([&](const Node& node) { return split_transposed_convolution(graph, node); });
+  if constexpr (has_operator("ConvTranspose"))
+    graph.sweep([&](const Node& node) { return split_transposed_convolution(graph, node); });
   graph.sweep(
       [&](const Node& node) { return node.op == "Quantize" && hoist_quantize(graph, node); });
 }

@@ -2,6 +2,7 @@
 // a stage where only a step can find it.
 #include <algorithm>
 
+#include "kernels/selection.h"
 #include "runtime/ops/effects.h"
 #include "runtime/ops/extents.h"
 #include "runtime/ops/registry.h"
@@ -59,6 +60,7 @@ bool Rewriter::follows_from_inputs(TensorId id, int depth) {
 TensorId Rewriter::with_value(TensorId id, int depth) {
   id = resolve(id);
   if (id == kAbsent || graph_[id].has_value()) return id;
+  use(Component::changing_shapes);
   if (const auto found = valued_.find(id); found != valued_.end()) return found->second;
   if (const Node* masked = producer(id, "Masked"); masked && follows_from_inputs(id, depth))
     return with_value(masked->input(0), depth + 1);
@@ -167,6 +169,7 @@ void Rewriter::begin_stage(Node& node, const Tensor& named, std::vector<std::vec
 
 void Rewriter::fix_shape(TensorId id) {
   if (id == kAbsent || !graph_[id].is_dynamic()) return;
+  use(Component::changing_shapes);
   for (Extent& extent : graph_[id].shape) extent = symbols().fix(extent);
 }
 
@@ -183,6 +186,7 @@ void Rewriter::simplify_extents(Tensor& tensor) {
     for (Extent& extent : tensor.shape) extent = symbols().simplest(extent);
   }
   if (tensor.elements.empty()) return;
+  use(Component::changing_shapes);
   bool is_fixed = true;
   for (Extent& element : tensor.elements) {
     element = symbols().simplest(element);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/selection.h"
 #include "platform/limit.h"
 #include "runtime/graph/structure.h"
 #include "runtime/ops/extents.h"
@@ -185,6 +186,7 @@ void count_in_run(Rewriter& graph, Node& node, const OpDef& def, const Evaluatio
     counts = counts || std::count(shapes[index].begin(), shapes[index].end(), kUnknownExtent) != 0;
   }
   if (!counts) return;
+  use(Component::changing_shapes);
   if (node.begins_stage <= 0) {
     std::vector<std::vector<Extent>> lists;
     Counts examples;
@@ -202,7 +204,10 @@ std::vector<Shape> symbolic_shapes(Rewriter& graph, Node& node, const OpDef& def
                                    const Evaluation& evaluation, bool dynamic) {
   std::vector<Shape> shapes = shapes_of(evaluation);
   const auto is_inferred = [&](TensorId id) { return id == kAbsent || graph[id].is_inferred; };
-  const auto by_trial = [&] { infer_by_trial(graph, node, def, shapes); };
+  const auto by_trial = [&] {
+    use(Component::changing_shapes);
+    infer_by_trial(graph, node, def, shapes);
+  };
   if (def.extents != nullptr) {
     if (dynamic || def.internal)
       def.extents({graph.graph(), node, graph.symbols(), shapes, by_trial});
@@ -244,6 +249,7 @@ bool infer_and_fold(Rewriter& graph, Node& node, const OpDef& def, bool must_fol
                 graph.options().limits);
   if (known.constant || !known.has_values || node.outputs.size() != 1 || def.data_dependent)
     return false;
+  use(Component::changing_shapes);
 
   const Tensor& output = graph[node.output()];
   const int64_t count = output.shape.elements();

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "kernels/selection.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/evaluation.h"
@@ -250,6 +251,7 @@ void compute_in_integers(Rewriter& graph) {
   const std::deque<Tensor>& tensors = graph.graph().tensors;
   const auto is_small = [](const Tensor& each) { return is_byte(each.type) || each.encoding; };
   if (std::none_of(tensors.begin(), tensors.end(), is_small)) return;
+  use(Component::integers);
   move_conversions(graph);
   graph.sweep([&](const Node& node) { return fuse_integer_linear(graph, node); });
   graph.sweep(

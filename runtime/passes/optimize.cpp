@@ -1,6 +1,9 @@
 #include "runtime/passes/optimize.h"
 
-#include "kernels/selected.def"
+#include <algorithm>
+
+#include "kernels/selection.h"
+#include "kernels/stored_types.h"
 #include "runtime/passes/block_products.h"
 #include "runtime/passes/caches.h"
 #include "runtime/passes/decoders.h"
@@ -22,9 +25,32 @@ consteval bool has_family(std::string_view name) {
   return found;
 }
 
-}  // namespace
+bool holds_any(const Graph& graph, std::string_view ops) {
+  return std::any_of(graph.nodes.begin(), graph.nodes.end(),
+                     [ops](const Node& node) { return word_index(ops, node.op) >= 0; });
+}
 
-bool can_have_masks() { return has_family("conditional"); }
+// So it is where each node reads the one before it.
+bool has_only_one_order(const Graph& graph) {
+  const auto are_independent = [](const Node& before, const Node& node) {
+    return std::none_of(before.outputs.begin(), before.outputs.end(), [&](TensorId id) {
+      return id != kAbsent && std::count(node.inputs.begin(), node.inputs.end(), id) != 0;
+    });
+  };
+  return std::adjacent_find(graph.nodes.begin(), graph.nodes.end(), are_independent) ==
+         graph.nodes.end();
+}
+
+bool reads_half_floats(const Graph& graph) {
+  const auto is_half = [&](TensorId id) {
+    return id != kAbsent && is_narrow_float(graph[id].type);
+  };
+  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const Node& node) {
+    return std::any_of(node.inputs.begin(), node.inputs.end(), is_half);
+  });
+}
+
+}  // namespace
 
 void optimize(Graph& graph, const Options& options) {
   Rewriter rewriter(graph, options);
@@ -35,38 +61,58 @@ void optimize(Graph& graph, const Options& options) {
   }
   const std::vector<Node> written =
       options.kept_in_float32.empty() ? std::vector<Node>() : graph.nodes;
-  widen_half_floats(rewriter);
+  if (reads_half_floats(graph)) {
+    use(Component::half_floats);
+    widen_half_floats(rewriter);
+  }
   simplify(rewriter);
   fuse_activations(rewriter);
   if constexpr (has_family("normalization")) fuse_normalizations(rewriter);
   if constexpr (has_family("rotary")) fuse_rotations(rewriter);
   if constexpr (has_family("attention")) fuse_attention(rewriter);
-  cancel_transposes_across_reshapes(rewriter);
-  recognize_channel_shuffles(rewriter);
-  sink_transposes(rewriter, has_family("reordering") ? sink_across_reshapes : nullptr);
-  drop_trivial_transposes(rewriter);
+  if (holds_any(graph, "Transpose")) {
+    use(Component::transposes);
+    cancel_transposes_across_reshapes(rewriter);
+    recognize_channel_shuffles(rewriter);
+    sink_transposes(rewriter, has_family("reordering") ? sink_across_reshapes : nullptr);
+    drop_trivial_transposes(rewriter);
+  }
   simplify(rewriter);
   if constexpr (has_family("normalization")) fuse_normalization_parameters(rewriter);
   absorb_zero_padding(rewriter);
   if constexpr (has_family("block_matmul")) share_embedding_tables(rewriter);
   compute_in_integers(rewriter);
-  move_epilogues_before_reshapes(rewriter);
-  fuse_epilogues(rewriter);
+  if (holds_any(graph, "Unary Binary")) {
+    use(Component::epilogues);
+    move_epilogues_before_reshapes(rewriter);
+    fuse_epilogues(rewriter);
+  }
   if constexpr (has_family("block_matmul")) multiply_in_blocks(rewriter);
   if constexpr (has_family("normalization")) fuse_normalization_residuals(rewriter);
   if constexpr (has_family("attention")) merge_attention_projections(rewriter);
   if constexpr (has_family("attention")) read_heads_in_place(rewriter);
-  average_before_widening(rewriter);
+  if (holds_any(graph, "Reduce")) {
+    use(Component::epilogues);
+    average_before_widening(rewriter);
+  }
   if constexpr (has_family("resize") && has_family("elementwise") && has_family("movement"))
     convolve_before_enlarging(rewriter);
-  read_planes_directly(rewriter);
+  if (holds_any(graph, "Transpose")) {
+    use(Component::transposes);
+    read_planes_directly(rewriter);
+  }
   if constexpr (has_family("reordering") && has_family("rearrange")) merge_block_shuffles(rewriter);
   if constexpr (has_family("reordering")) gather_reordered_rows(rewriter);
   if constexpr (has_family("channels")) avoid_channel_copies(rewriter);
-  if (SKIFF_WITH_16_BITS != 0 && options.precision != Precision::float32)
-    assign_precisions(rewriter, written);
+  if (options.precision != Precision::float32) {
+    use(Component::precision);
+    if (SKIFF_WITH_16_BITS != 0) assign_precisions(rewriter, written);
+  }
   if constexpr (has_family("formula")) join_elementwise_nodes(rewriter);
-  order_for_low_peak(graph);
+  if (!has_only_one_order(graph)) {
+    use(Component::node_order);
+    order_for_low_peak(graph);
+  }
 }
 
 void optimize_with_caches(Graph& graph, std::span<Cache> caches, const Options& options) {

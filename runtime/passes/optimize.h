@@ -9,9 +9,6 @@ namespace skiff {
 // With Options::optimize off, it only has products round their activations where the model asks.
 void optimize(Graph& graph, const Options& options);
 
-// False in a selective build for models without branches, which then links no code to plan them.
-bool can_have_masks();
-
 // Computes float16 and bfloat16 nodes in float32.
 void widen_half_floats(Rewriter& graph);
 // Removes what does nothing, and merges neighbours of one kind.

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "kernels/selection.h"
 #include "runtime/ops/custom_binding.h"
 #include "runtime/ops/movement.h"
 #include "runtime/ops/registry.h"
@@ -163,7 +164,8 @@ void spell_out_quantization(Graph& plain) {
   GraphBuilder graph(plain);
   for (Node& node : std::exchange(plain.nodes, {})) {
     graph.begin_node(node.name, node.policy);
-    if (node.op == "Custom") node.custom = with_quantizations(plain, node, shared);
+    if (has(Component::custom_operators) && node.op == "Custom")
+      node.custom = with_quantizations(plain, node, shared);
     if (sees_integers(plain, node)) {
       graph.add(std::move(node));
       continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/selection.h"
 #include "runtime/ops/mask_rules.h"
 #include "runtime/passes/quantized_tensors.h"
 #include "runtime/passes/rewriter.h"
@@ -16,6 +17,7 @@ void open_axes(Graph& graph, std::span<const InputFacts> inputs) {
     Tensor& input = graph[graph.inputs[index]];
     for (int axis = 0; axis < input.shape.rank(); ++axis) {
       if ((inputs[index].open_axes >> axis & 1) == 0 || input.is_constant()) continue;
+      use(Component::changing_shapes);
       std::string name = axis < std::ssize(input.extent_names) ? input.extent_names[axis] : "";
       if (name.empty() || name == "?") name = text(input.name, "[", axis, "]");
       const auto [entry, is_new] = named.try_emplace({name, input.shape[axis]});
@@ -36,6 +38,7 @@ void bound_stages(Graph& graph, const Options& options) {
   for (const Tensor& tensor : graph.tensors) {
     const auto bound = options.largest_extents.find(tensor.name);
     if (bound == options.largest_extents.end() || !tensor.is_inferred) continue;
+    use(Component::changing_shapes);
     const auto is_its_stage = [&](const Stage& stage) { return stage.name == tensor.name; };
     if (std::any_of(symbols.stages().begin(), symbols.stages().end(), is_its_stage)) continue;
     for (const Extent extent : symbols.simplest(tensor.shape)) {
@@ -82,6 +85,7 @@ Graph specialize_once(const Graph& plain, Example& example, const Options& optio
   });
   bound_stages(graph, options);
   if (!failure) return graph;
+  use(Component::changing_shapes);
 
   for (TensorId& id : graph.outputs) {
     const DType type = graph[id].type != DType::unknown ? graph[id].type : DType::f32;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/selection.h"
 #include "platform/cpu.h"
 #include "platform/limit.h"
 #include "runtime/schedule/choice.h"
@@ -152,6 +153,7 @@ std::unique_ptr<Plan> fastest_plan(Graph graph, const PlanContext& context, Plan
 
 std::unique_ptr<Plan> plan_within(Budget budget, const Graph& graph, const PlanContext& context,
                                   PlanMaker make_plan) {
+  use(Component::budget);
   expect_weights(graph, context.weights);
   BudgetSearch search(budget.bytes, context, make_plan);
   if (!may_chain(context.options)) {

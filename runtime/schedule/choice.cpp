@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/selection.h"
 #include "platform/limit.h"
 #include "runtime/schedule/tuning.h"
 
@@ -67,6 +68,7 @@ Choice create(const Candidate* candidate, const KernelRequest& request) {
 }  // namespace
 
 Choice choose_kernel(const KernelRequest& request) {
+  require_steps_of(request.node.op);
   // A step that has nothing to do for the example may have much for other extents.
   const bool is_idle = has_empty_operand(request.call);
   if (request.options.kernels == "reference" || has_too_long_sums(request) ||
@@ -75,7 +77,10 @@ Choice choose_kernel(const KernelRequest& request) {
 
   std::vector<const Candidate*> ranked = ranked_candidates(request);
   if (is_idle) return ranked.empty() ? Choice() : create(ranked[0], request);
-  if (ranked.size() > 1 && goes_by_timing(request)) put_fastest_first(ranked, request);
+  if (goes_by_timing(request)) {
+    use(Component::profile);
+    if (ranked.size() > 1) put_fastest_first(ranked, request);
+  }
 
   const Candidate* leanest = nullptr;
   size_t least_scratch = SIZE_MAX;

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <queue>
 
+#include "kernels/selection.h"
+
 namespace skiff {
 namespace {
 
@@ -89,6 +91,10 @@ class BranchOrder {
 }  // namespace
 
 Masks::Masks(const Graph& graph) : of_tensor(graph.tensors.size()) {
+  if (!has(Component::masks)) {
+    of_node.resize(graph.nodes.size());
+    return;
+  }
   of_node.reserve(graph.nodes.size());
   std::vector<int> of_stage(graph.symbols->stages().size() + 1);
   for (const Node& node : graph.nodes) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/selection.h"
 #include "kernels/xnnpack/operator.h"
 #include "platform/cpu.h"
 #include "platform/float_mode.h"
@@ -11,7 +12,6 @@
 #include "runtime/ops/extents.h"
 #include "runtime/ops/registry.h"
 #include "runtime/passes/evaluation.h"
-#include "runtime/passes/optimize.h"
 #include "runtime/schedule/choice.h"
 #include "runtime/schedule/masks.h"
 #include "runtime/schedule/step_fence.h"
@@ -65,7 +65,7 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
   symbols().reset_to_examples();
   drop_unread_outputs(graph_);
   isolate_outputs(graph_);
-  if (can_have_masks()) gather_branches(graph_);
+  if (has(Component::masks)) gather_branches(graph_);
   views_.reserve(graph_.tensors.size());
   for (TensorId id = 0; id < std::ssize(graph_.tensors); ++id)
     views_.push_back(example_of(graph_, id));
@@ -89,7 +89,7 @@ Plan::Plan(Graph graph, const PlanContext& context, const OutsideArena& outside)
 
   const Masks masks(graph_);
   assign_masks(masks);
-  if (can_have_masks() && masks.any() && context.options.reuse_memory)
+  if (has(Component::masks) && masks.any() && context.options.reuse_memory)
     share_between_branches(graph_, masks, memory_);
   block_tensors_.resize(memory_.blocks.size());
   block_needs_slack_.resize(memory_.blocks.size());
@@ -213,6 +213,7 @@ void Plan::plan_stages(const OutsideArena& outside) {
     return latest;
   };
   for (TensorId id = 0; id < std::ssize(views_) && !symbols().empty(); ++id) {
+    use(Component::changing_shapes);
     const Tensor& tensor = graph_[id];
     const int block = memory_.tensors[id].block;
     if (!tensor.elements.empty() && views_[id].data != nullptr)
@@ -228,6 +229,7 @@ void Plan::plan_stages(const OutsideArena& outside) {
   for (Step& step : steps_) {
     const int begun = step.node->begins_stage, stage = stage_of(graph_, *step.node);
     if (begun == 0 && stage < 0) continue;
+    use(Component::changing_shapes);
     let_grow(memory_.scratch[index_of(step)], stage, begun != 0 || stage > 0);
     if (begun == 0) {
       stages_[stage].steps.push_back(&step);
@@ -264,6 +266,7 @@ void Plan::plan_stages(const OutsideArena& outside) {
   for (const size_t index : outside.outputs) leave_out(graph_.outputs[index]);
   std::erase_if(growing_, [&](const Growing& each) { return growing_index_[each.block] < 0; });
   for (Growing& each : growing_) {
+    use(Component::changing_shapes);
     growing_index_[each.block] = static_cast<int>(&each - growing_.data());
     size_t before_run = 0;
     for (const TensorId id : block_tensors_[each.block]) {
@@ -278,6 +281,7 @@ void Plan::plan_stages(const OutsideArena& outside) {
   }
   memory_.arena_bytes = assign_offsets(memory_.blocks) + kSlack;
   if (!symbols().empty()) {
+    use(Component::changing_shapes);
     stacking_ = Stacking(memory_.blocks);
     memory_.arena_bytes = lay_out(true);
     found_.resize(longest_list);
@@ -371,6 +375,7 @@ void Plan::redirect(TensorId id, void* data) {
 bool Plan::needs_slack(TensorId id) const { return block_needs_slack_[memory_.tensors[id].block]; }
 
 void Plan::run_counting(Step& step, const ArenaSource& source) {
+  use(Component::changing_shapes);
   const auto now = static_cast<int>(index_of(step));
   const uint64_t draws = control_.draws();
   for (bool is_done = false; !is_done;) {

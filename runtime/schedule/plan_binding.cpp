@@ -4,6 +4,7 @@
 #include <cstring>
 #include <tuple>
 
+#include "kernels/selection.h"
 #include "platform/limit.h"
 #include "runtime/schedule/plan.h"
 
@@ -42,6 +43,7 @@ bool Plan::bind(std::span<const TensorView> inputs, uint64_t arena_limit) {
     if (!input.is_constant() && symbols().value(input.shape) != inputs[index].shape) return false;
   }
   if (!symbols().empty()) {
+    use(Component::changing_shapes);
     try {
       for (Growing& block : growing_) block.need = block.fixed;
       bind_stage(0, true);

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "kernels/selection.h"
+
 namespace skiff {
 namespace {
 
@@ -101,8 +103,9 @@ void PlanCache::run(const Request& request, FunctionRef<void(bool)> attempt) {
       return attempt(tries != 0);
     } catch (const Mispredicted& cause) {
       const Error error(cause.status(), current_->describe_latest_count() + cause.what());
-      has_news = current_->learn_counts(counts) || has_news;
       if (current_->ran_at_examples()) throw Error(error);
+      use(Component::changing_shapes);
+      has_news = current_->learn_counts(counts) || has_news;
       for (Entry& entry : entries_)
         entry.is_refuted = (tries != 0 && entry.is_refuted) || entry.plan.get() == current_;
       control_.rewind(draws);

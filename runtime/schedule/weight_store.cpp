@@ -4,6 +4,7 @@
 #include <cinttypes>
 #include <cstdio>
 
+#include "kernels/selection.h"
 #include "platform/cpu.h"
 #include "platform/directory.h"
 #include "platform/error.h"
@@ -24,7 +25,7 @@ std::string file_name(Key key, const char* extension) {
 // Digests name the cached weights, so false ones would find another model's. An empty file in the
 // cache's folder records that those of one state of one file were right.
 void check_digests_once(std::span<const Constant> sources, const std::string& folder) {
-  bool can_record = !folder.empty();
+  bool can_record = has(Component::cache) && !folder.empty();
   Key checked;
   for (const Constant& source : sources) {
     if (!can_record || !source.has_digest()) continue;
@@ -32,8 +33,8 @@ void check_digests_once(std::span<const Constant> sources, const std::string& fo
     can_record = !stamp.empty();
     checked = checked.with(source.key(), stamp);
   }
-  const std::string record = folder + file_name(checked, "checked");
-  can_record = can_record && checked != Key{};
+  can_record = has(Component::cache) && can_record && checked != Key{};
+  const std::string record = can_record ? folder + file_name(checked, "checked") : "";
   if (can_record && exists(record)) return;
   for (const Constant& source : sources) source.check_digest();
   try {
@@ -46,6 +47,7 @@ void check_digests_once(std::span<const Constant> sources, const std::string& fo
 }  // namespace
 
 void WeightStore::use_cache(const std::string& directory, Key model) {
+  use(Component::cache);
   // A phone runs 32-bit and 64-bit builds, which pack differently.
   identity_ = model.with(cpu_name(), active_isa(), kernel_version(), sizeof(void*));
   cache_path_ = directory + file_name(identity_, "skiffcache");
@@ -153,6 +155,7 @@ void WeightStore::keep(std::vector<Blob> weights) {
     for (const Constant& source : sources_) source.drop_source_pages();
   }
   if (cache_path_.empty() || !has_unsaved_) return;
+  use(Component::cache);
   for (const Constant& source : sources_) source.check_digest();
   has_unsaved_ = false;
   save();

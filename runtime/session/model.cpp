@@ -1,6 +1,6 @@
 #include "runtime/session/model.h"
 
-#include "platform/cpu.h"
+#include "kernels/selection.h"
 #include "platform/file.h"
 #include "runtime/graph/structure.h"
 #include "runtime/ops/registry.h"
@@ -46,7 +46,7 @@ struct ConstantNamer {
 Model::Model(Module module, Options options, Blob file)
     : module_(std::move(module)), options_(std::move(options)), weights_(options_.limits) {
   if (file.mapped) file_ = std::move(file);
-  active_isa();
+  settle_isa();
   register_operators();
   require(!module_.entries.empty(), "the model has no graph");
   ConstantNamer namer{!options_.cache_directory.empty()};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/selection.h"
 #include "platform/cores.h"
 #include "platform/cpu.h"
 #include "platform/float_mode.h"
@@ -51,6 +52,7 @@ bool has_name(const Graph& graph, std::string_view name) {
 
 void check_bounded_names(const Graph& graph, const Options& options) {
   for (const auto& entry : options.largest_extents) {
+    use(Component::changing_shapes);
     constexpr std::string_view kUnnamed = "count ";
     const bool is_number =
         entry.first.starts_with(kUnnamed) &&
@@ -84,7 +86,7 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
   control_.loop_iterations = options_.limits.loop_iterations;
   control_.seed = options_.seed;
   model_->check_file();
-  require_registered(plain_, options_.operators);
+  if constexpr (has_operator("Custom")) require_registered(plain_, options_.operators);
   check_bounded_names(plain_, options_);
   resolve_kept_names(module(), options_);
   add_stored_extents(module(), options_);
@@ -93,6 +95,7 @@ Session::Session(std::shared_ptr<const Model> model, Options options)
   start_at_largest_shapes();
   bool ready = true;
   for (size_t index = 0; index < inputs_.size(); ++index) {
+    if (!is_fixed(declared_input(index))) use(Component::changing_shapes);
     if (is_fixed(declared_input(index))) set_input_shape(index, declared_input(index).shape);
     ready = ready && (is_state(index) || inputs_[index].has_shape);
     // Where all shapes are fixed or bounded, one plan has to serve every run.
@@ -328,6 +331,7 @@ void Session::check_capacity(size_t index, size_t bytes) const {
 }
 
 Shape Session::next_shape(const Tie& tie) const {
+  use(Component::state);
   const Plan& plan = *plans_.current();
   if (tie.store == kAbsent) return plan.view(plan.graph().outputs[tie.output]).shape;
   Shape shape = tie.shape;
@@ -377,6 +381,7 @@ void Session::end_run(bool keeps_writes) {
   const Plan& plan = *plans_.current();
   const auto overwrites = [](const Cache& cache) { return cache.overwrites; };
   if (std::none_of(plan.caches().begin(), plan.caches().end(), overwrites)) return;
+  use(Component::state);
   for (const Step& step : plan.steps()) {
     auto* const op = step.always_runs ? dynamic_cast<Undoable*>(step.op.get()) : nullptr;
     if (op != nullptr) op->end_run(keeps_writes);
@@ -452,6 +457,7 @@ void Session::find_output_extents(size_t index) {
   for (size_t input = 0; input < inputs_.size(); ++input)
     is_needed = is_needed && (input_data(input) != nullptr || input_bytes(input) == 0);
   if (!is_needed) return;
+  use(Component::changing_shapes);
   // A lent arena may hold the results of another session.
   const std::span<std::byte> lent = lent_arena_;
   if (!lent.empty()) use_arena(nullptr, 0);

@@ -1,6 +1,7 @@
 // Tells the caller which inputs a prepare or a run has failed on.
 #include <algorithm>
 
+#include "kernels/selection.h"
 #include "runtime/session/blame.h"
 #include "runtime/session/session.h"
 
@@ -45,7 +46,8 @@ void Session::fail_on_inputs(const std::vector<size_t>& blamed, const Error& err
 }
 
 void Session::blame_inputs_for_plan(const Error& error) const {
-  if (!breaks_rule(error)) return;
+  // Fixed shapes are the model's own.
+  if (!has(Component::changing_shapes) || !breaks_rule(error)) return;
   std::vector<InputFacts> facts;
   for (size_t index = 0; index < inputs_.size(); ++index)
     facts.push_back({views_[index].shape, decides_shapes(index) ? views_[index].data : nullptr});

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/selection.h"
 #include "platform/limit.h"
 #include "runtime/session/declarations.h"
 #include "runtime/session/session.h"
@@ -21,6 +22,7 @@ void Session::start_at_largest_shapes() {
     if (is_state(index)) continue;
     const std::optional<Shape> largest = largest_shape(model_->module(), options_, declared.name);
     if (!largest || is_fixed(declared)) continue;
+    use(Component::changing_shapes);
     check_input(index, declared.type, *largest);
     inputs_[index].largest = largest;
     // An input that grows with a state, such as an attention mask, cannot start out full.
@@ -104,6 +106,7 @@ void Session::lay_out_state() {
     if (needs_next) tie.next = Buffer(bytes);
   };
   for (Tie& tie : state_.ties) {
+    use(Component::state);
     const bool is_cache = next_cache != plan.caches().end() && next_cache->input == tie.input;
     const Cache* const cache = is_cache ? &*next_cache++ : nullptr;
     tie.is_filled_once = cache != nullptr && !cache->grows;

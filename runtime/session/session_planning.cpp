@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/selection.h"
 #include "platform/float_mode.h"
 #include "platform/interruption.h"
 #include "runtime/graph/structure.h"
@@ -119,6 +120,7 @@ bool is_on_trial(const Tie& tie) { return tie.guessed && tie.open_axis >= 0 && !
 void Session::guess_state_shapes() {
   double bytes = 0;
   for (Tie& tie : state_.ties) {
+    use(Component::state);
     if (tie.has_shape && !tie.guessed) continue;
     Shape guess = suggested_shape(*this, tie);
     // An input may share the name of the axis that grows, and then grows itself.
@@ -143,6 +145,7 @@ bool Session::seems_filled_once(const Tie& tie, int axis) const {
 
 // The axis along which runs lengthen a state, or -1.
 int Session::length_axis(const Tie& tie) const {
+  use(Component::state);
   if (!tie.has_shape || tie.is_filled_once) return -1;
   if (tie.pitch != 0) return tie.axis;
   // A restored state may have grown in another session.
@@ -165,6 +168,7 @@ Example Session::example_for(bool with_symbols, const KnownCounts& counts) {
     InputFacts& facts = example.inputs.emplace_back(InputFacts{shape, views_[index].data});
     for (int axis = 0; with_symbols && axis < shape.rank(); ++axis) {
       if (declared.has_shape && declared.shape[axis] != kUnknownExtent) continue;
+      use(Component::changing_shapes);
       const bool is_bounded = input.largest && (state_.ties.empty() || options_.prepared_only);
       const int64_t largest = is_bounded ? (*input.largest)[axis] : shape[axis];
       const bool grows = input.tie != nullptr && input.tie->growing_axis == axis &&
@@ -238,6 +242,7 @@ Graph Session::specialize_with_state(bool with_symbols, const KnownCounts& count
     if (is_on_trial(tie)) tried.push_back(&tie);
   }
   if (tried.empty()) return specialize_now();
+  use(Component::state);
   try {
     std::optional<Graph> graph;
     try {
@@ -271,6 +276,7 @@ Graph Session::specialize_with_state(bool with_symbols, const KnownCounts& count
 std::vector<Cache> Session::find_caches(const Graph& graph) {
   std::vector<Cache> caches;
   for (Tie& tie : state_.ties) {
+    use(Component::state);
     if (graph.symbols->failure) break;
     const TensorView result = example_of(graph, graph.outputs[tie.output]);
     require_argument(result.type == tie.declared.type, "output ",
@@ -321,6 +327,7 @@ std::vector<Cache> Session::find_caches(const Graph& graph) {
 // An input that is as long as the caches, such as an attention mask, will grow with them.
 void Session::reserve_for_growth(Plan& plan) {
   if (plan.caches().empty() || !plan.bind(views_, budget().bytes)) return;
+  use(Component::state);
   const Symbols& symbols = plan.symbols();
   int64_t more = kMaxExtent, length = 0, past = 0;
   Extent fresh = 0;
@@ -370,6 +377,7 @@ std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& c
     return !cache.grows || is_symbolic(graph[graph.inputs[cache.input]].shape[cache.axis]);
   };
   if (!std::all_of(caches.begin(), caches.end(), has_open_length)) {
+    use(Component::state);
     try {
       Example example = example_for(true, counts);
       Graph growing = specialize_for(example);
@@ -379,6 +387,7 @@ std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& c
     }
   }
   for (Cache& cache : caches) {
+    use(Component::state);
     const Tie& tie = *inputs_[cache.input].tie;
     const auto room_input = inputs_.size() + static_cast<size_t>(&tie - state_.ties.data());
     cache.is_bounded = tie.largest.has_value();

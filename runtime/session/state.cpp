@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "kernels/cache_rows.h"
+#include "kernels/selection.h"
 #include "platform/limit.h"
 #include "runtime/session/declarations.h"
 
@@ -59,6 +60,7 @@ void Tie::become_dense(const Buffer& buffer) {
 }
 
 void Tie::reserve(const Shape& extents) {
+  use(Component::state);
   if (has_room(extents)) return;
   const Buffer dense(std::max(bytes_of(extents), has_shape ? bytes_of(shape) : 0));
   if (has_shape) copy_to(dense.data());
@@ -67,6 +69,7 @@ void Tie::reserve(const Shape& extents) {
 
 // Keeps the layout wherever the shape fits it, since the plan may rely on it.
 void Tie::make_room(const Shape& extents) {
+  use(Component::state);
   if (!has_room(extents)) become_dense(Buffer(bytes_of(extents)));
   shape = extents;
   has_shape = true;
@@ -107,6 +110,7 @@ size_t Tie::stride_for(size_t row) const {
 }
 
 void Tie::copy_rows(void* dense, bool to_dense) const {
+  use(Component::state);
   if (shape.elements() == 0) return;
   const auto outer = static_cast<size_t>(pitch == 0 ? 1 : shape.product(0, axis));
   if (stored_type != declared.type) {
@@ -141,6 +145,7 @@ void Tie::assign(const TensorView& value) {
 }
 
 void Tie::truncate(int along, int64_t count) {
+  use(Component::state);
   Shape kept = shape;
   kept[along] = count;
   if (pitch == 0 && kept.elements() != 0) {
@@ -155,6 +160,7 @@ void Tie::truncate(int along, int64_t count) {
 void Tie::copy_to(void* dense) const { copy_rows(dense, true); }
 
 void* Tie::in_one_piece() {
+  use(Component::state);
   if (pitch == 0) return current.data();
   if (stored_type == declared.type && (shape.product(0, axis) == 1 || shape[axis] == pitch))
     return current.data();
@@ -190,6 +196,7 @@ void Tie::lay_out(int new_axis, int64_t new_pitch, DType type, size_t bytes) {
 }
 
 void Tie::check_fits(const Shape& extents) const {
+  use(Component::state);
   if (!accepts(declared, extents)) {
     fail(Status::invalid_argument, "the state ", Quoted{declared.name}, " would become ", extents,
          ", but the model takes ", declared.shape);
@@ -214,6 +221,7 @@ State::State(const Module& module, const Graph& entry, const Options& options) {
   }
   std::vector<bool> fed(entry.inputs.size());
   for (const auto& [output, input] : names) {
+    use(Component::state);
     require_argument(outputs.contains(output), "the state names an output ", Quoted{output},
                      " that the model does not have");
     require_argument(inputs.contains(input), "the state names an input ", Quoted{input},

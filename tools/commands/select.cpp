@@ -1,13 +1,19 @@
-// Writes the lists of families from which a selective build makes its tables.
+// Finds out what some models need, and writes that for a selective build; see kernels/selection.h.
 #include <algorithm>
 #include <set>
+#include <utility>
 
+#include "converter/custom_nodes.h"
 #include "converter/open_model.h"
 #include "converter/probe.h"
+#include "kernels/integer_packing.h"
+#include "kernels/selection.h"
+#include "platform/cpu.h"
 #include "platform/directory.h"
 #include "platform/file.h"
 #include "runtime/api/named_options.h"
 #include "runtime/generate/decoder.h"
+#include "runtime/ops/integer.h"
 #include "runtime/ops/usage.h"
 #include "runtime/passes/kept_nodes.h"
 #include "tools/commands/printing.h"
@@ -26,25 +32,47 @@ namespace {
 
 std::set<std::string_view> used_ops;  // at any stage
 std::set<std::string, std::less<>> running_ops;
+// Whether other shapes, values or CPUs could lead to plans that look different from those seen.
+bool has_unseen_plans = false;
+
+// On some ARM cores, such weights multiply in int16.
+void note_lowest_weights(const Tensor& weights) {
+  if (!weights.is_constant() || weights.bytes() == 0) return;
+  const LoadedConstant values(weights);
+  if (has_two_lowest({values.as<uint8_t>(), values.bytes()}, ByteCoding::of(values.type, 0).flip,
+                     static_cast<size_t>(values.elements() / values.shape[0]))) {
+    note_use(Component::int16_products);
+  }
+}
 
 // Bodies and chains count with all that they hold.
-void note_running_ops(const Graph& graph) {
-  for (const Node& node : graph.nodes) {
+void note_running_ops(const Graph& graph, const std::vector<Node>& nodes) {
+  for (const Node& node : nodes) {
     running_ops.insert(node.op.str());
+    if (node.op == "IntegerConv" || node.op == "IntegerMatMul")
+      note_lowest_weights(graph[node.input(IntegerLinear::kWeights)]);
+    // Only the app knows its shapes.
+    if (node.op == "Custom") has_unseen_plans = true;
     // Which of the two a product becomes depends on the device's CPU.
     if (node.op == "BlockMatMul" || node.attributes.has("quantize_activations")) {
       for (const char* op : {"MatMul", "BlockMatMul"})
         running_ops.emplace(*used_ops.insert(op).first);
+      has_unseen_plans = true;
     }
     for (const Attribute& attribute : node.attributes) {
       if (!attribute.graph) continue;
-      note_running_ops(*attribute.graph);
+      // A chain's tensors are those of the graph around it.
+      const bool is_chain = node.op == "Stream";
+      note_running_ops(is_chain ? graph : *attribute.graph, attribute.graph->nodes);
+      if (is_chain) continue;
       // A body is optimized apart, so any operator that was seen may run in it.
-      if (node.op == "Stream") continue;
       for (const std::string_view op : used_ops) running_ops.emplace(op);
+      has_unseen_plans = true;
     }
   }
 }
+
+void note_running_ops(const Plan& plan) { note_running_ops(plan.graph(), plan.graph().nodes); }
 
 // Returns whether a generator can drive the model.
 bool prepare_decoder(const std::shared_ptr<const Model>& model, const Options& options) {
@@ -63,7 +91,7 @@ bool prepare_decoder(const std::shared_ptr<const Model>& model, const Options& o
     decoder.truncate(0);
     for (const size_t next : {count, size_t{2}, size_t{1}}) {
       decoder.feed({tokens, next});
-      note_running_ops(decoder.session().plan()->graph());
+      note_running_ops(*decoder.session().plan());
     }
   }
   return true;
@@ -72,6 +100,7 @@ bool prepare_decoder(const std::shared_ptr<const Model>& model, const Options& o
 // Returns whether it is a decoder.
 bool prepare_each_entry(const std::string& path, Options options) {
   const std::shared_ptr<const Model> model = open_model(path, options);
+  add_stand_ins(model->module(), options.operators, OpenExtents::guess);
   // A name may be meant for another of the models.
   std::erase_if(options.kept_in_float32,
                 [&](const std::string& name) { return !has_node(model->module(), name); });
@@ -87,18 +116,35 @@ bool prepare_each_entry(const std::string& path, Options options) {
                        " fits; fix them with `skiff convert --shape` first");
       if (!fits) continue;
       session.find_output_extents();
-      note_running_ops(session.plan()->graph());
+      note_running_ops(*session.plan());
     }
   }
   return decodes;
 }
 
-std::string op_families() {
+bool has_used_op(std::span<const OpDef> family) {
+  return std::any_of(family.begin(), family.end(),
+                     [](const OpDef& def) { return used_ops.contains(def.name); });
+}
+
+// The two lists of operators in selected.def.
+struct LeftOut {
+  std::string operators, steps;
+};
+
+// Unless `is_exact`, a family stays or goes as a whole.
+std::string op_families(bool is_exact, LeftOut& left_out) {
   std::string list;
   const auto add = [&](const char* family, std::span<const OpDef> ops) {
-    const auto is_used = [](const OpDef& def) { return used_ops.contains(def.name); };
-    if (std::any_of(ops.begin(), ops.end(), is_used))
-      list += text("SKIFF_OP_FAMILY(", family, ")\n");
+    const bool stays = has_used_op(ops);
+    if (stays) list += text("SKIFF_OP_FAMILY(", family, ")\n");
+    for (const OpDef& def : ops) {
+      if (!stays || (is_exact && !used_ops.contains(def.name))) {
+        left_out.operators += text(def.name, " ");
+      } else if (is_exact && !running_ops.contains(def.name)) {
+        left_out.steps += text(def.name, " ");
+      }
+    }
   };
 #define SKIFF_OP_FAMILY(family) add(#family, family##_ops());
 #include "runtime/ops/families.def"
@@ -125,6 +171,38 @@ std::string candidate_families(bool with_xnnpack) {
   return list;
 }
 
+// When an unused component goes; components.def explains them.
+enum class When { always, minimal, fixed };
+
+struct NamedComponent {
+  Component component;
+  const char* name;
+  When goes;
+};
+
+constexpr NamedComponent kComponents[] = {
+#define SKIFF_COMPONENT(name, when, description) {Component::name, #name, When::when},
+#include "kernels/components.def"
+};
+
+Component parse_component(std::string_view name) {
+  std::string names;
+  for (const NamedComponent& each : kComponents) {
+    if (each.name == name) return each.component;
+    names += text(names.empty() ? "" : ", ", each.name);
+  }
+  fail(Status::invalid_argument, "unknown component ", Quoted{name}, "; choose among ", names);
+}
+
+// Those that go at `limit` or before.
+std::string unused_components(When limit) {
+  std::string names;
+  for (const NamedComponent& each : kComponents) {
+    if (each.goes <= limit && !was_used(each.component)) names += text(each.name, " ");
+  }
+  return names;
+}
+
 class SelectCommand : public Subcommand {
  public:
   void declare(Flags& flags) override {
@@ -137,14 +215,27 @@ class SelectCommand : public Subcommand {
     };
     flags.value("--option", "NAME=VALUE", "An option that the app will set", set,
                 Flags::Count::repeated);
+    flags.toggle("--minimal", "Keeps only what the models use with those options", is_minimal_);
+    const auto keep = [](const std::string& name) { note_use(parse_component(name)); };
+    flags.value("--keep", "NAME", "A component to keep all the same, such as frames", keep,
+                Flags::Count::repeated);
+    const auto add_isa = [this](const std::string& name) {
+      isas_ += text(" Isa::", isa_name(parse_isa(name)), ",");
+    };
+    flags.value("--isa", "NAME", "An instruction set to keep; by default, all", add_isa,
+                Flags::Count::repeated);
   }
 
   void run() override {
     require_argument(!models_.empty(), "no model is given");
     operator_usage_observer = [](std::string_view name) { used_ops.insert(name); };
     bool has_decoder = false;
+    // What a cache already holds would hide the work of making it.
+    if (!std::exchange(options_.cache_directory, {}).empty()) note_use(Component::cache);
     // Which passes apply depends on whose kernels the device prefers.
-    for (const char* kernels : {"skiff", without_xnnpack_ ? "" : "xnnpack"}) {
+    std::set<std::string> preferences{"skiff", without_xnnpack_ ? "" : "xnnpack"};
+    if (is_minimal_) preferences.insert(options_.kernels);
+    for (const std::string& kernels : preferences) {
       options_.kernels = kernels;
       for (const std::string& path : models_)
         has_decoder = prepare_each_entry(path, options_) || has_decoder;
@@ -153,16 +244,30 @@ class SelectCommand : public Subcommand {
     // A budget or a smaller cache can make chains where this CPU has none.
     used_ops.insert("Stream");
     running_ops.insert("Stream");
-    save("runtime/ops", "families.def", op_families());
-    save("runtime/schedule/candidates", "families.def", candidate_families(!without_xnnpack_));
-    save("kernels", "selected.def",
-         text("#define SKIFF_WITH_16_BITS ", options_.precision != Precision::float32 ? 1 : 0,
-              "\n"));
-    save("runtime/generate", "selected.def",
-         text("#define SKIFF_WITH_GENERATOR ", has_decoder ? 1 : 0, "\n"));
+    write_lists(has_decoder);
   }
 
  private:
+  void write_lists(bool has_decoder) const {
+    if (has_used_op(conditional_ops())) note_use(Component::masks);
+    const bool is_exact = is_minimal_ && !has_unseen_plans && !has_decoder &&
+                          !was_used(Component::changing_shapes) && !was_used(Component::masks);
+    LeftOut left_out;
+    const std::string families = op_families(is_exact, left_out);
+    const When limit = is_exact ? When::fixed : (is_minimal_ ? When::minimal : When::always);
+    const bool has_16_bits =
+        options_.precision != Precision::float32 || was_used(Component::precision);
+    save("runtime/ops", "families.def", families);
+    save("runtime/schedule/candidates", "families.def", candidate_families(!without_xnnpack_));
+    save("kernels", "selected.def",
+         text("#define SKIFF_WITH_16_BITS ", has_16_bits ? 1 : 0, "\n#define SKIFF_WITH_GENERATOR ",
+              has_decoder ? 1 : 0, "\n#define SKIFF_WITH_XNNPACK ", without_xnnpack_ ? 0 : 1,
+              "\n#define SKIFF_WITHOUT_COMPONENTS \"", unused_components(limit),
+              "\"\n#define SKIFF_WITHOUT_OPERATORS \"", left_out.operators,
+              "\"\n#define SKIFF_WITHOUT_STEPS \"", left_out.steps, "\"\n#define SKIFF_NAMED_ISAS",
+              isas_, "\n"));
+  }
+
   void save(const char* subfolder, const char* name, const std::string& list) const {
     const std::string folder = text(folder_, "/", subfolder);
     make_directories(folder);
@@ -171,8 +276,8 @@ class SelectCommand : public Subcommand {
   }
 
   std::vector<std::string> models_;
-  std::string folder_;
-  bool without_xnnpack_ = false;
+  std::string folder_, isas_;
+  bool without_xnnpack_ = false, is_minimal_ = false;
   Options options_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "kernels/dispatch.h"
 #include "kernels/loop_nest.h"
+#include "kernels/selection.h"
 #include "runtime/ops/integer.h"
 #include "runtime/ops/quantization.h"
 #include "runtime/schedule/candidate.h"
@@ -310,6 +311,6 @@ constexpr Candidate kCandidates[] = {
 
 }  // namespace
 
-std::span<const Candidate> integer_elementwise_candidates() { return kCandidates; }
+std::span<const Candidate> integer_elementwise_candidates() { return kept_rows<kCandidates>(); }
 
 }  // namespace skiff

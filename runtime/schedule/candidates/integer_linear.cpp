@@ -6,6 +6,7 @@
 #include "kernels/dispatch.h"
 #include "kernels/float_elementwise.h"
 #include "kernels/integer_packing.h"
+#include "kernels/selection.h"
 #include "kernels/tiling.h"
 #include "runtime/schedule/row_kernel.h"
 
@@ -23,6 +24,28 @@ bool suits(IntegerMethodKind kind, const ConvGeometry& g) {
          (kind == IntegerMethodKind::winograd || columns <= (1 << 18) / g.height.kernel);
 }
 
+// Whether the 3x3 kernel of aarch64 takes all of a depthwise layer, on every core.
+bool is_plain_3x3(const KernelRequest& request, const ChannelTables& tables) {
+  constexpr int64_t kChannelsAtOnce = 8;
+  const IntegerLinear& op = request.op_as<IntegerLinear>();
+  const ConvGeometry& g = op.geometry();
+  const auto is_plain = [&](const WindowAxis& a) {
+    return a.kernel == 3 && a.dilation == 1 && a.stride == g.width.stride;
+  };
+  return is_plain(g.height) && is_plain(g.width) && g.width.stride <= 2 && g.width.pad_begin <= 1 &&
+         g.output_channels % kChannelsAtOnce == 0 && request.call.in().type == DType::i8 &&
+         op.result().kind == IntegerResult::Kind::bytes &&
+         !request.call.has_input(Input::kResidual) &&
+         std::count(tables.zeros.begin(), tables.zeros.end(), 128) == std::ssize(tables.zeros);
+}
+
+// Null where there is no activation left to apply.
+const UnaryKernels* late_kernels(const KernelRequest& request) {
+  if (request.op_as<IntegerLinear>().late_activation().kind == UnaryKind::identity) return nullptr;
+  use(Component::late_activations);
+  return &vector_kernels<UnaryKernels>(request.isa);
+}
+
 class FastIntegerLinear final : public RowKernel {
  public:
   FastIntegerLinear(const KernelRequest& request, IntegerMethodKind kind,
@@ -31,7 +54,7 @@ class FastIntegerLinear final : public RowKernel {
         g_(op_.geometry()),
         kind_(kind),
         packing_(request.isa, kind, g_, tables.zeros, request.node.op == "IntegerMatMul"),
-        elementwise_(vector_kernels<UnaryKernels>(request.isa)),
+        elementwise_(late_kernels(request)),
         x_coding_(tables.x_coding),
         y_element_(element_size(request.call.out().type)),
         residual_element_(request.call.has_input(Input::kResidual) ? y_element_ : 0),
@@ -40,6 +63,8 @@ class FastIntegerLinear final : public RowKernel {
         streams_(request.node.op == "IntegerConv" && request.call.out().rank() == 4 &&
                  x_coding_.zero >= 0 && !request.call.has_input(Input::kScale)),
         has_wide_dot_product_(includes(request.isa, Isa::avx512vnni)) {
+    if (kind == IntegerMethodKind::depthwise && !is_plain_3x3(request, tables))
+      use(Component::general_depthwise);
     const auto pack = [&](const IntegerWeights& weights) -> Blob {
       return packing_.pack(weights, x_coding_.zero, *request.call.pool,
                            [&](size_t bytes) { return request.weights.allocate(bytes); });
@@ -144,7 +169,7 @@ class FastIntegerLinear final : public RowKernel {
     for (size_t group = 0; group < packing_.groups(); ++group) {
       job.packed = packing_.group(packed_, group);
       packing_.method().run(job);
-      if (op_.late_activation().kind != UnaryKind::identity) activate(job);
+      if (elementwise_ != nullptr) activate(job);
       job.x.data += g_.group_inputs();
       advance_outputs(job, packing_.channels());
     }
@@ -156,7 +181,7 @@ class FastIntegerLinear final : public RowKernel {
     if (length == stride) length *= std::exchange(rows, 1);
     for (size_t row = 0; row < rows; ++row) {
       float* y = static_cast<float*>(job.y) + row * stride + job.first_channel;
-      elementwise_.unary(Activation::of(op_.late_activation()), y, y, length);
+      elementwise_->unary(Activation::of(op_.late_activation()), y, y, length);
     }
   }
 
@@ -164,7 +189,7 @@ class FastIntegerLinear final : public RowKernel {
   const ConvGeometry& g_;
   IntegerMethodKind kind_;
   IntegerPacking packing_;
-  const UnaryKernels& elementwise_;
+  const UnaryKernels* elementwise_;
   ByteCoding x_coding_;
   size_t y_element_, residual_element_, least_scratch_;
   WindowAxis same_rows_;
@@ -209,9 +234,11 @@ Fit fit_winograd(const KernelRequest& request) {
   };
   if (!suits(IntegerMethodKind::winograd, g) || g.groups != 1 || !is_plain(g.height) ||
       !is_plain(g.width) || !request.is_constant(Input::kZeroPoint) ||
-      fit_product(request) == Fit::no || !sums_suit_winograd(request)) {
+      fit_product(request) == Fit::no) {
     return Fit::no;
   }
+  use(Component::int16_products);
+  if (!sums_suit_winograd(request)) return Fit::no;
   // Its weights are eight times as large, which few tiles cannot repay. It multiplies int16, at
   // half the rate of VNNI and a quarter of that of NEON's dot product.
   const int64_t tiles = (g.height.output + 3) / 4 * ((g.width.output + 3) / 4);
@@ -253,7 +280,7 @@ constexpr Candidate kCandidates[] = {
 
 }  // namespace
 
-std::span<const Candidate> integer_linear_candidates() { return kCandidates; }
+std::span<const Candidate> integer_linear_candidates() { return kept_rows<kCandidates>(); }
 
 ChannelTables::ChannelTables(const KernelRequest& request)
     : zeros(static_cast<size_t>(request.call.in(Input::kUnits).elements())),

@@ -1,6 +1,7 @@
 // Pooling, resizing and arg-max of bytes.
 #include "kernels/dispatch.h"
 #include "kernels/reference/reduction.h"
+#include "kernels/selection.h"
 #include "platform/interruption.h"
 #include "runtime/ops/integer.h"
 #include "runtime/schedule/candidates/plain_candidate.h"
@@ -159,6 +160,6 @@ constexpr Candidate kCandidates[] = {
 
 }  // namespace
 
-std::span<const Candidate> integer_spatial_candidates() { return kCandidates; }
+std::span<const Candidate> integer_spatial_candidates() { return kept_rows<kCandidates>(); }
 
 }  // namespace skiff
