@@ -9,13 +9,12 @@ foreach(source IN LISTS sources)
   get_filename_component(name "${source}" NAME_WE)
   add_executable(skiff_${name} "${source}")
   add_dependencies(skiff_examples skiff_${name})
+  skiff_use_utf8(skiff_${name})
   if(NOT name STREQUAL benchmark)
     target_link_libraries(skiff_${name} PRIVATE skiff::skiff m)
   endif()
 endforeach()
 
-# One file to copy to a device. A board's C library may be older than the cross compiler's.
-target_link_libraries(skiff_benchmark PRIVATE skiff::static)
-if(CMAKE_CROSSCOMPILING AND CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT SKIFF_SANITIZE)
-  target_link_options(skiff_benchmark PRIVATE -static LINKER:--gc-sections)
-endif()
+# The benchmark is one file, to copy to a device.
+target_link_libraries(skiff_benchmark PRIVATE $<IF:$<TARGET_EXISTS:skiff_static>,skiff_static,skiff_internal>)
+skiff_link_statically_for_boards(skiff_benchmark)

@@ -20,6 +20,8 @@
 #endif
 
 namespace skiff {
+
+#ifdef __linux__
 namespace {
 
 // The lines of a file. One that cannot be read has none: any of these may be missing or forbidden.
@@ -188,7 +190,6 @@ int fast_core_count(std::span<const int> cpus, const std::string& root) {
 }
 
 int fast_core_count() {
-#ifdef __linux__
   // The mask leaves out the CPUs that are offline. A sandbox may forbid asking for it.
   cpu_set_t allowed;
   const bool has_mask = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
@@ -198,7 +199,9 @@ int fast_core_count() {
     if (!has_mask || CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
   }
   return fast_core_count(cpus, "");
+}
 #else
+int fast_core_count() {
   supported_isas();  // initializes cpuinfo, which lists the fastest kind of core first
   auto cores = static_cast<int>(cpuinfo_get_uarch(0)->core_count);
 #ifdef __APPLE__
@@ -207,7 +210,7 @@ int fast_core_count() {
   sysctlbyname("hw.perflevel0.physicalcpu", &cores, &size, nullptr, 0);
 #endif
   return cores;
-#endif
 }
+#endif
 
 }  // namespace skiff

@@ -10,7 +10,9 @@ namespace skiff {
 // The fast cores that the calling thread may use, within the process's CPU quota. At least one.
 int fast_core_count();
 
-// The same on Linux, given the numbers of the allowed CPUs and the folder that has /sys and /proc.
+#ifdef __linux__
+// The same, given the numbers of the allowed CPUs and the folder that has /sys and /proc.
 int fast_core_count(std::span<const int> cpus, const std::string& root);
+#endif
 
 }  // namespace skiff

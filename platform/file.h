@@ -19,8 +19,8 @@ enum class Guarded : bool { no, yes };
 Blob map_file(const std::string& path, Guarded guarded = Guarded::no,
               std::optional<int64_t> most_piped = {});
 
-// Maps `length` bytes at `offset`, or the rest of the file if `length` is 0. The descriptor may be
-// closed afterwards.
+// Maps `length` bytes at `offset`, or the rest of the file if `length` is 0. The descriptor, which
+// on Windows is a HANDLE, may be closed afterwards.
 Blob map_descriptor(int descriptor, uint64_t offset, uint64_t length,
                     Guarded guarded = Guarded::no);
 

@@ -1,6 +1,6 @@
 #include "platform/float_mode.h"
 
-#if defined(__x86_64__)
+#if defined(__SSE2__)
 #include <xmmintrin.h>
 #endif
 
@@ -9,7 +9,7 @@ namespace {
 
 size_t read_float_mode() {
   size_t mode = 0;
-#if defined(__x86_64__)
+#if defined(__SSE2__)
   mode = _mm_getcsr();
 #elif defined(__aarch64__)
   asm volatile("mrs %0, fpcr" : "=r"(mode));
@@ -20,7 +20,7 @@ size_t read_float_mode() {
 }
 
 void write_float_mode([[maybe_unused]] size_t mode) {
-#if defined(__x86_64__)
+#if defined(__SSE2__)
   _mm_setcsr(static_cast<unsigned>(mode));
 #elif defined(__aarch64__)
   asm volatile("msr fpcr, %0" : : "r"(mode));
@@ -29,7 +29,7 @@ void write_float_mode([[maybe_unused]] size_t mode) {
 #endif
 }
 
-#if defined(__x86_64__)
+#if defined(__SSE2__)
 constexpr size_t kFlushDenormals = 0x8040;  // FTZ and DAZ
 #else
 constexpr size_t kFlushDenormals = size_t{1} << 24;  // FZ

@@ -15,6 +15,7 @@ void wait_for_zero(const std::atomic<int>& count) {
   while (count != 0) usleep(100);
 }
 
+#ifndef _WIN32  // which has no fork
 void before_fork() {
   ++forking_threads;
   // A signal handler that forks would otherwise wait for the code that it has interrupted.
@@ -29,6 +30,7 @@ void in_child() {
 }
 
 [[gnu::constructor]] void watch_forks() { pthread_atfork(before_fork, in_parent, in_child); }
+#endif
 
 }  // namespace
 

@@ -1,6 +1,10 @@
 #include "platform/memory.h"
 
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <sys/mman.h>
+#endif
 
 #include <cstring>
 #include <new>
@@ -19,12 +23,19 @@ constexpr size_t kSmallestMapping = size_t{512} << 10;
 #endif
 
 std::shared_ptr<std::byte> map_pages(size_t size) {
+#ifdef _WIN32
+  void* pages = VirtualAlloc(nullptr, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+  if (pages == nullptr) throw std::bad_alloc();
+  return {static_cast<std::byte*>(pages),
+          [](std::byte* start) { VirtualFree(start, 0, MEM_RELEASE); }};
+#else
   void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) throw std::bad_alloc();
 #ifdef MADV_HUGEPAGE
   madvise(pages, size, MADV_HUGEPAGE);
 #endif
   return {static_cast<std::byte*>(pages), [size](std::byte* start) { munmap(start, size); }};
+#endif
 }
 
 }  // namespace

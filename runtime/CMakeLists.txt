@@ -1,4 +1,4 @@
-skiff_borrow_headers(xxhash.h)
+skiff_use_headers(xxhash HEADER xxhash.h PACKAGE libxxhash-dev FOLDER .)
 
 add_library(skiff_runtime OBJECT)
 skiff_add_sources(skiff_runtime -Os graph format ops passes memory schedule schedule/candidates control custom

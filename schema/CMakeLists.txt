@@ -1,7 +1,3 @@
-skiff_borrow_headers(flatbuffers)
-# flatc runs on the build machine, in cross builds too.
-find_program(SKIFF_FLATC flatc NO_CMAKE_FIND_ROOT_PATH REQUIRED)
-
 set(generated "${PROJECT_BINARY_DIR}/generated")
 set(schemas "${CMAKE_CURRENT_SOURCE_DIR}/ms.fbs" "${CMAKE_CURRENT_SOURCE_DIR}/op.fbs")
 set(headers "${generated}/schema/ms_generated.h" "${generated}/schema/op_generated.h")

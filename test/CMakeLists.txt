@@ -1,15 +1,4 @@
-# The system's GoogleTest serves only its own CPU and standard library.
-if(CMAKE_CROSSCOMPILING OR CMAKE_CXX_FLAGS MATCHES "-stdlib=")
-  set(own_googletest ON)
-  set(SKIFF_GOOGLETEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's sources")
-  set(googletest "${SKIFF_GOOGLETEST_SOURCE}/googletest")
-  add_library(skiff_gtest STATIC "${googletest}/src/gtest-all.cc")
-  target_include_directories(skiff_gtest SYSTEM PUBLIC "${googletest}/include" "${googletest}")
-  target_compile_options(skiff_gtest PRIVATE -O0 -w)
-  add_library(GTest::gtest ALIAS skiff_gtest)
-else()
-  find_package(GTest REQUIRED)
-endif()
+skiff_use_googletest()
 
 add_library(skiff_test_support OBJECT)
 skiff_add_sources(skiff_test_support -O1 support)
@@ -22,6 +11,7 @@ function(skiff_add_test_program name)
   skiff_add_sources(skiff_${name}_test -O0 ${name})
   target_precompile_headers(skiff_${name}_test PRIVATE <random> <gtest/gtest.h>)
   target_link_libraries(skiff_${name}_test PRIVATE skiff_test_support ${ARGN})
+  skiff_use_utf8(skiff_${name}_test)
 endfunction()
 
 skiff_add_test_program(runtime skiff_schema)
@@ -38,7 +28,9 @@ endif()
 if(SKIFF_BUILD_TOOLS)
   skiff_add_test_program(converter skiff_converter)
   add_test(NAME converter COMMAND skiff_converter_test)
-  add_subdirectory(fuzz)
+  if(UNIX) # they fork
+    add_subdirectory(fuzz)
+  endif()
 endif()
 
 # An instruction set that this CPU lacks is reported as skipped.
@@ -58,8 +50,9 @@ foreach(isa IN LISTS isas)
 endforeach()
 
 find_package(benchmark QUIET)
-if(benchmark_FOUND AND NOT own_googletest)
-  add_executable(skiff_kernels_benchmark support/harness.cpp support/quantized_graph.cpp)
+if(benchmark_FOUND AND NOT TARGET skiff_gtest)
+  add_executable(skiff_kernels_benchmark support/guard_pages.cpp support/harness.cpp
+                 support/quantized_graph.cpp)
   skiff_add_sources(skiff_kernels_benchmark -O0 benchmarks)
   target_link_libraries(skiff_kernels_benchmark PRIVATE skiff_internal GTest::gtest benchmark::benchmark)
   target_compile_definitions(skiff_kernels_benchmark PRIVATE SKIFF_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

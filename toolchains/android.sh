@@ -16,7 +16,7 @@ module=$aar/prefab/modules/skiff
 
 rm -rf "$aar"
 mkdir -p "$module/include" "$aar/META-INF"
-for abi in arm64-v8a armeabi-v7a x86_64; do
+for abi in arm64-v8a armeabi-v7a x86_64 x86; do
   build=build-android/$abi
   cmake --preset "android-$abi" -DANDROID_PLATFORM=$api "$@"
   cmake --build "$build" --target skiff_jni skiff_jar

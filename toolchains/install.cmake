@@ -2,10 +2,13 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-install(TARGETS skiff_shared skiff_static EXPORT skiff
+install(TARGETS ${SKIFF_LIBRARIES} EXPORT skiff
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(DIRECTORY runtime/include/ TYPE INCLUDE)
 install(DIRECTORY "${SKIFF_NOTICES}" DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/skiff")
+if(WIN32)
+  install(FILES "${PROJECT_BINARY_DIR}/lib/skiff.def" TYPE LIB)
+endif()
 if(SKIFF_BUILD_TOOLS)
   install(TARGETS skiff_command skiff_benchmark)
 endif()
@@ -23,7 +26,10 @@ install(FILES toolchains/package/skiff-config.cmake "${package}/skiff-config-ver
         DESTINATION "${CMAKE_INSTALL_LIBDIR}/cmake/skiff")
 
 file(RELATIVE_PATH include_from_lib "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
-get_target_property(system_libraries skiff_static SKIFF_SYSTEM_LIBRARIES)
+set(system_libraries "")
+if(SKIFF_BUILD_STATIC)
+  get_target_property(system_libraries skiff_static SKIFF_LINKS)
+endif()
 list(TRANSFORM system_libraries PREPEND -l)
 list(JOIN system_libraries " " system_libraries)
 configure_file(toolchains/package/skiff.pc.in "${package}/skiff.pc" @ONLY)

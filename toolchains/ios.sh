@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds build-ios/Skiff.xcframework, for devices and for the simulator on Apple silicon.
+# Builds build-ios/Skiff.xcframework, which Package.swift wraps: for iOS, and on Apple silicon for the
+# simulator and macOS.
 # Needs Xcode. Further arguments go to CMake.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -12,7 +13,7 @@ cp runtime/include/* "$headers"
 # Xcode copies the headers of all an app's XCFrameworks into one folder, where two module maps clash.
 cp toolchains/package/module.modulemap "$headers/Skiff"
 slices=()
-for target in device simulator; do
+for target in device simulator macos; do
   cmake --preset "ios-$target" "$@"
   cmake --build "build-ios/$target" --target skiff_static
   slices+=(-library "build-ios/$target/lib/libskiff.a" -headers "$headers")

@@ -1,110 +1,57 @@
 # shellcheck shell=bash
-# Sourced by build.sh and .ci/run. Installs missing Debian packages: through apt where we are root
-# or may become it, and else by unpacking them into the cache.
+# Sourced by build.sh and .ci/run. Installs the programs that a build or a check needs. The libraries
+# are CMake's business.
 
 cache=${SKIFF_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/skiff}
-unpacked=$cache/debian
 qemu=$cache/qemu
 
-is_installed() {
-  [ -e "$unpacked/usr/share/doc/$1" ] ||
-    [ "$(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2> /dev/null | head -n 1)" = installed ]
-}
-
-has_package_lists() {
-  [ -n "$(apt-get indextargets 'Label: Debian')" ]
-}
-
-has_pinned_sources() {
-  local library
-  for library in sources/xnnpack file-libraries/{zlib,miniaudio,jpeg-xl}; do
-    compgen -G "$cache/$library-*" > /dev/null || return 1
-  done
-}
-
-# Lets the compiler, CMake and the shell find what unpack_packages has left.
-use_unpacked() {
-  [ -d "$unpacked/usr" ] || return 0
-  local lib
-  lib=$unpacked/usr/lib/$(uname -m)-linux-gnu
-  export APT_CONFIG=$unpacked/apt/config
-  export PATH=$unpacked/wrappers:$PATH:$unpacked/usr/bin
-  export LD_LIBRARY_PATH=$lib:${lib/\/usr\/lib/\/lib}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-  export CMAKE_PREFIX_PATH=$unpacked/usr${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
-}
-
-# An unpacked C library's headers and start files are not where the compiler looks.
-wrap_compilers() {
-  local triplet name wrapper compiler
-  triplet=$(uname -m)-linux-gnu
-  local lib=$unpacked/usr/lib/$triplet
-  [ -e "$lib/libc.so" ] || [ -e "$unpacked/usr/bin/g++" ] || return 0
-  if [ -e "$lib/libc.so" ]; then
-    sed -i "s| /usr/lib/$triplet/| $lib/|g" "$lib/libc.so" "$lib/libm.a"
-  fi
-  mkdir -p "$unpacked/wrappers"
-  for name in cc:gcc c++:g++; do
-    wrapper=$unpacked/wrappers/${name%:*}
-    compiler=$unpacked/usr/bin/${name#*:}
-    [ -e "$compiler" ] || compiler=/usr/bin/${name#*:}
-    cat > "$wrapper" << END
-#!/bin/sh
-exec "$compiler" -idirafter "$unpacked/usr/include/$triplet" -idirafter "$unpacked/usr/include" -B "$lib" "\$@"
-END
-    chmod +x "$wrapper"
-  done
-}
-
-unpack_packages() {
-  local apt=$unpacked/apt archive link target
-  mkdir -p "$apt/lists/partial" "$apt/archives/partial"
-  printf 'Dir::State::lists "%s";\nDir::Cache "%s";\nDebug::NoLocking "true";\n' \
-    "$apt/lists" "$apt" > "$apt/config"
-  export APT_CONFIG=$apt/config
-  apt-get -qq update
-  apt-get -qq install --download-only --no-install-recommends "$@"
-  for archive in "$apt"/archives/*.deb; do
-    [ -e "$archive" ] || continue
-    dpkg-deb --extract "$archive" "$unpacked"
-    rm "$archive"
-  done
-  mkdir -p "$unpacked/usr"
-  # Links that lead nowhere mean a file of the system's, or an unpacked one by its installed path.
-  find "$unpacked/usr" -xtype l | while read -r link; do
-    target=$(realpath -m "$link")
-    target=${target#"$(realpath "$unpacked")"}
-    [ ! -e "$unpacked$target" ] || target=$unpacked$target
-    [ ! -e "$target" ] || ln -sfn "$target" "$link"
-  done
-  wrap_compilers
-  use_unpacked
-}
-
+# Installs the missing ones of these Debian packages, or fails with their names.
 install_packages() {
-  if ! command -v apt-get > /dev/null; then
-    echo "This is not Debian, so nothing is installed. The build needs: $*" >&2
-    return
-  fi
   local missing=() package as_root=()
   for package in "$@"; do
-    is_installed "$package" || missing+=("$package")
+    [ "$(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2> /dev/null | head -n 1)" = installed ] ||
+      missing+=("$package")
   done
-  # The pinned libraries come from the mirror that apt's lists name.
-  if [ ${#missing[@]} -eq 0 ] && { has_package_lists || has_pinned_sources; }; then
-    return
+  [ ${#missing[@]} -gt 0 ] || return 0
+  if ! command -v apt-get > /dev/null; then
+    echo "Missing, by Debian's names: ${missing[*]}" >&2
+    return 1
   fi
-  echo "Installing: ${missing[*]:-package lists}"
   if [ "$(id -u)" -ne 0 ]; then
     if ! { sudo -n true || { [ -t 0 ] && sudo -v; }; } 2> /dev/null; then
-      echo "Without root, the packages go to $unpacked"
-      unpack_packages "${missing[@]}"
-      return
+      echo "Missing, and only root can install: ${missing[*]}" >&2
+      return 1
     fi
     as_root=(sudo)
   fi
-  "${as_root[@]}" apt-get -qq update
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get -qq install --no-install-recommends "${missing[@]}" > /dev/null
+  echo "Installing: ${missing[*]}"
+  "${as_root[@]}" apt-get -qq update &&
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+      apt-get -qq install --no-install-recommends "${missing[@]}" > /dev/null
+}
+
+# install_programs PROGRAM:PACKAGE...: a program from anywhere else serves too.
+install_programs() {
+  local pair packages=()
+  for pair in "$@"; do
+    command -v "${pair%:*}" > /dev/null || packages+=("${pair##*:}")
+  done
+  [ ${#packages[@]} -eq 0 ] || install_packages "${packages[@]}"
+}
+
+# Debian's Python comes without its headers and without virtual environments.
+complete_python() {
+  python3 -c 'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' \
+    2> /dev/null || install_packages python3-dev python3-venv ca-certificates
+}
+
+# install_from_pypi FOLDER REQUIREMENTS: a virtual environment with the packages in that file.
+install_from_pypi() {
+  cmp -s "$2" "$1/requirements.txt" && "$1/bin/python" -c '' && return
+  complete_python
+  python3 -m venv --clear "$1"
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check -r "$2"
+  cp "$2" "$1/requirements.txt"
 }
 
 # install_from_conda FOLDER PACKAGE...
@@ -127,18 +74,19 @@ install_qemu() {
   export SKIFF_QEMU_AARCH64=$qemu/bin/qemu-execve-aarch64
 }
 
+# Names a zig in ZIG, unless that is set.
+install_zig() {
+  [ -z "${ZIG:-}" ] || return 0
+  install_from_pypi "$cache/zig" toolchains/zig/requirements.txt
+  ZIG=$(echo "$cache"/zig/lib/python*/site-packages/ziglang/zig)
+  export ZIG
+}
+
 # Sets `python` to an interpreter that has test/python/requirements.txt: SKIFF_PYTHON, or that of a
 # virtual environment in the cache.
 prepare_python() {
   python=${SKIFF_PYTHON:-}
   [ -z "$python" ] || return 0
-  local venv=$cache/test-venv
-  python=$venv/bin/python
-  cmp -s test/python/requirements.txt "$venv/requirements.txt" && "$python" -c '' && return
-  install_packages python3-venv python3-dev ca-certificates
-  python3 -m venv --clear "$venv"
-  "$python" -m pip install --quiet --disable-pip-version-check -r test/python/requirements.txt
-  cp test/python/requirements.txt "$venv/"
+  install_from_pypi "$cache/test-venv" test/python/requirements.txt
+  python=$cache/test-venv/bin/python
 }
-
-use_unpacked

@@ -20,6 +20,16 @@ endif()
 if(ANDROID)
   add_link_options(LINKER:-z,max-page-size=16384)
 endif()
+if(MINGW)
+  # The DLL and the programs then need only what Windows has.
+  add_link_options(-static)
+  add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN _USE_MATH_DEFINES SKIFF_BUILDING_DLL)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # On Windows, GCC spills AVX registers to a stack that it has not aligned (its bug 54412).
+    set(SKIFF_TARGET_FLAGS -Wa,-muse-unaligned-vector-move)
+    add_compile_options(${SKIFF_TARGET_FLAGS})
+  endif()
+endif()
 
 # Every fused multiply-add is written out, so that results do not depend on the compiler.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-psabi
@@ -37,20 +47,6 @@ if(SKIFF_SANITIZE)
   add_compile_definitions(SKIFF_SANITIZED _GLIBCXX_ASSERTIONS _LIBCPP_DEBUG=0)
 endif()
 include_directories("${PROJECT_SOURCE_DIR}")
-
-# Makes header-only libraries of the build machine visible to a cross compiler, which must not see
-# the rest of /usr/include. Each argument is a file or a folder directly under an include path.
-set(SKIFF_BORROWED_HEADERS "${PROJECT_BINARY_DIR}/borrowed")
-file(MAKE_DIRECTORY "${SKIFF_BORROWED_HEADERS}")
-include_directories(SYSTEM "${SKIFF_BORROWED_HEADERS}")
-function(skiff_borrow_headers)
-  foreach(name IN LISTS ARGN)
-    string(MAKE_C_IDENTIFIER "SKIFF_HEADERS_${name}" variable)
-    find_path(${variable} ${name} PATHS /usr/include /usr/local/include /opt/homebrew/include
-              NO_CMAKE_FIND_ROOT_PATH REQUIRED)
-    file(CREATE_LINK "${${variable}}/${name}" "${SKIFF_BORROWED_HEADERS}/${name}" SYMBOLIC)
-  endforeach()
-endfunction()
 
 # Adds the .cpp files of the given folders. Outside Debug builds, `level` replaces the optimization
 # level: code that runs once is built for size and for a quick build. Parsing the standard headers
@@ -73,4 +69,20 @@ function(skiff_optimize_sources level)
   set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:${level}>"
                -fno-lto)
   set_property(SOURCE ${ARGN} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+endfunction()
+
+# On Windows, gives a program the manifest under which its arguments and file names are UTF-8.
+function(skiff_use_utf8 target)
+  if(WIN32)
+    set(folder "${PROJECT_SOURCE_DIR}/toolchains/package")
+    target_sources(${target} PRIVATE "${folder}/program.rc")
+    target_include_directories(${target} PRIVATE "$<$<COMPILE_LANGUAGE:RC>:${folder}>")
+  endif()
+endfunction()
+
+# Makes one file to copy to a board or a phone, whose C library may be older or another one.
+function(skiff_link_statically_for_boards target)
+  if(CMAKE_CROSSCOMPILING AND CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT SKIFF_SANITIZE)
+    target_link_options(${target} PRIVATE -static LINKER:--gc-sections)
+  endif()
 endfunction()

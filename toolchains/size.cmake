@@ -5,8 +5,8 @@ include(CheckSourceCompiles)
 # GCC's "fat" objects hold machine code beside the input for link-time optimization (LTO). So one
 # compile serves both libskiff.so, which LTO shrinks by 0.1 MB, and the programs, which link fast.
 set(SKIFF_FAT_OBJECTS OFF)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND PROJECT_IS_TOP_LEVEL AND NOT APPLE AND NOT SKIFF_SANITIZE
-   AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND PROJECT_IS_TOP_LEVEL AND NOT APPLE AND NOT WIN32
+   AND NOT SKIFF_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   block() # LLD, for one, cannot load GCC's plugin.
     set(CMAKE_REQUIRED_FLAGS -flto)
     check_source_compiles(CXX "int main() {}" SKIFF_LTO_WORKS)

@@ -1,4 +1,7 @@
-skiff_borrow_headers(CLI nlohmann libfccp)
+skiff_use_headers(cli11 HEADER CLI/CLI.hpp PACKAGE libcli11-dev FOLDER include/CLI)
+skiff_use_headers(nlohmann-json HEADER nlohmann/json.hpp PACKAGE nlohmann-json3-dev
+                  FOLDER single_include/nlohmann)
+skiff_use_headers(fast-cpp-csv-parser HEADER libfccp/csv.h PACKAGE libfccp-dev FOLDER .)
 
 # Everything but main(), so that the Python package can hold the command too.
 add_library(skiff_commands STATIC)
@@ -8,9 +11,7 @@ target_link_libraries(skiff_commands PUBLIC skiff_converter)
 
 add_executable(skiff_command main.cpp)
 target_link_libraries(skiff_command PRIVATE skiff_commands)
-set_target_properties(skiff_command PROPERTIES OUTPUT_NAME skiff)
-
-# One file to copy to a board or a phone, whose C library may be older or another one.
-if(CMAKE_CROSSCOMPILING AND CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT SKIFF_SANITIZE)
-  target_link_options(skiff_command PRIVATE -static LINKER:--gc-sections)
-endif()
+set_target_properties(skiff_command PROPERTIES OUTPUT_NAME skiff
+                      ARCHIVE_OUTPUT_NAME skiff_command) # on Windows, where -lskiff would find it
+skiff_use_utf8(skiff_command)
+skiff_link_statically_for_boards(skiff_command)

@@ -1,7 +1,7 @@
 if(NOT SKIFF_BUILD_TOOLS)
   message(FATAL_ERROR "SKIFF_BUILD_PYTHON needs SKIFF_BUILD_TOOLS")
 endif()
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
@@ -9,9 +9,11 @@ file(GLOB notice "${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE")
 skiff_add_notice(nanobind "${notice}")
 skiff_add_header_notice(robin-map "${nanobind_ROOT}/../ext/robin_map/include/tsl/robin_map.h")
 
-nanobind_add_module(_skiff NB_STATIC NB_SUPPRESS_WARNINGS module.cpp onnx_header.cpp
+nanobind_add_module(_skiff STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS module.cpp onnx_header.cpp
                     operators.cpp tflite_file.cpp)
-target_compile_options(nanobind-static PRIVATE -w)
+get_target_property(linked _skiff LINK_LIBRARIES)
+list(FILTER linked INCLUDE REGEX "^nanobind-")
+target_compile_options(${linked} PRIVATE -w)
 target_link_libraries(_skiff PRIVATE skiff_commands)
 # Other packages in the process bring their own XNNPACK and cpuinfo.
 target_link_options(_skiff PRIVATE "$<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>")

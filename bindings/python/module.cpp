@@ -17,6 +17,7 @@
 #include "converter/convert.h"
 #include "converter/open_model.h"
 #include "platform/file.h"
+#include "platform/paths.h"
 #include "runtime/api/c_api.h"
 #include "runtime/api/lookup.h"
 #include "runtime/api/named_options.h"
@@ -68,7 +69,7 @@ PythonModel load_file(const nb::bytes& path, const OptionValues& settings,
   PythonModel loaded{open_model(name, with_operators(model_options(settings), operators)), {}};
   // A pipe cannot be read twice.
   std::error_code ignored;
-  if (std::filesystem::is_regular_file(name, ignored))
+  if (std::filesystem::is_regular_file(to_path(name), ignored))
     loaded.header = read_onnx_header(map_file(name));
   return loaded;
 }

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "platform/error.h"
+#include "platform/paths.h"
 
 namespace skiff {
 
@@ -31,9 +32,9 @@ bool closes_circle(const fs::path& link, int depth) {
 std::vector<std::string> files_below(const std::string& folder) {
   std::vector<std::string> files;
   std::error_code error, ignored;
-  if (fs::is_regular_file(folder, ignored)) return {folder};
+  if (fs::is_regular_file(to_path(folder), ignored)) return {folder};
   constexpr auto kFollow = fs::directory_options::follow_directory_symlink;
-  for (fs::recursive_directory_iterator entry(folder, kFollow, error);
+  for (fs::recursive_directory_iterator entry(to_path(folder), kFollow, error);
        !error && entry != fs::end(entry); entry.increment(error)) {
     if (is_hidden(entry->path().filename())) {
       entry.disable_recursion_pending();
@@ -41,7 +42,7 @@ std::vector<std::string> files_below(const std::string& folder) {
       if (closes_circle(entry->path(), entry.depth())) entry.disable_recursion_pending();
     } else {
       entry.disable_recursion_pending();
-      files.push_back(entry->path().string());
+      files.push_back(to_name(entry->path()));
       // Opening a pipe could wait for ever. A broken link fails when its turn comes.
       require_argument(!entry->is_other(ignored), "cannot read ", Quoted{files.back()},
                        ": it is no ordinary file");

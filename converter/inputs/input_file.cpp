@@ -18,7 +18,7 @@ namespace {
 using Kind = ForeignFile::Kind;
 
 std::string extension_of(const std::string& path) {
-  const size_t dot = path.find_last_of("./");
+  const size_t dot = path.find_last_of("./\\");
   std::string extension = dot != std::string::npos && path[dot] == '.' ? path.substr(dot + 1) : "";
   for (char& letter : extension) {
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));

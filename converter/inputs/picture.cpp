@@ -18,12 +18,13 @@
 #define STBI_FAILURE_USERMSG
 #define STB_IMAGE_RESIZE_STATIC
 #define STB_IMAGE_RESIZE_IMPLEMENTATION
+#define STBIR_NO_SIMD  // so that every CPU gives the same picture
 #define STB_IMAGE_WRITE_STATIC
 #define STB_IMAGE_WRITE_IMPLEMENTATION
 #define STBI_WRITE_NO_STDIO
 #pragma GCC diagnostic ignored "-Wunused-function"
 #include <stb/stb_image.h>
-#include <stb/stb_image_resize.h>
+#include <stb/stb_image_resize2.h>
 #include <stb/stb_image_write.h>
 
 namespace skiff {
@@ -125,12 +126,13 @@ Picture decode_picture(const Blob& bytes, int channels) {
 Picture scale_picture(Picture picture, int64_t width, int64_t height) {
   if (width == picture.width && height == picture.height) return picture;
   Picture scaled = blank_picture(width, height, picture.channels, picture.has_16_bits);
+  // These layouts are named by their counts of channels, and treat alpha like any other.
+  const auto layout =
+      picture.channels == 4 ? STBIR_4CHANNEL : static_cast<stbir_pixel_layout>(picture.channels);
   if (stbir_resize(picture.pixels.data(), picture.width, picture.height, 0, scaled.pixels.data(),
-                   scaled.width, scaled.height, 0,
-                   picture.has_16_bits ? STBIR_TYPE_UINT16 : STBIR_TYPE_UINT8, picture.channels,
-                   STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP, STBIR_EDGE_CLAMP,
-                   STBIR_FILTER_TRIANGLE, STBIR_FILTER_TRIANGLE, STBIR_COLORSPACE_LINEAR,
-                   nullptr) == 0) {
+                   scaled.width, scaled.height, 0, layout,
+                   picture.has_16_bits ? STBIR_TYPE_UINT16 : STBIR_TYPE_UINT8, STBIR_EDGE_CLAMP,
+                   STBIR_FILTER_TRIANGLE) == nullptr) {
     fail(Status::out_of_memory, "there is not enough memory to scale the picture");
   }
   return scaled;

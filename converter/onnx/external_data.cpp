@@ -6,6 +6,7 @@
 
 #include "platform/error.h"
 #include "platform/file.h"
+#include "platform/paths.h"
 #include "runtime/format/foreign_files.h"
 
 namespace skiff::onnx {
@@ -90,23 +91,25 @@ const Blob& ExternalData::open(std::string_view location) {
             remedy);
   };
   // The spelling is judged first, so that a model cannot learn which files exist elsewhere.
-  require_inside(!location.starts_with('/') && location.find('\0') == std::string_view::npos &&
-                     text("/", location, "/").find("/../") == std::string::npos,
+  const fs::path relative = to_path(location);
+  require_inside(!relative.has_root_path() && location.find('\0') == std::string_view::npos &&
+                     std::find(relative.begin(), relative.end(), "..") == relative.end(),
                  "save the model again with its data beside it");
-  const fs::path folder = real_folder_of(model_path_);
-  const fs::path named = folder / location;
-  const std::string path = real_path(named).string();
+  const fs::path folder = real_folder_of(to_path(model_path_));
+  const fs::path named = folder / relative;
+  const std::string path = to_name(real_path(named));
   if (const auto known = files_.find(path); known != files_.end()) return known->second;
   std::error_code error;
-  if (folder.empty() || !fs::is_regular_file(path, error)) {
+  if (folder.empty() || !fs::is_regular_file(to_path(path), error)) {
     fail(Status::io_error, "its external data ", Quoted{location},
          " is no file in the model's folder; ",
          folder.filename() == "blobs" || folder.parent_path().filename() == "blobs"
              ? "give the model's path under snapshots/, not that of its blob"
              : "download or copy it there");
   }
-  require_inside(path.starts_with((folder / "").string()) || is_linked_alike(named, model_path_),
-                 "copy the file that the link leads to beside the model, in the link's place");
+  require_inside(
+      path.starts_with(to_name(folder / "")) || is_linked_alike(named, to_path(model_path_)),
+      "copy the file that the link leads to beside the model, in the link's place");
   const Blob file = map_file(path);
   // Even where it is long enough, since its text would pass for weights.
   const ForeignFile foreign = identify_foreign_file(file);

@@ -2,19 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 
 #include "converter/inputs/folder.h"
+#include "platform/directory.h"
+#include "platform/paths.h"
 
 namespace skiff {
 namespace {
 
-namespace fs = std::filesystem;
-
 // The samples of one input. Keeps the last file, which may hold the next sample too.
 class InputFiles {
  public:
-  InputFiles(const fs::path& folder, const Session& session, size_t index, InputOptions options,
+  InputFiles(const std::string& folder, const Session& session, size_t index, InputOptions options,
              bool shares_files)
       : session_(session),
         index_(index),
@@ -122,16 +121,15 @@ class InputFiles {
   OwnedTensor content_;
 };
 
-fs::path folder_of_input(const fs::path& folder, const Session& session, size_t index) {
+std::string folder_of_input(const std::string& folder, const Session& session, size_t index) {
   if (session.input_count() == 1) return folder;
   const std::string& name = session.declared_input(index).name;
   if (std::string own = subfolder_of_input(folder, session, index); !own.empty()) return own;
   for (const std::string& path : files_below(folder)) {
     const InputFile file(path);
-    require_argument(!file.arrays().empty(),
-                     "the model has several inputs, so the calibration folder ", folder.string(),
-                     " needs a subfolder ", Quoted{name}, " or \"", index,
-                     "\", or only .npz files");
+    require_argument(
+        !file.arrays().empty(), "the model has several inputs, so the calibration folder ", folder,
+        " needs a subfolder ", Quoted{name}, " or \"", index, "\", or only .npz files");
     require_argument(file.array_for(session, index).has_value(), path, " has no array for input ",
                      Quoted{name}, ", only ", file.listed_arrays());
   }
@@ -142,11 +140,11 @@ fs::path folder_of_input(const fs::path& folder, const Session& session, size_t 
 
 std::string subfolder_of_input(const std::string& folder, const Session& session, size_t index) {
   const std::string& name = session.declared_input(index).name;
-  std::error_code error;
   // A model's names must not lead out of the folder.
-  const bool is_plain = !name.empty() && name[0] != '.' && name.find('/') == std::string::npos;
+  const bool is_plain =
+      !name.empty() && name[0] != '.' && to_name(to_path(name).filename()) == name;
   for (const std::string& own : {is_plain ? name : text(index), text(index)}) {
-    if (fs::is_directory(fs::path(folder) / own, error)) return (fs::path(folder) / own).string();
+    if (std::string path = to_name(to_path(folder) / to_path(own)); is_folder(path)) return path;
   }
   return "";
 }
@@ -167,7 +165,7 @@ std::vector<Sample> samples_in_folder(const std::string& folder, const Session& 
   require_argument(session.input_count() != 0, "the model has no input to calibrate");
   const auto inputs = std::make_shared<std::vector<InputFiles>>();
   for (size_t index = 0; index < session.input_count(); ++index) {
-    const fs::path own = folder_of_input(folder, session, index);
+    const std::string own = folder_of_input(folder, session, index);
     inputs->emplace_back(own, session, index, options, own == folder);
     require_argument(inputs->back().size() == inputs->front().size(), "input ",
                      Quoted{session.declared_input(index).name}, " has ", inputs->back().size(),

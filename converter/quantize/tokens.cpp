@@ -1,12 +1,12 @@
 #include "converter/quantize/tokens.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "converter/inputs/folder.h"
 #include "converter/inputs/npy.h"
 #include "converter/inputs/npz.h"
 #include "platform/file.h"
+#include "platform/paths.h"
 
 namespace skiff {
 namespace {
@@ -51,7 +51,7 @@ void append_file(Tokens& tokens, const Blob& bytes, int64_t vocabulary) {
 void append_listed(Tokens& tokens, const std::string& file, const std::vector<std::string>& files,
                    int64_t vocabulary) {
   const auto beside = [&](const char* name) {
-    return std::filesystem::path(file).replace_filename(name).string();
+    return to_name(to_path(file).replace_filename(name));
   };
   const auto is_listed = [&](const std::string& path) {
     return std::binary_search(files.begin(), files.end(), path);

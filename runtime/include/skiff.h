@@ -8,6 +8,7 @@
  * Ownership.  What a create or load function gives is the caller's to destroy, in any order; on
  *   failure it gives NULL, and destroying NULL does nothing. Every const pointer that comes back is
  *   the library's. Arguments are not kept, unless the function says so.
+ * Text.  All strings are UTF-8, paths on Windows too.
  * Threads.  Any number of threads may share a model. A session serves one thread at a time: a call
  *   that meets another returns SKIFF_BUSY.
  * Growth.  Later versions add functions, options and enum values, and append fields to the info
@@ -38,7 +39,13 @@
    : SKIFF_VERSION_MINOR != (minor) ? SKIFF_VERSION_MINOR > (minor) \
                                     : SKIFF_VERSION_PATCH >= (patch))
 
+#if defined(_WIN32) && defined(SKIFF_BUILDING_DLL)
+#define SKIFF_API __declspec(dllexport)
+#elif defined(_WIN32)
+#define SKIFF_API /* functions need no dllimport */
+#else
 #define SKIFF_API __attribute__((visibility("default")))
+#endif
 
 #ifdef __cplusplus
 /* So that C++ may hold any value that a C caller passes. */
@@ -127,7 +134,8 @@ SKIFF_API skiff_status skiff_model_load_memory(const void* data, size_t size,
                                                const skiff_options* options, skiff_model** model);
 
 /* Maps `length` bytes at `offset`, as for an uncompressed asset in an APK; a length of 0 means the
- * rest of the file. The descriptor stays the caller's, who may close it at once. */
+ * rest of the file. The descriptor stays the caller's, who may close it at once.
+ * On Windows, where each C runtime numbers its own descriptors, give HandleToLong() of a HANDLE. */
 SKIFF_API skiff_status skiff_model_load_descriptor(int descriptor, uint64_t offset, uint64_t length,
                                                    const skiff_options* options,
                                                    skiff_model** model);

@@ -18,7 +18,7 @@ set(schemas "${PROJECT_SOURCE_DIR}/schema/ms.fbs" "${PROJECT_SOURCE_DIR}/convert
 add_custom_command(OUTPUT ms.bfbs tflite.bfbs COMMAND "${SKIFF_FLATC}" --binary --schema --no-warnings ${schemas}
                    DEPENDS ${schemas} "${PROJECT_SOURCE_DIR}/schema/op.fbs" VERBATIM)
 
-add_library(skiff_libfuzzer OBJECT ../support/harness.cpp ms.bfbs tflite.bfbs)
+add_library(skiff_libfuzzer OBJECT ../support/guard_pages.cpp ../support/harness.cpp ms.bfbs tflite.bfbs)
 skiff_add_sources(skiff_libfuzzer -O1 libfuzzer)
 target_compile_definitions(skiff_libfuzzer PRIVATE SKIFF_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                    SKIFF_SCHEMA_DIR="${CMAKE_CURRENT_BINARY_DIR}")

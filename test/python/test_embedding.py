@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 import tomllib
-from conftest import call
+from conftest import call, missing
 from test_docs import snippets
 
 # An app with its own cpuinfo and XNNPACK. Were ours not private, these would clash or be called.
@@ -17,6 +17,15 @@ void cpuinfo_initialize(void) { abort(); }
 void xnn_initialize(void) { abort(); }
 void pthreadpool_create(void) { abort(); }
 """
+
+
+@pytest.fixture(autouse=True)
+def ninja(build, monkeypatch):
+    """The build's own, which the system may lack."""
+    cache = (build / "CMakeCache.txt").read_text()
+    program = re.search(r"^CMAKE_MAKE_PROGRAM:\w+=(.*)", cache, re.MULTILINE)[1]
+    monkeypatch.setenv("PATH", os.environ["PATH"] + os.pathsep + os.path.dirname(program))
+    monkeypatch.setenv("CMAKE_GENERATOR", "Ninja")
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +59,7 @@ def needs_libskiff(program):
 def test_find_package(root, prefix, app, demo, target):
     lists = cmake_snippet(root, "find_package").replace("skiff::skiff", target)
     (app / "CMakeLists.txt").write_text(lists)
-    call("cmake", "-S", app, "-B", app / "build", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    call("cmake", "-S", app, "-B", app / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     call("cmake", "--build", app / "build")
     assert needs_libskiff(app / "build" / "app") == (target == "skiff::skiff")
     assert_classifies(app / "build" / "app", demo)
@@ -58,6 +67,8 @@ def test_find_package(root, prefix, app, demo, target):
 
 @pytest.mark.parametrize("static", [False, True])
 def test_pkg_config_beside_another_xnnpack(prefix, app, demo, static):
+    if not shutil.which("pkg-config"):
+        missing("pkg-config", "install pkgconf")
     (found,) = prefix.rglob("skiff.pc")
     paths = {"PKG_CONFIG_PATH": str(found.parent), "LD_LIBRARY_PATH": str(found.parents[1])}
     environment = os.environ | paths
@@ -75,7 +86,7 @@ def test_pkg_config_beside_another_xnnpack(prefix, app, demo, static):
 def test_a_parent_project_keeps_its_flags(root, app, demo, way):
     (app / "skiff").symlink_to(root)
     (app / "CMakeLists.txt").write_text(cmake_snippet(root, way))
-    call("cmake", "-S", app, "-B", app / "build", "-GNinja", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON")
+    call("cmake", "-S", app, "-B", app / "build", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON")
     commands = json.loads((app / "build" / "compile_commands.json").read_text())
     (own,) = [entry["command"] for entry in commands if entry["file"].endswith("/main.c")]
     flags = [word for word in own.split() if word.startswith("-")]

@@ -1,6 +1,7 @@
 """Real models on emulated CPUs give the answers of the native build.
 
-SKIFF_EMULATE lists the CPUs to try, such as "cortex-a53 Nehalem"; ARM needs its cross build.
+SKIFF_EMULATE lists the CPUs to try, such as "cortex-a53 Nehalem", or the builds "windows" and
+"musl". All but x86 Linux need their cross build.
 SKIFF_QEMU_AARCH64 names QEMU 10, without which no kernel for a particular core is chosen.
 Emulation is slow, so the larger models run only with SKIFF_SLOW_TESTS.
 """
@@ -10,21 +11,26 @@ import re
 import shlex
 
 import numpy as np
+import onnx
 import pytest
 from conftest import ROOT, Command, call
-from onnx_graphs import assert_near
+from onnx_graphs import Graph, assert_near
 from precision_tasks import check_blazeface, check_resnet8, check_ultraface
 
 QEMU = os.environ.get("SKIFF_QEMU_AARCH64", "qemu-aarch64")
-AARCH64 = [QEMU, "-L", "/usr/aarch64-linux-gnu"], ROOT / "build-aarch64"
+AARCH64 = [QEMU, "-L", "/usr/aarch64-linux-gnu", "-cpu"]
+ARMV7 = ["qemu-arm", "-L", "/usr/arm-linux-gnueabihf", "-cpu"]
+# The emulator, the build and the instruction set. None is the native one.
 CPUS = {
-    "cortex-a53": (*AARCH64, "neon"),
-    "cortex-a55": (*AARCH64, "neondot"),
-    "cortex-a76": (*AARCH64, "neondot"),
-    "neoverse-v1": (*AARCH64, "neoni8mm"),
-    "cortex-a7": (["qemu-arm", "-L", "/usr/arm-linux-gnueabihf"], ROOT / "build-armv7", "neon"),
-    "Nehalem": (["qemu-x86_64"], None, "portable"),
-    "Haswell": (["qemu-x86_64"], None, "avx2"),
+    "cortex-a53": ([*AARCH64, "cortex-a53"], "build-aarch64", "neon"),
+    "cortex-a55": ([*AARCH64, "cortex-a55"], "build-aarch64", "neondot"),
+    "cortex-a76": ([*AARCH64, "cortex-a76"], "build-aarch64", "neondot"),
+    "neoverse-v1": ([*AARCH64, "neoverse-v1"], "build-aarch64", "neoni8mm"),
+    "cortex-a7": ([*ARMV7, "cortex-a7"], "build-armv7", "neon"),
+    "Nehalem": (["qemu-x86_64", "-cpu", "Nehalem"], None, "portable"),
+    "Haswell": (["qemu-x86_64", "-cpu", "Haswell"], None, "avx2"),
+    "windows": (["wine"], "build-windows", None),
+    "musl": (["qemu-aarch64", "-cpu", "cortex-a76"], "build-musl", "neondot"),
 }
 TONE = np.sin(np.arange(576, dtype=np.float32) / 10)[None] / 4
 # The input of each model: a file, arrays, or None for seeded noise.
@@ -71,7 +77,8 @@ def cpu(request):
 
 def command_line(cpu, build, program):
     emulator, folder, _ = CPUS[cpu]
-    return [*emulator, "-cpu", cpu, str((folder or build) / "bin" / program)]
+    program += ".exe" if cpu == "windows" else ""
+    return [*emulator, str((ROOT / folder if folder else build) / "bin" / program)]
 
 
 @pytest.fixture
@@ -115,7 +122,7 @@ def test_the_same_answers(skiff, emulated, data, name):
 def test_float16_keeps_the_tasks(cpu, emulated, data):
     flags = ["--precision", "float16"]
     model = data / "models" / "mlperf_resnet8_f32.tflite"
-    has_arithmetic = cpu in ("cortex-a55", "cortex-a76", "neoverse-v1")
+    has_arithmetic = cpu in ("cortex-a55", "cortex-a76", "neoverse-v1", "musl")
     sums = emulated.json("inspect", model, *flags)["precision"]["sums"]
     assert sums == ("float16" if has_arithmetic else "float32")
     check_blazeface(emulated, data, flags)
@@ -124,12 +131,33 @@ def test_float16_keeps_the_tasks(cpu, emulated, data):
         check_resnet8(emulated, data, flags)
 
 
+def test_file_names_in_any_script(cpu, emulated):
+    folder = emulated.folder / "données 模型"
+    (folder / "картинки").mkdir(parents=True)
+    np.save(folder / "картинки/🚤.npy", np.float32([[1, 2]]))
+    graph = Graph()
+    graph.output("MatMul", graph.input(1, 2), np.float32([[1, 0], [3, 2]]))
+    model = graph.model()
+    model.graph.node[0].output[0] = model.graph.output[0].name = "é:0"
+    source, converted = folder / "ü.onnx", folder / "ü.ms"
+    onnx.save(model, source, save_as_external_data=True, location="重み.bin", size_threshold=0)
+    emulated("convert", source, "-o", converted)
+    emulated("quantize", converted, "--calibration", folder / "картинки", "-o", folder / "ß.ms")
+    assert "ß.ms" in emulated("report", folder, "--milliseconds", 1).stdout
+    flags = ["--input", folder / "картинки", "--output-dir", folder / "結果"]
+    assert "🚤.npy" in emulated("run", converted, *flags, "--cache", folder / "κ").stdout
+    (result,) = (folder / "結果/🚤.npy").iterdir()
+    assert result.name == ("0-é_0.npy" if cpu == "windows" else "0-é:0.npy")
+    np.testing.assert_array_equal(np.load(result), [[7, 4]])
+    assert "à.ms" in emulated.refusal("run", folder / "à.ms")
+
+
 def test_no_shared_model_is_left_out(cpu, data):
     assert {path.name for path in (data / "models").iterdir()} == {*QUICK, *SLOW}
 
 
 def test_cpuinfo_sees_the_core(cpu, emulated, data):
-    if CPUS[cpu][0][0] != QEMU:
+    if CPUS[cpu][1] != "build-aarch64":
         pytest.skip("only QEMU 10 describes the core")
     model = data / "models" / "mnist_8.onnx"
     report = emulated("report", model, "--threads", 1, "--milliseconds", 1).stdout
@@ -138,7 +166,11 @@ def test_cpuinfo_sees_the_core(cpu, emulated, data):
 
 def test_the_benchmark_passes_on_the_expected_instruction_set(cpu, build, data):
     benchmark = command_line(cpu, build, "skiff_benchmark")
-    benchmark += [f"--modelPath={data}/models/lenet_caffe.ms"]
-    assert f" on {CPUS[cpu][2]}:" in call(*benchmark, "--loopCount=1", "--warmUpLoopCount=0").stdout
+    flags = [f"--modelPath={data}/models/lenet_caffe.ms", "--loopCount=1", "--warmUpLoopCount=0"]
+    isa = (
+        CPUS[cpu][2]
+        or re.search(r" on (\w+):", call(build / "bin/skiff_benchmark", *flags).stdout)[1]
+    )
+    assert f" on {isa}:" in call(*benchmark, *flags).stdout
     files = data / "inputs" / "lenet_caffe"
-    call(*benchmark, f"--inDataPath={files}.bin", f"--calibDataPath={files}.out")
+    call(*benchmark, flags[0], f"--inDataPath={files}.bin", f"--calibDataPath={files}.out")

@@ -378,12 +378,13 @@ def test_labels_as_people_save_them(skiff, labels):
         ),
         ("background\na\n,\nb", ["a", ",", "b"]),
         ('0,"\n1,,\n2,a,b', ['"', ",", "a,b"]),
+        ('0,"a"b""\n1,c\n2,d', ['a"b"', "c", "d"]),
         ('0,""\n1,,\n2,a,b', ['""', ",", "a,b"]),
         ("id,name\n0,a\n1,\n2,c", ["a", "", "c"]),
         ("id,name\n0,a\n1,b\n2,", ["a", "b", ""]),
         ("id,species,category\n0,a,x\n1,b,x\n2,c,y", ["a, x", "b, x", "c, y"]),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_each_class_keeps_its_name(skiff, labels, names):
     rows = classify(skiff, labels).stdout.splitlines()[1:4]

@@ -6,6 +6,7 @@ The libraries inside are this machine's, so nothing here shows that Skiff compil
 import io
 import json
 import os
+import re
 import shutil
 import zipfile
 from xml.etree import ElementTree
@@ -22,7 +23,7 @@ ln -s "$NATIVE_BUILD" "build-${2%%-*}/${2#*-}"
 """
 XCODEBUILD = """
 shift
-for slice in device simulator; do
+for slice in device simulator macos; do
   test "$1 $3" = "-library -headers"
   mkdir -p "slices/$slice"
   cp "$2" "slices/$slice/"
@@ -73,7 +74,7 @@ def test_the_aar(script, tmp_path):
     module = "prefab/modules/skiff"
     library = json.loads(aar.read(f"{module}/module.json"))["library_name"] + ".so"
     wanted = {"R.txt", "proguard.txt", "META-INF/licenses/xnnpack.txt", f"{module}/include/skiff.h"}
-    for abi in ("arm64-v8a", "armeabi-v7a", "x86_64"):
+    for abi in ("arm64-v8a", "armeabi-v7a", "x86_64", "x86"):
         folder = f"{module}/libs/android.{abi}"
         wanted |= {f"jni/{abi}/libskiff.so", f"jni/{abi}/libskiff_jni.so", f"{folder}/{library}"}
         described = json.loads(aar.read(f"{folder}/abi.json"))
@@ -97,6 +98,15 @@ def test_the_xcframework_has_a_module(script, tmp_path):
     modules = ["-fmodules", f"-fmodules-cache-path={tmp_path}/cache", "-Werror"]
     headers = f"-I{framework}/simulator/Headers"
     call("clang", "-xobjective-c", "-fsyntax-only", *modules, headers, "-", input=source)
+
+
+def test_the_swift_package_names_what_exists(script, root, tmp_path):
+    script("ios.sh")
+    manifest = (root / "Package.swift").read_text()
+    framework, sources = re.findall(r'path: "(.*?)"', manifest)
+    assert (tmp_path / framework / "macos/libskiff.a").exists()
+    (resource,) = re.findall(r'[.]copy[(]"(.*?)"', manifest)
+    assert (root / sources / resource).exists() and list((root / sources).glob("*.swift"))
 
 
 def test_the_ndks_kind_of_linker_keeps_inline_functions_private(root, tmp_path):

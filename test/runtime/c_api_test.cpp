@@ -1,8 +1,8 @@
-#include <unistd.h>
-
 #include <cstdio>
 #include <utility>
 
+#include "platform/file.h"
+#include "platform/system_files.h"
 #include "runtime/api/named_options.h"
 #include "runtime/format/writer.h"
 #include "test/support/client.h"
@@ -165,11 +165,12 @@ TEST_F(CApi, RefusesCallsOutOfOrderAndStaysUsable) {
 }
 
 TEST_F(CApi, LoadsFromTheMiddleOfAFile) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> archive(std::tmpfile(), &std::fclose);
-  const int descriptor = fileno(archive.get());
-  constexpr off_t kOffset = 5001;
-  ASSERT_EQ(pwrite(descriptor, bytes.data, bytes.size, kOffset), static_cast<ssize_t>(bytes.size));
-  ASSERT_EQ(ftruncate(descriptor, kOffset + static_cast<off_t>(bytes.size) + 100), 0);
+  constexpr size_t kOffset = 75001;  // beyond Windows's unit of mapping
+  const TemporaryFolder folder;
+  const Blob parts[] = {Buffer::zeroed(kOffset), bytes, Buffer::zeroed(100)};
+  write_file(folder.path + "/archive", parts);
+  const os::Descriptor archive(os::open_to_read(folder.path + "/archive"));
+  const int descriptor = archive.number();
   close();
   EXPECT_TRUE(refused(skiff_model_load_descriptor(descriptor, kOffset, 1 << 20, nullptr, &model),
                       "outside a file"));

@@ -1,19 +1,24 @@
 // Files that change under a model, and writes that cannot finish.
+#ifndef _WIN32
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#endif
 
-#include <cstdio>
+#include <fstream>
 #include <thread>
 
+#include "platform/directory.h"
 #include "platform/file.h"
+#include "platform/paths.h"
+#include "platform/system_files.h"
 #include "test/support/client.h"
 
 namespace skiff::testing {
 namespace {
 
+namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
 
 Blob bytes_of(const std::string& content) { return Blob::copy_of(content.data(), content.size()); }
@@ -44,14 +49,22 @@ class ChangingFile : public ::testing::Test {
 
 TEST_F(ChangingFile, MayBeTouchedReplacedByARenameOrDeleted) {
   open("large");
-  ASSERT_EQ(utimensat(AT_FDCWD, path.c_str(), nullptr, 0), 0);
+  fs::last_write_time(path, fs::file_time_type::clock::now());
   EXPECT_TRUE(client.play(session.get(), small) == expected);
   write_file(path, bytes_of("another"));
   EXPECT_TRUE(client.play(session.get(), small) == expected);
-  ASSERT_EQ(std::remove(path.c_str()), 0);
+  EXPECT_EQ(content_of(path), "another");
+  ASSERT_TRUE(fs::remove(path));
   EXPECT_TRUE(client.play(client.open(model).get(), small) == expected);
 }
 
+TEST_F(ChangingFile, GrowthIsReported) {
+  open("large");
+  std::ofstream(path, std::ios::app | std::ios::binary) << "more";
+  EXPECT_TRUE(refused(skiff_session_run(session.get()), "overwritten", SKIFF_IO_ERROR));
+}
+
+#ifndef _WIN32  // which lets no one shorten a mapped file
 TEST_F(ChangingFile, AnotherSizeIsReported) {
   open("large");
   const int64_t other_shape[] = {1, 70'000};
@@ -80,13 +93,36 @@ TEST_F(ChangingFile, AnArchiveMayGrowButNotShrink) {
   ASSERT_EQ(truncate(path.c_str(), 4096), 0);
   EXPECT_EQ(skiff_session_run(session.get()), SKIFF_IO_ERROR);
 }
+#endif
 
 TEST_F(ChangingFile, ASmallOneIsNotNeededAgain) {
   open("floats");
-  ASSERT_EQ(truncate(path.c_str(), 0), 0);
+  fs::resize_file(path, 0);
   EXPECT_TRUE(client.play(client.open(model).get(), small) == expected);
 }
 
+TEST(FileNames, MayBeLongAndInAnyScript) {
+  const TemporaryFolder top;
+  const std::string name = "модель 模型 🚤.ms";
+  const std::string folder = top.path + "/données";
+  make_directories(folder);
+  const SmallModel small = small_model("floats");
+  const Client client{};
+  const std::string expected = client.play(client.open(client.load(small.file, {})).get(), small);
+  for (const std::string& path :
+       {text(folder, "/", name), text(folder, "/", std::string(220, 'x'), name)}) {
+    write_file(path, small.file);
+    const Handle<skiff_model> model = client.load(path, {{"cache", folder + "/キャッシュ"}});
+    EXPECT_TRUE(client.play(client.open(model).get(), small) == expected);
+  }
+  EXPECT_TRUE(fs::exists(to_path(top.path) / u8"données" / u8"модель 模型 🚤.ms"));
+  EXPECT_FALSE(fs::is_empty(to_path(top.path) / u8"données" / u8"キャッシュ"));
+  EXPECT_TRUE(fails_with("données\": Is a directory", [&] { map_file(folder); }));
+  EXPECT_TRUE(fails_with("é\": No such file", [&] { map_file(folder + "/é"); }));
+  EXPECT_TRUE(fails_with("No such file", [&] { write_file(folder + "/é/a", small.file); }));
+}
+
+#ifndef _WIN32
 // SIGXFSZ would end this program.
 TEST(Writing, BeyondTheSizeLimitFailsAndACacheDoesWithout) {
   const TemporaryFolder folder;
@@ -107,18 +143,6 @@ TEST(Writing, BeyondTheSizeLimitFailsAndACacheDoesWithout) {
   EXPECT_EQ(content_of(path), "old");
 }
 
-TEST(Writing, RemovesAnAbandonedTemporaryButNotOneInUse) {
-  const TemporaryFolder folder;
-  const int in_use = open((folder.path + "/.skiff-0.tmp").c_str(), O_WRONLY | O_CREAT, 0600);
-  ASSERT_EQ(flock(in_use, LOCK_EX), 0);
-  close(open((folder.path + "/.skiff-1.tmp").c_str(), O_WRONLY | O_CREAT, 0600));
-  write_file(folder.path + "/file", bytes_of("first"));
-  EXPECT_EQ(folder.names(), (Names{".skiff-0.tmp", "file"}));
-  close(in_use);
-  write_file(folder.path + "/file", bytes_of("second"));
-  EXPECT_EQ(folder.names(), Names{"file"});
-}
-
 TEST(Writing, KeepsThePermissionsOfTheOldFile) {
   const TemporaryFolder folder;
   const std::string path = folder.path + "/file";
@@ -128,6 +152,28 @@ TEST(Writing, KeepsThePermissionsOfTheOldFile) {
   struct stat status {};
   ASSERT_EQ(stat(path.c_str(), &status), 0);
   EXPECT_EQ(status.st_mode & 0777, 0600U);
+}
+#endif
+
+TEST(Writing, RemovesAnAbandonedTemporaryButNotOneInUse) {
+  const TemporaryFolder folder;
+  ASSERT_TRUE(os::replace_file(folder.path + "/outer", 0, false, [&](int /*descriptor*/) {
+    std::ofstream(folder.path + "/.skiff-1.tmp") << "abandoned";
+    write_file(folder.path + "/inner", bytes_of("first"));
+    EXPECT_EQ(folder.names(), (Names{".skiff-0.tmp", "inner"}));
+    return true;
+  }));
+  EXPECT_EQ(folder.names(), (Names{"inner", "outer"}));
+}
+
+TEST(Writing, ThatFailsKeepsTheOldFile) {
+  const TemporaryFolder folder;
+  const std::string path = folder.path + "/file";
+  write_file(path, bytes_of("old"));
+  EXPECT_FALSE(os::replace_file(
+      path, 6, false, [](int descriptor) { return os::write_next(descriptor, "new", 3) == 6; }));
+  EXPECT_EQ(folder.names(), Names{"file"});
+  EXPECT_EQ(content_of(path), "old");
 }
 
 TEST(Writing, ManyAtOnceNeverMix) {

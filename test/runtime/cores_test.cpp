@@ -12,7 +12,6 @@
 
 #ifdef __linux__
 #include "test/support/core_choice.h"
-#endif
 
 namespace skiff::testing {
 namespace {
@@ -208,14 +207,13 @@ TEST(CpuQuota, HoldsInVersion1WhereOnlyTheContainersGroupIsMounted) {
   EXPECT_EQ(limit("/job", 150000), 2);
 }
 
-#ifdef __linux__
 TEST(Cores, FollowThisThreadsAffinity) {
   const CoreChoice cores;
   EXPECT_LE(fast_core_count(), cores.count());
   cores.move_to(0);
   EXPECT_EQ(fast_core_count(), 1);
 }
-#endif
 
 }  // namespace
 }  // namespace skiff::testing
+#endif

@@ -241,7 +241,7 @@ class Version2Cache : public Version2Files {
  protected:
   Version2Cache() { expect_results(load(file, options), "", 2); }
 
-  fs::path cache_file() const { return *fs::directory_iterator(folder); }
+  std::string cache_file() const { return fs::directory_iterator(folder)->path().string(); }
 
   void damage_weights() const {
     std::fstream(path, std::ios::in | std::ios::out | std::ios::binary)

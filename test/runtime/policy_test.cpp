@@ -106,7 +106,7 @@ TEST_F(Cache, OtherWeightsAreAMiss) {
 
 TEST_F(Cache, ADamagedFileIsAMissAndIsRepaired) {
   graph.run(options);
-  const std::string path = files()[0];
+  const std::string path = files()[0].string();
   const Blob mapped = map_file(path);
   for (const size_t position : {size_t{0}, size_t{17}, size_t{50}, mapped.size / 2}) {
     const Buffer damaged(mapped.size);

@@ -2,7 +2,10 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <random>
+
 #include <stdexcept>
+#include "platform/paths.h"
 
 namespace skiff::testing {
 
@@ -101,19 +104,21 @@ std::string Client::kernels(skiff_session* session) const {
   return ::testing::AssertionFailure() << skiff_status_name(status) << ": " << message;
 }
 
-TemporaryFolder::TemporaryFolder() : path(::testing::TempDir() + "skiff-XXXXXX") {
-  if (mkdtemp(path.data()) == nullptr) throw std::runtime_error("cannot create " + path);
+TemporaryFolder::TemporaryFolder() {
+  std::random_device random;
+  do path = to_name(to_path(text(::testing::TempDir(), "skiff-", random())));
+  while (!std::filesystem::create_directory(to_path(path)));
 }
 
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
-  std::filesystem::remove_all(path, ignored);
+  std::filesystem::remove_all(to_path(path), ignored);
 }
 
 std::vector<std::string> TemporaryFolder::names() const {
   std::vector<std::string> found;
-  for (const auto& entry : std::filesystem::directory_iterator(path)) {
-    found.push_back(entry.path().filename());
+  for (const auto& entry : std::filesystem::directory_iterator(to_path(path))) {
+    found.push_back(to_name(entry.path().filename()));
   }
   std::sort(found.begin(), found.end());
   return found;

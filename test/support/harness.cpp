@@ -1,8 +1,5 @@
 #include "test/support/harness.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -11,6 +8,7 @@
 
 #include "platform/directory.h"
 #include "runtime/format/writer.h"
+#include "test/support/guard_pages.h"
 
 namespace skiff::testing {
 namespace {
@@ -37,14 +35,8 @@ void keep_as_seed(const Module& module) {
 
 Array::Array(DType element_type, const Shape& extents)
     : TensorView{nullptr, element_type, extents} {
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  const size_t usable = align_up(bytes(), page);
-  void* pages = mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) throw std::bad_alloc();
-  storage = {pages, [size = usable + 2 * page](void* start) { munmap(start, size); }};
-  std::byte* first = static_cast<std::byte*>(pages) + page;
-  mprotect(first, usable, PROT_READ | PROT_WRITE);
-  data = first + usable - bytes();
+  storage = between_guard_pages(bytes());
+  data = static_cast<std::byte*>(storage.get());
 }
 
 Array::Array(DType element_type, const Shape& extents, const std::vector<double>& values)

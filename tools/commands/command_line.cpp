@@ -1,10 +1,10 @@
 #include "tools/commands/command_line.h"
 
-#include <csignal>
 #include <cstdio>
 #include <new>
 
 #include "platform/error.h"
+#include "platform/process.h"
 #include "tools/support/flags.h"
 
 namespace skiff {
@@ -14,8 +14,7 @@ namespace skiff {
 #undef SKIFF_SUBCOMMAND
 
 int run_command_line(int argc, const char* const* argv) {
-  // A file that outgrows its quota is then an error that can be cleaned up after, not a kill.
-  std::signal(SIGXFSZ, SIG_IGN);
+  prepare_process_for_command();
   const auto refuse = [](const char* message) {
     std::fflush(stdout);
     std::fprintf(stderr, "error: %s\n", message);

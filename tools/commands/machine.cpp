@@ -1,7 +1,6 @@
 #include "tools/commands/machine.h"
 
 #include <cpuinfo.h>
-#include <sys/utsname.h>
 
 #include <cstdio>
 #include <fstream>
@@ -36,12 +35,6 @@ std::string core_description(const cpuinfo_cluster& /*cluster*/) { return "core"
 #endif
 
 }  // namespace
-
-std::string system_description() {
-  utsname system{};
-  if (uname(&system) != 0) return "unknown";
-  return std::string(system.sysname) + " " + system.release + " " + system.machine;
-}
 
 std::string processor_description() {
   std::string board;

@@ -7,9 +7,6 @@
 
 namespace skiff {
 
-// "Linux 6.6.51 aarch64"
-std::string system_description();
-
 // The CPU's own name, or on ARM, where it has none, the board's or the chip's.
 std::string processor_description();
 

@@ -1,7 +1,5 @@
 #include "tools/commands/model_arguments.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -10,6 +8,7 @@
 #include "converter/open_model.h"
 #include "converter/text_lists.h"
 #include "platform/cpu.h"
+#include "platform/directory.h"
 #include "runtime/api/lookup.h"
 #include "runtime/api/named_options.h"
 #include "tools/commands/printing.h"
@@ -99,7 +98,7 @@ std::optional<size_t> named_input(const Session& session, const std::string& arg
     if (longer && argument.starts_with(name + '=')) found = index;
   }
   const size_t equals = argument.find('=');
-  if (!found && equals != std::string::npos && access(argument.c_str(), F_OK) != 0) {
+  if (!found && equals != std::string::npos && !exists(argument)) {
     return find_input(session, argument.substr(0, equals));
   }
   return found;

@@ -3,7 +3,9 @@
 #include <filesystem>
 #include <set>
 
+#include "platform/directory.h"
 #include "platform/error.h"
+#include "platform/paths.h"
 
 namespace skiff {
 namespace {
@@ -16,7 +18,7 @@ std::set<std::string> models_in(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     const fs::path extension = entry.path().extension();
-    if (extension == ".ms" || extension == ".onnx") names.insert(entry.path().stem());
+    if (extension == ".ms" || extension == ".onnx") names.insert(to_name(entry.path().stem()));
   }
   return names;
 }
@@ -24,14 +26,13 @@ std::set<std::string> models_in(const fs::path& folder) {
 }  // namespace
 
 GeneratorFiles find_generator_files(const std::string& path) {
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) return {path, ""};
-  fs::path folder = path;
+  if (!is_folder(path)) return {path, ""};
+  fs::path folder = to_path(path);
   if (models_in(folder).empty()) folder /= "onnx";  // as Hugging Face's repositories have it
   std::set<std::string> names = models_in(folder);
   const auto file = [&](const std::string& name) {
-    const fs::path converted = folder / (name + ".ms");
-    return (fs::exists(converted, ignored) ? converted : folder / (name + ".onnx")).string();
+    const std::string stem = to_name(folder / to_path(name));
+    return stem + (exists(stem + ".ms") ? ".ms" : ".onnx");
   };
   const std::string encoder = names.erase("encoder_model") != 0 ? file("encoder_model") : "";
   for (const char* name : {"model", "decoder_model_merged"}) {

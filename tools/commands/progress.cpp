@@ -1,7 +1,5 @@
 #include "tools/commands/progress.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -9,11 +7,10 @@
 
 #include "platform/clock.h"
 #include "platform/error.h"
+#include "platform/process.h"
 
 namespace skiff {
 namespace {
-
-bool is_terminal() { return isatty(STDERR_FILENO) != 0; }
 
 void draw(const std::string& line) {
   std::fputs(line.c_str(), stderr);
@@ -24,7 +21,7 @@ void draw(const std::string& line) {
 
 void draw_progress(std::string_view stage, size_t done, size_t total) {
   constexpr size_t kWidth = 30;
-  const bool redraws = is_terminal();
+  const bool redraws = standard_error_is_terminal();
   if (!redraws && done != total) return;
   std::string bar(done * kWidth / total, '#');
   bar.resize(kWidth, '.');
@@ -34,7 +31,7 @@ void draw_progress(std::string_view stage, size_t done, size_t total) {
 
 StatusLine::StatusLine() {
   try {
-    if (is_terminal()) thread_ = std::thread([this] { draw_until_done(); });
+    if (standard_error_is_terminal()) thread_ = std::thread([this] { draw_until_done(); });
   } catch (const std::system_error&) {
     // The work needs no thread, so it goes on unseen.
   }

@@ -1,12 +1,13 @@
 #include <algorithm>
 #include <cctype>
-#include <filesystem>
 
 #include "converter/open_model.h"
 #include "converter/probe.h"
 #include "converter/quantize/decoder_quantizer.h"
 #include "converter/quantize/quantizer.h"
+#include "platform/directory.h"
 #include "platform/file.h"
+#include "platform/paths.h"
 #include "runtime/api/named_options.h"
 #include "runtime/format/writer.h"
 #include "tools/commands/custom_flag.h"
@@ -118,12 +119,9 @@ class QuantizeCommand : public Subcommand {
 
   // A large model takes too long to find this out at the end.
   void require_target_folder() const {
-    const std::filesystem::path folder = std::filesystem::path(report_.target).parent_path();
-    std::error_code error;
-    if (!folder.empty() && !std::filesystem::is_directory(folder, error)) {
-      fail(Status::io_error, "cannot write ", report_.target, ": there is no folder ",
-           folder.string());
-    }
+    const std::string folder = to_name(to_path(report_.target).parent_path());
+    if (!folder.empty() && !is_folder(folder))
+      fail(Status::io_error, "cannot write ", report_.target, ": there is no folder ", folder);
   }
 
   void open_source() {

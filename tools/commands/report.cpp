@@ -11,6 +11,8 @@
 #include "platform/clock.h"
 #include "platform/cores.h"
 #include "platform/cpu.h"
+#include "platform/paths.h"
+#include "platform/process.h"
 #include "runtime/schedule/cache_file.h"
 #include "skiff.h"
 #include "tools/commands/machine.h"
@@ -36,9 +38,9 @@ std::vector<fs::path> list_models(const std::vector<std::string>& paths) {
   std::vector<fs::path> models;
   for (const std::string& path : paths) {
     std::error_code error;
-    const fs::directory_iterator folder(path, error);
+    const fs::directory_iterator folder(to_path(path), error);
     if (error) {
-      models.emplace_back(path);  // opening it will say what is wrong, if anything
+      models.push_back(to_path(path));  // opening it will say what is wrong, if anything
       continue;
     }
     const auto first = std::ssize(models);
@@ -57,7 +59,7 @@ std::vector<fs::path> list_models(const std::vector<std::string>& paths) {
 class Contender {
  public:
   Contender(const fs::path& path, const Options& options)
-      : session_(open_model(path.string(), options), options) {
+      : session_(open_model(to_name(path), options), options) {
     for (size_t index = 0; index < session_.input_count(); ++index) {
       if (!session_.is_state(index)) session_.set_input(index, input(index));
     }
@@ -193,7 +195,7 @@ class ReportCommand : public Subcommand {
     std::fflush(stdout);
   }
 
-  static std::string name_of(const fs::path& path) { return printable(path.filename().string()); }
+  static std::string name_of(const fs::path& path) { return printable(to_name(path.filename())); }
 
   // Each line is flushed too, so its columns cannot wait to see the later ones.
   void print_row(const Row& row) const {

@@ -162,8 +162,8 @@ class RunCommand : public Subcommand {
 
   // An earlier run's would pass for this one's.
   void remove_output(const std::string& path) const {
-    std::remove((path + ".npy").c_str());
-    if (writes_pictures_) std::remove((path + ".png").c_str());
+    remove_file(path + ".npy");
+    if (writes_pictures_) remove_file(path + ".png");
   }
 
   void remove_results(const Session& session, const std::string& folder) const {
@@ -187,7 +187,7 @@ class RunCommand : public Subcommand {
   static void save_letterboxes(const Letterboxes& letterboxes, const std::string& folder) {
     const std::string path = folder + "/letterbox.json";
     if (letterboxes.empty()) {
-      std::remove(path.c_str());  // an earlier run's would misplace this one's boxes
+      remove_file(path);  // an earlier run's would misplace this one's boxes
       return;
     }
     Json report = Json::object();
@@ -202,7 +202,7 @@ class RunCommand : public Subcommand {
       const std::string path = output_path(folder, session, index) + ".png";
       const TensorView output = session.output(index);
       if (!session.was_produced(index) || !is_picture_shape(output.shape)) {
-        std::remove(path.c_str());
+        remove_file(path);
         continue;
       }
       const ValueRange range =

@@ -8,20 +8,34 @@
 namespace skiff {
 namespace {
 
+// Not every copy of the library has its fixes for an empty field, and for one that ends in an
+// unpaired quote before its closing one. So it sees neither.
+template <class Quoting>
+std::string unquoted(std::string_view raw) {
+  const auto trimmed = [](std::string field) {
+    char* begin = field.data();
+    char* end = begin + field.size();
+    if (begin != end) io::trim_chars<' ', '\t'>::trim(begin, end);
+    return std::string(begin, end);
+  };
+  std::string field = trimmed(std::string(raw));
+  if (field.size() < 2 || field.front() != '"' || field.back() != '"') return field;
+  field.insert(field.size() - 1, " ");
+  char* begin = field.data();
+  char* end = begin + field.size();
+  Quoting::unescape(begin, end);
+  return trimmed({begin, end});
+}
+
 // The library's reader fixes the number of columns when it is compiled, but its parts do not.
 template <char kSeparator>
-CsvRow split(std::string line) {
+CsvRow split(const std::string& line) {
   using Quoting = io::double_quote_escape<kSeparator, '"'>;
-  using Spaces = io::trim_chars<' ', '\t'>;
   CsvRow fields;
-  for (char* next = line.data(); next != nullptr;) {
-    char* begin = next;
-    char* end = begin + (Quoting::find_next_column_end(begin) - begin);
+  for (const char* next = line.c_str(); next != nullptr;) {
+    const char* end = Quoting::find_next_column_end(next);
+    fields.push_back(unquoted<Quoting>({next, end}));
     next = *end == '\0' ? nullptr : end + 1;
-    Spaces::trim(begin, end);
-    Quoting::unescape(begin, end);
-    Spaces::trim(begin, end);
-    fields.emplace_back(begin, end);
   }
   while (!fields.empty() && fields.back().empty()) fields.pop_back();
   return fields;

@@ -70,6 +70,7 @@ void Flags::number(const char* names, const char* help, int64_t& target, int64_t
 
 int dispatch(std::span<const SubcommandDef> subcommands, int argc, const char* const* argv) {
   CLI::App app("Runs neural networks (.ms, .onnx, .tflite) on ARM and x86 CPUs.", "skiff");
+  app.allow_windows_style_options(false);  // or a path could not begin with a slash
   app.set_version_flag("--version", std::string("skiff ") + skiff_version());
   app.require_subcommand(0, 1);
   app.failure_message([](const CLI::App*, const CLI::Error& error) {
