@@ -188,7 +188,7 @@ inline void add_operator(Options& options, const std::string& domain, const std:
   if (owned->scratch_size) op.scratch_size = Calls::scratch_size;
   if (owned->run) op.run = Calls::run;
   check(skiff_options_add_operator(options.get(), &op));
-  static_cast<void>(owned.release());
+  [[maybe_unused]] const auto* const released = owned.release();
 }
 
 }  // namespace api_v1
