@@ -142,8 +142,8 @@ void require_same_variables(const std::vector<Operand>& a, const std::vector<Ope
 void branch(TfliteNode& node) {
   const auto& options = node.options<fb::IfOptions>();
   const std::vector<Operand> arguments = operands_of(node, 1);
-  Body taken(node, options.then_subgraph(), arguments);
-  Body other(node, options.else_subgraph(), arguments);
+  Body taken(node, options.then_subgraph_index(), arguments);
+  Body other(node, options.else_subgraph_index(), arguments);
   require_same_variables(taken.results(), other.results());
   Touched touched;
   for (Body* body : {&taken, &other}) body->list_variables(touched);
@@ -165,11 +165,11 @@ TensorId evaluate_condition(Scope& outer, int32_t subgraph, const std::vector<Op
 void loop(TfliteNode& node) {
   const auto& options = node.options<fb::WhileOptions>();
   const std::vector<Operand> values = operands_of(node, 0);
-  const TensorId enters = evaluate_condition(node.scope(), options.condition_subgraph(), values);
-  Body body(node, options.body_subgraph(), values);
+  const TensorId enters = evaluate_condition(node.scope(), options.cond_subgraph_index(), values);
+  Body body(node, options.body_subgraph_index(), values);
   require_same_variables(values, body.results());
   const TensorId repeats =
-      evaluate_condition(body.scope(), options.condition_subgraph(), body.results());
+      evaluate_condition(body.scope(), options.cond_subgraph_index(), body.results());
   Touched touched;
   body.list_variables(touched);
   body.pass_variables(touched);

@@ -35,7 +35,8 @@ void binary(TfliteNode& node) {
 template <class Options>
 void arithmetic(TfliteNode& node) {
   node.emit("Binary", {node.input(0), node.input(1)},
-            with_activation({{"kind", node.variant()}}, node.options<Options>().activation()));
+            with_activation({{"kind", node.variant()}},
+                            node.options<Options>().fused_activation_function()));
 }
 
 void add_n(TfliteNode& node) {
@@ -86,10 +87,10 @@ void identity(TfliteNode& node) { node.emit("Identity", {node.input()}); }
 // Rounds to a grid that is shifted to hold zero exactly.
 void fake_quant(TfliteNode& node) {
   const auto& options = node.options<fb::FakeQuantOptions>();
-  require(options.bits() >= 2 && options.bits() <= 16 && options.min() < options.max(),
+  require(options.num_bits() >= 2 && options.num_bits() <= 16 && options.min() < options.max(),
           "its range or its number of bits is invalid");
   const float lowest = options.narrow_range() ? 1 : 0;
-  const auto highest = static_cast<float>((1 << options.bits()) - 1);
+  const auto highest = static_cast<float>((1 << options.num_bits()) - 1);
   const float scale = (options.max() - options.min()) / (highest - lowest);
   const float zero = std::round(std::clamp(lowest - options.min() / scale, lowest, highest));
   const float low = (lowest - zero) * scale;

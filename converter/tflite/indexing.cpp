@@ -144,7 +144,7 @@ void reverse_sequence(TfliteNode& node) {
   const auto& options = node.options<fb::ReverseSequenceOptions>();
   GraphBuilder& graph = node.graph();
   const int rank = node.input_rank();
-  Shape order{options.batch_axis(), options.time_axis()};
+  Shape order{options.batch_dim(), options.seq_dim()};
   require(order[0] != order[1] && std::min(order[0], order[1]) >= 0 &&
               std::max(order[0], order[1]) < rank,
           "axes ", order, " do not fit rank ", rank);

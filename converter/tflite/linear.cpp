@@ -50,32 +50,35 @@ void emit_convolution(TfliteNode& node, Attributes attributes, fb::Activation ac
 void conv_2d(TfliteNode& node) {
   const auto& options = node.options<fb::Conv2DOptions>();
   Attributes attributes = window(options.padding(), {options.stride_h(), options.stride_w()});
-  attributes.set({"dilations", {options.dilation_h(), options.dilation_w()}});
+  attributes.set({"dilations", {options.dilation_h_factor(), options.dilation_w_factor()}});
   attributes.set({"kernel_layout", "O*I"});
   const Shape x = declared_shape(node.stored_input(0));
   const Shape weights = declared_shape(node.stored_input(1));
   if (x.rank() == 4 && weights.rank() == 4 && weights[3] > 0 && x[3] > weights[3]) {
     attributes.set({"groups", x[3] / weights[3]});
   }
-  emit_convolution(node, std::move(attributes), options.activation());
+  emit_convolution(node, std::move(attributes), options.fused_activation_function());
 }
 
 void depthwise_conv_2d(TfliteNode& node) {
   const auto& options = node.options<fb::DepthwiseConv2DOptions>();
   Attributes attributes = window(options.padding(), {options.stride_h(), options.stride_w()});
-  attributes.set({"dilations", {options.dilation_h(), options.dilation_w()}});
+  attributes.set({"dilations", {options.dilation_h_factor(), options.dilation_w_factor()}});
   attributes.set({"kernel_layout", "I*O"}).set({"groups", 0});
-  emit_convolution(node, std::move(attributes), options.activation());
+  emit_convolution(node, std::move(attributes), options.fused_activation_function());
 }
 
 Attributes window_3d(const fb::Conv3DOptions& options) {
   return window(options.padding(), {options.stride_d(), options.stride_h(), options.stride_w()})
-      .set({"dilations", {options.dilation_d(), options.dilation_h(), options.dilation_w()}});
+      .set({"dilations",
+            {options.dilation_d_factor(), options.dilation_h_factor(),
+             options.dilation_w_factor()}});
 }
 
 void conv_3d(TfliteNode& node) {
   const auto& options = node.options<fb::Conv3DOptions>();
-  emit_convolution(node, window_3d(options).set({"kernel_layout", "*IO"}), options.activation());
+  emit_convolution(node, window_3d(options).set({"kernel_layout", "*IO"}),
+                   options.fused_activation_function());
 }
 
 // TFLite pads as the convolution from the output back to the input would, and Skiff crops what the
@@ -134,16 +137,18 @@ void transpose_conv(TfliteNode& node) {
   Attributes attributes = window(options.padding(), {options.stride_h(), options.stride_w()});
   const Shape weights = shape_of(node.stored_input(1).shape());
   emit_transposed(node,
-                  with_activation(attributes.set({"kernel_layout", "O*I"}), options.activation()),
+                  with_activation(attributes.set({"kernel_layout", "O*I"}),
+                                  options.fused_activation_function()),
                   weights.slice(1, weights.rank() - 1));
 }
 
 void conv_3d_transpose(TfliteNode& node) {
   const auto& options = node.options<fb::Conv3DOptions>();
   const Shape weights = shape_of(node.stored_input(1).shape());
-  emit_transposed(
-      node, with_activation(window_3d(options).set({"kernel_layout", "*OI"}), options.activation()),
-      weights.slice(0, weights.rank() - 2));
+  emit_transposed(node,
+                  with_activation(window_3d(options).set({"kernel_layout", "*OI"}),
+                                  options.fused_activation_function()),
+                  weights.slice(0, weights.rank() - 2));
 }
 
 // MediaPipe's operator. Its options are the bytes of a C struct.
@@ -180,12 +185,12 @@ void fully_connected(TfliteNode& node) {
   TensorId x = node.input(0);
   const TensorId weights = node.weights(1);
   const TensorId bias = bias_of(node, 2, x, weights);
-  if (!options.keep_dims()) {
+  if (!options.keep_num_dims()) {
     x = node.moved("Reshape", {x, graph.concat({node.list({-1}), node.extents(weights, 1)}, 0)});
   }
   graph.op_into({node.wide_output()}, "MatMul",
                 {for_product_with(graph, x, weights), weights, bias},
-                with_activation({{"transpose_b", true}}, options.activation()));
+                with_activation({{"transpose_b", true}}, options.fused_activation_function()));
 }
 
 void batch_matmul(TfliteNode& node) {
@@ -193,28 +198,27 @@ void batch_matmul(TfliteNode& node) {
   GraphBuilder& graph = node.graph();
   TensorId a = node.input(0);
   TensorId b = node.input(1);
-  if (!options.transpose_a()) a = for_product_with(graph, a, b);
+  if (!options.adj_x()) a = for_product_with(graph, a, b);
   if (node.output_type() == DType::i32) {
     // The sums as they are, without zero points or scales.
     a = graph.cast(a, DType::i32);
     b = graph.cast(b, DType::i32);
   }
-  node.emit("MatMul", {a, b},
-            {{"transpose_a", options.transpose_a()}, {"transpose_b", options.transpose_b()}});
+  node.emit("MatMul", {a, b}, {{"transpose_a", options.adj_x()}, {"transpose_b", options.adj_y()}});
 }
 
 void pool(TfliteNode& node) {
   const auto& options = node.options<fb::Pool2DOptions>();
   Attributes attributes = window(options.padding(), {options.stride_h(), options.stride_w()});
-  attributes.set({"kernel", {options.kernel_h(), options.kernel_w()}});
+  attributes.set({"kernel", {options.filter_height(), options.filter_width()}});
   if (node.variant() != "l2") {
-    return node.emit_activated(options.activation(), "Pool", {node.input()},
+    return node.emit_activated(options.fused_activation_function(), "Pool", {node.input()},
                                attributes.set({"kind", node.variant()}));
   }
   GraphBuilder& graph = node.graph();
   const TensorId mean =
       graph.op("Pool", {graph.unary("square", node.input())}, attributes.set({"kind", "average"}));
-  node.emit_activated(options.activation(), "Unary", {mean}, {{"kind", "sqrt"}});
+  node.emit_activated(options.fused_activation_function(), "Unary", {mean}, {{"kind", "sqrt"}});
 }
 
 constexpr Handler kHandlers[] = {

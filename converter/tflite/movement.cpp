@@ -20,7 +20,7 @@ void reshape(TfliteNode& node) {
 
 void squeeze(TfliteNode& node) {
   node.emit("Squeeze",
-            {node.input(), node.list(shape_of(node.options<fb::SqueezeOptions>().axes()))});
+            {node.input(), node.list(shape_of(node.options<fb::SqueezeOptions>().squeeze_dims()))});
 }
 
 void transpose(TfliteNode& node) {
@@ -56,7 +56,8 @@ void concatenation(TfliteNode& node) {
   const auto& options = node.options<fb::ConcatenationOptions>();
   // LiteRT rescales the parts only where they are bytes.
   if (node.output_type() == DType::i16) node.keep_integers(kAllInputs);
-  node.emit_activated(options.activation(), "Concat", node.inputs(), {{"axis", options.axis()}});
+  node.emit_activated(options.fused_activation_function(), "Concat", node.inputs(),
+                      {{"axis", options.axis()}});
 }
 
 void pack(TfliteNode& node) {
@@ -134,7 +135,7 @@ void strided_slice(TfliteNode& node) {
     } else if (has(options.new_axis_mask())) {
       added.push_back(i - shift);
     } else {
-      const bool shrinks = has(options.shrink_mask());
+      const bool shrinks = has(options.shrink_axis_mask());
       if (shrinks) dropped.push_back(i - shift);
       entries.push_back(i);
       axes.push_back(i - shift);
@@ -151,7 +152,7 @@ void strided_slice(TfliteNode& node) {
   TensorId x = node.input();
   if (!added.empty()) x = node.moved("Unsqueeze", {x, node.list(added)});
   begins = replaced(node, begins, open_begin, node.list(firsts));
-  if (options.end_is_offset()) {
+  if (options.offset()) {
     ends = graph.binary("add", first_positions(node, x, begins, axes, steps), ends);
   }
   ends = replaced(node, ends, open_end, node.list(lasts));
@@ -192,7 +193,7 @@ void pad(TfliteNode& node) {
 }
 
 void mirror_pad(TfliteNode& node) {
-  const bool symmetric = node.options<fb::MirrorPadOptions>().symmetric() != 0;
+  const bool symmetric = node.options<fb::MirrorPadOptions>().mode() != 0;
   node.emit("Pad", {node.input(), pads_of(node, 1)},
             {{"mode", symmetric ? "symmetric" : "reflect"}});
 }
@@ -260,10 +261,10 @@ void emit_resize(TfliteNode& node, const Attributes& attributes) {
 
 template <class Options>
 const char* coordinates_of(const Options& options, const char* half_pixel) {
-  require_supported(!options.align_corners() || !options.half_pixel(),
+  require_supported(!options.align_corners() || !options.half_pixel_centers(),
                     "it has both align_corners and half_pixel_centers");
   if (options.align_corners()) return "align_corners";
-  return options.half_pixel() ? half_pixel : "asymmetric";
+  return options.half_pixel_centers() ? half_pixel : "asymmetric";
 }
 
 void resize_bilinear(TfliteNode& node) {

@@ -148,25 +148,26 @@ class Layer {
 
 void lstm(TfliteNode& node) {
   const auto& options = node.options<fb::LstmOptions>();
-  require_supported(options.basic() == 0, "the basic kernel type is not supported");
-  const Cell cell{options.activation(), true, false, options.cell_clip(),
-                  options.projection_clip()};
+  require_supported(options.kernel_type() == 0, "the basic kernel type is not supported");
+  const Cell cell{options.fused_activation_function(), true, false, options.cell_clip(),
+                  options.proj_clip()};
   node.emit("Identity", {Layer(node, cell).lstm(1, 18, 20)});
 }
 
 void sequence_lstm(TfliteNode& node) {
   const auto& options = node.options<fb::SequenceLstmOptions>();
-  require_supported(!options.diagonal(), "diagonal recurrent weights are not supported");
-  const Cell cell{options.activation(), options.time_major(), false, options.cell_clip(),
-                  options.projection_clip()};
+  require_supported(!options.diagonal_recurrent_tensors(),
+                    "diagonal recurrent weights are not supported");
+  const Cell cell{options.fused_activation_function(), options.time_major(), false,
+                  options.cell_clip(), options.proj_clip()};
   node.emit("Identity", {Layer(node, cell).lstm(1, 18, 20)});
 }
 
 void bidirectional_lstm(TfliteNode& node) {
   const auto& options = node.options<fb::BidirectionalLstmOptions>();
   require_supported(!node.has_input(39), "an auxiliary input is not supported");
-  Cell cell{options.activation(), options.time_major(), false, options.cell_clip(),
-            options.projection_clip()};
+  Cell cell{options.fused_activation_function(), options.time_major(), false, options.cell_clip(),
+            options.proj_clip()};
   const TensorId forward = Layer(node, cell).lstm(1, 35, 0);
   cell.reversed = true;
   const TensorId backward = Layer(node, cell).lstm(18, 37, 0);
@@ -176,12 +177,14 @@ void bidirectional_lstm(TfliteNode& node) {
 }
 
 void rnn(TfliteNode& node) {
-  node.emit("Identity", {Layer(node, {node.options<fb::RnnOptions>().activation()}).rnn()});
+  node.emit("Identity",
+            {Layer(node, {node.options<fb::RnnOptions>().fused_activation_function()}).rnn()});
 }
 
 void sequence_rnn(TfliteNode& node) {
   const auto& options = node.options<fb::SequenceRnnOptions>();
-  node.emit("Identity", {Layer(node, {options.activation(), options.time_major()}).rnn()});
+  node.emit("Identity",
+            {Layer(node, {options.fused_activation_function(), options.time_major()}).rnn()});
 }
 
 // Each filter remembers its last projections of the input, and weighs them over time. A unit is
@@ -206,7 +209,8 @@ void svdf(TfliteNode& node) {
                                           {-1, time[0] / options.rank(), options.rank() * time[1]});
   TensorId y = graph.reduce("sum", weighted, {2}, false);
   if (node.has_input(3)) y = graph.binary("add", y, node.wide_input(3));
-  node.emit("Unary", {y}, with_activation({{"kind", "identity"}}, options.activation(), "kind"));
+  node.emit("Unary", {y},
+            with_activation({{"kind", "identity"}}, options.fused_activation_function(), "kind"));
 }
 
 constexpr Handler kHandlers[] = {

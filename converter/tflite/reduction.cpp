@@ -63,7 +63,8 @@ void l2_normalization(TfliteNode& node) {
   const TensorId norm =
       graph.binary("max", graph.reduce("l2", x, {-1}, true), graph.scalar_like(kLeastNorm, x));
   node.emit("Binary", {x, norm},
-            with_activation({{"kind", "div"}}, node.options<fb::L2NormOptions>().activation()));
+            with_activation({{"kind", "div"}},
+                            node.options<fb::L2NormOptions>().fused_activation_function()));
 }
 
 // x / (bias + alpha * the sum of squares over neighbouring channels) ^ beta

@@ -69,9 +69,9 @@ int32_t find_tensor(File& file, const fb::SubGraph& source, const fb::Signature*
 
 std::vector<int32_t> subgraphs_of(const fb::Operator& op) {
   if (const auto* branch = op.options_as_IfOptions())
-    return {branch->then_subgraph(), branch->else_subgraph()};
+    return {branch->then_subgraph_index(), branch->else_subgraph_index()};
   if (const auto* loop = op.options_as_WhileOptions())
-    return {loop->condition_subgraph(), loop->body_subgraph()};
+    return {loop->cond_subgraph_index(), loop->body_subgraph_index()};
   if (const auto* composite = op.more_options_as_CompositeOptions())
     return {composite->decomposition()};
   return {};

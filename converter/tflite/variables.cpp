@@ -17,7 +17,8 @@ std::set<int32_t> initializing_subgraphs(File& file) {
     file.spend(1 + size_of(subgraph->operators()), sizeof(int64_t));
     for (flatbuffers::uoffset_t i = 0; i < size_of(subgraph->operators()); ++i) {
       const fb::Operator& op = *subgraph->operators()->Get(i);
-      if (const auto* options = op.options_as_CallOnceOptions()) found.insert(options->subgraph());
+      if (const auto* options = op.options_as_CallOnceOptions())
+        found.insert(options->init_subgraph_index());
     }
   }
   return found;

@@ -1,6 +1,7 @@
 """Custom operators: the importers, the command, the Python package and the optical flow example."""
 
 import gc
+import re
 import sys
 import weakref
 
@@ -8,7 +9,8 @@ import numpy as np
 import onnx
 import pytest
 import small_decoders
-from conftest import call
+from ai_edge_litert import schema_py_generated as schema
+from conftest import ROOT, call
 from flatbuffers import flexbuffers
 from onnx import TensorProto, helper, numpy_helper
 from onnx_graphs import Graph, assert_near, floats, ints, save, untyped
@@ -441,6 +443,18 @@ def test_a_list_of_strings_as_tensorflow_writes_it(package, tmp_path):
     assert seen["words"] == ["a", "", "bc"]
 
 
+def test_the_options_of_builtin_operators_have_the_names_of_litert():
+    ours = (ROOT / "converter" / "tflite" / "tflite.fbs").read_text()
+    theirs = {tag: name for name, tag in vars(schema.BuiltinOptions).items() if name[0] != "_"}
+    tags = re.findall(r"(\w+) = (\d+)", re.search(r"union Options \{(.*?)\}", ours, re.S)[1])
+    assert len(tags) > 40
+    for name, tag in tags:
+        body = re.search(rf"table {name} \{{(.*?)\}}", ours, re.S)[1]
+        fields = re.findall(r"(\w+): [^;(]*;", body)
+        expected = vars(table(theirs[int(tag)]))
+        assert fields == [re.sub("[A-Z]", lambda c: "_" + c[0].lower(), key) for key in expected]
+
+
 def test_the_interpreter_hands_over_a_builtin_operator_and_resizes(package, tmp_path):
     writer = Writer()
     value = np.random.default_rng(0).random((1, 4, 6, 2), np.float32)
@@ -451,7 +465,7 @@ def test_the_interpreter_hands_over_a_builtin_operator_and_resizes(package, tmp_
 
     def infer(node):
         steps = {"stride_w": 3, "stride_h": 2}
-        assert node.attributes == steps | {"kernel_w": 3, "kernel_h": 2, "padding": 1}
+        assert node.attributes == steps | {"filter_width": 3, "filter_height": 2, "padding": 1}
         n, h, w, c = node.inputs[0].shape
         return [(np.float32, [n, h // 2, w // 3, c])]
 
