@@ -1,7 +1,9 @@
 #include "converter/text_lists.h"
 
 #include <algorithm>
+#include <clocale>
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 #include <locale>
 #include <sstream>
@@ -10,20 +12,33 @@
 
 namespace skiff {
 
+namespace {
+
+// NaN where `word` is no number.
+double parse_number(std::string_view word) {
+  std::string local(without_trailing_space(word));
+  // strtod expects the locale's decimal point, and Python may have set a locale.
+  std::replace(local.begin(), local.end(), '.', *std::localeconv()->decimal_point);
+  char* end = nullptr;
+  const double number = std::strtod(local.c_str(), &end);
+  return !local.empty() && end == local.c_str() + local.size() ? number : std::nan("");
+}
+
+}  // namespace
+
 std::vector<double> parse_numbers(const std::string& list) {
-  std::istringstream stream(list);
-  stream.imbue(std::locale::classic());
-  const auto take = [&](char sign) {
-    return !stream.eof() && !(stream >> std::ws).eof() && stream.peek() == sign && stream.ignore();
-  };
   std::vector<double> numbers;
-  do {
-    double number = 0, divisor = 1;
-    if (stream >> number && take('/')) stream >> divisor;
-    numbers.push_back(divisor != 0 ? number / divisor : HUGE_VAL);
-  } while (std::isfinite(numbers.back()) && take(','));
-  require_argument(!stream.fail() && stream.eof() && std::isfinite(numbers.back()), Quoted{list},
-                   " is not a number, or numbers with commas between them");
+  for (size_t start = 0; start <= list.size();) {
+    const std::string_view word =
+        std::string_view(list).substr(start, list.find(',', start) - start);
+    const size_t slash = word.find('/');
+    const double divisor =
+        slash != std::string_view::npos ? parse_number(word.substr(slash + 1)) : 1;
+    numbers.push_back(divisor != 0 ? parse_number(word.substr(0, slash)) / divisor : HUGE_VAL);
+    require_argument(std::isfinite(numbers.back()), Quoted{list},
+                     " is not a number, or numbers with commas between them");
+    start += word.size() + 1;
+  }
   return numbers;
 }
 

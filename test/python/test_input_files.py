@@ -141,6 +141,7 @@ def test_pictures_are_scaled_as_in_pillow(skiff, flags, expected):
         ("f4", ["--mean", "0.4,0.5,0.6", "--std", "0.2"], (PIXELS / 255 - [0.4, 0.5, 0.6]) / 0.2),
         ("f4", ["--mean", "127.5", "--deviation", "127.5"], PIXELS / 127.5 - 1),
         ("f4", ["--scale", "2/255", "--mean", "1"], PIXELS / 127.5 - 1),
+        ("f4", ["--scale", "0x1p-7", "--mean", "+1, 0x1,1e0"], PIXELS / 128 - 1),
         ("u1", [], PIXELS),
         ("i1", [], PIXELS.astype(int) - 128),
         ("i1", ["--scale", "1", "--mean", "10"], np.minimum(PIXELS.astype(int) - 10, 127)),
