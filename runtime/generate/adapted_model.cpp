@@ -143,14 +143,32 @@ Module adapt(const Model& original, const Options& options, Adaptation adaptatio
 
 struct Adapted {
   std::shared_ptr<const Model> original;
-  const Graph* entry;
-  Adaptation adaptation;
   Model model;
 };
 
+// The adapted models that some generator still uses.
 struct Living {
+  struct Known {
+    const Graph* entry;
+    Adaptation adaptation;
+    std::weak_ptr<const Model> model;
+  };
+
+  // The known model, or else `made`, which is then known.
+  std::shared_ptr<const Model> find(const Graph* entry, Adaptation adaptation,
+                                    const std::shared_ptr<const Model>& made) const {
+    const ForkSafeLock lock(mutex);
+    std::erase_if(models, [](const Known& each) { return each.model.expired(); });
+    for (const Known& each : models) {
+      if (each.entry != entry || each.adaptation != adaptation) continue;
+      if (std::shared_ptr<const Model> known = each.model.lock()) return known;
+    }
+    if (made) models.push_back({entry, adaptation, made});
+    return made;
+  }
+
   mutable std::recursive_mutex mutex;
-  mutable std::vector<std::weak_ptr<const Adapted>> models;
+  mutable std::vector<Known> models;
 };
 
 std::unique_ptr<Living> no_living_models() { return std::make_unique<Living>(); }
@@ -162,17 +180,12 @@ std::shared_ptr<const Model> adapted_model(const std::shared_ptr<const Model>& o
   const Living& living = *made_once<no_living_models>();
   const Graph* const entry = &original->entry(options.entry);
   original->check_file();
-  const ForkSafeLock lock(living.mutex);
-  std::erase_if(living.models, [](const auto& each) { return each.expired(); });
-  for (const auto& each : living.models) {
-    const std::shared_ptr<const Adapted> known = each.lock();
-    if (known && known->entry == entry && known->adaptation == adaptation)
-      return {known, &known->model};
-  }
-  const std::shared_ptr<const Adapted> made(new Adapted{
-      original, entry, adaptation, {adapt(*original, options, adaptation), original->options()}});
-  living.models.push_back(made);
-  return {made, &made->model};
+  if (std::shared_ptr<const Model> known = living.find(entry, adaptation, nullptr)) return known;
+  // Adapting calls the app's operators, which may wait for a thread that forks. So it holds no
+  // lock.
+  const std::shared_ptr<const Adapted> made(
+      new Adapted{original, {adapt(*original, options, adaptation), original->options()}});
+  return living.find(entry, adaptation, {made, &made->model});
 }
 
 }  // namespace skiff

@@ -5,7 +5,9 @@ import sys
 
 import numpy as np
 import pytest
+import small_decoders
 from conftest import SANITIZER, call
+from onnx import helper
 from onnx_graphs import Graph
 
 PROGRAM = """
@@ -81,3 +83,43 @@ def test_a_session_runs_in_a_forked_child(build, tmp_path, other_threads):
     environment = os.environ | {"PYTHONPATH": str(build / "python")}
     result = call(sys.executable, "-c", PROGRAM, str(other_threads), cwd=tmp_path, env=environment)
     assert result.stdout.strip() == str([0] * 15), result.stderr
+
+
+FORK_WITHIN_INFER = """
+import faulthandler, os, threading, skiff
+
+def fork():
+    if (pid := os.fork()) == 0:
+        os._exit(0)
+    codes.append(os.waitpid(pid, 0)[1])
+
+def infer(node):
+    if not codes:
+        other = threading.Thread(target=fork)
+        other.start()
+        other.join()
+    return [(node.inputs[0].dtype, node.inputs[0].shape)]
+
+codes = [None]
+same = skiff.Operator("Same", lambda node, x: x, domain="com.example", infer=infer)
+model = skiff.Model("model.onnx", operators=[same])
+codes.clear()
+faulthandler.dump_traceback_later(60, exit=True)
+skiff.Generator(model, 16)
+print(codes)
+"""
+
+
+@pytest.mark.skipif(bool(SANITIZER), reason="a sanitizer's own locks do not survive a fork")
+@pytest.mark.usefixtures("package")
+def test_a_thread_forks_while_a_generator_asks_an_operator(build, tmp_path):
+    # The generator has to infer shapes to learn the size of this decoder's heads.
+    model = small_decoders.genai()
+    first = model.graph.node[0]
+    same = helper.make_node("Same", ["given"], first.output, domain="com.example")
+    first.output[0] = "given"
+    model.graph.node.insert(1, same)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    environment = os.environ | {"PYTHONPATH": str(build / "python")}
+    result = call(sys.executable, "-c", FORK_WITHIN_INFER, cwd=tmp_path, env=environment)
+    assert result.stdout.strip() == "[0]", result.stderr
