@@ -69,22 +69,21 @@ run_tests() {
 }
 
 install_cross_compiler() {
+  install_build_tools
   case $1 in
     aarch64) install_programs aarch64-linux-gnu-g++:g++-aarch64-linux-gnu ;;
     armv7) install_programs arm-linux-gnueabihf-g++:g++-arm-linux-gnueabihf ;;
     windows) install_programs x86_64-w64-mingw32-g++-posix:g++-mingw-w64-x86-64-posix ;;
-    macos | musl) install_build_tools; install_zig ;;
-    *) usage >&2 && exit 2 ;;
+    macos | musl) install_zig ;;
   esac
-  install_build_tools
 }
 
 cross_build() {
-  install_cross_compiler "${1:-}"
+  [[ ${1:-} =~ ^(aarch64|armv7|musl|windows|macos)$ ]] || { usage >&2 && exit 2; }
+  install_cross_compiler "$1"
   case $1 in
-    macos) ;;
     windows) install_programs wine:wine || true ;;
-    *) install_programs qemu-aarch64:qemu-user || true ;;
+    aarch64 | armv7 | musl) install_programs qemu-aarch64:qemu-user || true ;;
   esac
   if [ "$1" = aarch64 ] && command -v micromamba > /dev/null; then install_qemu; fi
   build "$1" all "${@:2}"

@@ -43,7 +43,7 @@ build_wheel() {
 
 # check_installed PYTHON WHAT: installs into a new environment, and runs a model.
 check_installed() {
-  local venv=build/wheels/venv start
+  local venv=build/installed start
   "$1" -m venv --clear $venv
   start=$SECONDS
   $venv/bin/pip install --quiet "$2"
