@@ -51,7 +51,8 @@ run_tests() {
   local java=OFF
   install_build_tools
   install_programs pkg-config:pkgconf || true
-  if install_programs javac:default-jdk-headless; then java=ON; fi
+  # A Mac has a javac even without a JDK.
+  if install_programs javac:default-jdk-headless && javac -version > /dev/null 2>&1; then java=ON; fi
   if [ -n "${SKIFF_PYTHON:-}" ] || complete_python; then
     prepare_python
     build default all "-DSKIFF_BUILD_JAVA=$java" -DSKIFF_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$python" "$@"

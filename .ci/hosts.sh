@@ -26,10 +26,14 @@ stage_macos() {
   "$python" -m pytest --quiet test/hosts/test_macos.py
 }
 
+# Phones get Clang's code for the ARM kernels, and this stage alone runs that.
 stage_musl() {
   install_packages qemu-user
-  cross musl -DSKIFF_BUILD_TESTS=OFF
+  ./build.sh device musl -DSKIFF_WERROR=ON -DSKIFF_SYSTEM_LIBRARIES=OFF
+  build musl skiff_products skiff_kernels_test
+  QEMU_CPU=max ctest --preset musl --no-tests=error -j "$jobs" -R kernels
   if readelf --program-headers build-musl/bin/skiff | grep -E 'INTERP|DYNAMIC'; then return 1; fi
+  grep -q musl build-musl/licenses/c-library.txt
   compare_with_native musl
 }
 
@@ -41,6 +45,12 @@ build_wheel() {
   PATH=$cache/packaging/bin:$PATH auditwheel repair --wheel-dir build/wheels build/wheels/raw/*.whl
 }
 
+# classifies_the_star COMMAND...
+classifies_the_star() {
+  "$@" run examples/demo/shapes.onnx --input examples/demo/star.png \
+    --labels examples/demo/labels.txt --top 1 | grep -w star
+}
+
 # check_installed PYTHON WHAT: installs into a new environment, and runs a model.
 check_installed() {
   local venv=build/installed start
@@ -50,7 +60,7 @@ check_installed() {
   echo "$("$1" --version) installed $2 in $((SECONDS - start)) s"
   $venv/bin/pip install --quiet --constraint test/python/requirements.txt onnx onnxruntime
   $venv/bin/python .ci/check_wheel.py examples/demo/shapes.onnx
-  $venv/bin/skiff run examples/demo/shapes.onnx --input examples/demo/star.png
+  classifies_the_star $venv/bin/skiff
 }
 
 stage_packages() {
@@ -81,8 +91,7 @@ stage_packages() {
   local arm=("$SKIFF_QEMU_AARCH64" -L /usr/aarch64-linux-gnu "$cache/python-aarch64/bin/python3.12")
   "${arm[@]}" -m pip install --quiet --no-compile --only-binary=:all: --target build/wheels/aarch64 \
     build/wheels/skiff-*-cp312-abi3-manylinux*aarch64.whl
-  PYTHONPATH=build/wheels/aarch64 "${arm[@]}" -m skiff run examples/demo/shapes.onnx \
-    --input examples/demo/star.png --labels examples/demo/labels.txt | grep -m 1 star
+  PYTHONPATH=build/wheels/aarch64 classifies_the_star "${arm[@]}" -m skiff
   "$cache/packaging/bin/abi3audit" --strict build/wheels/*.whl
 
   check_installed "$python" "git+file://$PWD"

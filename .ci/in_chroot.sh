@@ -21,4 +21,6 @@ if [ "$user" != root ]; then
   inside chown -R "$user" /home/skiff
 fi
 inside runuser -u "$user" -- /home/skiff/build.sh demo
-inside runuser -u "$user" -- /home/skiff/build.sh test
+inside runuser -u "$user" -- /home/skiff/build.sh test | tee "$root/test.log"
+# The script leaves the Python tests out where it cannot have them.
+grep -qE '^[0-9]+ passed' "$root/test.log"

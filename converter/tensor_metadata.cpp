@@ -10,7 +10,7 @@
 namespace skiff {
 namespace {
 
-bool is_sound(const Normalization& values) {
+bool is_sound(const InputNormalization& values) {
   const auto are_sound = [](const std::vector<double>& numbers) {
     constexpr size_t kMostChannels = 4;
     return !numbers.empty() && numbers.size() <= kMostChannels &&
@@ -33,20 +33,20 @@ std::vector<std::string> names_in(std::string_view file) {
 }  // namespace
 
 void store_normalization(Metadata& metadata, const std::string& input,
-                         const Normalization& values) {
+                         const InputNormalization& values) {
   if (!is_sound(values)) return;
   metadata[text(kMeanKey, input)] = listed_numbers(values.mean);
   metadata[text(kDeviationKey, input)] = listed_numbers(values.deviation);
 }
 
-Normalization stated_normalization(const Metadata& metadata, const std::string& input) {
+InputNormalization stated_normalization(const Metadata& metadata, const std::string& input) {
   const std::string mean = text(kMeanKey, input), deviation = text(kDeviationKey, input);
   if (!metadata.contains(mean) && !metadata.contains(deviation)) return {};
   const auto numbers = [&](const std::string& key) {
     require_argument(metadata.contains(key), "the key ", Quoted{key}, " is missing");
     return parse_numbers(metadata.at(key));
   };
-  Normalization values{numbers(mean), numbers(deviation)};
+  InputNormalization values{numbers(mean), numbers(deviation)};
   require_argument(is_sound(values), "it has a deviation of 0, or too many or too large numbers");
   return values;
 }

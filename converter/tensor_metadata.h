@@ -19,16 +19,17 @@ inline constexpr std::string_view kMeanKey = "skiff.mean.", kDeviationKey = "ski
                                   kValueLabelsKey = "skiff.value_labels.";
 
 // In pixel levels, with one number or one for each channel.
-struct Normalization {
+struct InputNormalization {
   std::vector<double> mean, deviation;
 
   explicit operator bool() const { return !mean.empty(); }
 };
 
 // Stores nothing where the numbers cannot normalize.
-void store_normalization(Metadata& metadata, const std::string& input, const Normalization& values);
+void store_normalization(Metadata& metadata, const std::string& input,
+                         const InputNormalization& values);
 // Empty where the model states none. Fails where what it states cannot normalize.
-Normalization stated_normalization(const Metadata& metadata, const std::string& input);
+InputNormalization stated_normalization(const Metadata& metadata, const std::string& input);
 
 // `kind` is one of the two keys of labels. `file` is text with a name on each line.
 void store_labels(Metadata& metadata, std::string_view kind, const std::string& output,

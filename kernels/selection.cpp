@@ -9,8 +9,6 @@
 namespace skiff {
 namespace {
 
-constexpr char kHowToKeep[] = "; give `skiff select` this model and the options that the app sets";
-
 constinit std::atomic<bool> used[sizeof kLeftOutComponents * 8];
 constinit std::atomic<bool> is_isa_chosen{false};
 
@@ -26,20 +24,12 @@ void refuse(Component component) {
   if (!has(Component::name) && component == Component::name) flag = #name, what = description;
 #include "kernels/components.def"
   fail(Status::unsupported, "this build of Skiff leaves out ", what, kHowToKeep,
-       ", or --keep=", flag);
+       may_be_kept_by_name(component) ? text(", or --keep=", flag) : "");
 }
 
-void note_use(Component component) {
-  std::atomic<bool>& flag = used[static_cast<size_t>(component)];
-  if (!flag.load(std::memory_order_relaxed)) flag.store(true, std::memory_order_relaxed);
-}
+void note_use(Component component) { note_use(used[static_cast<size_t>(component)]); }
 
 bool was_used(Component component) { return used[static_cast<size_t>(component)]; }
-
-void blame_selection_for(std::string_view op) {
-  require_supported(std::string_view(SKIFF_WITHOUT_OPERATORS).empty(),
-                    "this build of Skiff has no operator ", Quoted{op}, kHowToKeep);
-}
 
 void require_steps_of(std::string_view op) {
   require_supported(!lists(SKIFF_WITHOUT_STEPS, op), "this build of Skiff has no kernel for ",

@@ -6,11 +6,12 @@
 // compiler drops the code that follows, and the linker all that only this code has called.
 //
 // The device may choose other kernels than the CPU that selects. So whether a component is used
-// must not depend on the CPU. A .cpp file that depends on the selection includes this header
-// itself, since CMake looks for it there when it configures.
+// must not depend on the CPU; where it has to, `skiff select` asks the same question itself. A .cpp
+// file that depends on the selection includes this header itself, since CMake looks for it there.
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <initializer_list>
 #include <span>
@@ -36,6 +37,15 @@ constexpr bool lists(std::string_view names, std::string_view name) {
   return false;
 }
 
+// Ends the message that something is left out.
+inline constexpr char kHowToKeep[] =
+    "; give `skiff select` this model and the options that the app sets";
+
+// Reading first keeps the flag in the cache of every core.
+inline void note_use(std::atomic<bool>& flag) {
+  if (!flag.load(std::memory_order_relaxed)) flag.store(true, std::memory_order_relaxed);
+}
+
 // ---- Components ----
 
 inline constexpr uint64_t kLeftOutComponents =
@@ -46,6 +56,13 @@ inline constexpr uint64_t kLeftOutComponents =
 
 [[gnu::always_inline]] constexpr bool has(Component component) {
   return (kLeftOutComponents >> static_cast<int>(component) & 1) == 0;
+}
+
+// Those that an app reaches by a call or an option, and that need no operators of their own.
+constexpr bool may_be_kept_by_name(Component component) {
+  return component == Component::frames || component == Component::saved_state ||
+         component == Component::cache || component == Component::profile ||
+         component == Component::budget;
 }
 
 [[noreturn]] void refuse(Component component);
@@ -65,8 +82,6 @@ constexpr bool has_steps_of(std::string_view op) {
   return has_operator(op) && !lists(SKIFF_WITHOUT_STEPS, op);
 }
 
-// Fails if the selection may be why this operator is unknown.
-void blame_selection_for(std::string_view op);
 void require_steps_of(std::string_view op);
 
 // Begins a large reference kernel. Where its operator is never a step, only folding can run it.

@@ -13,4 +13,7 @@ bool standard_error_is_terminal();
 // "Linux 6.6.51 aarch64"
 std::string system_description();
 
+// "Raspberry Pi 5 Model B Rev 1.0", or nothing where the system does not say.
+std::string board_name();
+
 }  // namespace skiff

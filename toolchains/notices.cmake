@@ -30,3 +30,7 @@ function(skiff_add_system_notice name package include header)
 endfunction()
 
 skiff_add_notice(skiff "${PROJECT_SOURCE_DIR}/LICENSE")
+# A toolchain file names this, where its programs hold the C library.
+if(EXISTS "${SKIFF_C_LIBRARY_NOTICE}")
+  skiff_add_notice(c-library "${SKIFF_C_LIBRARY_NOTICE}")
+endif()

@@ -74,12 +74,8 @@ install_qemu() {
   export SKIFF_QEMU_AARCH64=$qemu/bin/qemu-execve-aarch64
 }
 
-# Names a zig in ZIG, unless that is set.
 install_zig() {
-  [ -z "${ZIG:-}" ] || return 0
-  install_from_pypi "$cache/zig" toolchains/zig/requirements.txt
-  ZIG=$(echo "$cache"/zig/lib/python*/site-packages/ziglang/zig)
-  export ZIG
+  [ -n "${ZIG:-}" ] || install_from_pypi "$cache/zig" toolchains/zig/requirements.txt
 }
 
 # Sets `python` to an interpreter that has test/python/requirements.txt: SKIFF_PYTHON, or that of a

@@ -180,7 +180,7 @@ bool agree(const ImageOptions& a, const ImageOptions& b, const Tensor& input, in
 
 // Puts the model's normalization into the options, and returns a note. A quantized model's usually
 // only undoes its quantization, and then the pixels go in as they are, unrounded.
-std::string adopt(const Normalization& stated, const Tensor& input, int channels,
+std::string adopt(const InputNormalization& stated, const Tensor& input, int channels,
                   ImageOptions& options) {
   const auto fits = [&](const std::vector<double>& values) {
     return values.size() == 1 || std::ssize(values) == channels;
@@ -205,7 +205,7 @@ std::string adopt(const Normalization& stated, const Tensor& input, int channels
 }  // namespace
 
 ImageInput read_image_input(const Blob& bytes, const Tensor& input, ImageOptions options,
-                            const Normalization& stated) {
+                            const InputNormalization& stated) {
   Frame frame = frame_of(input, options);
   require_argument(!options.grey || frame.channels != 4, "a grey picture cannot fill 4 channels");
   ImageInput result;

@@ -55,6 +55,6 @@ struct ImageInput {
 // `input` gives the type, the quantization and the shape, in which extents may be unknown. The
 // model's `stated` normalization counts only where the options have no scale, mean or deviation.
 ImageInput read_image_input(const Blob& bytes, const Tensor& input, ImageOptions options,
-                            const Normalization& stated);
+                            const InputNormalization& stated);
 
 }  // namespace skiff

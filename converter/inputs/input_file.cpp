@@ -177,7 +177,7 @@ OwnedTensor InputFile::read_array(const Session& session, size_t index) const {
 
 OwnedTensor InputFile::read_picture(const Session& session, const Tensor& input,
                                     const ImageOptions& options) {
-  Normalization stated;
+  InputNormalization stated;
   std::string damage;
   try {
     stated = stated_normalization(session.module().metadata, input.name);

@@ -22,12 +22,6 @@ uint64_t parse_number(std::string_view digits) {
   return value;
 }
 
-// With every link followed. Empty where there is no such file.
-fs::path real_path(const fs::path& path) {
-  std::error_code error;
-  return fs::canonical(path, error);
-}
-
 fs::path real_folder_of(const fs::path& file) {
   return real_path(file.has_parent_path() ? file.parent_path() : ".");
 }

@@ -49,7 +49,7 @@ void for_each_described(const Descriptions* descriptions, const flatbuffers::Vec
   }
 }
 
-Normalization normalization_of(const meta::TensorMetadata& input) {
+InputNormalization normalization_of(const meta::TensorMetadata& input) {
   constexpr size_t kMostNumbers = 16;
   const auto numbers = [](const flatbuffers::Vector<float>* stored) {
     if (size_of(stored) == 0 || size_of(stored) > kMostNumbers) return std::vector<double>();

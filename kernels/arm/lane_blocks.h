@@ -52,6 +52,20 @@ struct LaneBlocks {
     });
   }
 
+  // These two are no lambdas, since Clang fails to capture the operands of assembly there.
+  template <int kAt>
+  SKIFF_INLINE static void load_pair_at(Words& first, Words& second, const std::byte* values) {
+    asm volatile("ldp %q0, %q1, [%2, %3]"
+                 : "=w"(first), "=w"(second)
+                 : "r"(values), "i"(kAt * sizeof(Words)));
+  }
+
+  SKIFF_INLINE static void split_nibbles(Words& even, Words& odd, const Words& both) {
+    asm volatile("shl %0.16b, %2.16b, #4\n\tand %1.16b, %2.16b, %3.16b"
+                 : "=&w"(even), "=w"(odd)
+                 : "w"(both), "w"(splat_byte(0xf0)));
+  }
+
   // Each vector of weights is loaded a group before it is needed.
   template <size_t kBits>
   SKIFF_INLINE static void sum_row(const std::byte* values, const ActivationBlock& a,
@@ -60,11 +74,7 @@ struct LaneBlocks {
     const Words halves[] = {load_as<Words>(a.values), load_as<Words>(a.values + sizeof(Words))};
     Words loaded[kLoads];
     const auto load_pair = SKIFF_AT(at) {
-      if constexpr (at < kLoads) {
-        asm volatile("ldp %q0, %q1, [%2, %3]"
-                     : "=w"(loaded[at]), "=w"(loaded[at + 1])
-                     : "r"(values), "i"(at * sizeof(Words)));
-      }
+      if constexpr (at < kLoads) load_pair_at<at>(loaded[at], loaded[at + 1], values);
     };
     unrolled<kWidth / 2>(SKIFF_AT(i) { load_pair(std::integral_constant<int, 2 * i>()); });
     unrolled<kWidth>(SKIFF_AT(v) { sums[v] = origin(); });
@@ -77,11 +87,7 @@ struct LaneBlocks {
         });
       } else {
         Words even[2], odd[2];
-        unrolled<2>(SKIFF_AT(v) {
-          asm volatile("shl %0.16b, %2.16b, #4\n\tand %1.16b, %2.16b, %3.16b"
-                       : "=&w"(even[v]), "=w"(odd[v])
-                       : "w"(loaded[kAt + v]), "w"(splat_byte(0xf0)));
-        });
+        unrolled<2>(SKIFF_AT(v) { split_nibbles(even[v], odd[v], loaded[kAt + v]); });
         unrolled<4>(SKIFF_AT(i) {
           in_order::sdot_by_lane<kStep % 2 * 2 + i / 2>(
               sums[kVector + i % 2], (i < 2 ? even : odd)[i % 2], halves[kStep / 2]);

@@ -294,8 +294,8 @@ void run(const IntegerJob& job) {
 
 constexpr bool kIsKept = some_kept_isa([](Isa set) {
   // The dot product leaves pairs to plain NEON.
-  return dot_product_isa(set) == Isa::SKIFF_ISA ||
-         (Isa::SKIFF_ISA == Isa::neon && has(Component::general_depthwise));
+  const Isa for_pairs = has(Component::general_depthwise) ? Isa::neon : dot_product_isa(set);
+  return dot_product_isa(set) == Isa::SKIFF_ISA || for_pairs == Isa::SKIFF_ISA;
 });
 
 constexpr IntegerDepthwiseKernels kKernels{

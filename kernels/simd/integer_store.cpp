@@ -7,7 +7,7 @@ namespace {
 
 // Whether narrowing alone brings each sum with a residual into its range. That is the usual case,
 // since converters express a ReLU by the zero point.
-bool needs_no_clamp(const BinaryRule& addition) {
+[[maybe_unused]] bool needs_no_clamp(const BinaryRule& addition) {
   constexpr float kMostFactors = 0x1p22F / 256;
   return addition.out.high - addition.out.low == 255 &&
          __builtin_fabsf(addition.a_factor) + __builtin_fabsf(addition.b_factor) < kMostFactors;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 
 namespace skiff {
 
@@ -15,6 +16,12 @@ std::string system_description() {
   utsname system{};
   if (uname(&system) != 0) return "unknown";
   return std::string(system.sysname) + " " + system.release + " " + system.machine;
+}
+
+std::string board_name() {
+  std::string name;
+  std::getline(std::ifstream("/proc/device-tree/model"), name, '\0');
+  return name;
 }
 
 }  // namespace skiff

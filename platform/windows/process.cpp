@@ -25,4 +25,6 @@ bool standard_error_is_terminal() {
 // Windows tells its true version only to a program whose manifest names that version.
 std::string system_description() { return "Windows x86_64"; }
 
+std::string board_name() { return {}; }
+
 }  // namespace skiff

@@ -76,10 +76,11 @@ std::wstring native_path(const std::string& path) {
 }
 
 // Folders open too, so that the caller can say what it was given.
-int open_file(const std::wstring& path, DWORD access, DWORD sharing, DWORD disposition) {
+int open_file(const std::wstring& path, DWORD access, DWORD sharing, DWORD disposition,
+              DWORD flags = 0) {
   if (path.empty()) return -1;
   HANDLE file = CreateFileW(path.c_str(), access, sharing, nullptr, disposition,
-                            FILE_ATTRIBUTE_NORMAL | FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+                            FILE_ATTRIBUTE_NORMAL | FILE_FLAG_BACKUP_SEMANTICS | flags, nullptr);
   return checked(file != INVALID_HANDLE_VALUE) ? HandleToLong(file) : -1;
 }
 
@@ -127,22 +128,26 @@ bool name_is_taken(const std::wstring& path) {
 // Windows does not replace a file that is open or mapped, as a loaded model is, but it renames one.
 // The old file gets the name of a temporary, and goes when its last reader does.
 bool rename_past_readers(const Descriptor& file, const std::wstring& target) {
-  const Descriptor old(
-      open_file(target, DELETE, FILE_SHARE_READ | FILE_SHARE_WRITE, OPEN_EXISTING));
-  if (old.number() < 0) return false;
-  for (int number = 0;; ++number) {
-    const std::wstring aside = temporary_beside(target, number);
-    if (rename_to(old, aside, false)) break;
-    if (!name_is_taken(aside)) return false;
+  std::wstring aside;
+  {
+    const Descriptor old(
+        open_file(target, DELETE, FILE_SHARE_READ | FILE_SHARE_WRITE, OPEN_EXISTING));
+    if (old.number() < 0) return false;
+    for (int number = 0; !rename_to(old, aside = temporary_beside(target, number), false);
+         ++number) {
+      if (!name_is_taken(aside)) return false;
+    }
+    if (!rename_to(file, target, true)) {
+      const int code = errno;
+      rename_to(old, target, false);
+      errno = code;
+      return false;
+    }
   }
-  if (rename_to(file, target, true)) {
-    delete_on_closing(old);
-    return true;
-  }
-  const int code = errno;
-  rename_to(old, target, false);
-  errno = code;
-  return false;
+  // This is the one way to delete a file that is mapped.
+  const Descriptor last(
+      open_file(aside, DELETE, kShareAll, OPEN_EXISTING, FILE_FLAG_DELETE_ON_CLOSE));
+  return true;
 }
 
 // Another writer, or a virus scanner, may hold the target for a moment.
@@ -206,19 +211,21 @@ int64_t read_next(int descriptor, void* bytes, size_t count) {
              : -1;
 }
 
-// The caller's handle may be one for asynchronous reads.
+// The caller's handle may be one for asynchronous reads. Reading moves the position of any other.
 int64_t read_at(int descriptor, void* bytes, size_t count, uint64_t offset) {
   HANDLE file = handle_of(descriptor);
+  LARGE_INTEGER position{};
+  const bool has_position = SetFilePointerEx(file, {}, &position, FILE_CURRENT);
   OVERLAPPED place{};
   place.Offset = static_cast<DWORD>(offset);
   place.OffsetHigh = static_cast<DWORD>(offset >> 32);
   DWORD moved = 0;
-  return checked(ReadFile(file, bytes, static_cast<DWORD>(count), &moved, &place) ||
-                 (GetLastError() == ERROR_IO_PENDING &&
-                  GetOverlappedResult(file, &place, &moved, TRUE)) ||
-                 GetLastError() == ERROR_HANDLE_EOF)
-             ? int64_t{moved}
-             : -1;
+  const bool has_read = checked(
+      ReadFile(file, bytes, static_cast<DWORD>(count), &moved, &place) ||
+      (GetLastError() == ERROR_IO_PENDING && GetOverlappedResult(file, &place, &moved, TRUE)) ||
+      GetLastError() == ERROR_HANDLE_EOF);
+  if (has_position) SetFilePointerEx(file, position, nullptr, FILE_BEGIN);
+  return has_read ? int64_t{moved} : -1;
 }
 
 int64_t write_next(int descriptor, const void* bytes, size_t count) {

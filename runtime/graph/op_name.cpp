@@ -1,5 +1,6 @@
 #include "runtime/graph/op_name.h"
 
+#include "kernels/selection.h"
 #include "platform/error.h"
 
 namespace skiff {
@@ -13,7 +14,8 @@ OpName::OpName(std::string_view name)
 OpName::OpName(const char* name) : OpName(std::string_view(name)) {}
 
 void fail_on_unknown_op(std::string_view name) {
-  fail(Status::unsupported, "this build of Skiff has no operator ", Quoted{name});
+  fail(Status::unsupported, "this build of Skiff has no operator ", Quoted{name},
+       std::string_view(SKIFF_WITHOUT_OPERATORS).empty() ? "" : kHowToKeep);
 }
 
 }  // namespace skiff

@@ -7,13 +7,13 @@
 #include "platform/limit.h"
 #include "runtime/graph/structure.h"
 #include "runtime/ops/mask_rules.h"
-#include "runtime/ops/usage.h"
 
 namespace skiff {
 
 namespace {
 
 constinit std::atomic<const OpTable*> installed{nullptr};
+constinit std::atomic<bool> used[OpTable::kSlots];
 
 const OpTable& op_table() {
   const OpTable* table = installed.load(std::memory_order_acquire);
@@ -65,10 +65,10 @@ void OpTable::add(std::span<const OpDef> family) {
 
 void OpTable::install() const { installed.store(this, std::memory_order_release); }
 
-const OpDef* OpTable::find(const OpName& name) const {
+size_t OpTable::slot_of(const OpName& name) const {
   size_t slot = name.number() % kSlots;
   while (slots_[slot] != nullptr && name != slots_[slot]->name) slot = (slot + 1) % kSlots;
-  return slots_[slot];
+  return slot;
 }
 
 std::vector<const OpDef*> OpTable::sorted() const {
@@ -80,17 +80,15 @@ std::vector<const OpDef*> OpTable::sorted() const {
 
 std::vector<const OpDef*> all_ops() { return op_table().sorted(); }
 
-void (*operator_usage_observer)(std::string_view) = nullptr;
-
 const OpDef& op_def(const OpName& name) {
-  const OpDef* def = op_table().find(name);
-  if (def == nullptr) {
-    blame_selection_for(name);
-    fail_on_unknown_op(name);
-  }
-  if (operator_usage_observer != nullptr) operator_usage_observer(def->name);
-  return *def;
+  const OpTable& table = op_table();
+  const size_t slot = table.slot_of(name);
+  if (table.at(slot) == nullptr) fail_on_unknown_op(name);
+  if (kLeftOutComponents == 0) note_use(used[slot]);
+  return *table.at(slot);
 }
+
+bool was_used(const OpDef& def) { return used[op_table().slot_of(def.name)]; }
 
 bool has_trait(const Node& node, OpTrait trait) { return (op_def(node.op).traits & trait) != 0; }
 

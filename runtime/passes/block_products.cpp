@@ -5,6 +5,7 @@
 #include <set>
 
 #include "kernels/micro_kernel.h"
+#include "kernels/selection.h"
 #include "platform/cpu.h"
 #include "runtime/ops/block_matmul.h"
 #include "runtime/ops/integer.h"
@@ -150,7 +151,8 @@ void share_embedding_tables(Rewriter& graph) {
   // 16-bit products and XNNPACK's, which 32-bit ARM takes by default, pack floats in their own
   // ways.
   const bool shares_floats = graph.options().precision == Precision::float32 &&
-                             graph.options().kernels != "xnnpack" && sizeof(void*) == 8;
+                             graph.options().kernels != "xnnpack" &&
+                             (sizeof(void*) == 8 || SKIFF_WITH_XNNPACK == 0);
   // By key, since each reader of a float16 table has widened it for itself.
   const auto key_of = [&](TensorId id) { return graph[id].value.key().with(graph[id].shape); };
   const auto is_table = [&](const Node& node) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "kernels/float_elementwise.h"
+#include "kernels/selection.h"
 #include "runtime/ops/elementwise.h"
 #include "runtime/ops/window.h"
 #include "runtime/passes/channel_map.h"
@@ -41,7 +42,7 @@ bool is_pointwise_float(Rewriter& graph, const Node& node) {
 // ConvOfChannels has only our kernel, which is not the rule's choice on armv7.
 bool may_read_in_place(const Options& options) {
 #ifdef __arm__
-  return options.kernels == "skiff";
+  return options.kernels == "skiff" || (SKIFF_WITH_XNNPACK == 0 && options.kernels != "xnnpack");
 #else
   return options.kernels != "xnnpack";
 #endif

@@ -4,6 +4,7 @@
 
 #include "kernels/selection.h"
 #include "kernels/stored_types.h"
+#include "runtime/ops/registry.h"
 #include "runtime/passes/block_products.h"
 #include "runtime/passes/caches.h"
 #include "runtime/passes/decoders.h"
@@ -16,13 +17,26 @@
 namespace skiff {
 namespace {
 
-// A selective build leaves out families of operators, and with them the passes that make those.
-consteval bool has_family(std::string_view name) {
-  bool found = false;
-#define SKIFF_OP_FAMILY(family) found = found || name == #family;
-#include "runtime/ops/families.def"
-#undef SKIFF_OP_FAMILY
-  return found;
+// The operators that a pass may make.
+struct Makes {
+  consteval Makes(const char* first, const char* second = nullptr, const char* third = nullptr)
+      : ops{first, second, third} {
+    for (const char* op : ops) are_kept = are_kept && (op == nullptr || has_operator(op));
+  }
+  const char* ops[3];
+  bool are_kept = true;
+};
+
+// A selective build has a pass only along with those operators. So a pass that changes a model
+// keeps them, whether it has made them or not.
+[[gnu::always_inline]] inline void apply(void (*pass)(Rewriter&), Rewriter& graph, Makes makes) {
+  if (!makes.are_kept) return;
+  const size_t before = graph.changes();
+  pass(graph);
+  if (kLeftOutComponents != 0 || graph.changes() == before) return;
+  for (const char* op : makes.ops) {
+    if (op != nullptr) op_def(op);
+  }
 }
 
 bool holds_any(const Graph& graph, std::string_view ops) {
@@ -56,7 +70,7 @@ void optimize(Graph& graph, const Options& options) {
   Rewriter rewriter(graph, options);
   if (!options.optimize) {
     // That rounding is part of what a model computes.
-    if constexpr (has_family("block_matmul")) multiply_in_blocks(rewriter);
+    apply(multiply_in_blocks, rewriter, {"BlockMatMul"});
     return;
   }
   const std::vector<Node> written =
@@ -67,48 +81,48 @@ void optimize(Graph& graph, const Options& options) {
   }
   simplify(rewriter);
   fuse_activations(rewriter);
-  if constexpr (has_family("normalization")) fuse_normalizations(rewriter);
-  if constexpr (has_family("rotary")) fuse_rotations(rewriter);
-  if constexpr (has_family("attention")) fuse_attention(rewriter);
+  apply(fuse_normalizations, rewriter, {"Normalize"});
+  apply(fuse_rotations, rewriter, {"Rotate"});
+  apply(fuse_attention, rewriter, {"StridedAttention"});
   if (holds_any(graph, "Transpose")) {
     use(Component::transposes);
     cancel_transposes_across_reshapes(rewriter);
     recognize_channel_shuffles(rewriter);
-    sink_transposes(rewriter, has_family("reordering") ? sink_across_reshapes : nullptr);
+    constexpr bool kHasReorder = has_operator("Reorder");
+    sink_transposes(rewriter, kHasReorder ? sink_across_reshapes : nullptr);
     drop_trivial_transposes(rewriter);
   }
   simplify(rewriter);
-  if constexpr (has_family("normalization")) fuse_normalization_parameters(rewriter);
+  apply(fuse_normalization_parameters, rewriter, {"Normalize"});
   absorb_zero_padding(rewriter);
-  if constexpr (has_family("block_matmul")) share_embedding_tables(rewriter);
+  apply(share_embedding_tables, rewriter, {"Embedding"});
   compute_in_integers(rewriter);
   if (holds_any(graph, "Unary Binary")) {
     use(Component::epilogues);
     move_epilogues_before_reshapes(rewriter);
     fuse_epilogues(rewriter);
   }
-  if constexpr (has_family("block_matmul")) multiply_in_blocks(rewriter);
-  if constexpr (has_family("normalization")) fuse_normalization_residuals(rewriter);
-  if constexpr (has_family("attention")) merge_attention_projections(rewriter);
-  if constexpr (has_family("attention")) read_heads_in_place(rewriter);
+  apply(multiply_in_blocks, rewriter, {"BlockMatMul"});
+  apply(fuse_normalization_residuals, rewriter, {"Normalize"});
+  apply(merge_attention_projections, rewriter, {"StridedAttention"});
+  apply(read_heads_in_place, rewriter, {"StridedAttention"});
   if (holds_any(graph, "Reduce")) {
     use(Component::epilogues);
     average_before_widening(rewriter);
   }
-  if constexpr (has_family("resize") && has_family("elementwise") && has_family("movement"))
-    convolve_before_enlarging(rewriter);
+  apply(convolve_before_enlarging, rewriter, {"Resize", "Unary", "Expand"});
   if (holds_any(graph, "Transpose")) {
     use(Component::transposes);
     read_planes_directly(rewriter);
   }
-  if constexpr (has_family("reordering") && has_family("rearrange")) merge_block_shuffles(rewriter);
-  if constexpr (has_family("reordering")) gather_reordered_rows(rewriter);
-  if constexpr (has_family("channels")) avoid_channel_copies(rewriter);
+  apply(merge_block_shuffles, rewriter, {"Reorder", "DepthToSpace"});
+  apply(gather_reordered_rows, rewriter, {"Reorder"});
+  apply(avoid_channel_copies, rewriter, {"Channels"});
   if (options.precision != Precision::float32) {
     use(Component::precision);
     if (SKIFF_WITH_16_BITS != 0) assign_precisions(rewriter, written);
   }
-  if constexpr (has_family("formula")) join_elementwise_nodes(rewriter);
+  apply(join_elementwise_nodes, rewriter, {"Formula"});
   if (!has_only_one_order(graph)) {
     use(Component::node_order);
     order_for_low_peak(graph);
@@ -116,7 +130,9 @@ void optimize(Graph& graph, const Options& options) {
 }
 
 void optimize_with_caches(Graph& graph, std::span<Cache> caches, const Options& options) {
-  const bool has_caches = has_family("cache") && !caches.empty();
+  constexpr bool kHasAppend = has_operator("CacheAppend");
+  const bool has_caches = kHasAppend && !caches.empty();
+  if (has_caches) op_def("CacheAppend");  // as apply() does
   if (has_caches) append_in_place(graph, caches, options);
   if (has_caches && options.optimize) {
     Rewriter rewriter(graph, options);

@@ -177,6 +177,7 @@ bool Rewriter::sweep(FunctionRef<bool(const Node&)> rule) {
   entries_.clear();
   for (TensorId& id : graph_.outputs) id = resolve(id);
   if (changed) drop_dead_nodes();
+  changes_ += changed ? 1 : 0;
   for (Usage& each : usage_) each.producer = -1;
   if (simplified_at_ != symbols().simplifications()) {
     simplified_at_ = symbols().simplifications();

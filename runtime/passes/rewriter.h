@@ -38,6 +38,8 @@ class Rewriter final : public GraphBuilder {
 
   // Returns whether anything changed.
   bool sweep(FunctionRef<bool(const Node&)> rule);
+  // How many sweeps have changed something.
+  size_t changes() const { return changes_; }
 
   // These answer within a sweep, for tensors that are produced before the node at hand.
 
@@ -101,6 +103,7 @@ class Rewriter final : public GraphBuilder {
   std::map<Key, int64_t> stage_keys_;  // how often each has been used
   TensorId must_fold_ = kAbsent;
   size_t simplified_at_ = 0;  // Symbols::simplifications() when all tensors were last simplified
+  size_t changes_ = 0;
   std::vector<Entry> entries_;
   std::deque<Node> added_;
   std::vector<Usage> usage_;

@@ -410,8 +410,9 @@ std::unique_ptr<Plan> Session::make_plan(bool with_symbols, const KnownCounts& c
   };
   std::unique_ptr<Plan> plan;
   const uint64_t limit = budget().bytes;
-  if (is_tight || arena_is_for_largest_ ||
-      limit < static_cast<uint64_t>(options_.limits.arena_bytes)) {
+  const bool has_budget =
+      arena_is_for_largest_ || limit < static_cast<uint64_t>(options_.limits.arena_bytes);
+  if (is_tight || (has_budget && has(Component::budget))) {
     plan =
         plan_within_arena([&](Budget budget) { return plan_within(budget, graph, context, make); });
   } else {

@@ -16,9 +16,9 @@ NEED_A_REASON = {
 }
 
 
-def symbols(*flags):
-    listed = output_of("llvm-nm", "--just-symbol-name", *flags, LIBRARY)
-    return {name.removeprefix("_") for name in listed.split()}
+def symbols(*tables):
+    listed = output_of("llvm-objdump", "--macho", *tables, LIBRARY)
+    return set(re.findall(r" _(\w+)", listed))
 
 
 @pytest.mark.parametrize("path", [LIBRARY, ROOT / "build-macos/bin/skiff"])
@@ -30,11 +30,13 @@ def test_it_is_for_apple_silicon_and_needs_only_the_system(path):
 
 
 def test_the_library_exports_the_c_api(declared):
-    assert declared <= symbols("--defined-only", "--extern-only")
+    exported = symbols("--exports-trie")
+    assert declared <= exported
+    assert [name for name in exported if name.startswith(("cpuinfo_", "pthreadpool_"))] == []
 
 
 def test_the_privacy_manifest_declares_what_the_library_calls():
-    imported = symbols("--undefined-only")
+    imported = symbols("--bind", "--lazy-bind")
     used = {kind for kind, names in NEED_A_REASON.items() if imported & set(names.split())}
     manifest = plistlib.loads((ROOT / "bindings/swift/PrivacyInfo.xcprivacy").read_bytes())
     stated = {entry["NSPrivacyAccessedAPIType"] for entry in manifest["NSPrivacyAccessedAPITypes"]}

@@ -146,7 +146,7 @@ def test_pictures_are_scaled_as_in_pillow(skiff, flags, expected):
         ("i1", [], PIXELS.astype(int) - 128),
         ("i1", ["--scale", "1", "--mean", "10"], np.minimum(PIXELS.astype(int) - 10, 127)),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_pixels_become_values(skiff, dtype, flags, expected):
     result = as_read(skiff, "x.png", encoded(), [60, 90, 3], *flags, dtype=dtype)

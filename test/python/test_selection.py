@@ -1,6 +1,7 @@
 """What `skiff select` leaves out, and a library that it has made minimal for the demo's model."""
 
 import os
+import platform
 import re
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import onnx
 import pytest
 from conftest import Command, call
 from onnx import TensorProto, helper, numpy_helper
+from onnx_graphs import Graph
 
 
 def left_out(skiff: Command, model: Path, *flags: str) -> dict[str, set[str]]:
@@ -17,7 +19,7 @@ def left_out(skiff: Command, model: Path, *flags: str) -> dict[str, set[str]]:
     return {kind.lower(): set(names.split()) for kind, names in lists}
 
 
-def describe(build: Path, folder: str, *arguments: object, status: int = 0) -> str:
+def describe(build: Path, folder: str | Path, *arguments: object, status: int = 0) -> str:
     environment = os.environ | {"LD_LIBRARY_PATH": str(build / folder)}
     done = call(build / "bin" / "skiff_describe_runs", *arguments, env=environment, status=status)
     return str(done.stdout if status == 0 else done.stderr)
@@ -46,14 +48,77 @@ def test_a_minimal_library_says_how_to_keep_what_it_lacks(
     build: Path, skiff: Command, shapes: Path, option: str, component: str
 ) -> None:
     option = option.replace("=.", f"={skiff.folder}")
-    assert f"--keep={component}" in describe(build, "test/selected", shapes, option, status=1)
-    for flag in (f"--keep={component}", f"--option={option}"):
+    refusal = describe(build, "test/selected", shapes, option, status=1)
+    assert "give `skiff select` this model and the options" in refusal
+    # 16 bits need operators too, which only the option shows.
+    advised = re.findall(r"--keep=\w+", refusal)
+    assert advised == ([] if component == "precision" else [f"--keep={component}"])
+    for flag in (*advised, f"--option={option}"):
         assert component not in left_out(skiff, shapes, "--minimal", flag)["components"]
 
 
 def test_a_minimal_library_refuses_a_file_of_2019(build: Path, data: Path) -> None:
     model = data / "models" / "lenet_caffe.ms"
-    assert "--keep=format_2019" in describe(build, "test/selected", model, status=1)
+    assert "operators of 2019" in describe(build, "test/selected", model, status=1)
+
+
+def gated_unit(folder: Path) -> Path:
+    """The pass for channels rewrites this without making any of its operators."""
+    graph = Graph()
+    both = graph.op("Conv", graph.input(1, 16, 32, 32), graph.values(32, 16, 1, 1))
+    graph.output("Mul", *graph.op("Split", both, axis=1, num_outputs=2, outputs=2))
+    onnx.save(graph.model(), folder / "gated.onnx")
+    return folder / "gated.onnx"
+
+
+def test_a_pass_that_changes_the_model_stays(skiff: Command) -> None:
+    lists = left_out(skiff, gated_unit(skiff.folder), "--minimal")
+    assert "Slice" in lists["steps"] and "Channels" not in lists["operators"]
+
+
+@pytest.mark.skipif(not os.environ.get("SKIFF_SLOW_TESTS"), reason="each builds a library")
+@pytest.mark.parametrize(
+    ("names", "flags"),
+    [
+        ("tflm_mnist_lstm_f32.tflite yunet_n_dynamic.onnx mlperf_vww_int8.tflite", ""),
+        ("gated", "--minimal --no-xnnpack"),
+        ("gtcrn_stream.onnx", "--minimal --no-xnnpack"),
+        ("vittrack.onnx shufflenet_v2_int8_qoperator.onnx", "--minimal --no-xnnpack --isa"),
+    ],
+)
+def test_a_selected_library_equals_the_whole_one(
+    root: Path, build: Path, skiff: Command, data: Path, names: str, flags: str
+) -> None:
+    models = [skiff.folder / f"{index}.ms" for index, _ in enumerate(names.split())]
+    for name, model in zip(names.split(), models, strict=True):
+        source = gated_unit(skiff.folder) if name == "gated" else data / "models" / name
+        skiff("convert", source, "-o", model)
+    narrowest, widest = "portable" if platform.machine() == "x86_64" else "neon", None
+    options = ["kernels=skiff"] if "--no-xnnpack" in flags else []
+    if "--isa" in flags:
+        flags = flags.replace("--isa", f"--isa={narrowest}")
+        widest = describe(build, "lib", models[0]).split()[0]
+    settings = {
+        "MODELS": ";".join(map(str, models)),
+        "SELECT_FLAGS": ";".join(flags.split()),
+        "HOST_COMMAND": build / "bin" / "skiff",
+        "BUILD_TOOLS": "OFF",
+        "BUILD_TESTS": "OFF",
+        "LTO": "OFF",
+        "WERROR": "ON",
+    }
+    folder = root / "build-selected"
+    defined = [f"-DSKIFF_{name}={value}" for name, value in settings.items()]
+    call("cmake", "--preset", "default", "-B", folder, *defined, cwd=root)
+    call("cmake", "--build", folder, "--target", "skiff_shared")
+    capped = [f"isa={narrowest}"] if widest else []
+    for model in models:
+        for threads in ("threads=1", "threads=3"):
+            whole = describe(build, "lib", model, threads, *options, *capped)
+            assert describe(build, folder / "lib", model, threads) == whole
+    if widest not in (None, narrowest):
+        refusal = describe(build, folder / "lib", models[0], f"isa={widest}", status=1)
+        assert f"--isa={widest}" in refusal
 
 
 def test_without_the_flag_all_stays_that_an_app_could_reach(skiff: Command, data: Path) -> None:
@@ -104,6 +169,9 @@ def test_a_custom_node_keeps_its_family(skiff: Command, root: Path) -> None:
     assert "custom_operators" not in lists["components"]
 
 
-@pytest.mark.parametrize(("flag", "offered"), [("--keep=nothing", "frames"), ("--isa=sve", "neon")])
+@pytest.mark.parametrize(
+    ("flag", "offered"),
+    [("--keep=nothing", "frames"), ("--keep=precision", "--option"), ("--isa=sve", "neon")],
+)
 def test_an_unknown_name_is_refused(skiff: Command, shapes: Path, flag: str, offered: str) -> None:
     assert offered in skiff("select", shapes, "-o", skiff.folder / "lists", flag, status=2).stderr

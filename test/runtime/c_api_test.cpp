@@ -177,6 +177,9 @@ TEST_F(CApi, LoadsFromTheMiddleOfAFile) {
   EXPECT_EQ(skiff_model_load_descriptor(descriptor, 0, 0, nullptr, &model), SKIFF_INVALID_MODEL);
   EXPECT_EQ(skiff_model_load_descriptor(-1, 0, 0, nullptr, &model), SKIFF_IO_ERROR);
   EXPECT_OK(skiff_model_load_descriptor(descriptor, kOffset, bytes.size, nullptr, &model));
+  std::vector<char> all(2 * kOffset);
+  EXPECT_EQ(os::read_next(descriptor, all.data(), all.size()), kOffset + bytes.size + 100)
+      << "the caller's position has moved";
   EXPECT_OK(skiff_session_create(model, nullptr, &session));
   set_batch(1);
   EXPECT_OK(skiff_session_set_input(session, 0, SKIFF_FLOAT32, input, sizeof input));

@@ -101,6 +101,10 @@ TEST_F(ChangingFile, ASmallOneIsNotNeededAgain) {
   EXPECT_TRUE(client.play(client.open(model).get(), small) == expected);
 }
 
+TEST(FileNames, KeepBothSlashesOfANetworkShare) {
+  EXPECT_EQ(to_name(to_path("//server/share") / "a.ms"), "//server/share/a.ms");
+}
+
 TEST(FileNames, MayBeLongAndInAnyScript) {
   const TemporaryFolder top;
   const std::string name = "модель 模型 🚤.ms";

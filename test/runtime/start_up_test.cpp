@@ -30,8 +30,8 @@ TEST(OpName, IsNotFoundByItsNumberAlone) {
   static constexpr OpDef kOps[] = {{.name = "liquid"}};
   OpTable table;
   table.add(kOps);
-  EXPECT_EQ(table.find("liquid"), kOps);
-  EXPECT_EQ(table.find("costarring"), nullptr);
+  EXPECT_EQ(table.at(table.slot_of("liquid")), kOps);
+  EXPECT_EQ(table.at(table.slot_of("costarring")), nullptr);
 }
 
 TEST(Attributes, ChangingACopyLeavesTheOriginal) {

@@ -1,7 +1,12 @@
 #!/usr/bin/env bash
 # CMake wants each tool to be one program, so the links beside this script run the tool of zig's that
-# they are named for. ZIG names the zig program.
+# they are named for. ZIG names the zig program, unless it is the cache's or the one on the PATH.
 set -euo pipefail
+# shellcheck source=toolchains/packages.sh
+. "${0%/*}/../packages.sh"
+for installed in "$cache"/zig/lib/python*/site-packages/ziglang/zig; do
+  [ ! -x "$installed" ] || : "${ZIG:=$installed}"
+done
 cpu=generic
 [[ $* != *-macos* ]] || cpu=apple_m1
 arguments=()

@@ -18,7 +18,8 @@ std::vector<fs::path> inputs_in(const std::string& folder, const std::string& re
                    "the outputs would mix with the inputs in ", Quoted{folder},
                    "; give another --output-dir");
   const fs::path own =
-      results.empty() ? fs::path() : fs::relative(to_path(results), to_path(folder), ignored);
+      results.empty() ? fs::path()
+                      : real_path(to_path(results)).lexically_relative(real_path(to_path(folder)));
   std::vector<fs::path> names;
   for (const std::string& file : files_below(folder)) {
     fs::path name = to_path(file).lexically_relative(to_path(folder));

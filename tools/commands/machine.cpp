@@ -3,10 +3,10 @@
 #include <cpuinfo.h>
 
 #include <cstdio>
-#include <fstream>
 #include <utility>
 
 #include "platform/cpu.h"
+#include "platform/process.h"
 #include "tools/commands/printing.h"
 
 namespace skiff {
@@ -37,9 +37,7 @@ std::string core_description(const cpuinfo_cluster& /*cluster*/) { return "core"
 }  // namespace
 
 std::string processor_description() {
-  std::string board;
-  std::getline(std::ifstream("/proc/device-tree/model"), board, '\0');
-  if (!board.empty()) return printable(board);
+  if (const std::string board = board_name(); !board.empty()) return printable(board);
   supported_isas();  // initializes cpuinfo
   const std::string name = cpuinfo_get_package(0)->name;
   return name.empty() ? "unknown" : printable(name);

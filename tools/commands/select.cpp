@@ -14,7 +14,7 @@
 #include "runtime/api/named_options.h"
 #include "runtime/generate/decoder.h"
 #include "runtime/ops/integer.h"
-#include "runtime/ops/usage.h"
+#include "runtime/ops/registry.h"
 #include "runtime/passes/kept_nodes.h"
 #include "tools/commands/printing.h"
 #include "tools/support/flags.h"
@@ -30,10 +30,12 @@ namespace skiff {
 
 namespace {
 
-std::set<std::string_view> used_ops;  // at any stage
 std::set<std::string, std::less<>> running_ops;
 // Whether other shapes, values or CPUs could lead to plans that look different from those seen.
 bool has_unseen_plans = false;
+bool has_bodies = false;
+
+void keep_steps_of(const char* op) { running_ops.emplace(op_def(op).name); }
 
 // On some ARM cores, such weights multiply in int16.
 void note_lowest_weights(const Tensor& weights) {
@@ -55,8 +57,8 @@ void note_running_ops(const Graph& graph, const std::vector<Node>& nodes) {
     if (node.op == "Custom") has_unseen_plans = true;
     // Which of the two a product becomes depends on the device's CPU.
     if (node.op == "BlockMatMul" || node.attributes.has("quantize_activations")) {
-      for (const char* op : {"MatMul", "BlockMatMul"})
-        running_ops.emplace(*used_ops.insert(op).first);
+      keep_steps_of("MatMul");
+      keep_steps_of("BlockMatMul");
       has_unseen_plans = true;
     }
     for (const Attribute& attribute : node.attributes) {
@@ -64,10 +66,7 @@ void note_running_ops(const Graph& graph, const std::vector<Node>& nodes) {
       // A chain's tensors are those of the graph around it.
       const bool is_chain = node.op == "Stream";
       note_running_ops(is_chain ? graph : *attribute.graph, attribute.graph->nodes);
-      if (is_chain) continue;
-      // A body is optimized apart, so any operator that was seen may run in it.
-      for (const std::string_view op : used_ops) running_ops.emplace(op);
-      has_unseen_plans = true;
+      if (!is_chain) has_bodies = has_unseen_plans = true;
     }
   }
 }
@@ -123,8 +122,7 @@ bool prepare_each_entry(const std::string& path, Options options) {
 }
 
 bool has_used_op(std::span<const OpDef> family) {
-  return std::any_of(family.begin(), family.end(),
-                     [](const OpDef& def) { return used_ops.contains(def.name); });
+  return std::any_of(family.begin(), family.end(), [](const OpDef& def) { return was_used(def); });
 }
 
 // The two lists of operators in selected.def.
@@ -139,7 +137,7 @@ std::string op_families(bool is_exact, LeftOut& left_out) {
     const bool stays = has_used_op(ops);
     if (stays) list += text("SKIFF_OP_FAMILY(", family, ")\n");
     for (const OpDef& def : ops) {
-      if (!stays || (is_exact && !used_ops.contains(def.name))) {
+      if (!stays || (is_exact && !was_used(def))) {
         left_out.operators += text(def.name, " ");
       } else if (is_exact && !running_ops.contains(def.name)) {
         left_out.steps += text(def.name, " ");
@@ -188,10 +186,12 @@ constexpr NamedComponent kComponents[] = {
 Component parse_component(std::string_view name) {
   std::string names;
   for (const NamedComponent& each : kComponents) {
+    if (!may_be_kept_by_name(each.component)) continue;
     if (each.name == name) return each.component;
     names += text(names.empty() ? "" : ", ", each.name);
   }
-  fail(Status::invalid_argument, "unknown component ", Quoted{name}, "; choose among ", names);
+  fail(Status::invalid_argument, "--keep takes ", names, ", but not ", Quoted{name},
+       "; all else follows from the models and from --option");
 }
 
 // Those that go at `limit` or before.
@@ -228,7 +228,6 @@ class SelectCommand : public Subcommand {
 
   void run() override {
     require_argument(!models_.empty(), "no model is given");
-    operator_usage_observer = [](std::string_view name) { used_ops.insert(name); };
     bool has_decoder = false;
     // What a cache already holds would hide the work of making it.
     if (!std::exchange(options_.cache_directory, {}).empty()) note_use(Component::cache);
@@ -240,10 +239,12 @@ class SelectCommand : public Subcommand {
       for (const std::string& path : models_)
         has_decoder = prepare_each_entry(path, options_) || has_decoder;
     }
-    operator_usage_observer = nullptr;
+    // A body is optimized apart, so any operator that was seen may run in it.
+    for (const OpDef* def : all_ops()) {
+      if (has_bodies && was_used(*def)) running_ops.emplace(def->name);
+    }
     // A budget or a smaller cache can make chains where this CPU has none.
-    used_ops.insert("Stream");
-    running_ops.insert("Stream");
+    keep_steps_of("Stream");
     write_lists(has_decoder);
   }
 
@@ -255,8 +256,7 @@ class SelectCommand : public Subcommand {
     LeftOut left_out;
     const std::string families = op_families(is_exact, left_out);
     const When limit = is_exact ? When::fixed : (is_minimal_ ? When::minimal : When::always);
-    const bool has_16_bits =
-        options_.precision != Precision::float32 || was_used(Component::precision);
+    const bool has_16_bits = options_.precision != Precision::float32;
     save("runtime/ops", "families.def", families);
     save("runtime/schedule/candidates", "families.def", candidate_families(!without_xnnpack_));
     save("kernels", "selected.def",
