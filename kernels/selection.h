@@ -110,9 +110,10 @@ constexpr Row trimmed(Row row) {
 }
 
 // The rows of a family of operators or candidates that this build has. A family that returns its
-// table as it is stays or goes as a whole.
+// table as it is stays or goes as a whole. Without `static`, GCC 14 merges the results for tables
+// of one name in different files.
 template <const auto& kTable>
-auto kept_rows() {
+static auto kept_rows() {
   using Row = std::remove_cvref_t<decltype(kTable[0])>;
   constexpr size_t kCount = [] {
     size_t count = 0;

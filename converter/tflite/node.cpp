@@ -52,8 +52,9 @@ TensorId TfliteNode::stand_in(TensorId id) const {
   if ((handler_.flags & Handler::raw) == 0) {
     const Tensor& result = graph()[operand(output_index())];
     if (tensor.type != result.type) return id;
+    wanted = result.quantization;
     // Parameters by channel need not fit the input's axes, so the integers stand for themselves.
-    wanted = result.quantization.scales.size() > 1 ? Quantization{{1}, {0}} : result.quantization;
+    if (wanted.scales.size() > 1) wanted = {{1}, {0}};
   }
   if (tensor.quantization == wanted) return id;
   scope_.file().spend(sizeof(Tensor));

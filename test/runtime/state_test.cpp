@@ -1,4 +1,3 @@
-#include "runtime/ops/usage.h"
 #include "test/support/conditional_graph.h"
 
 namespace skiff::testing {

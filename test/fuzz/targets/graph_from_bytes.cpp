@@ -64,7 +64,7 @@ class Generator {
     static const std::vector<const OpDef*> ops = all_ops();
     while (next_ < bytes_.size && graph_.nodes.size() < kMostNodes) {
       // The operators with most fast kernels and passes get a larger share.
-      const OpDef& def =
+      const OpDef def =
           one_in(3) ? op_def(word("Conv ConvTranspose MatMul Pool Binary Unary Transpose Reduce"))
                     : *ops[below(ops.size())];
       for (int attempt = 0; attempt < kAttempts && next_ < bytes_.size && !def.internal;
