@@ -74,6 +74,7 @@ function(skiff_use_flatbuffers)
     set(SKIFF_FLATC "${SKIFF_BINARY_flatbuffers}/flatc${SKIFF_HOST_SUFFIX}")
   endif()
   set(SKIFF_FLATC "${SKIFF_FLATC}" PARENT_SCOPE)
+  set(SKIFF_FLATC_FOR_TESTS "${SKIFF_FLATC}" CACHE INTERNAL "")
 endfunction()
 
 # Defines skiff_minizip, which reads .npz files.

@@ -86,10 +86,11 @@ def terms(owner, fields):
                     yield from terms("." + fields.get(f"{name}_type", name), child)
 
 
-def test_the_files_hold_all_that_the_release_could_read(tmp_path):
+def test_the_files_hold_all_that_the_release_could_read(build, tmp_path):
     files = sorted(FOLDER.glob("*.ms"))
     schema = ROOT / "schema" / "ms.fbs"
-    call("flatc", "--json", "--strict-json", "-o", tmp_path, schema, "--", *files)
+    flatc = re.search(r"SKIFF_FLATC_FOR_TESTS:\w+=(.*)", (build / "CMakeCache.txt").read_text())[1]
+    call(flatc, "--json", "--strict-json", "-o", tmp_path, schema, "--", *files)
     held = set()
     for path in files:
         text = (tmp_path / f"{path.stem}.json").read_text()
