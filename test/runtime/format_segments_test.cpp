@@ -290,7 +290,6 @@ TEST_F(Version2Cache, ALoadReadsNoWeightsUntilItHasToPackSome) {
 
 TEST_F(Version2Cache, ChecksumsAreSkippedOnlyWhileTheSealHolds) {
   if (!is_sealed(map_file(cache_file()))) GTEST_SKIP() << "this file system has coarse times";
-  const fs::file_time_type sealed = fs::last_write_time(cache_file());
   // The checksum of the first entry ends its record.
   constexpr int kChecksum = 24 + 47;
   const auto flip_checksum = [&] {
@@ -306,7 +305,8 @@ TEST_F(Version2Cache, ChecksumsAreSkippedOnlyWhileTheSealHolds) {
   };
   EXPECT_FALSE(survives_a_load(flip_checksum()));
   const char flipped = flip_checksum();
-  fs::last_write_time(cache_file(), sealed);
+  const Blob damaged = map_file(cache_file());
+  write_file(cache_file(), {&damaged, 1}, Sealed::yes);
   EXPECT_TRUE(survives_a_load(flipped));
 }
 
