@@ -62,7 +62,7 @@ inline constexpr uint64_t kLeftOutComponents =
 constexpr bool may_be_kept_by_name(Component component) {
   return component == Component::frames || component == Component::saved_state ||
          component == Component::cache || component == Component::profile ||
-         component == Component::budget;
+         component == Component::budget || component == Component::custom_operators;
 }
 
 [[noreturn]] void refuse(Component component);

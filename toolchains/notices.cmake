@@ -33,4 +33,6 @@ skiff_add_notice(skiff "${PROJECT_SOURCE_DIR}/LICENSE")
 # A toolchain file names this, where its programs hold the C library.
 if(EXISTS "${SKIFF_C_LIBRARY_NOTICE}")
   skiff_add_notice(c-library "${SKIFF_C_LIBRARY_NOTICE}")
+elseif(SKIFF_C_LIBRARY_NOTICE)
+  message(WARNING "Found no licence of the C library. To distribute this build, add it to licenses/.")
 endif()

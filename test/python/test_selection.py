@@ -57,6 +57,14 @@ def test_a_minimal_library_says_how_to_keep_what_it_lacks(
         assert component not in left_out(skiff, shapes, "--minimal", flag)["components"]
 
 
+@pytest.mark.parametrize("component", ["frames", "saved_state", "budget", "custom_operators"])
+def test_what_only_a_call_reaches_can_be_kept(skiff: Command, shapes: Path, component: str) -> None:
+    assert component in left_out(skiff, shapes, "--minimal")["components"]
+    assert (
+        component not in left_out(skiff, shapes, "--minimal", f"--keep={component}")["components"]
+    )
+
+
 def test_a_minimal_library_refuses_a_file_of_2019(build: Path, data: Path) -> None:
     model = data / "models" / "lenet_caffe.ms"
     assert "operators of 2019" in describe(build, "test/selected", model, status=1)

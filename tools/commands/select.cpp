@@ -190,7 +190,7 @@ Component parse_component(std::string_view name) {
     if (each.name == name) return each.component;
     names += text(names.empty() ? "" : ", ", each.name);
   }
-  fail(Status::invalid_argument, "--keep takes ", names, ", but not ", Quoted{name},
+  fail(Status::invalid_argument, "it takes ", names, ", but not ", Quoted{name},
        "; all else follows from the models and from --option");
 }
 
