@@ -38,6 +38,19 @@ def needed(path, remedy):
     return path
 
 
+def unpublished(path):
+    """A file of the test data that no publisher has in this form, so that it cannot be fetched."""
+    return needed(path, "tools/models/fetch_test_data.py cannot fetch it")
+
+
+def cifar10(data):
+    """500 pictures as bytes, and their classes."""
+    images = np.fromfile(unpublished(data / "inputs" / "cifar10_500_images_u8.bin"), np.uint8)
+    listed = unpublished(data / "inputs" / "cifar10_500_labels.csv")
+    labels = np.loadtxt(listed, int, delimiter=",", skiprows=1, usecols=0)
+    return images.reshape(500, 32, 32, 3), labels
+
+
 def call(*command, status=0, **keywords):
     """Runs a program, expects this exit status (None: any), and returns the CompletedProcess."""
     if command[0] == sys.executable:
@@ -120,7 +133,7 @@ def build():
 def data():
     """The folder with models/ and inputs/."""
     folder = Path(os.environ.get("SKIFF_TEST_DATA", ROOT.parent / "shared")).resolve()
-    return needed(folder / "models", "set SKIFF_TEST_DATA").parent
+    return needed(folder / "models", "run tools/models/fetch_test_data.py").parent
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """What a model is for must survive 16 bits. Each check takes a Command, native or emulated."""
 
 import numpy as np
+from conftest import cifar10
 from onnx_graphs import peer_session
 from PIL import Image
 from tflite_writer import litert
@@ -10,10 +11,8 @@ PHOTOS = ["face.jpg", "grace_hopper.bmp", "cat.bmp"]
 
 def check_resnet8(skiff, data, flags, count=500):
     """Its accuracy is within one point of LiteRT's in float32."""
-    images = np.fromfile(data / "inputs" / "cifar10_500_images_u8.bin", np.uint8)
-    images = images.reshape(-1, 32, 32, 3)[:count].astype(np.float32)
-    listed = data / "inputs" / "cifar10_500_labels.csv"
-    labels = np.loadtxt(listed, int, delimiter=",", skiprows=1, usecols=0)[:count]
+    images, labels = cifar10(data)
+    images, labels = images[:count].astype(np.float32), labels[:count]
     model = data / "models" / "mlperf_resnet8_f32.tflite"
     ours, theirs = skiff.run(model, [images], *flags)[0], litert(model, [images], xnnpack=True)[0]
     assert ours.dtype == np.float32

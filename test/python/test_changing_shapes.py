@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from conftest import unpublished
 from onnx import parser
 from onnx_graphs import assert_near, peer_session
 
@@ -25,7 +26,7 @@ def values(*shape, seed=0):
 
 @pytest.mark.parametrize("name", EXTENTS.split())
 def test_counted_extents_fit_a_small_budget(skiff, data, name):
-    case = data / "cases" / "extents" / name
+    case = unpublished(data / "cases" / "extents" / name)
     inputs = [np.load(path) for path in sorted(case.glob("input*.npy"))]
     results = skiff.run(case / "model.onnx", inputs, "--memory-budget", "64MiB")
     assert_near(results, [np.load(case / "expected0.npy")], 1e-4)
@@ -33,7 +34,7 @@ def test_counted_extents_fit_a_small_budget(skiff, data, name):
 
 @pytest.mark.parametrize("name", ["position-slice", "length-modulo"])
 def test_what_follows_from_the_length_of_a_state(package, data, name):
-    path = data / "cases" / "state" / f"{name}.onnx"
+    path = unpublished(data / "cases" / "state" / f"{name}.onnx")
     session = package.InferenceSession(path, state={"present": "past"})
     peer, past = peer_session(path.read_bytes()), np.zeros((1, 0, 4), np.float32)
     names = [output.name for output in peer.get_outputs()]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from conftest import cifar10
 from onnx_graphs import Graph, peer_session, save
 from PIL import Image
 
@@ -175,12 +176,7 @@ def test_a_quantized_model_is_refused(skiff, data):
 
 
 def test_resnet8_loses_at_most_one_point(skiff, data):
-    images = np.fromfile(data / "inputs" / "cifar10_500_images_u8.bin", np.uint8).reshape(
-        500, 32, 32, 3
-    )
-    labels = np.loadtxt(
-        data / "inputs" / "cifar10_500_labels.csv", int, delimiter=",", skiprows=1, usecols=0
-    )
+    images, labels = cifar10(data)
     folder = folder_of(skiff, [])
     for index, image in enumerate(images[:100]):
         Image.fromarray(image).save(folder / f"{index}.png")

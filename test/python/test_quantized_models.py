@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from ai_edge_litert.interpreter import Interpreter
+from conftest import cifar10, unpublished
 from onnx_graphs import onnxruntime, save
 from PIL import Image
 
@@ -112,19 +113,15 @@ def test_person_detection(skiff, data, name, label):
 
 def test_keywords(skiff, data):
     model = data / "models" / "mlperf_kws_int8.tflite"
-    features = np.fromfile(data / "inputs" / "kws_12_mfcc_i8.bin", np.int8).reshape(
-        12, 1, 49, 10, 1
-    )
+    features = np.fromfile(unpublished(data / "inputs" / "kws_12_mfcc_i8.bin"), np.int8)
+    features = features.reshape(12, 1, 49, 10, 1)
     assert [skiff.run(model, [x])[0].argmax() for x in features] == list(range(12))
 
 
 @pytest.mark.parametrize("name", ["mlperf_resnet8_int8.tflite", "mlperf_resnet8_int8_qdq.onnx"])
 def test_resnet8_accuracy(skiff, data, name):
-    images = np.fromfile(data / "inputs" / "cifar10_500_images_u8.bin", np.uint8)
-    images = images.reshape(500, 1, 32, 32, 3)
-    labels = np.loadtxt(
-        data / "inputs" / "cifar10_500_labels.csv", int, delimiter=",", skiprows=1, usecols=0
-    )
+    images, labels = cifar10(data)
+    images = images[:, None]
     model = data / "models" / name
     if name.endswith(".onnx"):
         images, peer_score = images.astype(np.float32), 441  # ONNX Runtime's
