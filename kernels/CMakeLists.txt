@@ -1,7 +1,7 @@
 add_library(skiff_kernels OBJECT)
 skiff_add_sources(skiff_kernels -O2 . reference xnnpack)
 # These run once for each step of a plan.
-skiff_optimize_sources(-Os elementwise_lowering.cpp micro_kernel.cpp selection.cpp)
+skiff_optimize_sources(-Os elementwise_lowering.cpp selection.cpp)
 target_link_libraries(skiff_kernels PRIVATE skiff_xnnpack)
 set(kernel_targets skiff_kernels)
 
