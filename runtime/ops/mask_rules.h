@@ -1,5 +1,5 @@
 // The rules of conditional execution on a plain graph. A predicate owns a mask, masks form a tree,
-// and a node runs under at most one of them. docs/control-flow.md states the rules.
+// and a node runs under at most one of them. docs/format-operators.md states the rules.
 #pragma once
 
 #include "runtime/graph/graph.h"

@@ -1,4 +1,4 @@
-// The operators in which a plain graph says what is quantized. docs/quantization.md has the forms.
+// The operators in which a plain graph says what is quantized. docs/quantizing.md explains them.
 #pragma once
 
 #include "kernels/reference/quantization.h"
