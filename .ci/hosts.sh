@@ -6,6 +6,8 @@ cross() {
   ./build.sh cross "$1" -DSKIFF_WERROR=ON -DSKIFF_SYSTEM_LIBRARIES=OFF "${@:2}"
 }
 
+# Under wine: the C++ tests, real models against the Linux answers, Unicode file names, and a
+# program in MSVC's dialect that links the DLL.
 stage_windows() {
   install_packages wine wine64 clang lld llvm
   export WINEPREFIX=$cache/wine WINEDEBUG=-all
@@ -20,12 +22,15 @@ stage_windows() {
   "$python" -m pytest --quiet test/hosts/test_windows.py
 }
 
+# The library, the command and the examples must link with zig. Nothing is run: the tests read their
+# load commands, and compare the privacy manifest with the library's imports.
 stage_macos() {
   install_packages llvm
   cross macos -DSKIFF_BUILD_TESTS=OFF
   "$python" -m pytest --quiet test/hosts/test_macos.py
 }
 
+# The musl programs must be static, pass the kernel tests and give the x86 answers under QEMU.
 # Phones get Clang's code for the ARM kernels, and this stage alone runs that.
 stage_musl() {
   install_packages qemu-user
@@ -63,6 +68,8 @@ check_installed() {
   classifies_the_star $venv/bin/skiff
 }
 
+# Builds a wheel from the source distribution, audits it, and installs it for Python 3.12 and 3.13.
+# Also tries the aarch64 wheel under QEMU, and an install from a git URL. Needs micromamba.
 stage_packages() {
   local version
   install_packages g++-aarch64-linux-gnu
@@ -114,10 +121,12 @@ in_new_debian() {
   rm -rf --one-file-system "$root"
 }
 
+# A new Debian 12, as root and with nothing installed. The chroot needs root.
 stage_debian12() {
   in_new_debian bookworm root
 }
 
+# A new Debian 13, as a user who has only the compiler, CMake and Python. The chroot needs root.
 stage_debian13() {
   in_new_debian trixie user g++ cmake python3-dev python3-venv
 }
