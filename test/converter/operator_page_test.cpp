@@ -1,5 +1,7 @@
-// docs/operators.md ends with tables that are made from the code. Run this test with SKIFF_UPDATE=1
-// to write them afresh.
+// docs/operators.md ends with lists that are made from the code. Run this test with SKIFF_UPDATE=1
+// to write them afresh. docs/format-operators.md is written by hand, and is checked against the
+// code.
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <set>
@@ -26,39 +28,27 @@ std::string listed(const Names& names) {
   return list;
 }
 
-std::string listed_words(std::string_view words) {
+std::vector<std::string_view> split_words(std::string_view words) {
   std::vector<std::string_view> names;
   for (int i = 0; !word_at(words, i).empty(); ++i) names.push_back(word_at(words, i));
-  return listed(names);
+  return names;
 }
 
-std::string count_of(Arity arity) {
-  if (arity.most == kAnyNumber) return text(arity.required, " or more");
-  return arity.most == arity.required ? text(arity.most) : text(arity.required, " to ", arity.most);
+std::string read_page(const std::string& path) {
+  const Blob file = map_file(path);
+  return {file.as<char>(), file.size};
 }
 
-std::string kernels_of(const OpDef& def) {
-  std::set<std::string> fast;
-  for (const Candidate* candidate : all_candidates()) {
-    const bool ours = candidate->source != Candidate::Source::xnnpack;
-    if (candidate->op == def.name) fast.insert(text(ours ? "" : "xnnpack/", candidate->name));
-  }
-  if (!fast.empty()) return listed(fast);
-  if (def.name == "Custom") return "*registered*";
-  if (def.view) return "*view*";
-  if (def.create == nullptr) return "*lowered*";
-  return (def.traits & kStaysNarrow) != 0 ? "*copy*" : "*reference*";
-}
-
-std::string operator_table(bool internal) {
-  std::string table =
-      "| Operator | Inputs | Outputs | Attributes | Kernels |\n|---|---|---|---|---|\n";
+// Views, plain copies and operators that are always lowered have no use for a fast kernel.
+std::vector<std::string_view> reference_only_ops() {
+  std::set<std::string_view> fast{"Custom"};
+  for (const Candidate* candidate : all_candidates()) fast.insert(candidate->op);
+  std::vector<std::string_view> names;
   for (const OpDef* def : all_ops()) {
-    if (def->internal != internal) continue;
-    table += text("| ", def->name, " | ", count_of(def->inputs), " | ", count_of(def->outputs),
-                  " | ", listed_words(def->attributes), " | ", kernels_of(*def), " |\n");
+    const bool computes = def->create != nullptr && !def->view && (def->traits & kStaysNarrow) == 0;
+    if (!def->internal && computes && !fast.contains(def->name)) names.push_back(def->name);
   }
-  return table;
+  return names;
 }
 
 std::string name_table(const char* heading,
@@ -81,18 +71,14 @@ std::string tables() {
   }
   return text("\n## ONNX\n\nUp to opset ", onnx::kNewestOpset, ".\n\n",
               name_table("Domain", of_onnx), "\n## TFLite\n\n", name_table("Kind", of_tflite),
-              "\n## Skiff's operators\n\nA `.ms` file can hold these.\n\n", operator_table(false),
-              "\n| Operator | Values of `kind` |\n|---|---|\n| Unary | ", listed_words(kUnaryWords),
-              " |\n| Binary | ", listed_words(kBinaryWords), " |\n| Reduce | ",
-              listed_words(kReduceWords),
-              " |\n\nPasses make the following ones, which appear only in `skiff inspect`.\n\n",
-              operator_table(true));
+              "\n## Without a fast kernel\n\nThese operators of Skiff's own have only a plain C++ "
+              "reference kernel, which is slow on large tensors: ",
+              listed(reference_only_ops()), ".\n");
 }
 
 TEST(OperatorPage, IsCurrent) {
   const std::string path = source_path("docs/operators.md");
-  const Blob file = map_file(path);
-  const std::string page(file.as<char>(), file.size);
+  const std::string page = read_page(path);
   const size_t mark = page.find(kMark);
   ASSERT_NE(mark, std::string::npos);
   const std::string current = page.substr(0, mark + kMark.size()) + tables();
@@ -114,6 +100,70 @@ TEST(OperatorPage, NamesAreUnique) {
   for (const onnx::Handler* handler : onnx::all_handlers()) {
     EXPECT_TRUE(names.insert(text(handler->domain, ":", handler->op_type)).second)
         << handler->op_type;
+  }
+}
+
+// What lies between the first `start` and the next `end`. Empty where there is no `start`.
+std::string_view between(std::string_view page, std::string_view start, std::string_view end) {
+  const size_t first = page.find(start);
+  if (first == page.npos) return {};
+  page.remove_prefix(first + start.size());
+  return page.substr(0, page.find(end));
+}
+
+// The names in a list such as "axis=0, reverse, WINDOW", with those that each group stands for.
+std::set<std::string_view> attributes_in(std::string_view list, std::string_view page) {
+  std::set<std::string_view> names;
+  while (!list.empty()) {
+    list.remove_prefix(std::min(list.find_first_not_of(" \n"), list.size()));
+    const std::string_view name = list.substr(0, list.find_first_of("=,"));
+    const std::string_view group = between(page, text("`", name, "` stands for `"), "`");
+    if (group.empty()) names.insert(name);
+    names.merge(attributes_in(group, {}));
+    list.remove_prefix(std::min(list.find(','), list.size()));
+    if (!list.empty()) list.remove_prefix(1);
+  }
+  return names;
+}
+
+// The page from its first section on. The text before that has a signature as an example.
+std::string specification() {
+  const std::string page = read_page(source_path("docs/format-operators.md"));
+  return page.substr(page.find("\n## "));
+}
+
+TEST(OperatorPage, SpecifiesEveryOperatorAndAttribute) {
+  const std::string page = specification();
+  for (const OpDef* def : all_ops()) {
+    if (def->internal) continue;
+    const std::string_view signature = between(page, text("`", def->name, "("), ")");
+    if (signature.empty()) {
+      ADD_FAILURE() << "add an entry `" << def->name
+                    << "(inputs; attributes)` to docs/format-operators.md";
+      continue;
+    }
+    std::set<std::string_view> named = attributes_in(between(signature, ";", ")"), page);
+    for (const std::string_view attribute : split_words(def->attributes)) {
+      EXPECT_TRUE(named.erase(attribute) == 1)
+          << "add `" << attribute << "` and its default to the signature of " << def->name
+          << " in docs/format-operators.md";
+    }
+    EXPECT_TRUE(named.empty()) << def->name << " does not take " << listed(named)
+                               << "; correct its signature in docs/format-operators.md";
+  }
+}
+
+TEST(OperatorPage, SpecifiesEveryKind) {
+  const std::string page = specification();
+  const std::pair<const char*, std::string_view> kinds[] = {
+      {"Unary", kUnaryWords}, {"Binary", kBinaryWords}, {"Reduce", kReduceWords}};
+  for (const auto& [op, words] : kinds) {
+    const std::string_view entry = between(page, text("\n- `", op, "("), "\n- ");
+    for (const std::string_view kind : split_words(words)) {
+      EXPECT_TRUE(entry.find(text("`", kind, "`")) != entry.npos)
+          << "add the kind `" << kind << "` to the entry of " << op
+          << " in docs/format-operators.md";
+    }
   }
 }
 

@@ -1,7 +1,20 @@
 """The files and saved states of release 109cf7d still run, through the public interface alone.
 
 test/released/make_files.py made them, and they are never rewritten. Each line of runs.jsonl is one
-session. A tensor there is [type, shape, elements], and an output adds where its values come from.
+session. A tensor there is [type, shape, elements], and an output adds where its values come from:
+ONNX Runtime, LiteRT or NumPy, and for quantize-*.ms the release itself.
+
+    operators.ms          every operator of that release, with every attribute and word
+    tables.ms             every table of the schema; flatc wrote it, as Skiff writes only Generic
+    bounded.ms, budget.ms, fields.ms
+                          named extents, largest shapes, policies and a budget
+    cache.*, growing.*    ties, caches with and without a declared length, and their saved states
+    signatures.*          TFLite's signatures, a variable with its saved state, and int8 tensors
+    quantize-*.ms         each mode of `skiff quantize`
+
+vocabulary.txt lists the release's operators, attributes, words and fields, and a test fails on one
+that no file holds. That release refuses version 2 and Custom nodes. Other tests read those from
+test/data/version2/fields.ms and test/data/custom/scale.ms, which are never rewritten either.
 """
 
 import json

@@ -1,4 +1,4 @@
-// The rules and worked examples of docs/control-flow.md.
+// The rules and worked examples of docs/format-operators.md ("Masks") and schema/op.fbs.
 #include <cmath>
 
 #include "test/support/conditional_graph.h"
