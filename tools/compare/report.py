@@ -1,6 +1,7 @@
 """The comparison as Markdown tables and as a chart."""
 
 from collections.abc import Callable
+from itertools import cycle
 from pathlib import Path
 
 from results import Measurement, Row, mean_ratio, ratios_of
@@ -154,35 +155,29 @@ def layers_markdown(rows: list[Row]) -> str:
 
 
 def draw_chart(rows: list[Row], cpu: str, path: Path) -> None:
+    """A column for each model, from the worst ratio to the best."""
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "skiff", "font.size": 9})
-    groups = by_threads(rows)
-    models = list(dict.fromkeys(row.model for row in rows))
-    chart = Figure((3 + 3.6 * len(groups), 1.3 + 0.24 * len(models)), layout="constrained")
-    panels = chart.subplots(1, len(groups), sharey=True, sharex=True, squeeze=False)[0]
-    for panel, (label, group) in zip(panels, groups.items(), strict=True):
-        for row in group:
-            ratio, peer, place = (
-                row.ratio(),
-                row.fastest_peer(),
-                models.index(row.model),
-            )
-            if ratio and peer:
-                panel.barh(place, ratio, 0.7, color="#2a78b5" if ratio >= 1 else "#d9822b")
-                panel.text(
-                    max(ratio, 1),
-                    place,
-                    f" {ratio:.2f} × {RUNTIMES[peer].title}",
-                    va="center",
-                )
-        mean = mean_ratio(group)
-        panel.set_title(f"{label}: geometric mean {mean:.2f}" if mean else label)
-        panel.axvline(1, color="black", linewidth=0.8)
-        panel.spines[["top", "right"]].set_visible(False)
-    panels[0].set_yticks(range(len(models)), models)
-    panels[0].set_ylim(len(models) - 0.5, -0.5)
-    panels[0].set_xlim(0, 1.7 * max(1, *(row.ratio() or 0 for row in rows)))
-    chart.supxlabel(f"Skiff's speed as a multiple of each model's fastest peer ({cpu})", fontsize=9)
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "skiff", "text.parse_math": False}
+    matplotlib.rcParams.update({**settings, "font.size": 9})
+    groups = {label: ratios_of(group) for label, group in by_threads(rows).items()}
+    ranked = (name for ratios in groups.values() for name in sorted(ratios, key=ratios.__getitem__))
+    models = list(dict.fromkeys(ranked))
+    chart = Figure((max(6.5, 1 + 0.2 * len(models)), 4.8), layout="constrained")
+    panel = chart.subplots()
+    for (label, ratios), marker in zip(groups.items(), cycle("ox^s"), strict=False):
+        panel.plot(list(map(models.index, ratios)), list(ratios.values()), marker, label=label)
+    panel.axhline(1, color="black", linewidth=0.8)
+    panel.set_yscale("log")
+    panel.yaxis.set_major_locator(LogLocator(subs=(1, 1.25, 1.5, 2, 3, 5, 8), numticks=99))
+    panel.yaxis.set_major_formatter("{x:g}×")
+    panel.minorticks_off()
+    panel.set_xticks(range(len(models)), models, rotation=90, fontsize=8)
+    panel.set_xlim(-1, len(models))
+    panel.grid(axis="y", color="0.9")
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.set_title(f"Skiff's speed as a multiple of each model's fastest peer ({cpu})")
+    panel.legend(loc="upper left", frameon=False)
     chart.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
