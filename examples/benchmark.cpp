@@ -21,7 +21,9 @@ constexpr int kBadFlags = 255;
 constexpr char kUsage[] =
     "usage: skiff_benchmark --modelPath=MODEL.ms [--inDataPath=INPUT.bin[,INPUT.bin...]]\n"
     "         [--calibDataPath=EXPECTED.txt] [--loopCount=10] [--warmUpLoopCount=3]\n"
-    "         [--numThreads=2] [--option=NAME=VALUE]...\n";
+    "         [--numThreads=2] [--option=NAME=VALUE]...\n"
+    "Input files hold raw elements. Without them, byte i of each input is i mod 256.\n"
+    "--option sets any session option. --tensorDataType is accepted and ignored.\n";
 
 struct Settings {
   std::string model_path;

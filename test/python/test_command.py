@@ -36,6 +36,26 @@ def test_demo_matches_the_peer_and_sees_a_star(skiff, demo):
     assert printed.stdout.splitlines()[1].split()[:2] == ["star", "3"]
 
 
+def keys_in(value):
+    if isinstance(value, dict):
+        return set(value) | keys_in(list(value.values()))
+    return set().union(*map(keys_in, value)) if isinstance(value, list) else set()
+
+
+@pytest.mark.parametrize("command", ["bench", "inspect", "quantize"])
+def test_the_help_names_every_json_key(skiff, demo, command):
+    flags = {
+        "bench": ["--runs", 1, "--profile"],
+        "inspect": ["--precision", "float16"],
+        "quantize": ["-o", skiff.folder / "small.ms"],
+    }[command]
+    picture = ["--input", demo / "picture.png", "--letterbox"]
+    report = json.loads(skiff(command, demo / "model.ms", *flags, *picture, "--json").stdout)
+    report.get("metadata", {}).clear()  # its keys are the model's own
+    closing_text = skiff(command, "--help").stdout.partition("JSON keys:")[2]
+    assert keys_in(report) - set(re.findall(r"\w+", closing_text)) == set()
+
+
 def test_inputs_go_by_name_then_by_order(skiff):
     model = difference(skiff, names=("x=1", "x"))
     assert_near(skiff.run(model, [A, B]), [A - B])

@@ -12,6 +12,50 @@
 namespace skiff {
 namespace {
 
+constexpr char kHelp[] = R"(
+Timing:
+  Inputs that are not given are made up, with an open batch as 1. --profile compares each step with
+  the float32 multiply-add peak that it measures on the spot, so integer and Winograd kernels can
+  pass 100%. The layers of a stream stand indented below it, and divide its time. Long names are
+  shortened, except in JSON. Perfetto and chrome://tracing open the file of --trace.
+
+Ranges of shapes:
+  In --shape, 5..60 includes both ends, and 160..640:32 goes in steps of 32. Each run draws its
+  extents evenly. The draws are the same each time, and --seed gives others. Axes that the model
+  names alike share one draw and cannot have different ranges, but "?" is no name. An input needs
+  no --shape if its open axes have extents elsewhere. An input whose shape changes cannot come from
+  a file. A run's time includes any compiling and binding, so rare compiles show in the mean and
+  not in the median. --profile and --trace use the largest shapes.
+
+JSON keys:
+  median_ms, p90_ms, min_ms, mean_ms, runs
+                          Of the timed runs.
+  load_ms, first_run_ms   Loading and preparing, and the run after that.
+  distinct_shapes         How many different sets of input shapes the timed runs had.
+  compiles                The plans compiled, from loading to the last timed run.
+  bind_ms                 The mean time that a timed run spent binding its plan to its shapes.
+  arena_bytes, weight_bytes, threads, isa
+                          Of the session. The arena is the largest that a run needed.
+  peak_multiply_adds_per_second, steps
+                          With --profile. A step has name, op, kernel, output_shape, ms,
+                          multiply_adds and share_of_peak. A stream has members with the same keys.
+
+Timing a decoder:
+  With --prompt or --generate, each run empties the context, feeds a seeded prompt, and then feeds
+  the likeliest tokens one by one. The figures are medians, by default after one untimed run.
+  --shape and --input are for the encoder. Without them its input is as long as the prompt (at
+  least 8), or has the extents that its weights fix, such as Whisper's 80 by 3,000. The keys are:
+  prompt_tokens_per_second, generated_tokens_per_second
+                          Picking the tokens is included.
+  prompt_tokens, generated_tokens, context, runs
+                          As they were measured.
+  encode_ms, encoder_shape
+                          With an encoder.
+  load_ms, compiles       Loading and creating the generator, and all its plans.
+  arena_bytes, weight_bytes, threads, isa
+                          Of the decoder's session.
+)";
+
 double milliseconds_of(FunctionRef<void()> action) {
   const double start = monotonic_seconds();
   action();
@@ -27,6 +71,7 @@ class BenchCommand : public Subcommand {
     flags.toggle("--profile", "Shows each step's kernel, time and share of the peak", profile_);
     flags.text("--trace", "FILE", "Writes one run as a Chrome trace", trace_);
     flags.toggle("--json", "Prints JSON", json_);
+    flags.footer(kHelp);
     inputs_.declare(flags);
     generator_.declare(flags);
     model_.declare(flags, &ranges_);

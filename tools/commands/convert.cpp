@@ -9,6 +9,14 @@
 namespace skiff {
 namespace {
 
+constexpr char kHelp[] = R"(
+The trial:
+  The model is prepared once, with common sizes for its open extents. If none fits, it is still
+  converted, and is checked when it gets its shapes. The file stores --shape, --memory-budget,
+  --policy, --workspace-limit, --state, --max-shape and --max-extent. With --entry, those bounds are
+  for that entry alone. The other options serve only the trial.
+)";
+
 class ConvertCommand : public Subcommand {
  public:
   void declare(Flags& flags) override {
@@ -17,6 +25,7 @@ class ConvertCommand : public Subcommand {
                "Makes these the outputs, and cuts away what they do not need", outputs_);
     declare_custom_flag(flags, model_.options.operators);
     model_.declare(flags);
+    flags.footer(kHelp);
   }
 
   void run() override {

@@ -13,6 +13,34 @@
 namespace skiff {
 namespace {
 
+constexpr char kHelp[] = R"(
+The plan:
+  Where neither --shape nor --input settles a shape, the plan is for a guess, and the steps show
+  their shapes in symbols. One such as #12 is an extent that an operator's shape rule finds.
+  A kernel named reference/... is slow, and one named copy/... only moves bytes. A warning tells
+  where the slow steps of one operator may take a tenth of a run, and at least 0.1 ms. That is
+  estimated from sizes, with a loop's body counted once. --kernels reference turns it off.
+
+JSON keys:
+  inputs, outputs         Each has name, type and shape (-1 where open, null without a rank), and
+                          where they apply dim_names, guessed_shape, scales, zero_points and
+                          quantized_axis.
+  entries, metadata       Of the file.
+  custom_operators        The names that your program must register.
+  arena_bytes, lower_bound_bytes, weight_bytes
+                          Null or absent without a plan. No placement of the plan's tensors can
+                          need less than the lower bound.
+  steps                   Each has name, op, kernel, multiply_adds and scratch_bytes.
+  shapes                  Has symbols, the number of guards, stages and caches. A stage has name,
+                          after and max_extent. A cache has name, in_place, type and obstacle.
+  precision               With a --precision of 16 bits: the types of storage, products and sums on
+                          this CPU, and how many of the nodes are narrow_nodes.
+  slow_steps              One for each warning, with op, the name of its slowest node, count and
+                          estimated_share.
+  recorded_plan           The arena_bytes at conversion, and tensors, each with name and offset.
+                          The loader plans afresh.
+)";
+
 // What is known of a model. Where shapes had to be guessed, its inputs and outputs are shown as it
 // declares them, and the plan is one for the guess.
 struct Findings {
@@ -288,6 +316,7 @@ class InspectCommand : public Subcommand {
     flags.toggle("--json", "Prints JSON", json_);
     flags.text("--plot", "FILE.svg", "Draws each buffer by lifetime and offset", plot_);
     declare_custom_flag(flags, model_.options.operators);
+    flags.footer(kHelp);
     inputs_.declare(flags);
     model_.declare(flags);
   }

@@ -18,6 +18,49 @@ namespace {
 
 using Count = Flags::Count;
 
+constexpr char kInputHelp[] = R"(
+Input files:
+  The content tells the format, except that a name in .bin or .raw means raw elements. So does a
+  name without an extension, if its content is of no known format, or is of one that is not read
+  and has exactly the input's size.
+  .npy  Must have the input's type and shape. Any version, byte order and axis order is read.
+  raw   The elements, row-major and little-endian. Their number settles one open extent.
+  .npz  Each array goes to the input of its name, and arr_0, arr_1 and so on go in the model's
+        order. A file with only arr_0 counts as a .npy file. NAME=FILE.npz takes only that input's
+        array, or the file's only one. An array that is no input is an error while any input has
+        no value, and is otherwise passed over. The file may be compressed. It may have 4,096
+        members, and unpack to 256 MiB or 32 times its size, whichever is more.
+
+Picture files (JPEG, PNG or BMP, of at most 2^28 pixels):
+  The input's shape gives the size, the layout and the channels (1, 3 or 4). Where the size is open,
+  the picture keeps its own. It is turned upright by the EXIF orientation of a JPEG or of a PNG's
+  eXIf chunk, but not by one in XMP. Scaling is bilinear and antialiased, as in Pillow.
+  The scale is 1/255 by default, or 1 if a mean or a deviation is above 1. A quantized input gets
+  the resulting values quantized. Any of --scale, --mean and --std replaces the whole normalization
+  in the model's metadata. With neither flags nor metadata, uint8 gets the pixels, and int8 the
+  pixels less 128. Metadata does not apply to a uint8 input, and applies to another quantized one
+  only where it changes a value by more than one level. Arrays and raw files are never normalized.
+  A 16-bit PNG keeps its precision: its pixel is level / 257, so --scale 257 gives the levels.
+  Without the three flags, an integer input of 16 bits or more gets the levels. Those above 32767
+  are an error for int16, so give it --scale 1 or --scale 128.
+
+Letterboxing:
+  --letterbox makes the picture as large as fits, to the nearest pixel. An odd row or column of
+  padding goes below or to the right. The padding is normalized as the pixels are. Where the model
+  leaves both sides open, --shape gives the size. run, bench and inspect print the way back, which
+  is picture_x = (x - offset_x) / scale_x, in pixels from the top left corner of the upright
+  picture. Multiply a box that runs from 0 to 1 by the input's size first. In their JSON, and in
+  the letterbox.json of run's --output-dir, the key letterbox lists input, picture_width,
+  picture_height, scale_x, scale_y, offset_x and offset_y.
+
+WAV files (8- to 32-bit PCM, floats, A-law or mu-law, of at most 2^28 samples):
+  A float input gets PCM scaled to [-1, 1), a quantized one those values quantized, and an int16 one
+  16-bit PCM. Time is the input's longest axis if that is longer than 8, or else its last open one.
+  The channels are the other axis that is not 1, and an open first axis is a batch of 1. Another
+  length needs --fit-length, and other channels need --channel. Nothing is resampled, and a rate
+  other than the sample_rate in the model's metadata is an error. No spectrogram is computed.
+)";
+
 void set_resize(ImageOptions& image, const std::string& value) {
   const Shape size = parse_named_shape(value).second;
   require_argument((size.rank() == 1 || size.rank() == 2) && size.elements() != 0, Quoted{value},
@@ -254,6 +297,7 @@ void InputArguments::declare(Flags& flags) {
              files);
   declare_image_flags(flags, options.image);
   declare_audio_flags(flags, options.audio);
+  flags.footer(kInputHelp);
 }
 
 void InputArguments::check() const {

@@ -19,6 +19,50 @@
 namespace skiff {
 namespace {
 
+constexpr char kHelp[] = R"(
+Calibration data:
+  Every file in and below the folder is read, except hidden ones. Recordings must have one sample
+  rate. An array may leave out a batch axis of 1, or hold many samples along it. For a model with
+  several inputs, make a subfolder for each, named by the input's name or its position from 0.
+  Samples are paired in the order of their file names. Or give .npz files with one array for each
+  input, and join samples with numpy.stack. One such file may stand for the folder. An empty folder
+  is an error, as is a file that cannot be read, does not fit, or holds a value that is not finite.
+  --ranges mse picks the range with the least squared error, but never cuts the results of the last
+  layers. Both it and minmax leave out values over which the next activation is flat.
+
+Tokens for a decoder:
+  Give a .npy or .npz file of integers of any shape, or a folder of such files. Of a tokenizer's
+  result, in a .npz file or a folder with input_ids.npy, input_ids count where attention_mask is
+  not 0. In a .npz file without input_ids, every array counts. All rows are joined and cut into
+  sequences of 128. The last eighth, but at most 1,024 tokens, is kept for the report. Without
+  tokens the model writes its own, from random first tokens that --seed changes.
+  By default an int4 decoder may take 4 bits for each weight, and as many bytes again as 2 more bits
+  for its largest matrix would. A --max-size that 4 bits cannot reach is refused at once. In other
+  modes and for other models, --max-size only refuses a result that is too large.
+  --block-size is a multiple of 16, and the fast kernels need a multiple of 32.
+
+The report:
+  An output's error is the root of the summed squared differences over the summed squared float
+  values, on up to 100 samples. Its channels lie along the second axis or the last, whichever has
+  the more uneven values, and each needs at least 8 values. An infinity that both models give
+  counts for nothing. A NaN makes the errors nan or inf, which are null in JSON.
+
+JSON keys:
+  mode, float_bytes, quantized_bytes, float_ms, quantized_ms
+                          The times are medians, and null for a model with custom operators.
+  samples                 How many were compared, or 0 for made-up inputs.
+  outputs                 Each has name, relative_error, largest_error, cosine and other_shapes (the
+                          samples that could not be compared). One of [1, classes] also has rows and
+                          same_best. channels has axis, worst, worst_error and median_error.
+  layers                  Each has name, op and relative_error. In an int4 decoder it also has bits,
+                          and kl_divergence with this layer alone in 4 bits. In other models, layers
+                          inside an If are not listed.
+  decoder                 Has kl_divergence (in nats for each token), tokens, same_best (of those
+                          tokens), calibration_tokens and own_text.
+  suggestion              Has mode and relative_error. It appears where static gives a model of
+                          mostly matrix products an error above 3%, and dynamic halves that.
+)";
+
 // Other tools go by the name, and it is often that of the source.
 void check_target(const std::string& path) {
   std::string extension = path.substr(std::min(path.rfind('.'), path.size()));
@@ -73,6 +117,7 @@ class QuantizeCommand : public Subcommand {
                  INT32_MAX);
     flags.toggle("--json", "Prints JSON, with every layer", json_);
     declare_custom_flag(flags, model_.options.operators);
+    flags.footer(kHelp);
     inputs_.declare(flags);
     model_.declare(flags);
   }

@@ -25,6 +25,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr char kHelp[] = R"(
+The report:
+  A folder stands for its .ms, .onnx and .tflite files. Inputs are made up, so fix open shapes first
+  with `skiff convert --shape`. A model that fails gets a line with the reason, and the exit status
+  is 1 only if none could be timed. The columns are:
+  skiff ms, xnnpack ms    The median times with --kernels skiff and with --kernels xnnpack, which
+                          take five turns each.
+  ratio                   XNNPACK's time over Skiff's. Below the table is the geometric mean.
+  skiff arena, xnnpack arena
+                          The memory for the tensors of a run.
+  difference              The Euclidean distance between the two results, relative to the length of
+                          XNNPACK's. Rounding gives about 1e-6 in float32, and far more in 8 bits.
+)";
+
 // A device slows down as it warms up. Short turns let both sides meet the same conditions.
 constexpr int kTurns = 5;
 
@@ -131,6 +145,7 @@ class ReportCommand : public Subcommand {
     flags.number("--threads", "By default both 1 and one for each fast core", threads_, 1, 1024);
     flags.number("--milliseconds", "How long each side is timed for each line (default 1000)",
                  milliseconds_, 1, 3'600'000);
+    flags.footer(kHelp);
   }
 
   void run() override {

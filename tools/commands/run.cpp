@@ -16,6 +16,43 @@
 namespace skiff {
 namespace {
 
+constexpr char kHelp[] = R"(
+Folders:
+  With --input [NAME=]FOLDER the model runs on every file in and below the folder, in the order of
+  their names. Links are followed. Hidden files, Thumbs.db, desktop.ini and an output folder within
+  it are passed over. Each file starts from a fresh state, and may have its own size. Folders for
+  several inputs are paired in that order, and a plain file beside them serves every run. If a file
+  fails, the others still run, and the exit status is 1.
+
+Output files:
+  In a file's name, _ replaces slashes and control characters, and on Windows also : * ? " < > |.
+  An output is a picture if it has at least 5 pixels a side, and 1, 3 or 4 channels, first or last,
+  or no axis for them. It is written in 8 bits, and --bgr holds for it too. Without --output-range,
+  black and white are the first of these that fits, which can differ between a folder's files:
+  - The ends of the type, for uint8 or int8 that is not quantized.
+  - 0 and 1, -1 and 1, or 0 and 255, if the values lie within them, give or take a quarter of that
+    span. For the last, they must also reach 32.
+  - The least and the greatest finite value.
+
+Label files:
+  --labels names the best classes of the first output that has a score for each label, in at most
+  16 rows. Quantized scores are shown as real values, and scores outside [0, 1] with their softmax.
+  Without the flag, labels in the model's metadata are used. The file is UTF-8, and holds one of:
+  - A name on each line, perhaps in quotes or behind its number: cat, "bear, brown" or 7 cat.
+  - CSV with a column of class numbers, parted by commas, semicolons or tabs, perhaps below a title.
+    A heading such as name, label or display_name picks the names. Else all other columns do.
+  - CSV with such a heading and no numbers, in the order of the classes, or all names in one row.
+  - A JSON list, an object keyed by number, or a config.json with id2label.
+  Of several columns of numbers, class_id, class or label goes before id or index, and those before
+  any other. Two of equal standing that order the classes differently are an error. An id column
+  without numbers is passed over, as is a category, class or label column in which over 1% of the
+  names repeat. A name cannot span lines. A file that could be a table or a list is a table if that
+  fits an output. A list keeps its lines as they are, unless a line is one quoted name, or the list
+  fits only without the commas that fill a spreadsheet's rows.
+  A leading "background" that the model lacks is skipped, as is a heading, and 1000 names serve 1001
+  classes. Any other count is an error.
+)";
+
 // A tensor's name, as part of a file's name in one folder.
 std::string file_name_part(std::string name) {
   constexpr size_t kLongest = 200;
@@ -74,6 +111,7 @@ class RunCommand : public Subcommand {
         [this](const std::string& value) { range_ = parse_range(value); }, Flags::Count::optional);
     flags.text("--labels", "FILE", "Prints the best classes by these names", labels_path_);
     flags.number("--top", "How many classes (default 5)", top_, 1, INT32_MAX);
+    flags.footer(kHelp);
     inputs_.declare(flags);
     model_.declare(flags);
   }

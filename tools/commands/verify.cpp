@@ -8,6 +8,23 @@
 namespace skiff {
 namespace {
 
+constexpr char kHelp[] = R"(
+What counts as a difference:
+  Inputs that are not given are made up. After a step is compared, its result is replaced by the
+  plain one, so each step is judged alone. A result may be off by:
+  float32, float64        --tolerance times its largest magnitude, or times 0.01 if that is more.
+  float16, bfloat16       2% of that magnitude, as may any float under a --precision of 16 bits.
+                          There a chain of n nodes gets sqrt(n) times as much, since each node is
+                          also judged alone.
+  Quantized integers      3 units, and from 64 elements on half a unit on average.
+  Floats from a step that quantizes inside
+                          3/255 of the largest magnitude.
+  Other integers, bool    Nothing.
+  A step without a counterpart in the plain graph is judged with the next that has one. A stream and
+  the body of a branch or a loop each count as one step. The lines for the outputs come from a
+  further run in which nothing is replaced. They show how the errors add up, and fail nothing.
+)";
+
 void print_outputs(const Verification& result, const char* condition) {
   for (const Difference& output : result.outputs) {
     print_line(
@@ -56,6 +73,7 @@ class VerifyCommand : public Subcommand {
                            " is not a tolerance");
         },
         Flags::Count::optional);
+    flags.footer(kHelp);
     inputs_.declare(flags);
     model_.declare(flags);
   }

@@ -38,8 +38,11 @@ class AppFlags : public Flags {
         ->group(heading_);
   }
 
+  void footer(const char* paragraphs) override { app_.footer(footer_ += paragraphs); }
+
  private:
   CLI::App& app_;
+  std::string footer_;
   std::string heading_ = "Options";
 };
 

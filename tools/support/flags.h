@@ -23,6 +23,8 @@ class Flags {
   virtual void value(const std::string& names, const char* form, const char* help, Take take,
                      Count count) = 0;
   virtual void toggle(const char* names, const char* help, bool& target) = 0;
+  // Adds paragraphs to the end of the help. They are printed as they are, so wrap them.
+  virtual void footer(const char* paragraphs) = 0;
 
   void text(const char* names, const char* form, const char* help, std::string& target,
             Count count = Count::optional);
