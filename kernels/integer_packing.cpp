@@ -300,6 +300,8 @@ Blob IntegerPacking::pack(const IntegerWeights& weights, int32_t x_zero, const T
   if (!kIsArm && limit == WeightLimit::octets && groups_ == 1) {
     if (Blob octets = pack_octets(weights, x_zero, allocate); octets.size != 0) return octets;
   }
+  // On ARM without the dot product, one pair of -128 moves the whole layer to int16, which doubles
+  // its packed weights. Weights that are quantized to [-127, 127] never cause that.
   const bool is_fallback =
       limit == WeightLimit::octets ||
       (kIsArm && limit == WeightLimit::no_two_lowest &&

@@ -1,5 +1,5 @@
-// How many threads are worth having. A step is cut into equal parts, so a thread on a slow core
-// holds up the others, and one beyond a container's quota gets the whole process paused.
+// How many threads are worth having. One on a slow core adds little to long steps and holds up
+// short ones, and one beyond a container's quota gets the whole process paused.
 #pragma once
 
 #include <span>

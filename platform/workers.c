@@ -15,6 +15,8 @@
 #include <threadpool-utils.h>
 #include <time.h>
 
+// On Apple's systems pthreadpool uses Grand Central Dispatch, which a forked child cannot. So these
+// workers sleep on a futex on Linux, and on condition variables elsewhere.
 // The sanitized builds take condition variables, so that Linux tests what other systems run.
 #if defined(__linux__) && !defined(SKIFF_SANITIZED)
 #define SKIFF_FUTEX

@@ -39,6 +39,7 @@ void binary(BinaryKind kind, RowOperand a, RowOperand b, void* y, size_t rows, s
     case BinaryKind::sub: return apply([](Vec u, Vec v) { return u - v; });
     case BinaryKind::mul: return apply([](Vec u, Vec v) { return u * v; });
     case BinaryKind::div: return apply([](Vec u, Vec v) { return u / v; });
+    // Of two zeros these give the second, as the reference does. But NEON puts -0 below +0.
     case BinaryKind::max: return apply([](Vec u, Vec v) { return u == u ? at_least(v, u) : u; });
     case BinaryKind::min: return apply([](Vec u, Vec v) { return u == u ? at_most(v, u) : u; });
     case BinaryKind::prelu: return apply([](Vec u, Vec v) { return u > Vec{} ? u : u * v; });

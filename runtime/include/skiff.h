@@ -10,7 +10,8 @@
  *   the library's. Arguments are not kept, unless the function says so.
  * Text.  All strings are UTF-8, paths on Windows too.
  * Threads.  Any number of threads may share a model. A session serves one thread at a time: a call
- *   that meets another returns SKIFF_BUSY.
+ *   that meets another returns SKIFF_BUSY. Cancelling is always allowed, as is counting or finding
+ *   inputs and outputs.
  * Growth.  Later versions add functions, options and enum values, and append fields to the info
  *   structs, which only the library allocates. They also append fields to a struct that starts with
  *   struct_size, and still take it at its earlier sizes: the fields that it lacks count as 0.
@@ -125,7 +126,9 @@ SKIFF_API skiff_status skiff_options_set_int(skiff_options* options, const char*
 typedef struct skiff_model skiff_model;
 
 /* Maps the file. Until the model and its sessions are destroyed, the file may be deleted or
- * replaced by a rename, but not written to. */
+ * replaced by a rename, but not written to. One of up to 256 KiB is copied instead. A larger one
+ * holds a descriptor, and if its size changes, creating, preparing and running give SKIFF_IO_ERROR.
+ */
 SKIFF_API skiff_status skiff_model_load_file(const char* path, const skiff_options* options,
                                              skiff_model** model);
 
@@ -355,7 +358,8 @@ SKIFF_API skiff_status skiff_session_input_is_state(const skiff_session* session
 SKIFF_API skiff_status skiff_session_reset_state(skiff_session* session);
 
 /* Cuts every state that runs lengthen, such as a key-value cache, back to its first `length`
- * positions. It neither compiles nor allocates. If one is shorter, it fails and changes nothing. */
+ * positions. It neither compiles nor allocates. If one is shorter, it fails and changes nothing.
+ * A cache of cross-attention, which is filled once, stays. */
 SKIFF_API skiff_status skiff_session_truncate_caches(skiff_session* session, int64_t length);
 
 /* Gives the size of the state in `bytes`, and unless `data` is NULL writes it there. */
@@ -363,7 +367,7 @@ SKIFF_API skiff_status skiff_session_save_state(skiff_session* session, void* da
                                                 size_t* bytes);
 
 /* Takes what any session of the same model, entry and ties has saved. On failure the state stays
- * as it was. */
+ * as it was. Caches come back exactly with the same "cache_type", and else are converted. */
 SKIFF_API skiff_status skiff_session_restore_state(skiff_session* session, const void* data,
                                                    size_t bytes);
 

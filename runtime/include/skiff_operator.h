@@ -32,7 +32,10 @@ typedef struct skiff_operator {
 
   /* The shape rule: checks the inputs, and calls skiff_node_set_output(). Outputs start as the file
    * declares them, so it may be NULL where that is complete. Only constant inputs have data. Skiff
-   * also tries it on made-up shapes, so it must have no effects and give the same answer again. */
+   * also tries it on made-up shapes, so it must have no effects and give the same answer again.
+   * For one plan and arena to serve all shapes within "max_shape", outputs and scratch must be
+   * largest at the largest inputs. Also, no extent may equal an input's, or stay constant, for only
+   * some shapes, as max(a, b) does. Otherwise "prepared_only" may refuse a run. */
   skiff_status (*infer)(skiff_node* node, void* user);
 
   /* Once for each step of a plan. Types, ranks and constants stay as they are now, but extents may
@@ -44,7 +47,9 @@ typedef struct skiff_operator {
   skiff_status (*scratch_size)(skiff_node* node, void* user, void* state, size_t* bytes);
 
   /* Writes all elements of all outputs. It is skipped where they are all empty or none is needed.
-   * Pointers may differ from one run to the next. */
+   * Pointers may differ from one run to the next. Where a run finds extents, it may be called again
+   * in that run, or in a prepare. A node whose inputs are all constant or follow from shapes runs
+   * even in a branch that is not taken. */
   skiff_status (*run)(skiff_node* node, void* user, void* state);
 } skiff_operator;
 
@@ -86,7 +91,8 @@ typedef enum skiff_attribute_kind SKIFF_ENUM_BASE {
   SKIFF_ATTRIBUTE_TENSORS = 3
 } skiff_attribute_kind;
 
-/* The arrays of its kind have `count` entries, and the others are NULL. */
+/* The arrays of its kind have `count` entries, and the others are NULL. Of ONNX's attributes, a
+ * sparse tensor is made dense, and a type is its serialized TypeProto. */
 typedef struct skiff_attribute_info {
   const char* name;
   skiff_attribute_kind kind;

@@ -160,7 +160,6 @@ bool Session::gives_arena_back(size_t need) {
   return true;
 }
 
-// Gives the plan that has just been bound all the memory that it needs.
 // Whether there are bounds, and every input whose shape can change is at its own.
 bool Session::inputs_are_largest() const {
   bool has_largest = false;
@@ -175,6 +174,7 @@ bool Session::inputs_are_largest() const {
   return has_largest;
 }
 
+// Gives the plan that has just been bound all the memory that it needs.
 void Session::place_in_arena() {
   Plan& plan = *plans_.current();
   const size_t need = plan.memory().arena_bytes;

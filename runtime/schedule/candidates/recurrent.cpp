@@ -49,6 +49,7 @@ class FusedRecurrent final : public Kernel {
   static Fit fit(const KernelRequest& request) {
     bool fits = request.call.in().type == DType::f32 && request.is_constant(Recurrent::w) &&
                 request.is_constant(Recurrent::r) && request.is_constant_or_absent(Recurrent::bias);
+    // Projection and layer normalization are left to the reference kernel.
     for (size_t index = Recurrent::projection; index < request.call.inputs.size(); ++index) {
       fits = fits && !request.call.has_input(index);
     }
