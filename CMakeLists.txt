@@ -18,6 +18,7 @@ option(SKIFF_BUILD_TOOLS "Build the converter, the skiff command and the example
 option(SKIFF_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SKIFF_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 include(CMakeDependentOption)
+# libskiff.a needs a linker that can hide symbols within an object, so zig's presets turn it off.
 cmake_dependent_option(SKIFF_BUILD_STATIC "Build libskiff.a" ON "NOT WIN32" OFF)
 option(SKIFF_SYSTEM_LIBRARIES "Take the libraries that the system has, and fetch only the rest" ON)
 option(SKIFF_BUILD_JAVA "Build the Java binding" OFF)
@@ -25,6 +26,8 @@ option(SKIFF_BUILD_PYTHON "Build the Python package" OFF)
 set(SKIFF_MODELS "" CACHE STRING "Keep in libskiff only what these models need (absolute paths)")
 set(SKIFF_SELECT_FLAGS "" CACHE STRING "Flags for `skiff select`, such as --no-xnnpack")
 set(SKIFF_HOST_COMMAND "" CACHE FILEPATH "A skiff command that runs here, for SKIFF_MODELS")
+# Turning this off spares a slow link, and recompiles nothing. Debug and sanitizer builds, and those
+# within a parent project, never use it.
 option(SKIFF_LTO "With GCC, shrink libskiff.so by link-time optimization" ON)
 option(SKIFF_WERROR "Treat warnings as errors" OFF)
 option(SKIFF_EMULATE_AVX512 "For tests: run the AVX-512 kernels on emulated intrinsics" OFF)

@@ -1,4 +1,6 @@
 # Gathers the licence notices of what Skiff links into licenses/ of the build folder.
+# libskiff's are skiff, xnnpack, pthreadpool, fxdiv, cpuinfo, flatbuffers and xxhash. The others
+# belong to the programs.
 set(SKIFF_NOTICES "${PROJECT_BINARY_DIR}/licenses")
 
 function(skiff_add_notice name file)

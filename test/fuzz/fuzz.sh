@@ -1,7 +1,15 @@
 #!/usr/bin/env bash
 # Usage: test/fuzz/fuzz.sh [SECONDS [TARGET...]] [-- LIBFUZZER_FLAG...]
-# Fuzzes each target for that long, one on each core, and fails on a finding. docs/fuzzing.md has the
-# rest.
+# Fuzzes each target for that long, one on each core, and fails on a finding. docs/testing.md says
+# how to build them. On Debian that needs the packages of install_clang in .ci/run.
+#
+# The first call gathers seeds, and needs PYTHON to name an interpreter with the onnx package.
+# Corpora grow in build-fuzz/fuzz/corpus/, and findings land in build-fuzz/fuzz/findings/.
+#
+# To go on after a finding:
+#   test/fuzz/fuzz.sh 120 ms -- -fork=1 -ignore_crashes=1
+# To run a finding again, with the stacks of its allocations:
+#   ASAN_OPTIONS=malloc_context_size=30 build-fuzz/bin/skiff_fuzzers --target=onnx FILE
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 

@@ -1,7 +1,41 @@
-"""Times Skiff, ONNX Runtime and OpenVINO on the same streams of changing shapes, in turns.
+"""Times Skiff, ONNX Runtime and OpenVINO on inputs whose shapes change from call to call.
 
-Needs what compare.py needs, and Skiff's Python package in the build folder. Writes results.json
-and results.md.
+Needs what compare.py needs, and Skiff's Python package in the build folder
+(-DSKIFF_BUILD_PYTHON=ON).
+
+  python tools/compare/changing_shapes.py      # every workload, on 1 thread
+  python tools/compare/changing_shapes.py 'minilm*' --threads 1 2 --runtimes skiff onnxruntime
+  perf record python tools/compare/changing_shapes.py piper --alone
+
+It prints each ratio to the faster peer, their geometric mean and the worst, and Skiff's compiles
+and its mean time to fit a plan to new shapes. It writes results.json and results.md.
+
+The workloads, with the model and what each call gets:
+  minilm, minilm_quantized  Xenova/all-MiniLM-L6-v2: 5 to 60 random tokens
+  yunet_n_dynamic           The YuNet face detector: a photo with sides of 160 to 640
+  ppocr_v3_det              The PP-OCRv3 text detector: a page with sides of 320 to 736
+  ppocr_v6_rec              The recognizer of rapidocr 3.10.0: 2 to 10 words, 48 pixels high
+  wav2vec2                  facebook/wav2vec2-base-960h: 1 to 5 seconds of speech
+  whisper_tiny_decoder      The merged decoder of Xenova/whisper-tiny: the prompt or one of 39
+                            random tokens, with the caches fed back. Noise stands in for the
+                            encoder's output. OpenVINO cannot compile its If
+  piper                     en_US-ljspeech-medium: the phonemes of 3 to 16 words, without noise
+  kokoro                    onnx-community/Kokoro-82M-v1.0-ONNX: the phonemes of 2 to 8 words, and a
+                            random style vector
+
+The method is that of compare.py, except in these points.
+
+Turns: An untimed turn warms up. Each turn has new inputs, the same for every runtime.
+
+Latency: The mean time of a call, since a median would hide the calls that compile. All three run
+  the ONNX file with open shapes, through their Python packages.
+
+Agreement: Every output of every call of the first turn must have ONNX Runtime's shape, and a
+  relative error within 0.001 for Skiff and 0.01 for a peer. Elements within 2e-7 count as equal.
+  For minilm_quantized the bound is 0.25, since the two peers differ by up to 0.17 on one sentence.
+  Kokoro's waveform follows the phase of STFT bins near zero, which rounding decides, so the peers
+  differ by about 1. Its values are therefore checked to 0.05 on a copy with that phase zeroed. The
+  published file is timed, and must give finite values of the right length.
 """
 
 import argparse
@@ -195,7 +229,9 @@ def run_alone(workload: Workload, job: Job, arguments: argparse.Namespace) -> Ro
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[Workload]]:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
     add("names", nargs="*", metavar="WORKLOAD", help="or patterns; default: " + ", ".join(BY_NAME))
     add("--runtimes", nargs="+", choices=list(LOADERS), default=list(LOADERS))

@@ -1,7 +1,47 @@
-"""Times Skiff and its peers on the same models, in turns, once their outputs agree.
+"""Times Skiff and other runtimes (its peers) on the same models, once their outputs agree.
 
-Needs Linux, a build of Skiff, the packages of requirements.txt, the test data and the files that
-tools/models/export.py makes. Writes results.json, results.md and results.svg.
+Needs Linux, a build of Skiff, and the test data in SKIFF_TEST_DATA (by default ../shared).
+
+  pip install -r tools/models/requirements.txt && python tools/models/export.py   # once
+  pip install -r tools/compare/requirements.txt
+  python tools/compare/compare.py                  # every model, on 1 and 2 threads
+  python tools/compare/compare.py 'resnet*' --threads 1 --peers ncnn openvino --seconds 5
+  python tools/compare/compare.py my_model.onnx    # any file whose inputs have fixed shapes
+
+It prints Markdown, and writes results.json, results.md and the chart results.svg. The exit status
+is 1 if Skiff fails on a model.
+
+Models: 22 are mostly published files, and 21 are deployed architectures that PyTorch exports with
+  random weights (tools/models/zoo.py). Each runtime gets the formats that it or its own converter
+  reads: pnnx for ncnn, MNN's converter, and `skiff convert`. Conversions are cached, and not timed.
+  A runtime that cannot convert, load or match a model is listed under "Not timed", with the reason.
+
+Precision: Float models run in float32, so the 16-bit defaults of OpenVINO, ncnn and MNN are off.
+  8-bit models run as each runtime sees fit. --option precision=bfloat16 or float16 asks Skiff and
+  those three peers for that precision, and leaves out ONNX Runtime and LiteRT.
+
+Agreement: Outputs are compared with ONNX Runtime's for ONNX files, and with LiteRT's for TFLite
+  files. The relative error in the Euclidean norm must be within 0.001 for Skiff, 0.01 for a peer,
+  and 0.15 for all on 8-bit models and at 16 bits. RT-DETR's rows are compared as a set, since its
+  random scores have near-ties. MoveNet comes close to the bound: its scores are so coarse that
+  LiteRT's own three sets of kernels differ by 0.14 to 0.20.
+
+Latency: The runtimes take five turns each, and the figure is the median of all their runs. Each has
+  a process of its own, which is stopped outside its turns. It is called from Python through its
+  leanest interface (Skiff through the C API), with the inputs already in memory. The cost of a
+  Python call is included, which shows below about 0.1 ms.
+
+Ratio: The fastest peer's latency for a model, divided by Skiff's. The summary is the geometric
+  mean.
+
+Share of peak: The model's multiply-adds a second, counted as for direct convolution, against the
+  core's measured float32 peak times the threads. Winograd and 8-bit kernels can exceed 100%.
+
+Load: The time from opening the file, which is in the page cache, to the first result.
+
+Memory: The peak resident size over loading and two runs, less the size after importing the library.
+
+The usage statistics that OpenVINO, MNN's converter script and ONNX Runtime would send are off.
 """
 
 import argparse
@@ -183,7 +223,9 @@ def merged(rows: list[Row], path: Path) -> list[Row]:
 
 def parse_arguments() -> tuple[argparse.Namespace, list[Model]]:
     peers = [name for name in RUNTIMES if name != "skiff"]
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
     add(
         "models",

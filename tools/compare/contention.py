@@ -1,6 +1,14 @@
 """What a session's threads cost on one core, on a busy machine and on an idle one (Linux only).
 
-All runs of a round follow each other, and each figure is the median of its ratios over the rounds.
+  python tools/compare/contention.py      # three models of the test data
+  python tools/compare/contention.py model.onnx --against other/bin/skiff
+
+It measures three things with `skiff bench`:
+- the CPU time of four threads on one core, divided by that of one thread;
+- the elapsed time of two threads with a busy loop on each of two cores, divided by that of one;
+- the latency of two threads on an idle machine.
+
+All runs of a round follow each other, and each figure is the median over the rounds.
 """
 
 import argparse
@@ -86,7 +94,9 @@ def row(model: Path, kernels: str, args: argparse.Namespace) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("models", nargs="*", type=Path, default=[SHARED / name for name in MODELS])
     parser.add_argument("--skiff", type=Path, default=ROOT / "build" / "bin" / "skiff")
     parser.add_argument(

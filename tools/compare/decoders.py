@@ -1,7 +1,32 @@
-"""Times language and speech models in Skiff, llama.cpp and ONNX Runtime, in turns.
+"""Times language and speech models in Skiff, llama.cpp and ONNX Runtime. Prints Markdown.
 
-Needs the folders of tools/models/export_decoders.py, and Skiff's Python package in the build
-folder. Prints Markdown. docs/comparison.md has the method.
+Needs Skiff's Python package in the build folder (-DSKIFF_BUILD_PYTHON=ON), the test data, and the
+models that `tools/models/export_decoders.py --help` says how to export.
+
+  python tools/compare/decoders.py      # every part, on 1 and 2 threads
+  python tools/compare/decoders.py chat --threads 1 --model smol.ms --option cache_type=float16
+
+The runtimes take turns, each in a process of its own that is stopped outside its turns. One turn
+warms up, and a figure is the median of the others. All generate greedily from Python, and stop for
+no token. The parts are these.
+
+chat: HuggingFaceTB/SmolLM2-135M-Instruct in 4 bits. It times a prompt of 128 or 1,024 random tokens
+  up to the first new token, and then the next 32 tokens. The peak resident size covers loading and
+  all turns, less the size after importing the library.
+  - Skiff runs `skiff quantize --mode int4` of Optimum's export, or --model, with its defaults.
+  - llama.cpp runs Q4_0 from its own quantizer: with flash attention, without it, and without mmap.
+    Each ratio is against the best of these. A build without vector code is refused.
+  - ONNX Runtime runs the default int4 file of onnxruntime-genai's builder, through
+    onnxruntime-genai, with one buffer for each cache.
+
+whisper: Xenova/whisper-tiny, in float32 and from its int8 files. The time is from the features of
+  30 seconds of speech to the last token. Skiff and ONNX Runtime both generate as many tokens as
+  ONNX Runtime's transcript has.
+
+bandwidth: A random decoder with 1.04 billion weights in 4 bits. Skiff's tokens a second after a
+  prompt of 8 are multiplied by the bytes of weights and scales in the file's layers and output.
+  That is compared with the memory's bandwidth: the faster of NumPy's maximum and its matrix-vector
+  product over 1 GiB, on as many threads.
 """
 
 import argparse
@@ -236,7 +261,9 @@ def chat_model(arguments: argparse.Namespace) -> Path:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help="default: " + ", ".join(PARTS))
     add("--threads", nargs="+", type=int, default=[1, 2], metavar="N")

@@ -1,7 +1,18 @@
 """Measures how far quantized decoders are from their float model, as the KL divergence on a text.
 
 A model is a .gguf file for llama.cpp, an .onnx file for ONNX Runtime, or a .ms file for Skiff,
-whose Python package must be in the build folder.
+whose Python package must be in the build folder. `tools/models/export_decoders.py --help` says how
+to export the reference and llama.cpp's files.
+
+  python tools/compare/divergence.py smol.ms ~/.cache/skiff/models/smol_gguf/Q4_*.gguf
+
+It prints the mean KL divergence between the next-token distributions of the float32 export, in ONNX
+Runtime, and of each model, and how often their best token is the same. Every position counts, in
+windows that are spread over the text. The default text is the Python Language Reference from the
+module pydoc_data, which changes with Python's version.
+
+llama.cpp's files are quantized without an importance matrix, and their size includes 1.8 MB of
+vocabulary.
 """
 
 import argparse
@@ -129,7 +140,9 @@ def measure(job: Job, windows: Array, reference: Array) -> list[str]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
     add("models", nargs="+", type=Path, metavar="MODEL")
     add(

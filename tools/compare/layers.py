@@ -1,6 +1,18 @@
-"""Times single layers in Skiff and ONNX Runtime, in turns, once their outputs agree.
+"""Times single ONNX nodes in Skiff and ONNX Runtime, once their outputs agree.
 
 Needs a build of Skiff and the packages onnx and onnxruntime. Prints a table, worst first.
+
+  python tools/compare/layers.py '[a-z]*'   # 30 layers with uncommon shapes and attributes
+  python tools/compare/layers.py '[A-Z]*'   # each operator at one ordinary size
+
+The two runtimes take five turns each in one process. The latency is the median of the runs, and the
+ratio is ONNX Runtime's latency divided by Skiff's. The outputs' relative error must be within
+0.001, or 0.01 for 8-bit outputs. Random operators are not checked.
+
+Images arrive and leave with their channels first, so a layer's time includes transposes that would
+cancel in a whole network. The second set leaves out control flow, sequences, operators that only
+give a shape or a constant, and the larger fused operators of com.microsoft, such as MoE. TFLite's
+operators are not covered.
 """
 
 import argparse
@@ -72,7 +84,9 @@ def compare(name: str, layer: Layer, arguments: argparse.Namespace) -> Row:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
     add("names", nargs="*", metavar="LAYER", help="or patterns; default: " + ", ".join(LAYERS))
     add("--threads", type=int, default=1, metavar="N")

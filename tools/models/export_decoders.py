@@ -1,7 +1,16 @@
 """Fetches language and speech models by name, and exports each to a folder in the model cache.
 
-Needs the packages of tools/compare/decoder_requirements.txt. onnxruntime-genai's builder needs a
-newer transformers than Optimum allows, and so an environment of its own: see docs/comparison.md.
+Optimum needs transformers 4, and onnxruntime-genai's builder needs version 5, so the builder gets
+an environment of its own. These commands make what tools/compare/decoders.py needs. The first also
+builds llama.cpp for this CPU.
+
+  pip install -r tools/compare/decoder_requirements.txt
+  python tools/models/export_decoders.py smol_optimum smol_gguf whisper_tiny whisper_tiny_int8
+  python tools/models/export_decoders.py random_int4
+  python -m venv genai && genai/bin/pip install onnx onnx-ir onnxruntime-genai torch transformers
+  genai/bin/python tools/models/export_decoders.py smol_genai_int4
+
+random_int4 and random_float are decoders with random weights. The latter takes 2.3 GiB.
 """
 
 import argparse
@@ -92,7 +101,9 @@ MODELS: dict[str, Exporter] = {
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("names", nargs="+", metavar="NAME", choices=MODELS, help=", ".join(MODELS))
     parser.add_argument("--folder", type=Path, default=CACHE, help="default: %(default)s")
     parser.add_argument("--force", action="store_true", help="replace folders that exist")

@@ -238,23 +238,47 @@ def _report(error: Exception) -> None:
     print(f"error: {_harmless(str(error))}", file=sys.stderr)
 
 
+_DESCRIPTION = """\
+Answers each line of the input. /reset forgets the conversation, Ctrl-C ends an
+answer, and Ctrl-D quits. When a conversation passes three quarters of the
+context, its first turns are dropped. Needs the packages tokenizers and jinja2.
+
+From the folder it takes the tokenizer (tokenizer.json), the chat template
+(chat_template.jinja, or else tokenizer_config.json), and the stop tokens and
+the model's limit (generation_config.json, genai_config.json, config.json and
+tokenizer_config.json). It takes no settings for sampling from there, and picks
+the best token unless you give --temperature, --top-k or --top-p.
+
+The input and the template are UTF-8. The template runs in jinja2's sandbox,
+which keeps it from files and from Python's objects, but does not bound its time
+or memory. Control characters in an answer are spelled out, as in \\x1b, so that
+a terminal does not obey them."""
+
+
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "skiff chat",
-        description="Answers each line of the input. /reset forgets the conversation, Ctrl-C ends "
-        "an answer, and Ctrl-D quits.",
+        description=_DESCRIPTION,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
     add("folder", type=Path, metavar="FOLDER", help="an exported model with its tokenizer")
     add("--model", type=Path, metavar="FILE", help="the decoder, if not the folder's own")
     add("--system", metavar="TEXT", help="the system message")
-    add("--context", type=int, metavar="N", help="in tokens (default 4096, or the model's limit)")
+    add(
+        "--context",
+        type=int,
+        metavar="N",
+        help="in tokens (default 4096, or the model's limit if that is lower)",
+    )
     add("--max-tokens", type=int, metavar="N", help="the longest answer")
     add("--temperature", type=float, metavar="X", help="by default it picks the best token")
-    add("--top-k", type=int, metavar="N")
-    add("--top-p", type=float, metavar="X")
-    add("--repetition-penalty", type=float, metavar="X", default=1.0)
-    add("--seed", type=int, metavar="N")
+    add("--top-k", type=int, metavar="N", help="samples among this many of the best tokens")
+    add("--top-p", type=float, metavar="X", help="samples among the best with this probability")
+    add(
+        "--repetition-penalty", type=float, metavar="X", default=1.0, help="above 1, avoids repeats"
+    )
+    add("--seed", type=int, metavar="N", help="makes the sampling repeatable")
     add("--threads", type=int, metavar="N", default=0, help="by default one for each fast core")
     add("--option", action="append", default=[], metavar="NAME=VALUE", help="any other option")
     return parser.parse_args(arguments)

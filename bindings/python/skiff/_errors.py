@@ -16,7 +16,8 @@ class InvalidModel(Error):
 class InputMismatch(InvalidArgument, InvalidModel):
     """The model cannot take these input shapes, or these values of an input that decides a shape.
 
-    It is an InvalidModel only for the sake of programs that catch it as one.
+    An example is a picture that is too small for the model's convolutions. It is an InvalidModel
+    only for the sake of programs that catch it as one, so catch it first to tell the two apart.
     """
 
 

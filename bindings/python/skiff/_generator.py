@@ -21,11 +21,19 @@ Tokens = Iterable[int] | NDArray[np.integer]
 class Generator:
     """Drives a decoder as Optimum or onnxruntime-genai's builder exports it.
 
-    `path_or_model` is the exporter's folder, a file or a Model. Where it is no folder, a model such
-    as Whisper or T5 also needs its `encoder`. `context` is the most tokens that it can hold: by
-    default what the file declares, or else 2048. The options are those of a session.
+    `path_or_model` is the exporter's folder, a file or a Model. In a folder, or else in its onnx/,
+    the decoder is `model`, `decoder_model_merged` or the only model there, and the encoder is
+    `encoder_model`. A .ms file is preferred to the .onnx file of the same name. Without a folder,
+    a model such as Whisper or T5 also needs its `encoder`. The options are those of a session.
 
-    A call that fails leaves the context as it was. Threads that share a generator take turns.
+    The context is every token that was fed or generated, a stop token included, so a second turn
+    feeds only its own tokens. `context` is the most that it can hold: by default the caches'
+    `max_shape` in a .ms file, or else 2048. A model's own limit, such as GPT-2's 1024 positions,
+    still holds.
+
+    Tokens that do not fit raise LimitExceeded. An empty prompt, or a token out of range, raises
+    InvalidArgument. A call that fails leaves the context as it was. Threads that share a generator
+    take turns.
     """
 
     def __init__(
@@ -65,16 +73,19 @@ class Generator:
 
     @property
     def tokens(self) -> list[int]:
+        """The tokens that the context holds."""
         with self._lock:
             return self._native.tokens()
 
     @property
     def vocabulary(self) -> int:
+        """The number of logits for each position."""
         with self._lock:
             return self._native.info()[0]
 
     @property
     def context(self) -> int:
+        """The most tokens that the context can hold."""
         with self._lock:
             return self._native.info()[1]
 
@@ -85,7 +96,7 @@ class Generator:
             return self._native.info()[3]
 
     def encode(self, source: ArrayLike) -> None:
-        """Runs the encoder on tokens or features, with or without a batch axis, and resets."""
+        """Runs the encoder on tokens or features, batch axis or not, and empties the context."""
         with self._lock:
             name, element_type, rank = self._native.encoder_input()
             info = TensorInfo(name, element_type, None, [], [], 0)
@@ -117,6 +128,16 @@ class Generator:
         It ends after `max_tokens`, or after it has yielded one of `stop`. It raises LimitExceeded
         when the context is full. It is greedy unless it is given a temperature above 0, or top_k
         or top_p, which alone imply a temperature of 1. Without `ids` it goes on from the context.
+
+        The settings apply in this order, as in Hugging Face's transformers:
+        - `repetition_penalty` divides the positive logits of the context's tokens, and multiplies
+          the negative ones.
+        - `temperature` divides all logits.
+        - `top_k` keeps that many of the best tokens, and those that tie with the last.
+        - `top_p` keeps the fewest of the best tokens that have this probability together.
+
+        The same `seed` and context give the same token. The default is the option `seed`, or else
+        a new seed for each call.
         """
         most = 2**31 if max_tokens is None else _whole("max_tokens", max_tokens, 0)
         if temperature is None:
@@ -161,12 +182,16 @@ class Generator:
         self._native.cancel()
 
     def save_state(self) -> bytes:
-        """The context, its caches and the encoder's output."""
+        """The context, its caches and the encoder's output, with a checksum."""
         with self._lock:
             return self._native.save_state()
 
     def restore_state(self, saved: bytes | bytearray | memoryview) -> None:
-        """Takes what any generator of the same model has saved."""
+        """Takes what any generator of the same model has saved.
+
+        It is checked against the vocabulary and the caches' shapes, but not against the weights.
+        So discard a saved state when you change the model.
+        """
         with self._lock:
             self._native.restore_state(bytes(memoryview(saved)))
 

@@ -32,6 +32,14 @@ class Operator:
     It is also tried on made-up shapes, so it must have no effects.
     `create(node)` returns what becomes `node.state`, which is dropped with its plan.
     `scratch_size(node)` returns the bytes of `node.scratch` for the present shapes.
+
+    `domain` is empty for ONNX's own operators. See Node for what `node` offers. An output's shape
+    may follow from the inputs' shapes, constants and attributes, but not from other data.
+
+    Give a list of these as `operators` to InferenceSession, Model, Generator, lite.Interpreter or
+    convert. Arrays are copied in and out, so you may keep them, but inputs are read-only. Such a
+    run allocates, and its scratch lies outside the arena. An exception from a callback becomes a
+    skiff.Error, but KeyboardInterrupt and SystemExit pass as they are.
     """
 
     name: str
@@ -73,6 +81,7 @@ class Node:
 
     @cached_property
     def inputs(self) -> list[TensorInfo | None]:
+        """An omitted input is None."""
         return [facts and _info(facts) for facts in self._native.inputs()]
 
     @cached_property
@@ -96,14 +105,17 @@ class Node:
 
     @property
     def state(self) -> Any:
+        """What the operator's `create` has returned."""
         return self._kept.state
 
     @property
     def scratch(self) -> NDArray[np.uint8]:
+        """Writable working memory, of the size that the operator's `scratch_size` asked for."""
         return self._kept.scratch[: self._kept.scratch_bytes]
 
     @property
     def threads(self) -> int:
+        """How many threads parallel_for may use."""
         return self._native.threads()
 
     def parallel_for(self, count: int, task: Callable[[int, int], object]) -> None:

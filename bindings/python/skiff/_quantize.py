@@ -39,6 +39,9 @@ def quantize(
     static by default, and without it dynamic. For a decoder it may yield token ids, rows of them,
     or a tokenizer's results. `max_size` is in bytes, or such as "100MiB". Other keywords are the
     command's flags, as in mean=(0.485, 0.456, 0.406), block_size=64 or letterbox=True.
+
+    The command runs in a child process. A wrong keyword or feed raises InvalidArgument, and
+    whatever else the command refuses raises plain Error.
     """
     if isinstance(calibration, Mapping):
         raise InvalidArgument("calibration yields input feeds; put a single one in a list")

@@ -30,12 +30,13 @@ _UNWATCHED = nullcontext()
 
 
 class Step(NamedTuple):
+    """One call of a kernel in a plan. `seconds` is from the latest run, with time_steps=True."""
+
     name: str
     op: str
     kernel: str
     multiply_adds: float
     seconds: float
-    """In the latest run, with time_steps=True."""
 
 
 class Model:
@@ -61,21 +62,34 @@ class Model:
 
     @property
     def entries(self) -> list[str]:
+        """The graphs among which the option `entry` chooses, such as a TFLite file's signatures."""
         return self._native.entries()
 
     @property
     def metadata(self) -> dict[str, str]:
+        """The keys and values that the file stores about the model."""
         return self._native.metadata()
 
 
 class InferenceSession:
     """Runs a model. Threads that share a session take turns; those with one each run at once.
 
-    Options are keywords: threads=2, memory_budget="2MiB", max_shape={"x": (1, 512)}.
-    `operators` are the program's own; see Operator.
-    With `share_state`, a session of the same Model, the two use one set of the model's variables
-    and take turns. `disabled_optimizers`, `enable_fallback` and `read_config_from_model` only tune
-    ONNX Runtime, and have no effect.
+    `path_or_bytes` is a Model, or the path or the bytes of a .ms, .onnx or .tflite file. The
+    attribute `model` is the session's Model, from which more sessions can be made.
+
+    The options of docs/options.md are keywords: threads=2, memory_budget="2MiB". `state`,
+    `max_shape` and `max_extent` take dicts, as in max_shape={"x": (1, 512)}, and `keep_float32`
+    takes a list. entry="KEY" chooses a signature of a TFLite file. With state={"out": "in"}, that
+    output feeds that input in the next run.
+
+    `operators` are the program's own; see Operator. With `share_state`, a session of the same
+    Model, the two use one set of the model's variables and take turns.
+
+    A session also works in a forked child, with threads of its own. os.fork(), and so
+    multiprocessing, waits until the calls on other threads have ended.
+
+    The other arguments, and the methods for providers, OrtValues, I/O binding and profiling, are
+    ONNX Runtime's. Import skiff.onnxruntime, whose help says how they differ.
     """
 
     def __init__(
@@ -126,12 +140,15 @@ class InferenceSession:
                 self._native.share_state(share_state._native)
 
     def get_inputs(self) -> list[TensorInfo]:
+        """The name, shape, type and quantization of each input; see TensorInfo."""
         return list(self._inputs)
 
     def get_outputs(self) -> list[TensorInfo]:
+        """The name, shape, type and quantization of each output; see TensorInfo."""
         return list(self._outputs)
 
     def get_modelmeta(self) -> ModelMetadata:
+        """For .ms and .tflite files, only `graph_name` and `custom_metadata_map` are filled."""
         return ModelMetadata(
             self._native.entry(), self.model.metadata, *self.model._native.header()
         )
@@ -142,11 +159,14 @@ class InferenceSession:
         input_feed: Feed,
         run_options: RunOptions | None = None,
     ) -> list[NDArray[Any]]:
-        """Returns the named outputs, or all for None, as new arrays; None for one not produced.
+        """Returns the named outputs, or all for None, as new arrays. Releases the GIL.
 
-        Contiguous arrays are read where they lie. An array must have the input's type; lists and
-        Python numbers are converted. An input that is state is fed only to replace the state.
-        A TFLite signature's names serve as well as the tensors' own.
+        Contiguous arrays are read without a copy. An array must have the input's type; lists and
+        Python numbers are converted. For bfloat16, import ml_dtypes first. Shapes may change from
+        run to run. A TFLite signature's names serve as well as the tensors' own.
+
+        An input that is state is fed only to replace the state. Name the outputs that you need,
+        since returning a key-value cache copies it. An output whose branch was not taken is None.
         """
         return self._run(output_names, input_feed, run_options, {})
 
@@ -204,22 +224,24 @@ class InferenceSession:
         return arrays
 
     def reset_state(self) -> None:
+        """Returns the state and the model's variables to their initial values."""
         with self._lock:
             self._native.reset_state()
 
     def truncate_caches(self, length: int) -> None:
-        """Cuts every state that runs lengthen back to `length`."""
+        """Shortens each state that grows from run to run, such as a key-value cache."""
         if not 0 <= length < 2**63:
             raise InvalidArgument(f"a cache cannot have a length of {length}")
         with self._lock:
             self._native.truncate_caches(length)
 
     def save_state(self) -> bytes:
+        """The present state, for restore_state."""
         with self._lock:
             return self._native.save_state()
 
     def restore_state(self, saved: bytes | bytearray | memoryview) -> None:
-        """Takes what any session of the same model, entry and ties has saved."""
+        """Takes what any session of the same model, `entry` and `state` option has saved."""
         with self._lock:
             self._native.restore_state(memoryview(saved).tobytes())
 
@@ -229,12 +251,17 @@ class InferenceSession:
 
     @property
     def arena_bytes(self) -> int:
-        """Known from the start where the model fixes its shapes, and else after a run."""
+        """The size of the memory that holds a run's tensors, for the current shapes.
+
+        If the model leaves shapes open, this needs a run first, or the option `max_shape`. So do
+        `weight_bytes` and `steps`.
+        """
         with self._lock:
             return self._native.memory()[0]
 
     @property
     def weight_bytes(self) -> int:
+        """The size of the weights as the kernels hold them. Sessions of a Model share them."""
         with self._lock:
             return self._native.memory()[1]
 
@@ -252,6 +279,7 @@ class InferenceSession:
 
     @property
     def steps(self) -> list[Step]:
+        """The plan for the current shapes, in the order in which it runs."""
         with self._lock:
             return [Step(*facts) for facts in self._native.steps()]
 
@@ -264,6 +292,7 @@ class InferenceSession:
     # The rest is for programs that were written for ONNX Runtime.
 
     def io_binding(self) -> IOBinding:
+        """Holds inputs and output buffers from run to run, for run_with_iobinding."""
         return IOBinding(self)
 
     def run_with_iobinding(

@@ -93,7 +93,8 @@ class _SetByMethods:
 class SessionOptions(_SetByMethods):
     """Skiff's own options are keywords of InferenceSession, which go before these.
 
-    An attribute without a description only tunes ONNX Runtime, and has no effect.
+    Most attributes only tune ONNX Runtime, and have no effect. The help of skiff.onnxruntime lists
+    them.
     """
 
     intra_op_num_threads: int = 0

@@ -10,13 +10,16 @@ from ._values import tensor_type
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or an output. An open extent is its name, or None."""
+    """An input or an output.
+
+    In `shape`, an extent that the model leaves open is its name, or None. `scales` and
+    `zero_points` are empty unless the tensor is quantized: real = scale * (q - zero_point).
+    """
 
     name: str
     element_type: str
     shape: list[int | str | None] | None
     scales: list[float]
-    """real = scale * (q - zero_point); empty unless the tensor is quantized."""
     zero_points: list[int]
     quantized_axis: int
 

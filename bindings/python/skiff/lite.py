@@ -1,7 +1,32 @@
-"""The interpreter of LiteRT and tflite_runtime, so that their scripts run on Skiff.
+"""The interpreter of LiteRT 2.4 and tflite_runtime, so that their scripts run on Skiff.
 
-from skiff.lite import Interpreter
-import skiff.lite as tflite
+Change the import to `from skiff.lite import Interpreter` or `import skiff.lite as tflite`. The
+details of tensors have LiteRT's keys, types and indices. Mistakes raise ValueError, RuntimeError or
+TypeError as they do there, but with other messages.
+
+What works differently
+----------------------
+- `allocate_tensors` imports and compiles the model, so that is where an unsupported operator
+  raises RuntimeError.
+- `set_tensor`, `tensor` and `get_tensor` reach only inputs and outputs. `get_tensor` also reads
+  dense constants of 8 bits or more.
+- `resize_tensor_input` can change any extent, and the rank. The first change of an extent that the
+  file fixes imports the model again. That is refused for a model with DYNAMIC_UPDATE_SLICE or
+  Convolution2DTransposeBias.
+- `reset_all_variables` resets recurrent operators and keeps resource variables, as in LiteRT. In a
+  model that has both, it is refused after a run, and so is allocating for new shapes.
+- `get_tensor_details` gives intermediate tensors the file's shapes, whatever has been resized.
+  `sparsity_parameters` is always empty.
+- The `experimental_` keywords have no effect, except the two that are refused below.
+
+What is refused or absent
+-------------------------
+- Reading an intermediate tensor, and `experimental_preserve_all_tensors`, raise skiff.Unsupported,
+  which here is also a ValueError.
+- `load_delegate` and `experimental_delegates` raise an error that is an OSError as well, so a
+  script's fallback to the CPU works.
+- InterpreterWithCustomOps and CompiledModel are absent. Interpreter takes custom operators as
+  `operators`; see skiff.Operator.
 """
 
 import enum
@@ -165,7 +190,10 @@ class Interpreter:
 
 
 class SignatureRunner:
-    """Takes a signature's inputs as keywords, and returns its outputs by name."""
+    """Takes a signature's inputs as keywords, and returns its outputs by name.
+
+    The signatures of one interpreter share the model's resource variables.
+    """
 
     def __init__(self, interpreter: Interpreter, signature_key: str) -> None:
         if not signature_key or signature_key not in interpreter._signatures:

@@ -1,5 +1,13 @@
 // The fuzz targets. Each takes any bytes and returns whether they ran. A refusal is no finding; a
-// crash, a hang, an internal error or any exception but an Error is one.
+// crash, a hang, an internal error or any exception but an Error is one. So is a leak.
+//
+// AddressSanitizer sees a stray access to these kinds of memory:
+//   A Buffer            is always on the heap, and its slack is poisoned.
+//   The arena           is poisoned during a step, but for its operands and scratch (step_fence.h).
+//   A file's constants  are each copied to an allocation of their own.
+//   Inputs and outputs  end at a guard page.
+// It misses an access that lands in another operand of the same step, or in another part of one
+// kernel's scratch. XNNPACK is not instrumented, so only the guard pages check it.
 #pragma once
 
 #include <string_view>

@@ -1,6 +1,20 @@
-"""Compares Skiff with ONNX Runtime and LiteRT on seeded random graphs. Run it in test/python/.
+"""Compares Skiff with ONNX Runtime and LiteRT on seeded random graphs.
 
-The exit status is 1 if Skiff crashed, refused a graph or gave another result.
+Run it in test/python/, with Skiff's Python package in the build folder (SKIFF_BUILD):
+
+  python -m differential --seeds 0..4999 --family caches counts
+
+The graphs spell out the patterns that the passes rewrite, and near misses of them. Each runs at
+several shapes in one session, and again with other threads or kernels, and in the least memory
+budget. ONNX Runtime's optimizations are off. With --changing, a session may compile only a few
+plans for all its shapes.
+
+Float32 results must agree within 1e-4 of an output's largest value (or of 0.1, if that is more),
+float16 ones within 2e-3, and 8-bit ones within a step. The bound widens only where rounding errors
+move the other runtime's own result, as ties do in a quantized graph.
+
+The exit status is 1 if Skiff crashed, refused a graph or gave another result. A failure prints the
+command that repeats it, and saves the model.
 """
 
 import argparse
@@ -92,7 +106,11 @@ def seeds(text):
 
 
 def parse_arguments():
-    parser = argparse.ArgumentParser("python -m differential", description=__doc__)
+    parser = argparse.ArgumentParser(
+        "python -m differential",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
     add("--family", nargs="+", choices=FAMILIES, default=list(FAMILIES))
     add("--seeds", type=seeds, default="0..99", metavar="FIRST..LAST", help="for each family")

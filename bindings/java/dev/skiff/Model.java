@@ -43,7 +43,11 @@ public final class Model implements AutoCloseable {
     return load(descriptor, offset, length, Collections.emptyMap());
   }
 
-  /** Maps part of a file, such as an uncompressed asset. The descriptor may then be closed. */
+  /**
+   * Maps part of a file, such as an uncompressed asset. The descriptor may then be closed. On
+   * Android, open the asset with {@code AssetManager.openFd}, and give the descriptor's number, the
+   * start offset and the length.
+   */
   public static Model load(int descriptor, long offset, long length, Map<String, ?> options) {
     return new Model(
         options, null, given -> Native.loadDescriptor(descriptor, offset, length, given));
