@@ -8,14 +8,19 @@ namespace {
 constexpr std::string_view kTie = "skiff.state.", kShape = "skiff.largest.",
                            kExtent = "skiff.extent.";
 
+// Negative unless all of the text is an extent.
+int64_t parse_extent(std::string_view number) {
+  int64_t extent = -1;
+  const char* const end = number.data() + number.size();
+  return std::from_chars(number.data(), end, extent).ptr == end ? extent : -1;
+}
+
 Shape parse_shape(const std::string& input, const std::string& value) {
   Shape shape;
   for (std::string_view rest = value; !rest.empty();) {
     const std::string_view number = rest.substr(0, rest.find('x'));
-    int64_t extent = 0;
-    const auto parsed = std::from_chars(number.data(), number.data() + number.size(), extent);
-    require(parsed.ec == std::errc(), "the largest shape of ", Quoted{input}, " is ",
-            Quoted{value});
+    const int64_t extent = parse_extent(number);
+    require(extent >= 0, "the largest shape of ", Quoted{input}, " is ", Quoted{value});
     shape.push_back(extent);
     rest.remove_prefix(std::min(rest.size(), number.size() + 1));
   }
@@ -38,9 +43,7 @@ void read_state_metadata(Module& module) {
       const std::string input = key.substr(kShape.size());
       module.declared.largest_shapes[input] = parse_shape(input, value);
     } else if (key.starts_with(kExtent)) {
-      int64_t extent = -1;
-      std::from_chars(value.data(), value.data() + value.size(), extent);
-      add_largest_extent(module.declared, key.substr(kExtent.size()), extent);
+      add_largest_extent(module.declared, key.substr(kExtent.size()), parse_extent(value));
     }
   }
 }

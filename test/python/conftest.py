@@ -8,6 +8,7 @@ import hashlib
 import importlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -41,6 +42,10 @@ def needed(path, remedy):
 def unpublished(path):
     """A file of the test data that no publisher has in this form, so that it cannot be fetched."""
     return needed(path, "tools/models/fetch_test_data.py cannot fetch it")
+
+
+def cmake_value(build, name):
+    return re.search(rf"^{name}:\w+=(.*)", (build / "CMakeCache.txt").read_text(), re.MULTILINE)[1]
 
 
 def cifar10(data):

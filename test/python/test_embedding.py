@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 import tomllib
-from conftest import call, missing
+from conftest import call, cmake_value, missing
 from test_docs import snippets
 
 # An app with its own cpuinfo and XNNPACK. Were ours not private, these would clash or be called.
@@ -22,8 +22,7 @@ void pthreadpool_create(void) { abort(); }
 @pytest.fixture(autouse=True)
 def ninja(build, monkeypatch):
     """The build's own, which the system may lack."""
-    cache = (build / "CMakeCache.txt").read_text()
-    program = re.search(r"^CMAKE_MAKE_PROGRAM:\w+=(.*)", cache, re.MULTILINE)[1]
+    program = cmake_value(build, "CMAKE_MAKE_PROGRAM")
     monkeypatch.setenv("PATH", os.environ["PATH"] + os.pathsep + os.path.dirname(program))
     monkeypatch.setenv("CMAKE_GENERATOR", "Ninja")
 

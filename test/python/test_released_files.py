@@ -23,7 +23,7 @@ import re
 import ml_dtypes  # noqa: F401
 import numpy as np
 import pytest
-from conftest import ROOT, call
+from conftest import ROOT, call, cmake_value
 
 FOLDER = ROOT / "test" / "data" / "109cf7d"
 RUNS = [json.loads(line) for line in (FOLDER / "runs.jsonl").read_text().splitlines()]
@@ -102,7 +102,7 @@ def terms(owner, fields):
 def test_the_files_hold_all_that_the_release_could_read(build, tmp_path):
     files = sorted(FOLDER.glob("*.ms"))
     schema = ROOT / "schema" / "ms.fbs"
-    flatc = re.search(r"SKIFF_FLATC_FOR_TESTS:\w+=(.*)", (build / "CMakeCache.txt").read_text())[1]
+    flatc = cmake_value(build, "SKIFF_FLATC_FOR_TESTS")
     call(flatc, "--json", "--strict-json", "-o", tmp_path, schema, "--", *files)
     held = set()
     for path in files:
