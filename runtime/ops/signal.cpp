@@ -186,26 +186,28 @@ void Spectrum::check_signal(const TensorView& x, int64_t parts) {
 }
 
 void Spectrum::run(const Call& call) {
+  const FourierTransform fourier(spectra_.length, call.scratch);
+  for (int64_t signal = 0; signal < spectra_.outer * spectra_.inner; ++signal)
+    transform(call, fourier, signal);
+}
+
+void Spectrum::transform(const Call& call, const FourierTransform& fourier, int64_t signal) const {
   const Spectra& s = spectra_;
-  const FourierTransform fourier(s.length, call.scratch);
   const TensorView* weights = window(call);
   const double scale = s.inverse ? 1 / static_cast<double>(s.length) : 1;
   const double sign = s.inverse ? -1 : 1;  // the inverse is the conjugate's conjugate
-  for (int64_t signal = 0; signal < s.outer * s.inner; ++signal) {
-    const int64_t from = s.start(s.x, signal), to = s.start(s.y, signal);
-    for (int64_t k = 0; k < s.length; ++k) {
-      const bool mirrored = s.mirrored && 2 * k > s.length;
-      const int64_t source = mirrored ? s.length - k : k;
-      const Complex x = source < s.given
-                            ? load_complex(call.in(), s.x_parts, from + source * s.x.step)
-                            : Complex();
-      const double weight = weights != nullptr ? load(*weights, k) : 1;
-      fourier.input()[k] = {weight * x.re, weight * (mirrored ? x.im : sign * x.im)};
-    }
-    const Complex* y = fourier.forward();
-    for (int64_t k = 0; k < s.written; ++k)
-      store_complex(call.out(), to + k * s.y.step, {scale * y[k].re, sign * scale * y[k].im});
+  const int64_t from = s.start(s.x, signal), to = s.start(s.y, signal);
+  for (int64_t k = 0; k < s.length; ++k) {
+    const bool mirrored = s.mirrored && 2 * k > s.length;
+    const int64_t source = mirrored ? s.length - k : k;
+    const Complex x =
+        source < s.given ? load_complex(call.in(), s.x_parts, from + source * s.x.step) : Complex();
+    const double weight = weights != nullptr ? load(*weights, k) : 1;
+    fourier.input()[k] = {weight * x.re, weight * (mirrored ? x.im : sign * x.im)};
   }
+  const Complex* y = fourier.forward();
+  for (int64_t k = 0; k < s.written; ++k)
+    store_complex(call.out(), to + k * s.y.step, {scale * y[k].re, sign * scale * y[k].im});
 }
 
 }  // namespace skiff

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/fourier.h"
+#include "kernels/reference/fourier.h"
 #include "runtime/ops/operator.h"
 
 namespace skiff {
@@ -11,6 +12,9 @@ class Spectrum : public Operator {
   size_t scratch_bytes(const Call& call) const final;
   double multiply_adds(const Call& call) const final;
   void run(const Call& call) final;
+  // The reference kernel for one of the signals.
+  void transform(const Call& call, const reference::FourierTransform& fourier,
+                 int64_t signal) const;
 
   const Spectra& spectra() const { return spectra_; }
   // Null where there is none.

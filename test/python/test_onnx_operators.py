@@ -41,6 +41,23 @@ def test_stft_takes_the_two_axis_signal_that_pytorch_exports(skiff):
     assert_near(graph.run(skiff), [pairs(np.fft.rfft(frames * window))])
 
 
+@pytest.mark.parametrize("length", [16, 20, 400])
+def test_a_faint_bin_is_not_zero_and_so_has_a_phase(skiff, length):
+    """Exporters write the phase as atan(im / re), which is NaN for a bin of zero."""
+    hum = np.float32(0.3 + 0.01 * np.sin(np.arange(20000) / 3000))
+    hum[:1000] = 0
+    window = np.float32(np.hanning(length + 1)[:-1])
+    frames = np.lib.stride_tricks.sliding_window_view(hum, length)[::5]
+    graph = Graph()
+    graph.output("STFT", graph.feed(hum[None]), np.int64(5), window, np.int64(length))
+    graph.output("DFT", graph.feed((frames * window)[..., None]), onesided=1)
+    exact = np.fft.rfft(frames * np.float64(window)), np.fft.rfft(np.float64(frames * window))
+    for found, expected in zip(graph.run(skiff), exact, strict=True):
+        found = found.reshape(*expected.shape, 2)
+        assert_near([found], [pairs(expected)])
+        assert found.any(-1)[np.abs(expected) > 1e-12].all()
+
+
 def test_grid_sample_in_every_mode(skiff):
     graph = Graph()
     for shape, modes in (((5, 7), "linear nearest"), ((3, 1, 4), "linear nearest")):

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <optional>
 
 #include "kernels/dispatch.h"
 #include "runtime/schedule/candidate.h"
@@ -13,9 +14,7 @@ namespace {
 class FastSpectrum final : public Kernel {
  public:
   explicit FastSpectrum(const KernelRequest& request)
-      : kernels_(vector_kernels<FourierKernels>(request.isa)),
-        op_(request.op_as<Spectrum>()),
-        is_dynamic_(request.dynamic) {}
+      : kernels_(vector_kernels<FourierKernels>(request.isa)), op_(request.op_as<Spectrum>()) {}
 
   static Fit fit(const KernelRequest& request) {
     const Spectrum& op = request.op_as<Spectrum>();
@@ -43,9 +42,10 @@ class FastSpectrum final : public Kernel {
       roots_[2 * k + 1] = static_cast<float>(-std::sin(angle));
     }
   }
-  // A shorter length may fall back to the reference kernel, which must then fit the same arena.
+  // The reference kernel redoes some signals, and takes a shorter length that does not suit this
+  // one.
   size_t scratch_bytes(const Call& call) const override {
-    return std::max(slots_ * slot_bytes(), is_dynamic_ ? op_.scratch_bytes(call) : 0);
+    return std::max(slots_ * slot_bytes(), op_.scratch_bytes(call));
   }
 
   void run(const Call& call) override {
@@ -66,6 +66,7 @@ class FastSpectrum final : public Kernel {
     const double work =
         kWorkPerValue * static_cast<double>(signals) * static_cast<double>(spectra.length);
     call.pool->for_ranges(groups_, work, task, 1, slots_);
+    if (spectra.y_parts == 2) redo_cancelled_signals(call);
   }
 
  private:
@@ -81,11 +82,28 @@ class FastSpectrum final : public Kernel {
     return length == 1;
   }
 
+  // In float32 a faint bin can cancel to exactly zero. Exporters write its phase as atan(im / re),
+  // which would then be NaN and spoil all that follows. So such signals are redone in float64.
+  void redo_cancelled_signals(const Call& call) const {
+    const Spectra& spectra = op_.spectra();
+    std::optional<reference::FourierTransform> exact;
+    for (int64_t signal = 0; signal < spectra.outer * spectra.inner; ++signal) {
+      const float* bin = call.out().as<float>() + 2 * spectra.start(spectra.y, signal);
+      int64_t zeros = 0;
+      for (int64_t k = 0; k < spectra.written; ++k) {
+        const int64_t at = 2 * k * spectra.y.step;
+        zeros += std::abs(bin[at]) + std::abs(bin[at + 1]) == 0 ? 1 : 0;
+      }
+      if (zeros == 0 || zeros == spectra.written) continue;  // the latter is silence
+      if (!exact) exact.emplace(spectra.length, call.scratch);
+      op_.transform(call, *exact, signal);
+    }
+  }
+
   size_t slot_bytes() const { return roots_.size() / 2 * kernels_.scratch_per_value; }
 
   const FourierKernels& kernels_;
   const Spectrum& op_;
-  bool is_dynamic_;
   std::vector<float> roots_;
   size_t groups_ = 0, slots_ = 0;
 };
