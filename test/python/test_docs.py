@@ -1,11 +1,14 @@
 """Compiles or runs the snippets of the README and of docs/, beside the demo's files.
 
 A C or C++ block with main() is built and run, and one without is compiled. The Python blocks of a
-page run in order. Lines of shell that call `skiff` on the demo's files run too.
+page run in order. Lines of shell that call `skiff` on the demo's files run too. The guides need
+real models, and test/guides/ follows them.
 """
 
+import json
 import os
 import re
+import shlex
 import shutil
 import sys
 
@@ -15,6 +18,7 @@ from conftest import ROOT, call
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if page.exists()]
 COMPILERS = {"c": ["cc", "-std=c99"], "cpp": ["c++", "-std=c++17"]}
 WARNINGS = ["-Wall", "-Werror", "-Wno-unused", "-pedantic-errors"]
+VECTOR_ISA = r"-DSKIFF_ISA=(avx2|neon) "
 FRAGMENT = "#include <skiff.h>\n#include <stdio.h>\n#include <stdlib.h>\n" + (
     "void fragment(skiff_model* model, skiff_session* session) {{\n%s}}\n"
 )
@@ -95,3 +99,31 @@ def test_every_option_and_function_is_documented(root):
     ):
         documented = (root / "docs" / page).read_text()
         assert names and [name for name in names if f"`{name}`" not in documented] == []
+
+
+def test_the_example_micro_kernel_compiles(root, build, tmp_path):
+    (source,) = snippets(root / "docs" / "micro-kernels.md", "cpp")
+    (tmp_path / "kernel.cpp").write_text(source)
+    commands = json.loads((build / "compile_commands.json").read_text())
+    vector_kernel = next(each for each in commands if re.search(VECTOR_ISA, each["command"]))
+    words = shlex.split(vector_kernel["command"])
+    call(*words[: words.index("-o")], "-fsyntax-only", tmp_path / "kernel.cpp", cwd=build)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere_and_to_every_page(root):
+    pages = {*root.glob("*.md"), *root.glob("docs/**/*.md")}
+    reached, broken = {root / "README.md"}, []
+    for page in pages:
+        for link in re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text()):
+            path, _, anchor = link.partition("#")
+            target = (page.parent / path).resolve() if path else page
+            reached.add(target)
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {link}")
+    assert broken == []
+    assert pages <= reached

@@ -179,5 +179,5 @@ def draw_chart(rows: list[Row], cpu: str, path: Path) -> None:
     panel.grid(axis="y", color="0.9")
     panel.spines[["top", "right"]].set_visible(False)
     panel.set_title(f"Skiff's speed as a multiple of each model's fastest peer ({cpu})")
-    panel.legend(loc="upper left", frameon=False)
+    panel.legend(loc="upper center", framealpha=1)
     chart.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
