@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds build-android/skiff.aar: the Java binding, and libskiff with its headers for Prefab.
 # Needs ANDROID_NDK_HOME (r26 or later) and a JDK. Further arguments go to CMake.
-# The libraries are aligned for 16 KB pages. 32-bit x86 is meant for emulators, and has only the
+# The libraries are linked for 16 KB pages. 32-bit x86 is meant for emulators, and has only the
 # portable kernels and XNNPACK's.
 set -euo pipefail
 cd "$(dirname "$0")/.."

@@ -20,7 +20,9 @@ from PIL import Image
 ROOT = Path(__file__).resolve().parents[2]
 DATA = Path(os.environ.get("SKIFF_TEST_DATA", ROOT.parent / "shared"))
 PRELUDE = """set -euo pipefail
-"$GUIDES_PYTHON" -m venv ~/venv && . ~/venv/bin/activate
+"$GUIDES_PYTHON" -m venv ~/venv
+. ~/venv/bin/activate
+export PIP_CONSTRAINT=$PWD/test/guides/constraints.txt
 export PYTHONPATH=$("$GUIDES_PYTHON" -c 'import site; print(*site.getsitepackages())')
 mkdir ~/pi
 scp() { [ "${*: -1}" = pi: ] && cp "${@:1:$#-1}" ~/pi; }

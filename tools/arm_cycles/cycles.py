@@ -35,13 +35,6 @@ How far to trust it
   cover armv7. It cannot see what blocking or streaming saves, or what a kernel loses by overflowing
   a cache, so decide those from the real cores' cache sizes.
 
-  For a rough scale, ncnn's published one-thread times for three float networks were divided by the
-  modelled cycles, with no parameter fitted. Which networks they were is not recorded, and this tool
-  does not repeat the measurement. The real cycles for each modelled one were:
-    Raspberry Pi 3B+ (A53)  1.58 to 1.79
-    RK3566 (A55)            1.60 to 1.75
-    Raspberry Pi 5 (A76)    0.95 to 1.42
-
   The printed error is only that of sampling. While it is above 0.8%, more windows of 1,500
   instructions are simulated, up to a limit. A window's cycles are shared evenly among its
   instructions, so a short function takes on some of the pace of its callers.

@@ -160,8 +160,8 @@ def draw_chart(rows: list[Row], cpu: str, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator
 
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "skiff", "text.parse_math": False}
-    matplotlib.rcParams.update({**settings, "font.size": 9})
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "skiff", "font.size": 9})
+    matplotlib.rcParams["text.parse_math"] = False  # a model's name may hold dollars
     groups = {label: ratios_of(group) for label, group in by_threads(rows).items()}
     ranked = (name for ratios in groups.values() for name in sorted(ratios, key=ratios.__getitem__))
     models = list(dict.fromkeys(ranked))
