@@ -66,7 +66,7 @@ const LongStep kLongSteps[] = {
     {"transposed_convolution_of_one_pixel", "",
      [](TestGraph& g) {
        return g.op("ConvTranspose",
-                   {zeros(g, {1, 1, 1, 1}), g.weights(Array(DType::f32, {1, 1, 1500, 1500}))});
+                   {zeros(g, {1, 1, 1, 1}), g.weights(Array(DType::f32, {1, 1, 4000, 4000}))});
      }},
     {"resize_of_long_rows", "",
      [](TestGraph& g) {
