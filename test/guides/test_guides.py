@@ -57,10 +57,11 @@ def home(tmp_path):
 def follow(guide, home, afterwards=""):
     """Returns what its commands print."""
     (home / "guide.sh").write_text(script_of(guide) + afterwards)
+    # Under its usual path, the cache has the dependencies and the compiled objects.
     done = subprocess.run(
         ["bash", "-x", home / "guide.sh"],
         cwd=ROOT,
-        env=os.environ | {"HOME": str(home)},
+        env={"XDG_CACHE_HOME": str(Path.home() / ".cache"), **os.environ, "HOME": str(home)},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -105,7 +106,7 @@ def test_raspberry_pi(home):
         shutil.copy(DATA / "inputs" / name, folder / "photos")
     printed = follow("raspberry-pi", home)
     assert (folder / "int8.ms").stat().st_size < (folder / "float.ms").stat().st_size / 2
-    assert "neondot/int8_conv" in printed
+    assert "neon/int8_conv_dot" in printed
     assert any((home / "pi" / "skiff-cache").iterdir())
 
 
