@@ -91,7 +91,7 @@ def names_only(option, message):
 
 
 def test_every_documented_limit_has_a_case():
-    documented = re.findall(r"^\| `(max_\w+)`", (ROOT / "docs/options.md").read_text(), re.M)
+    documented = re.findall(r"^[|-] `(max_\w+)`", (ROOT / "docs/options.md").read_text(), re.M)
     assert len(documented) >= 10 and set(documented) <= {option for option, *_ in CASES}
 
 
