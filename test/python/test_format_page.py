@@ -1,18 +1,17 @@
 """The example in docs/format.md compiles with the page's own commands, and runs."""
 
 import json
-import re
 import shlex
 
 import numpy as np
 import pytest
 from conftest import ROOT, call, cmake_value
-
-PAGE = (ROOT / "docs" / "format.md").read_text(encoding="utf-8")
+from test_docs import snippets
 
 
 def block(language):
-    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+    (found,) = snippets(ROOT / "docs" / "format.md", language)
+    return found
 
 
 def test_the_example_compiles_and_runs(skiff, build, tmp_path):

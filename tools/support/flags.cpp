@@ -38,11 +38,10 @@ class AppFlags : public Flags {
         ->group(heading_);
   }
 
-  void footer(const char* paragraphs) override { app_.footer(footer_ += paragraphs); }
+  void footer(const char* paragraphs) override { app_.footer(app_.get_footer() + paragraphs); }
 
  private:
   CLI::App& app_;
-  std::string footer_;
   std::string heading_ = "Options";
 };
 
